@@ -1,0 +1,96 @@
+// The Python module. Tensors arrive as addresses (0 for none), so nothing here depends on torch's
+// ABI; genfast/backends/cpu.py vouches for their shapes, types and lifetimes.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <array>
+#include <tuple>
+
+#include "cpu/dispatch.h"
+
+namespace py = pybind11;
+
+namespace genfast {
+namespace {
+
+using Address = std::uintptr_t;
+// x, freq, scale, N, d, D, threads
+using ProjectionArgs = std::tuple<Address, Address, Address, Index, Index, Index, int>;
+using Three = std::array<Address, 3>;
+
+template <class T>
+struct Binding {
+  static T* at(Address address) { return reinterpret_cast<T*>(address); }
+
+  static Projection<T> projection(const ProjectionArgs& args) {
+    const auto& [x, freq, scale, rows, dims, frequencies, threads] = args;
+    return {at(x), at(freq), at(scale), rows, dims, frequencies, threads};
+  }
+
+  static ProjectionGrads<T> grads(const Three& to) { return {at(to[0]), at(to[1]), at(to[2])}; }
+
+  static void define(py::module_& module, const char* name) {
+    using K = const Kernels<T>&;
+    using P = const ProjectionArgs&;
+    const py::call_guard<py::gil_scoped_release> without_gil;
+    py::class_<Kernels<T>>(module, name)
+        .def(
+            "features",
+            [](K k, P p, Address offsets, Address out) {
+              k.features(projection(p), at(offsets), at(out));
+            },
+            without_gil)
+        .def(
+            "features_backward",
+            [](K k, P p, Address offsets, Address grad_out, Three to, Address grad_offsets) {
+              k.features_backward(projection(p), at(offsets), at(grad_out), grads(to),
+                                  at(grad_offsets));
+            },
+            without_gil)
+        .def(
+            "contract",
+            [](K k, P p, Index rank, Address weight, Address row_weight, Address row_sums,
+               Address column_sums, Three to) {
+              k.contract(projection(p),
+                         {rank, at(weight), at(row_weight), at(row_sums), at(column_sums)},
+                         grads(to));
+            },
+            without_gil)
+        .def(
+            "ball_distance_sq",
+            [](K k, P p, Address center, Address out) {
+              k.ball_distance_sq(projection(p), at(center), at(out));
+            },
+            without_gil)
+        .def(
+            "enclosing_loss",
+            [](K k, P p, Three inputs, double hinge_weight, double hinge_divisor, bool unbiased,
+               Three terms, Three to, Three loss_grads) {
+              k.enclosing_loss(projection(p),
+                               {at(inputs[0]), at(inputs[1]), at(inputs[2]), hinge_weight,
+                                hinge_divisor, unbiased, at(terms[0]), at(terms[1]), at(terms[2]),
+                                at(loss_grads[0]), at(loss_grads[1]), at(loss_grads[2])},
+                               grads(to));
+            },
+            without_gil);
+  }
+};
+
+// {instruction set: (float32 kernels, float64 kernels)}, slowest first.
+py::dict cpu_kernels() {
+  py::dict sets;
+  for (const InstructionSet& set : supported_instruction_sets()) {
+    sets[set.name.c_str()] = py::make_tuple(set.kernels->float32, set.kernels->float64);
+  }
+  return sets;
+}
+
+}  // namespace
+}  // namespace genfast
+
+PYBIND11_MODULE(_C, module) {
+  genfast::Binding<float>::define(module, "Float32Kernels");
+  genfast::Binding<double>::define(module, "Float64Kernels");
+  module.def("cpu_kernels", &genfast::cpu_kernels);
+  module.attr("threaded") = bool(GENFAST_THREADED);
+}

@@ -1,0 +1,77 @@
+// What the CPU kernels offer. This header holds plain data only, so that code built for any
+// instruction set can include it.
+//
+// Matrices are row-major and contiguous. A null output is not computed; every other output is
+// overwritten in full.
+#pragma once
+
+#include <cstdint>
+
+namespace genfast {
+
+using Index = std::int64_t;
+
+// The phases P = (x * scale) @ freq.T, and the features Φ = [cos P | sin P] / √D.
+template <class T>
+struct Projection {
+  const T* x;      // N × d
+  const T* freq;   // D × d
+  const T* scale;  // d
+  Index rows, dims, frequencies;
+  int threads;
+};
+
+template <class T>
+struct ProjectionGrads {
+  T* x;
+  T* freq;
+  T* scale;
+};
+
+// The scalar Σ row_weight ⊙ (Φ @ weight), whose derivatives are all the sums over Φ that we need.
+template <class T>
+struct Contraction {
+  Index rank;
+  const T* weight;      // 2D × rank
+  const T* row_weight;  // N × rank
+  T* row_sums;          // Φ @ weight
+  T* column_sums;       // Φ.T @ row_weight
+};
+
+// hinge_weight * hinge + matching, where hinge = Σ relu(distance² - R²) / hinge_divisor.
+// Without a target there is no matching term.
+template <class T>
+struct EnclosingLoss {
+  const T* center;     // 2D
+  const T* radius_sq;  // 1
+  const T* target;     // 2D, or null
+  double hinge_weight, hinge_divisor;
+  bool unbiased;
+  T* total;
+  T* hinge;
+  T* matching;
+  T* grad_center;
+  T* grad_radius_sq;
+  T* grad_target;
+};
+
+template <class T>
+struct Kernels {
+  // With offsets the features are √(2/D) cos(P + offsets), N × D.
+  void (*features)(const Projection<T>&, const T* offsets, T* out);
+  void (*features_backward)(const Projection<T>&, const T* offsets, const T* grad_out,
+                            const ProjectionGrads<T>&, T* grad_offsets);
+  void (*contract)(const Projection<T>&, const Contraction<T>&, const ProjectionGrads<T>&);
+  void (*ball_distance_sq)(const Projection<T>&, const T* center, T* out);
+  void (*enclosing_loss)(const Projection<T>&, const EnclosingLoss<T>&, const ProjectionGrads<T>&);
+};
+
+struct KernelSet {
+  Kernels<float> float32;
+  Kernels<double> float64;
+};
+
+// kernels.cpp defines one of these each time it is compiled.
+extern const KernelSet baseline_kernels, avx2_kernels, avx512_kernels;
+
+}  // namespace genfast

@@ -1,0 +1,237 @@
+// Panels, tiles, and the totals that are accumulated from tiles.
+//
+// A phase matrix has two operands. Rows of the *lane* operand are transposed into panels, one row
+// to a vector lane. Rows of the *stream* operand are read as they lie, a block at a time. A tile
+// holds one value for each stream row of a block and each lane of a panel.
+#pragma once
+
+#include "matmul.h"
+
+namespace genfast {
+namespace {
+
+// Four vectors: the width of the register product, and enough chains to hide the trig's latency.
+constexpr int kPanelVectors = 4;
+template <class T>
+constexpr Index kPanel = kPanelVectors * kLanes<T>;
+
+// Rows of a matrix, optionally a picked subset, optionally multiplied by `scale`.
+template <class T>
+struct Operand {
+  const T* data = nullptr;
+  Index count = 0, width = 0, row_step = 0;
+  const T* scale = nullptr;
+  const Index* pick = nullptr;
+
+  Index source(Index i) const { return pick ? pick[i] : i; }
+  const T* row(Index i) const { return data + source(i) * row_step; }
+  T at(Index i, Index k) const { return scale ? row(i)[k] * scale[k] : row(i)[k]; }
+};
+
+struct Tile {
+  Span block;   // stream rows
+  Span lanes;   // lane rows
+  Index panel;  // among its worker's panels
+  Index vectors;
+};
+
+// Calls body(Pack<T, tile.vectors>{}), for the type alone.
+template <class T, class Body>
+GENFAST_INLINE void with_pack(const Tile& tile, const Body& body) {
+  with_count<kPanelVectors>(tile.vectors, [&](auto n) { body(Pack<T, decltype(n)::value>{}); });
+}
+
+// Summing a tile over its lanes against this many columns or more is done as a matrix product.
+template <class T>
+constexpr bool is_wide(Index width) {
+  return width >= max(8, kLanes<T>);
+}
+
+// Lane rows as [panel][column][lane], with zeros in the unused lanes.
+template <class T>
+class Panels {
+ public:
+  // `for_stream_totals` also keeps the row-major copy that a wide StreamTotals multiplies by.
+  void allocate(Index panels, Index width, bool for_stream_totals) {
+    width_ = width;
+    data_.allocate(panels * width * kPanel<T>);
+    if (for_stream_totals && is_wide<T>(width)) rows_.allocate(panels * kPanel<T> * row_step());
+  }
+
+  void pack(const Operand<T>& from, Span lanes) {
+    const Index padded = round_up(lanes.size(), kPanel<T>);
+    for (Index i = 0; i < padded; i += kLanes<T>) {
+      pack_vector(from, {lanes.begin + i, min(lanes.begin + i + kLanes<T>, lanes.end)},
+                  data_ + i / kPanel<T> * width_ * kPanel<T> + i % kPanel<T>);
+    }
+    for (Index i = 0; rows_ && i < lanes.size(); ++i) {
+      T* row = rows_ + i * row_step();
+      for (Index k = 0; k < width_; ++k) row[k] = from.at(lanes.begin + i, k);
+      fill_zero(row + width_, row_step() - width_);
+    }
+  }
+
+  Index width() const { return width_; }
+  const T* panel(Index p) const { return data_ + p * width_ * kPanel<T>; }
+  Vectors<const T> panel_rows(Index p) const {
+    return {rows_ + p * kPanel<T> * row_step(), row_step()};
+  }
+
+ private:
+  Index row_step() const { return round_up(width_, kLanes<T>); }
+
+  void pack_vector(const Operand<T>& from, Span rows, T* to) const {
+    Index k = 0;
+    for (; rows.size() > 0 && k + kLanes<T> <= width_; k += kLanes<T>) {
+      const Vec<T> scale = from.scale ? load(from.scale + k) : splat(T{1});
+      Vec<T> square[kLanes<T>];
+      GENFAST_UNROLL
+      for (Index i = 0; i < kLanes<T>; ++i) {
+        square[i] = i < rows.size() ? load(from.row(rows.begin + i) + k) * scale : Vec<T>{};
+      }
+      transpose<T>(square);
+      GENFAST_UNROLL
+      for (Index i = 0; i < kLanes<T>; ++i) store(to + (k + i) * kPanel<T>, square[i]);
+    }
+    for (; k < width_; ++k) {
+      store(to + k * kPanel<T>, Vec<T>{});
+      for (Index i = 0; i < rows.size(); ++i) to[k * kPanel<T> + i] = from.at(rows.begin + i, k);
+    }
+  }
+
+  Buffer<T> data_, rows_;
+  Index width_ = 0;
+};
+
+// A row of totals for each lane, summed over the stream and laid out as Panels are. A long stream
+// is summed in two levels, so that rounding error does not grow with D.
+template <class T>
+class LaneTotals {
+ public:
+  void allocate(Index panels, Index width, Index blocks) {
+    width_ = width;
+    // A wide total costs as much to carry as a block costs to add, so it is carried less often.
+    blocks_per_carry_ = is_wide<T>(width) ? 64 : 8;
+    recent_.allocate(panels * width * kPanel<T>);
+    if (blocks > blocks_per_carry_) carried_.allocate(recent_.size());
+  }
+
+  void start() {
+    recent_.zero();
+    carried_.zero();
+    blocks_ = 0;
+  }
+
+  T* panel(Index p) const { return recent_ + p * width_ * kPanel<T>; }
+
+  // Adds weights.T @ values, where `weights` has a row of `width` entries for each stream row.
+  void add(const Tile& tile, const T* values, Scalars<T> weights) {
+    multiply<T>(weights, {values, kPanel<T>}, width_, tile.block.size(), tile.vectors,
+                {panel(tile.panel), kPanel<T>}, true);
+  }
+
+  void end_block() {
+    if (!carried_ || ++blocks_ % blocks_per_carry_) return;
+    for (Index i = 0; i < recent_.size(); ++i) carried_[i] += recent_[i];
+    recent_.zero();
+  }
+
+  void finish() {
+    for (Index i = 0; i < carried_.size(); ++i) recent_[i] = T(carried_[i] + recent_[i]);
+  }
+
+  // Adds one panel to the rows of `out` that its lanes came from.
+  void add_panel_to(Index p, const Operand<T>& operand, Span lanes, T* out) const {
+    for (Index first = lanes.begin; first < lanes.end; first += kLanes<T>) {
+      const T* from = panel(p) + (first - lanes.begin);
+      const Index rows = min(kLanes<T>, lanes.end - first);
+      Index k = 0;
+      for (; k + kLanes<T> <= width_; k += kLanes<T>) {
+        Vec<T> square[kLanes<T>];
+        GENFAST_UNROLL
+        for (Index i = 0; i < kLanes<T>; ++i) square[i] = load(from + (k + i) * kPanel<T>);
+        transpose<T>(square);
+        for (Index i = 0; i < rows; ++i) {
+          T* to = out + operand.source(first + i) * width_ + k;
+          store(to, load(to) + square[i]);
+        }
+      }
+      for (; k < width_; ++k) {
+        for (Index i = 0; i < rows; ++i) {
+          out[operand.source(first + i) * width_ + k] += from[k * kPanel<T> + i];
+        }
+      }
+    }
+  }
+
+ private:
+  Buffer<T> recent_;
+  Buffer<double> carried_;
+  Index width_ = 0, blocks_ = 0, blocks_per_carry_ = 1;
+};
+
+// A row of totals for each stream row of the current block, summed over lanes. Narrow totals stay
+// spread over a vector until the block ends, so that lanes are added up once and not once a tile.
+template <class T>
+class StreamTotals {
+ public:
+  void allocate(Index block_rows, Index width) {
+    width_ = width;
+    row_step_ = is_wide<T>(width) ? round_up(width, kLanes<T>) : width * kLanes<T>;
+    totals_.allocate(block_rows * row_step_);
+  }
+
+  // Adds values @ weights. A block's tiles come in order, and its first one restarts the totals.
+  void add(const Tile& tile, const T* values, const Panels<T>& weights) {
+    if (is_wide<T>(width_)) {
+      return multiply<T>({values, kPanel<T>, 1}, weights.panel_rows(tile.panel), tile.block.size(),
+                         tile.lanes.size(), row_step_ / kLanes<T>, {totals_, row_step_}, tile.panel > 0);
+    }
+    with_pack<T>(tile, [&](auto pack) {
+      using P = decltype(pack);
+      for (Index k = 0; k < width_; ++k) {
+        const P weight = P::at(weights.panel(tile.panel) + k * kPanel<T>);
+        const Column sums = column(tile, k);
+        for (Index j = 0; j < tile.block.size(); ++j) sums.add(j, P::at(values + j * kPanel<T>), weight);
+      }
+    });
+  }
+
+  // One column of narrow totals, for a loop that has a tile's values in registers.
+  struct Column {
+    T* totals;
+    Index row_step;
+    bool restart;
+
+    template <int N>
+    GENFAST_INLINE void add(Index j, const Pack<T, N>& values, const Pack<T, N>& weights) const {
+      Vec<T> sum = values.v[0] * weights.v[0];
+      GENFAST_UNROLL
+      for (int v = 1; v < N; ++v) sum = madd(values.v[v], weights.v[v], sum);
+      store(totals + j * row_step, restart ? sum : sum + load(totals + j * row_step));
+    }
+  };
+  Column column(const Tile& tile, Index k) const {
+    return {totals_ + k * kLanes<T>, row_step_, tile.panel == 0};
+  }
+
+  template <class Sum>
+  void add_block_to(Span block, Sum* out) const {
+    for (Index j = 0; j < block.size(); ++j) {
+      const T* from = totals_ + j * row_step_;
+      Sum* to = out + (block.begin + j) * width_;
+      if (is_wide<T>(width_)) {
+        for (Index k = 0; k < width_; ++k) to[k] += from[k];
+      } else {
+        for (Index k = 0; k < width_; ++k) to[k] += sum_lanes<T>(load(from + k * kLanes<T>));
+      }
+    }
+  }
+
+ private:
+  Buffer<T> totals_;
+  Index width_ = 0, row_step_ = 0;
+};
+
+}  // namespace
+}  // namespace genfast

@@ -1,0 +1,293 @@
+// Walks a phase matrix tile by tile on several threads. Every kernel is a sweep with its own work
+// on each block.
+//
+// Lane rows are taken in stripes that fit the cache. Within a stripe each worker owns a range of
+// the stream, so stream-side outputs need no reduction and lane-side ones only a stripe's worth.
+// When the stream is too short to share, workers split the stripe too. All partial results are
+// added in a fixed order.
+#pragma once
+
+#include "panels.h"
+#include "trig.h"
+
+namespace genfast {
+namespace {
+
+// Stream rows in a block: the cosine and sine tiles then take 24 KiB, and stay in L1.
+constexpr Index kBlockRows = 48;
+
+// A worker's panels and lane totals, which it revisits for every block, should stay in L2.
+constexpr Index kStripeBytes = 512 << 10;
+constexpr Index kMostStripePanels = 32;
+
+// Up to this depth a product is too short to be worth a pass of its own.
+constexpr Index kMostShallowDepth = 4;
+
+// Outputs are added to, and null ones are skipped.
+template <class T>
+struct Sweep {
+  Operand<T> lanes, stream;
+  int threads;
+  Index rank = 1;               // the width of lane_weights, lane_sums and stream_sums
+  Operand<T> lane_weights = {};  // one row for each lane row
+  T* lane_sums = nullptr;
+  double* stream_sums = nullptr;  // the cosines' sums, then the sines'
+  T* lane_grad = nullptr;
+  T* stream_grad = nullptr;
+  // Each worker sees every lane row, and keeps a block's tiles for all of them at once.
+  bool whole_columns = false;
+};
+
+// A tile's phases, a stream row at a time: from memory, or for shallow operands computed on the
+// spot, where a pass through memory would cost more than the product.
+template <class T>
+struct Phases {
+  const T* data;             // the phases, or else the panel of lane rows
+  const T* block = nullptr;  // the stream rows, if the phases are still to be computed
+  Index depth = 0;
+
+  template <class P>
+  GENFAST_INLINE P row(Index j) const {
+    if (!block) return P::at(data + j * kPanel<T>);
+    P sum = P::at(data) * P::all(block[j * depth]);
+    for (Index k = 1; k < depth; ++k) {
+      sum = multiply_add(P::at(data + k * kPanel<T>), P::all(block[j * depth + k]), sum);
+    }
+    return sum;
+  }
+};
+
+template <class T>
+class Worker {
+ public:
+  Panels<T> lane_weights;
+  LaneTotals<T> lane_sums, lane_grad;
+  StreamTotals<T> cos_sums, sin_sums;
+  // Where this worker's stream-side results go: the sweep's outputs, or its own copy of them.
+  double* stream_sums = nullptr;
+  T* stream_grad = nullptr;
+
+  void allocate(const Sweep<T>& sweep, Index panels, Index block_rows, Index blocks) {
+    sweep_ = &sweep;
+    block_rows_ = block_rows;
+    const Index depth = sweep.lanes.width;
+    packed_.allocate(panels, depth, sweep.stream_grad);
+    tiles_.allocate(2 * block_rows * kPanel<T> * (sweep.whole_columns ? panels : 1));
+    if (sweep.stream.scale) scaled_block_.allocate(block_rows * depth);
+    if (sweep.lane_weights.data) lane_weights.allocate(panels, sweep.rank, sweep.stream_sums);
+    if (sweep.lane_sums) lane_sums.allocate(panels, sweep.rank, blocks);
+    if (sweep.lane_grad) lane_grad.allocate(panels, depth, blocks);
+    if (sweep.stream_grad) block_grad_.allocate(block_rows, depth);
+    if (sweep.stream_sums) {
+      cos_sums.allocate(block_rows, sweep.rank);
+      sin_sums.allocate(block_rows, sweep.rank);
+    }
+  }
+
+  template <class Work>
+  void run(Span lanes, Span stream, const Work& work) {
+    lanes_ = lanes;
+    if (lanes.size() == 0) return;
+    packed_.pack(sweep_->lanes, lanes);
+    if (sweep_->lane_weights.data) lane_weights.pack(sweep_->lane_weights, lanes);
+    if (depth() <= kMostBoundedDepth) {
+      lane_reach_ = depth() * largest_magnitude(packed_.panel(0), panels() * depth() * kPanel<T>);
+    }
+    lane_sums.start();
+    lane_grad.start();
+    for (Index j = stream.begin; j < stream.end; j += block_rows_) {
+      start_block({j, min(j + block_rows_, stream.end)});
+      work(*this);
+      if (stream_grad) block_grad_.add_block_to(block_, stream_grad);
+      lane_sums.end_block();
+      lane_grad.end_block();
+    }
+    lane_sums.finish();
+    lane_grad.finish();
+  }
+
+  const Sweep<T>& sweep() const { return *sweep_; }
+  Index depth() const { return sweep_->lanes.width; }
+  Span block() const { return block_; }
+  const T* block_data() const { return block_data_; }
+  Index panels() const { return ceil_div(lanes_.size(), kPanel<T>); }
+
+  Tile tile(Index panel) const {
+    const Index first = lanes_.begin + panel * kPanel<T>;
+    const Span lanes{first, min(first + kPanel<T>, lanes_.end)};
+    return {block_, lanes, panel, ceil_div(lanes.size(), kLanes<T>)};
+  }
+
+  // Two tiles of scratch. Phases, and later their gradient, take the cosines' place.
+  T* cos(const Tile& tile) const {
+    return tiles_ + (sweep_->whole_columns ? tile.panel : 0) * 2 * block_rows_ * kPanel<T>;
+  }
+  T* sin(const Tile& tile) const { return cos(tile) + block_rows_ * kPanel<T>; }
+
+  // Deep phases are written to `phases`.
+  Phases<T> project(const Tile& tile, T* phases) const {
+    if (phases_are_small_ && depth() <= kMostShallowDepth) {
+      return {packed_.panel(tile.panel), block_data_, depth()};
+    }
+    const Index rows = block_.size();
+    multiply<T>({block_data_, depth(), 1}, {packed_.panel(tile.panel), kPanel<T>}, rows, depth(),
+                tile.vectors, {phases, kPanel<T>}, false);
+    if (phases_are_small_) return {phases};
+    const Index used = tile.vectors * kLanes<T>;
+    for (Index j = 0; used < kPanel<T> && j < rows; ++j) {
+      fill_zero(phases + j * kPanel<T> + used, kPanel<T> - used);
+    }
+    tame_phases(phases, rows * kPanel<T>);
+    return {phases};
+  }
+
+  // Passes the gradient of a tile's phases on to both operands.
+  void pull_back(const Tile& tile, const T* slopes) {
+    if (sweep_->lane_grad) lane_grad.add(tile, slopes, {block_data_, 1, depth()});
+    if (stream_grad) block_grad_.add(tile, slopes, packed_);
+  }
+
+  // Once all of a block's tiles are in cos_sums and sin_sums.
+  void write_stream_sums() const {
+    cos_sums.add_block_to(block_, stream_sums);
+    sin_sums.add_block_to(block_, stream_sums + sweep_->stream.count * sweep_->rank);
+  }
+
+  // Adds one of `parts` shares of this worker's lane totals to the sweep's outputs.
+  void hand_over(Index part, Index parts) const {
+    const Span share = Span{0, panels()}.piece(part, parts, 1);
+    for (Index p = share.begin; p < share.end; ++p) {
+      const Span lanes = tile(p).lanes;
+      if (sweep_->lane_sums) lane_sums.add_panel_to(p, sweep_->lanes, lanes, sweep_->lane_sums);
+      if (sweep_->lane_grad) lane_grad.add_panel_to(p, sweep_->lanes, lanes, sweep_->lane_grad);
+    }
+  }
+
+ private:
+  // Up to this depth, bounding the phases from the operands is cheaper than scanning them.
+  static constexpr Index kMostBoundedDepth = 64;
+
+  void start_block(Span block) {
+    const Operand<T>& stream = sweep_->stream;
+    block_ = block;
+    block_data_ = stream.scale ? scaled_block_ : stream.row(block.begin);
+    for (Index j = 0; stream.scale && j < block.size(); ++j) {
+      const T* row = stream.row(block.begin + j);
+      for (Index k = 0; k < depth(); ++k) scaled_block_[j * depth() + k] = row[k] * stream.scale[k];
+    }
+    phases_are_small_ =
+        depth() <= kMostBoundedDepth &&
+        lane_reach_ * largest_magnitude(block_data_, block.size() * depth()) <= Trig<T>::kLimit;
+  }
+
+  const Sweep<T>* sweep_ = nullptr;
+  Panels<T> packed_;
+  StreamTotals<T> block_grad_;
+  Buffer<T> tiles_, scaled_block_;
+  Span lanes_{}, block_{};
+  Index block_rows_ = 0;
+  const T* block_data_ = nullptr;
+  T lane_reach_ = 0;
+  bool phases_are_small_ = false;
+};
+
+// How a sweep is divided among its workers.
+struct Grid {
+  Index lane_groups, stream_groups, panels, block_rows;
+  Index workers() const { return lane_groups * stream_groups; }
+};
+
+template <class T>
+Grid plan_grid(const Sweep<T>& sweep) {
+  // In vector operations: less work than this does not pay for waking a thread.
+  constexpr double kLeastWork = 40e3;
+  const Index depth = sweep.lanes.width, all_panels = ceil_div(sweep.lanes.count, kPanel<T>);
+  const double work =
+      double(ceil_div(sweep.lanes.count, kLanes<T>)) * sweep.stream.count * (depth + 16);
+  const Index threads = max(1, Index(__builtin_fmin(sweep.threads, work / kLeastWork)));
+  const Index column_bytes = all_panels * kPanel<T> * sizeof(T);
+
+  if (sweep.whole_columns) {
+    const Index rows = kStripeBytes / 2 / (2 * column_bytes) / kProductRows * kProductRows;
+    return {1, min(threads, ceil_div(sweep.stream.count, kProductRows)), all_panels,
+            min(kBlockRows, max(2 * kProductRows, rows))};
+  }
+  // Workers that share a stripe each pack it, which pays only over a few blocks.
+  Index stream_groups = threads;
+  while (stream_groups > 1 && (threads % stream_groups ||
+                               (sweep.stream.count < stream_groups * 4 * kBlockRows &&
+                                threads / stream_groups < all_panels))) {
+    --stream_groups;
+  }
+  stream_groups = min(stream_groups, ceil_div(sweep.stream.count, kProductRows));
+  const Index lane_groups = min(threads / stream_groups, all_panels);
+  const Index panel_bytes =
+      (depth * (sweep.lane_grad ? 2 : 1) + 2 * sweep.rank) * kPanel<T> * sizeof(T);
+  const Index panels = min(min(kMostStripePanels, ceil_div(all_panels, lane_groups)),
+                           max(1, kStripeBytes / panel_bytes));
+  return {lane_groups, stream_groups, panels, kBlockRows};
+}
+
+// Copies of a stream-side output for all lane groups but the first, which writes the output itself.
+template <class Sum>
+class GroupCopies {
+ public:
+  GroupCopies(Sum* out, Index size, Index groups)
+      : out_(out), size_(size), copies_(out ? size * (groups - 1) : 0) {
+    copies_.zero();
+  }
+  Sum* of(Index group) const { return out_ && group ? copies_ + (group - 1) * size_ : out_; }
+  void add_up() const {
+    for (Index first = 0; first < copies_.size(); first += size_) {
+      for (Index i = 0; i < size_; ++i) out_[i] += copies_[first + i];
+    }
+  }
+
+ private:
+  Sum* out_;
+  Index size_;
+  Buffer<Sum> copies_;
+};
+
+// Calls work(worker) once for each block of each worker.
+template <class T, class Work>
+void run_sweep(const Sweep<T>& sweep, const Work& work) {
+  if (sweep.lanes.count == 0 || sweep.stream.count == 0) return;
+  const Grid grid = plan_grid(sweep);
+  const Span stream{0, sweep.stream.count};
+  const GroupCopies<double> sums(sweep.stream_sums, 2 * stream.end * sweep.rank, grid.lane_groups);
+  const GroupCopies<T> grads(sweep.stream_grad, stream.end * sweep.stream.width, grid.lane_groups);
+
+  struct Team {
+    Worker<T>* workers;
+    ~Team() { delete[] workers; }
+  } team{new Worker<T>[grid.workers()]};
+  for (Index w = 0; w < grid.workers(); ++w) {
+    team.workers[w].allocate(sweep, grid.panels, grid.block_rows,
+                             ceil_div(stream.end, grid.stream_groups * grid.block_rows));
+    team.workers[w].stream_sums = sums.of(w / grid.stream_groups);
+    team.workers[w].stream_grad = grads.of(w / grid.stream_groups);
+  }
+
+  const Index stripe_rows = grid.lane_groups * grid.panels * kPanel<T>;
+  for (Index first = 0; first < sweep.lanes.count; first += stripe_rows) {
+    const Span stripe{first, min(first + stripe_rows, sweep.lanes.count)};
+    run_tasks(grid.workers(), sweep.threads, [&](Index w) {
+      team.workers[w].run(stripe.piece(w / grid.stream_groups, grid.lane_groups, kPanel<T>),
+                          stream.piece(w % grid.stream_groups, grid.stream_groups, kProductRows),
+                          work);
+    });
+    if (!sweep.lane_sums && !sweep.lane_grad) continue;
+    run_tasks(grid.workers(), sweep.threads, [&](Index w) {
+      const Index part = w % grid.stream_groups;
+      for (Index from = w - part; from < w - part + grid.stream_groups; ++from) {
+        team.workers[from].hand_over(part, grid.stream_groups);
+      }
+    });
+  }
+  sums.add_up();
+  grads.add_up();
+}
+
+}  // namespace
+}  // namespace genfast

@@ -1,0 +1,2 @@
+from . import functional
+from .backends import backend

@@ -1,0 +1,101 @@
+"""Checks the arguments of genfast.functional and brings them to the form that kernels take.
+
+Kernels see bare addresses, so every shape, type and device is settled here.
+"""
+
+import math
+import numbers
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+_MAY_BE_NUMBERS = ("scale", "radius_sq")
+
+
+class Arguments:
+    """One call's tensors. Each method returns one of them, checked, in the working precision."""
+
+    def __init__(self, **named: Any) -> None:
+        self._named = named
+        x, freq = named["x"], named["freq"]
+        dtype = None
+        for name, value in named.items():
+            if not isinstance(value, Tensor):
+                if name in _MAY_BE_NUMBERS and isinstance(value, numbers.Real):
+                    continue
+                expected = "a tensor or a number" if name in _MAY_BE_NUMBERS else "a tensor"
+                raise TypeError(f"{name} must be {expected}, not {type(value).__name__}")
+            if value.dtype not in _FLOATS:
+                raise TypeError(f"{name} must be a floating-point tensor, not {value.dtype}")
+            if value.layout != torch.strided:
+                raise TypeError(f"{name} must be a dense tensor, not {value.layout}")
+            # As in torch, a tensor without dimensions may stay on the CPU and sets no precision.
+            if value.device != x.device and not (value.is_cpu and value.ndim == 0):
+                raise ValueError(f"{name} is on {value.device}, but x is on {x.device}")
+            if dtype is None:
+                dtype = value.dtype
+            elif value.dtype != dtype and value.ndim:
+                dtype = torch.promote_types(dtype, value.dtype)
+        if freq.ndim != 2 or freq.shape[0] == 0 or freq.shape[1] == 0:
+            raise ValueError(f"freq must have shape (D, d) with D, d ≥ 1, not {tuple(freq.shape)}")
+        self.frequencies, self.dims = freq.shape
+        self.device = x.device
+        self.working = torch.float64 if dtype == torch.float64 else torch.float32
+        self.dtype: torch.dtype = dtype or self.working
+
+    def projection(self, name: str = "x") -> tuple[Tensor, Tensor, Tensor]:
+        """Rows (N, d), freq (D, d) and scale (d,)."""
+        x, scale = self._get(name), self._get("scale")
+        if x.ndim == 0 or x.shape[-1] != self.dims:
+            raise ValueError(
+                f"{name} must have shape (..., {self.dims}) to match freq, not {tuple(x.shape)}"
+            )
+        if x.ndim != 2:
+            x = x.reshape(math.prod(x.shape[:-1]), self.dims)
+        if scale.shape != (self.dims,):
+            if scale.shape not in ((), (1,)):
+                raise ValueError(
+                    f"scale must be one number or have shape ({self.dims},), "
+                    f"not {tuple(scale.shape)}"
+                )
+            scale = scale.expand(self.dims)
+        return x, self._get("freq"), scale
+
+    def shaped(self, name: str, shape: tuple[int, ...], meaning: str) -> Tensor:
+        value = self._get(name)
+        if value.shape != shape:
+            raise ValueError(
+                f"{name} must have shape {tuple(shape)}, {meaning}, not {tuple(value.shape)}"
+            )
+        return value
+
+    def per_feature(self, name: str) -> Tensor:
+        return self.shaped(name, (2 * self.frequencies,), "two entries for each row of freq")
+
+    def weight_matrix(self) -> Tensor:
+        weight, width = self._get("weight"), 2 * self.frequencies
+        if weight.ndim not in (1, 2) or weight.shape[0] != width or weight.numel() == 0:
+            raise ValueError(
+                f"weight must have shape ({width},) or ({width}, k) with k ≥ 1, two rows for each "
+                f"row of freq, not {tuple(weight.shape)}"
+            )
+        return weight if weight.ndim == 2 else weight[:, None]
+
+    def radius_sq(self) -> Tensor:
+        value = self._get("radius_sq")
+        if value.numel() != 1:
+            raise ValueError(f"radius_sq must be one number, not of shape {tuple(value.shape)}")
+        return value.reshape(()) if value.ndim else value
+
+    def result(self, value: Tensor) -> Tensor:
+        return value if value.dtype == self.dtype else value.to(self.dtype)
+
+    def _get(self, name: str) -> Tensor:
+        value = self._named[name]
+        if not isinstance(value, Tensor):
+            return torch.full((), value, dtype=self.working, device=self.device)
+        if value.dtype == self.working and value.device == self.device:
+            return value
+        return value.to(self.device, self.working)

@@ -1,0 +1,58 @@
+"""The back ends, and the choice among them. Internal, apart from `backend`."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterator
+
+import torch
+
+from .cpu import CpuBackend
+from .protocol import Backend
+from .reference import ReferenceBackend
+
+# In order of preference.
+BACKENDS: dict[str, Backend] = {"cpu": CpuBackend(), "reference": ReferenceBackend()}
+
+
+class _Choice(threading.local):
+    def __init__(self) -> None:
+        self.name = ""
+
+
+_choice = _Choice()
+
+
+def _check_name(name: str, source: str) -> None:
+    if name not in BACKENDS:
+        raise ValueError(f"{source} is {name!r}; the back ends are {', '.join(BACKENDS)}")
+
+
+@contextlib.contextmanager
+def backend(name: str) -> Iterator[None]:
+    """Run this thread's operations on the named back end, overriding GENFAST_BACKEND.
+
+    An operation that the back end cannot run raises; it never falls back. A backward pass uses
+    its forward pass's back end, wherever it is called.
+    """
+    _check_name(name, "the back end's name")
+    previous, _choice.name = _choice.name, name
+    try:
+        yield
+    finally:
+        _choice.name = previous
+
+
+def select(device: torch.device, dtype: torch.dtype) -> str:
+    """The name of the back end that runs operations on such tensors."""
+    name = _choice.name or os.environ.get("GENFAST_BACKEND")
+    if name:
+        _check_name(name, "GENFAST_BACKEND")
+        refusal = BACKENDS[name].refusal(device, dtype)
+        if refusal:
+            raise RuntimeError(f"the {name} back end cannot run: {refusal}")
+        return name
+    for name, candidate in BACKENDS.items():
+        if candidate.refusal(device, dtype) is None:
+            return name
+    raise AssertionError("the reference back end refuses nothing")

@@ -1,0 +1,113 @@
+"""The C++ kernels of csrc/cpu."""
+
+import os
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from .protocol import Gradients, Loss, Projection, Wanted, empty_gradients
+
+try:
+    from genfast import _C
+except ImportError as error:
+    _IMPORT_PROBLEM: str | None = f"the compiled extension did not load ({error})"
+    _KERNELS = {}
+else:
+    _IMPORT_PROBLEM = None
+    _KERNELS = _C.cpu_kernels()
+
+INSTRUCTION_SETS = tuple(_KERNELS)
+"""Those that this processor runs, slowest first."""
+
+
+def instruction_set() -> str:
+    name = os.environ.get("GENFAST_CPU_ISA") or INSTRUCTION_SETS[-1]
+    if name not in _KERNELS:
+        raise RuntimeError(
+            f"GENFAST_CPU_ISA is {name!r}, but this processor runs {', '.join(INSTRUCTION_SETS)}"
+        )
+    return name
+
+
+def _kernels(p: Projection) -> "_C.Float32Kernels":
+    return _KERNELS[instruction_set()][p.x.dtype == torch.float64]
+
+
+def _address(tensor: Tensor | None) -> int:
+    return 0 if tensor is None else tensor.data_ptr()
+
+
+def _addresses(tensors: Iterable[Tensor | None]) -> list[int]:
+    return [_address(t) for t in tensors]
+
+
+def _arguments(p: Projection) -> tuple[int, int, int, int, int, int, int]:
+    x, freq, scale = p
+    rows, dims = x.shape
+    threads = torch.get_num_threads()
+    return x.data_ptr(), freq.data_ptr(), scale.data_ptr(), rows, dims, freq.shape[0], threads
+
+
+class CpuBackend:
+    def refusal(self, device: torch.device, dtype: torch.dtype) -> str | None:
+        return _IMPORT_PROBLEM if device.type == "cpu" else f"the tensors are on {device}"
+
+    def describe(self) -> str:
+        threads = torch.get_num_threads() if _C.threaded else 1
+        note = "" if _C.threaded else ", built without OpenMP"
+        return f"cpu ({instruction_set()}, {threads} thread{'s' * (threads > 1)}{note})"
+
+    def features(self, p: Projection, offsets: Tensor | None) -> Tensor:
+        out = p.x.new_empty(p.x.shape[0], p.freq.shape[0] * (2 if offsets is None else 1))
+        _kernels(p).features(_arguments(p), _address(offsets), out.data_ptr())
+        return out
+
+    def features_backward(
+        self, p: Projection, offsets: Tensor | None, grad: Tensor, wanted: Wanted
+    ) -> Gradients:
+        grads = empty_gradients((*p, offsets), wanted)
+        to = _addresses(grads)
+        _kernels(p).features_backward(
+            _arguments(p), _address(offsets), grad.data_ptr(), to[:3], to[3]
+        )
+        return grads
+
+    def contract(
+        self, p: Projection, weight: Tensor | None, row_weight: Tensor | None, wanted: Wanted
+    ) -> Gradients:
+        rank = next(t.shape[1] for t in (weight, row_weight) if t is not None)
+        grads = [
+            *empty_gradients(p, wanted[:3]),
+            p.x.new_empty(2 * p.freq.shape[0], rank) if wanted[3] else None,
+            p.x.new_empty(p.x.shape[0], rank) if wanted[4] else None,
+        ]
+        to = _addresses(grads)
+        _kernels(p).contract(
+            _arguments(p), rank, _address(weight), _address(row_weight), to[4], to[3], to[:3]
+        )
+        return grads
+
+    def ball_distance_sq(self, p: Projection, center: Tensor) -> Tensor:
+        out = p.x.new_empty(p.x.shape[0])
+        _kernels(p).ball_distance_sq(_arguments(p), center.data_ptr(), out.data_ptr())
+        return out
+
+    def enclosing_loss(
+        self, p: Projection, loss: Loss, wanted: Wanted
+    ) -> tuple[list[Tensor], Gradients]:
+        inputs = loss.center, loss.radius_sq, loss.target
+        terms = [torch.empty_like(loss.radius_sq) for _ in range(3)]
+        grads = empty_gradients((*p, *inputs), wanted)
+        to = _addresses(grads)
+        _kernels(p).enclosing_loss(
+            _arguments(p),
+            _addresses(inputs),
+            loss.hinge_weight,
+            p.x.shape[0] if loss.mean else 1,
+            loss.unbiased,
+            _addresses(terms),
+            to[:3],
+            to[3:],
+        )
+        return terms, grads

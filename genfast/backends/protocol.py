@@ -1,0 +1,77 @@
+"""What a back end provides.
+
+Tensors arrive checked, contiguous, on one device, and all float32 or all float64. A back end
+changes none of them and returns fresh contiguous tensors. `wanted` has a flag for each tensor that
+can take a gradient, in the order x, freq, scale, then the method's own; the result has the
+gradient or None in the same place.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+Wanted = Sequence[bool]
+Gradients = list[Tensor | None]
+
+
+class Projection(NamedTuple):
+    """The phases P = (x * scale) @ freq.T, and the features Φ = [cos P | sin P] / √D."""
+
+    x: Tensor  # N × d
+    freq: Tensor  # D × d
+    scale: Tensor  # d
+
+
+class Loss(NamedTuple):
+    """hinge_weight · hinge + matching. Without a target the matching term is zero."""
+
+    center: Tensor  # 2D
+    radius_sq: Tensor  # no dimensions
+    target: Tensor | None  # 2D
+    hinge_weight: float
+    mean: bool  # whether the hinge is averaged over rows, or summed
+    unbiased: bool
+
+
+class Backend(Protocol):
+    def refusal(self, device: torch.device, dtype: torch.dtype) -> str | None:
+        """Why this back end cannot run on such tensors, or None if it can."""
+
+    def describe(self) -> str:
+        """Its name, and what else decides which code runs."""
+
+    def features(self, p: Projection, offsets: Tensor | None) -> Tensor:
+        """Φ, or √(2/D) cos(P + offsets)."""
+
+    def features_backward(
+        self, p: Projection, offsets: Tensor | None, grad: Tensor, wanted: Wanted
+    ) -> Gradients:
+        """Gradients of Σ grad ⊙ features, for x, freq, scale and offsets."""
+
+    def contract(
+        self, p: Projection, weight: Tensor | None, row_weight: Tensor | None, wanted: Wanted
+    ) -> Gradients:
+        """Gradients of Σ row_weight ⊙ (Φ @ weight), for x, freq, scale, weight and row_weight.
+
+        `weight` is 2D × k and `row_weight` is N × k. The last two gradients are the sums
+        Φ.T @ row_weight and Φ @ weight, and each needs only the other operand.
+        """
+
+    def ball_distance_sq(self, p: Projection, center: Tensor) -> Tensor:
+        """1 + ‖center‖² - 2 Φ @ center."""
+
+    def enclosing_loss(
+        self, p: Projection, loss: Loss, wanted: Wanted
+    ) -> tuple[list[Tensor], Gradients]:
+        """The total, hinge and matching terms; and the total's gradients, for x, freq, scale,
+        center, radius_sq and target."""
+
+
+def empty_gradients(tensors: Sequence[Tensor | None], wanted: Wanted) -> Gradients:
+    """Uninitialised gradients for the wanted tensors."""
+    return [
+        t.new_empty(t.shape) if want and t is not None else None
+        for t, want in zip(tensors, wanted, strict=True)
+    ]

@@ -1,0 +1,5 @@
+"""Differentiable operations, written once for all back ends. Internal."""
+
+from .definitions import BALL_DISTANCE_SQ, ENCLOSING_LOSS, FEATURE_DOT, FEATURE_SUM, FEATURES
+
+__all__ = ["BALL_DISTANCE_SQ", "ENCLOSING_LOSS", "FEATURES", "FEATURE_DOT", "FEATURE_SUM"]

@@ -1,0 +1,173 @@
+"""Derivatives of an Operator, under every way that torch has of asking for them.
+
+First derivatives come from the kernels. Second and forward-mode derivatives come from torch's own
+differentiation of the reference back end.
+
+Two routes reach the kernels because neither serves everything: torch.func needs an autograd
+Function, and torch.compile needs a custom op with registered autograd.
+"""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from genfast.backends import BACKENDS, select
+from genfast.backends.protocol import Gradients, Projection
+from genfast.backends.reference import without_autocast
+
+from .operator import Operator, Results
+
+
+class DifferentiableOperator(Operator):
+    def __init__(self) -> None:
+        super().__init__()
+        torch.library.register_autograd(
+            self.forward_op, self._input_gradients, setup_context=self._save
+        )
+
+    def __call__(self, *args: Any) -> Sequence[Tensor]:
+        """The results for the operation's tensors followed by its options."""
+        tensors, x = args[: self.arity], args[0]
+        backend = select(x.device, x.dtype)
+        compiling = torch.compiler.is_compiling()
+        if _in_forward_mode() or (compiling and _in_func_transform()):
+            first, *others = self.formula(*args)
+            return [first, *(t.detach() for t in others)]
+        recording = torch.is_grad_enabled()
+        wanted = [recording and t is not None and t.requires_grad for t in tensors]
+        if compiling or not (any(wanted) or _in_func_transform()):
+            outputs = self.forward_op(*args, wanted, backend)
+        else:
+            outputs = _Forward.apply(_Call(self, [*args[self.arity :], wanted, backend]), *tensors)
+        return [outputs] if isinstance(outputs, Tensor) else outputs[: self.results]
+
+    def formula(self, *args: Any) -> Sequence[Tensor]:
+        """The results, in plain PyTorch."""
+        nothing = [False] * self.arity
+        outputs = self.forward(BACKENDS["reference"], Projection(*args[:3]), nothing, *args[3:])
+        return [t for t in outputs if t is not None]
+
+    def formula_gradients(self, grad: Tensor, *args: Any) -> Gradients:
+        """What `backward_op` gives for the same arguments, in plain PyTorch."""
+        *inputs, wanted, _ = args
+        return _pull_back(lambda *a: [self.formula(*a)[0]], inputs, wanted, [grad])
+
+    def _save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        others = () if isinstance(output, Tensor) else output[1:]
+        ctx.mark_non_differentiable(*(t for t in others if t is not None))
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*inputs[: self.arity], *others[self.results - 1 :])
+        ctx.options, ctx.backend = inputs[self.arity : -2], inputs[-1]
+
+    def _input_gradients(self, ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Any, ...]:
+        grads = self.gradients(ctx, grad, ctx.needs_input_grad[: self.arity])
+        return *grads, *[None] * (len(ctx.options) + 2)
+
+    def gradients(self, ctx: Any, grad: Tensor | None, wanted: Sequence[bool]) -> Results:
+        if grad is None:
+            return [None] * self.arity
+        saved = ctx.saved_tensors
+        tensors, ready = saved[: self.arity], saved[self.arity :]
+        settings = [*ctx.options, list(wanted), ctx.backend]
+        if _in_forward_mode():
+            return self.formula_gradients(grad, *tensors, *settings)
+        if torch.is_grad_enabled():
+            return _Backward.apply(_Call(self, settings), grad, *tensors, *ready)
+        return self.kernel_gradients(grad, tensors, ready, settings)
+
+    def kernel_gradients(
+        self, grad: Tensor, tensors: Results, ready: Results, settings: Sequence[Any]
+    ) -> Results:
+        # Nested transforms can want a gradient that the forward pass could not foresee.
+        pairs = list(zip(ready, settings[-2], strict=True)) if ready else []
+        if pairs and all(g is not None for g, want in pairs if want):
+            return tuple(g * grad if want and g is not None else None for g, want in pairs)
+        return self.backward_op(grad, *tensors, *settings)
+
+
+def _in_forward_mode() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def _in_func_transform() -> bool:
+    return torch._C._are_functorch_transforms_active()
+
+
+def _pull_back(
+    function: Any, inputs: Sequence[Any], wanted: Sequence[bool], cotangents: Results
+) -> Gradients:
+    """The wanted inputs' gradients of function(*inputs), through outputs that have a cotangent."""
+    places = [i for i, want in enumerate(wanted) if want]
+
+    def of_wanted(*values: Tensor) -> list[Tensor]:
+        replaced = dict(zip(places, values, strict=True))
+        outputs = function(*(replaced.get(i, value) for i, value in enumerate(inputs)))
+        return [out for out, c in zip(outputs, cotangents, strict=True) if c is not None]
+
+    with without_autocast(inputs[0].device):
+        pull = torch.func.vjp(of_wanted, *(inputs[i] for i in places))[1]
+        grads = dict(zip(places, pull([c for c in cotangents if c is not None]), strict=True))
+    return [grads.get(i) for i in range(len(wanted))]
+
+
+class _Call:
+    """An operator with its options, `wanted` and back end, as one leaf that torch.func leaves be."""
+
+    def __init__(self, op: DifferentiableOperator, settings: list[Any]) -> None:
+        self.op, self.settings = op, settings
+
+
+class _Forward(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(*args: Any) -> Any:
+        call, *tensors = args
+        return call.op.forward_op(*tensors, *call.settings)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        call, *tensors = inputs
+        ctx.op = call.op
+        call.op._save(ctx, [*tensors, *call.settings], output)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        return None, *ctx.op.gradients(ctx, grads[0], ctx.needs_input_grad[1:])
+
+
+class _Backward(torch.autograd.Function):
+    """The fused backward pass as a node of the graph. torch.func.grad always builds one."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(*args: Any) -> Any:
+        call, grad, *saved = args
+        arity = call.op.arity
+        return call.op.kernel_gradients(grad, saved[:arity], saved[arity:], call.settings)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        ctx.call = inputs[0]
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*inputs[1 : 2 + ctx.call.op.arity])
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Any) -> Any:
+        inputs, wanted = ctx.saved_tensors, ctx.needs_input_grad[1:]
+        if all(c is None for c in cotangents):
+            return (None,) * (1 + len(wanted))
+
+        def first_order(*args: Any) -> Gradients:
+            return ctx.call.op.formula_gradients(*args, *ctx.call.settings)
+
+        return None, *_pull_back(first_order, inputs, wanted, cotangents)
+
+
+# Function.apply inspects this signature on every call, which costs more than a small kernel.
+_Forward.forward.__signature__ = inspect.signature(_Forward.forward)  # type: ignore[attr-defined]

@@ -1,0 +1,120 @@
+"""Registers an operation's forward and backward kernels with torch's dispatcher.
+
+That makes them visible to torch.compile, fake tensors, vmap and the profiler. Both custom ops take
+the operation's tensors, then its options, then `wanted` and the back end's name; the backward one
+takes the incoming gradient first.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from genfast.backends import BACKENDS
+from genfast.backends.protocol import Backend, Gradients, Projection, Wanted, empty_gradients
+
+Results = Sequence[Tensor | None]
+
+_library = torch.library.Library("genfast", "DEF")
+
+
+class Operator(ABC):
+    """Subclasses give the maths. `rest` is the tensors after x, freq and scale, then the options."""
+
+    name: str
+    tensors: tuple[str, ...]  # as in a schema
+    options: tuple[str, ...] = ()
+    results = 1  # only the first is differentiable
+    # Whether row i of the result depends on row i of x alone.
+    rowwise = False
+    # Whether `forward` appends the gradients of its scalar result, which come almost for free.
+    precomputes = False
+
+    @abstractmethod
+    def forward(self, backend: Backend, p: Projection, wanted: Wanted, *rest: Any) -> Results: ...
+
+    @abstractmethod
+    def backward(
+        self, backend: Backend, p: Projection, wanted: Wanted, grad: Tensor, *rest: Any
+    ) -> Gradients: ...
+
+    @abstractmethod
+    def empty_result(self, p: Projection, *rest: Any) -> Tensor: ...
+
+    def __init__(self) -> None:
+        self.arity = 3 + len(self.tensors)
+        arguments = ", ".join(
+            [
+                "Tensor x, Tensor freq, Tensor scale",
+                *self.tensors,
+                *self.options,
+                "bool[] wanted, str backend",
+            ]
+        )
+        outputs = self.results + self.arity * self.precomputes
+        self.forward_op = _define(self.name, arguments, outputs, self._forward, self._fake_forward)
+        self.backward_op = _define(
+            f"{self.name}_backward",
+            f"Tensor grad, {arguments}",
+            self.arity,
+            self._backward,
+            self._fake_backward,
+        )
+        torch.library.register_vmap(self.forward_op, self._vmap_forward, lib=_library)
+        torch.library.register_vmap(self.backward_op, self._vmap_backward, lib=_library)
+
+    def _contiguous(self, args: Sequence[Any]) -> tuple[Projection, list[Any]]:
+        tensors = [t if t is None else t.contiguous() for t in args[: self.arity]]
+        return Projection(*tensors[:3]), [*tensors[3:], *args[self.arity : -2]]
+
+    def _forward(self, *args: Any) -> Any:
+        p, rest = self._contiguous(args)
+        return _as_returned(self.forward(BACKENDS[args[-1]], p, args[-2], *rest))
+
+    def _backward(self, grad: Tensor, *args: Any) -> Any:
+        p, rest = self._contiguous(args)
+        return tuple(self.backward(BACKENDS[args[-1]], p, args[-2], grad, *rest))
+
+    def _fake_forward(self, *args: Any) -> Any:
+        p, rest = self._contiguous(args)
+        results = [self.empty_result(p, *rest) for _ in range(self.results)]
+        grads = empty_gradients(args[: self.arity], args[-2]) if self.precomputes else []
+        return _as_returned([*results, *grads])
+
+    def _fake_backward(self, grad: Tensor, *args: Any) -> Any:
+        return tuple(empty_gradients(args[: self.arity], args[-2]))
+
+    def _vmap_forward(self, info: Any, in_dims: Sequence[Any], x: Tensor, *args: Any) -> Any:
+        if self.rowwise and all(dim is None for dim in in_dims[1 : self.arity]):
+            x = x.movedim(in_dims[0], 0)
+            return self.forward_op(x.flatten(0, 1), *args).unflatten(0, x.shape[:2]), 0
+        return _map_over_batch(self.forward_op, info.batch_size, in_dims, (x, *args))
+
+    def _vmap_backward(self, info: Any, in_dims: Sequence[Any], *args: Any) -> Any:
+        return _map_over_batch(self.backward_op, info.batch_size, in_dims, args)
+
+
+def _define(name: str, arguments: str, outputs: int, kernel: Any, fake: Any) -> Any:
+    returns = "Tensor" if outputs == 1 else f"({', '.join(['Tensor'] * outputs)})"
+    _library.define(f"{name}({arguments}) -> {returns}", tags=[torch.Tag.pt2_compliant_tag])
+    _library.impl(name, kernel, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"genfast::{name}", fake, lib=_library)
+    return getattr(torch.ops.genfast, name).default
+
+
+def _as_returned(results: Results) -> Any:
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def _map_over_batch(op: Any, size: int, in_dims: Sequence[Any], args: Sequence[Any]) -> Any:
+    pairs = list(zip(args, in_dims, strict=True))
+    calls = [
+        op(*(arg.select(dim, i) if isinstance(dim, int) else arg for arg, dim in pairs))
+        for i in range(size)
+    ]
+    if isinstance(calls[0], Tensor):
+        return torch.stack(calls), 0
+    stacked = [None if ts[0] is None else torch.stack(ts) for ts in zip(*calls, strict=True)]
+    return tuple(stacked), tuple(None if t is None else 0 for t in stacked)
