@@ -24,13 +24,15 @@ class ComposedLosses(ABC):
         rows = p.x.shape[0]
         distances, mean = self._distances_and_mean(p, loss.center, loss.target is not None)
         excess = torch.relu(distances - loss.radius_sq)
-        hinge = excess.mean() if loss.mean else excess.sum()
+        # The terms keep a dimension until the end: without one, torch's forward mode promotes a
+        # tangent to float64 on meeting a Python number.
+        hinge = excess.sum(0, keepdim=True) / (rows if loss.mean else 1)
         matching, gap = torch.zeros_like(hinge), None
         bias = 1 / (rows - 1) if loss.unbiased else 0
         if mean is not None and loss.target is not None:
             gap = mean - loss.target
-            matching = gap.square().sum() - bias * (1 - mean.square().sum())
-        terms = [loss.hinge_weight * hinge + matching, hinge, matching]
+            matching = gap.square().sum() - bias * (1 - mean.square().sum(0, keepdim=True))
+        terms = [t.sum() for t in (loss.hinge_weight * hinge + matching, hinge, matching)]
         if not any(wanted):
             return terms, [None] * 6
 
@@ -59,5 +61,5 @@ class ComposedLosses(ABC):
         ones = p.x.new_ones(rows, 1) if with_mean else None
         *_, sums, dots = self.contract(p, center[:, None], ones, [False] * 3 + [with_mean, True])
         assert dots is not None
-        distances = 1 + center.square().sum() - 2 * dots[:, 0]
+        distances = 1 + center.square().sum(0, keepdim=True) - 2 * dots[:, 0]
         return distances, None if sums is None else sums[:, 0] / rows

@@ -39,7 +39,7 @@ def _address(tensor: Tensor | None) -> int:
 
 
 def _addresses(tensors: Iterable[Tensor | None]) -> list[int]:
-    return [_address(t) for t in tensors]
+    return [0 if t is None else t.data_ptr() for t in tensors]
 
 
 def _arguments(p: Projection) -> tuple[int, int, int, int, int, int, int]:

@@ -3,11 +3,11 @@
 First derivatives come from the kernels. Second and forward-mode derivatives come from torch's own
 differentiation of the reference back end.
 
-Two routes reach the kernels because neither serves everything: torch.func needs an autograd
-Function, and torch.compile needs a custom op with registered autograd.
+Three routes reach the kernels, because none serves everything. torch.func needs an autograd
+Function with `setup_context`. torch.compile and tensor subclasses need a custom op with registered
+autograd. Either costs more than a small kernel does, so plain eager calls take a leaner Function.
 """
 
-import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,7 +26,7 @@ class DifferentiableOperator(Operator):
     def __init__(self) -> None:
         super().__init__()
         torch.library.register_autograd(
-            self.forward_op, self._input_gradients, setup_context=self._save
+            self.forward_op, self._input_gradients, setup_context=self.save
         )
 
     def __call__(self, *args: Any) -> Sequence[Tensor]:
@@ -39,10 +39,13 @@ class DifferentiableOperator(Operator):
             return [first, *(t.detach() for t in others)]
         recording = torch.is_grad_enabled()
         wanted = [recording and t is not None and t.requires_grad for t in tensors]
-        if compiling or not (any(wanted) or _in_func_transform()):
-            outputs = self.forward_op(*args, wanted, backend)
+        settings = [*args[self.arity :], wanted, backend]
+        if not compiling and _in_func_transform():
+            outputs = _Transformable.apply(_Call(self, settings), *tensors)
+        elif not compiling and any(wanted) and _are_plain(tensors):
+            return _Eager.apply(_Call(self, settings), *tensors)
         else:
-            outputs = _Forward.apply(_Call(self, [*args[self.arity :], wanted, backend]), *tensors)
+            outputs = self.forward_op(*tensors, *settings)
         return [outputs] if isinstance(outputs, Tensor) else outputs[: self.results]
 
     def formula(self, *args: Any) -> Sequence[Tensor]:
@@ -56,9 +59,9 @@ class DifferentiableOperator(Operator):
         *inputs, wanted, _ = args
         return _pull_back(lambda *a: [self.formula(*a)[0]], inputs, wanted, [grad])
 
-    def _save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+    def save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         others = () if isinstance(output, Tensor) else output[1:]
-        ctx.mark_non_differentiable(*(t for t in others if t is not None))
+        ctx.mark_non_differentiable(*[t for t in others if t is not None])
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*inputs[: self.arity], *others[self.results - 1 :])
         ctx.options, ctx.backend = inputs[self.arity : -2], inputs[-1]
@@ -97,6 +100,13 @@ def _in_func_transform() -> bool:
     return torch._C._are_functorch_transforms_active()
 
 
+def _are_plain(tensors: Results) -> bool:
+    """Whether the tensors' memory holds their values, and nothing is watching the dispatcher."""
+    return not torch._C._len_torch_dispatch_stack() and all(
+        t is None or (type(t) in (Tensor, torch.nn.Parameter) and not t.is_neg()) for t in tensors
+    )
+
+
 def _pull_back(
     function: Any, inputs: Sequence[Any], wanted: Sequence[bool], cotangents: Results
 ) -> Gradients:
@@ -121,7 +131,20 @@ class _Call:
         self.op, self.settings = op, settings
 
 
-class _Forward(torch.autograd.Function):
+class _Eager(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, call: _Call, *tensors: Tensor) -> Any:
+        op = ctx.op = call.op
+        outputs = op.run_forward(*tensors, *call.settings)
+        op.save(ctx, [*tensors, *call.settings], outputs)
+        return (outputs,) if isinstance(outputs, Tensor) else outputs[: op.results]
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        return None, *ctx.op.gradients(ctx, grads[0], ctx.needs_input_grad[1:])
+
+
+class _Transformable(_Eager):
     generate_vmap_rule = True
 
     @staticmethod
@@ -133,11 +156,7 @@ class _Forward(torch.autograd.Function):
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         call, *tensors = inputs
         ctx.op = call.op
-        call.op._save(ctx, [*tensors, *call.settings], output)
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Any) -> Any:
-        return None, *ctx.op.gradients(ctx, grads[0], ctx.needs_input_grad[1:])
+        call.op.save(ctx, [*tensors, *call.settings], output)
 
 
 class _Backward(torch.autograd.Function):
@@ -167,7 +186,3 @@ class _Backward(torch.autograd.Function):
             return ctx.call.op.formula_gradients(*args, *ctx.call.settings)
 
         return None, *_pull_back(first_order, inputs, wanted, cotangents)
-
-
-# Function.apply inspects this signature on every call, which costs more than a small kernel.
-_Forward.forward.__signature__ = inspect.signature(_Forward.forward)  # type: ignore[attr-defined]

@@ -54,7 +54,7 @@ class Operator(ABC):
             ]
         )
         outputs = self.results + self.arity * self.precomputes
-        self.forward_op = _define(self.name, arguments, outputs, self._forward, self._fake_forward)
+        self.forward_op = _define(self.name, arguments, outputs, self.run_forward, self._fake_forward)
         self.backward_op = _define(
             f"{self.name}_backward",
             f"Tensor grad, {arguments}",
@@ -69,7 +69,7 @@ class Operator(ABC):
         tensors = [t if t is None else t.contiguous() for t in args[: self.arity]]
         return Projection(*tensors[:3]), [*tensors[3:], *args[self.arity : -2]]
 
-    def _forward(self, *args: Any) -> Any:
+    def run_forward(self, *args: Any) -> Any:
         p, rest = self._contiguous(args)
         return _as_returned(self.forward(BACKENDS[args[-1]], p, args[-2], *rest))
 
