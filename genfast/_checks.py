@@ -1,0 +1,34 @@
+"""Checks of the plain settings that layers and the trainer share."""
+
+import math
+import numbers
+
+import torch
+
+
+def require_count(name: str, value: object, least: int = 1) -> None:
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
+
+
+def require_share(name: str, value: object) -> None:
+    if not isinstance(value, numbers.Real) or not 0 < float(value) <= 1:
+        raise ValueError(f"{name} must be above 0 and at most 1, not {value!r}")
+
+
+def require_amount(name: str, value: object, *, zero_allowed: bool = False) -> None:
+    amount = float(value) if isinstance(value, numbers.Real) else math.nan
+    if not (0 < amount < math.inf or (zero_allowed and amount == 0)):
+        bound = "at least 0" if zero_allowed else "above 0"
+        raise ValueError(f"{name} must be a finite number {bound}, not {value!r}")
+
+
+def require_seed(seed: object) -> None:
+    if seed is not None and not (isinstance(seed, numbers.Integral) and 0 <= int(seed) < 2**63):
+        raise ValueError(f"seed must be None or a whole number from 0 to 2**63 - 1, not {seed!r}")
+
+
+def seeded_generator(seed: int | None, device: torch.device | str = "cpu") -> torch.Generator | None:
+    """None, for no seed, stands for torch's global generator."""
+    require_seed(seed)
+    return None if seed is None else torch.Generator(device).manual_seed(int(seed))

@@ -1,0 +1,1 @@
+"""The trainer for Geometric Enclosing Networks. Its public names are in `genfast` itself."""

@@ -1,0 +1,54 @@
+"""The trainer's settings. Their names are also those of `genfast train`'s options."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Literal, get_args
+
+from genfast._checks import require_amount, require_count, require_seed, require_share
+
+Noise = Literal["mixed", "normal", "uniform"]
+
+
+@dataclass(kw_only=True, eq=False)
+class Settings:
+    noise: Noise = "mixed"
+    noise_dim: int = 16
+    num_frequencies: int | None = None
+    scale: float | None = None
+    scale_mixture: Sequence[float] | None = None
+    learn_scale: bool | Literal["shape"] = "shape"
+    nu: float = 0.02
+    hinge_weight: float = 0.01
+    coarse_to_fine: bool = True
+    ball_steps: int = 400
+    generator_steps: int = 3000
+    batch_size: int = 512
+    lr: float = 5e-3
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.noise not in get_args(Noise):
+            raise ValueError(f"noise must be one of {get_args(Noise)}, not {self.noise!r}")
+        if self.learn_scale not in (False, True, "shape"):
+            raise ValueError(f"learn_scale must be False, True or 'shape', not {self.learn_scale!r}")
+        require_count("noise_dim", self.noise_dim)
+        if self.num_frequencies is not None:
+            require_count("num_frequencies", self.num_frequencies)
+        if self.scale is not None:
+            require_amount("scale", self.scale)
+        for factor in () if self.scale_mixture is None else self.scale_mixture:
+            require_amount("each entry of scale_mixture", factor)
+        require_share("nu", self.nu)
+        require_amount("hinge_weight", self.hinge_weight, zero_allowed=True)
+        require_count("ball_steps", self.ball_steps, 0)
+        require_count("generator_steps", self.generator_steps, 0)
+        require_count("batch_size", self.batch_size, 2)
+        require_amount("lr", self.lr)
+        require_seed(self.seed)
+
+
+def as_plain(settings: Settings) -> dict[str, Any]:
+    """The settings in JSON's types, whatever NumPy types they were given in."""
+    values = {field.name: getattr(settings, field.name) for field in fields(Settings)}
+    return json.loads(json.dumps(values, default=lambda value: value.tolist()))
