@@ -96,7 +96,11 @@ class GEN(Settings):
         _require_trainable(generator)
         generator.to(rows.device).eval()
         # A generator that does not fit the data should fail now, not after the ball is learned.
-        generate(generator, draw_noise(settings, 2, rng), units)
+        try:
+            generate(generator, draw_noise(settings, 2, rng), units)
+        except RuntimeError as error:
+            message = f"the generator fails on noise of noise_dim={settings.noise_dim}: {error}"
+            raise ValueError(message) from error
 
         ball = make_ball(settings, data.shape[1], seeds[2]).to(rows.device)
         ball_loss = train_ball(ball, data, settings, rng, steps)

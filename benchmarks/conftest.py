@@ -1,0 +1,35 @@
+"""Turns pytest-benchmark's measurements into a table and a chart, beside its JSON file."""
+
+from pathlib import Path
+from typing import Any
+
+import pytest
+import torch
+
+from genfast.backends import BACKENDS
+
+from . import machine, report
+
+_SUMMARY = pytest.StashKey[str]()
+
+
+def pytest_benchmark_update_json(
+    config: pytest.Config, benchmarks: Any, output_json: dict[str, Any]
+) -> None:
+    rate = output_json["machine_info"]["product_flops_per_second"] = machine.product_rate()
+    heading = (
+        f"{output_json['machine_info']['cpu'].get('brand_raw', 'unknown processor')}; "
+        f"{BACKENDS['cpu'].describe()}; torch {torch.__version__}; "
+        f"matrix products at {rate / 1e9:.0f} GFLOP/s"
+    )
+    stem = Path(config.getoption("benchmark_json"))
+    rows = report.gather(output_json["benchmarks"])
+    text = f"{heading}\n\n{report.table(rows, rate)}\n"
+    stem.with_suffix(".md").write_text(text, encoding="utf-8")
+    report.chart(rows, heading).savefig(stem.with_suffix(".png"))
+    config.stash[_SUMMARY] = f"{text}\nWrote {stem.with_suffix('')}.md, .png and .json"
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
+    terminalreporter.write_line(config.stash.get(_SUMMARY, "Pass --benchmark-json for the report."))

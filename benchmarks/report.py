@@ -1,0 +1,137 @@
+"""The table and the chart of `make bench`."""
+
+import statistics
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from .workloads import FEATURES, WORKLOADS, Workload
+
+OURS, OURS_AVX2 = "genfast", "genfast AVX2"
+_PEERS = "eager", "compile", "KeOps"
+_MOST_MIB = 256  # for the workloads that are too large for the peers
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    peak_bytes: int | None
+
+
+@dataclass(frozen=True)
+class Row:
+    workload: Workload
+    timings: dict[str, Timing]  # of each contender's fastest formula
+
+    @property
+    def peers(self) -> list[str]:
+        return [name for name in _PEERS if name in self.timings]
+
+    def ratio(self, ours: str = OURS, peer: str | None = None) -> float:
+        """How many times faster we are than `peer`, or than the fastest one."""
+        theirs = min(self.timings[name].seconds for name in ([peer] if peer else self.peers))
+        return theirs / self.timings[ours].seconds
+
+    @property
+    def label(self) -> str:
+        w = self.workload
+        detail = f"{w.outside:.0%} outside"
+        if w.operation == FEATURES:
+            detail = "with backward" if w.backward else "forward only"
+        return f"{w.operation}, {w.rows} × {w.dims}, D = {w.frequencies}, {detail}"
+
+
+def gather(benchmarks: list[dict[str, Any]]) -> list[Row]:
+    """Pools each formula's turns, and takes the median."""
+    turns = defaultdict(list)
+    for entry in benchmarks:
+        info = entry["extra_info"]
+        turns[entry["group"], info["contender"], info["formula"]].append(entry)
+    best: dict[str, dict[str, Timing]] = defaultdict(dict)
+    for (group, name, _), entries in turns.items():
+        seconds = statistics.median(t for entry in entries for t in entry["stats"]["data"])
+        peaks = [entry["extra_info"]["peak_bytes"] for entry in entries]
+        if name not in best[group] or seconds < best[group][name].seconds:
+            best[group][name] = Timing(seconds, None if None in peaks else max(peaks))
+    return [Row(w, best[str(w)]) for w in WORKLOADS if OURS in best[str(w)]]
+
+
+def table(rows: list[Row], product_rate: float) -> str:
+    tables = [
+        [_against_peers(row, product_rate) for row in rows if row.peers],
+        [_scaling(row, product_rate) for row in rows if not row.peers],
+    ]
+    return "\n\n".join(markdown(lines) for lines in tables if lines)
+
+
+def _against_peers(row: Row, product_rate: float) -> dict[str, str]:
+    ours, target = row.timings[OURS], row.workload.target or 0
+    fastest = min((row.timings[name] for name in row.peers), key=lambda timing: timing.seconds)
+    return {
+        "workload": row.label,
+        "ms": _digits(ours.seconds * 1e3),
+        **{f"vs {peer}": f"{_digits(row.ratio(peer=peer))}×" for peer in row.peers},
+        "target": f"{target:g}× {'met' if row.ratio() >= target else 'MISSED'}",
+        "AVX2 vs fastest": f"{_digits(row.ratio(OURS_AVX2))}×" if OURS_AVX2 in row.timings else "",
+        "MiB": _mebibytes(ours),
+        "fastest peer's MiB": _mebibytes(fastest),
+        "of product rate": _share(row, product_rate),
+    }
+
+
+def _scaling(row: Row, product_rate: float) -> dict[str, str]:
+    ours, phases = row.timings[OURS], row.workload.rows * row.workload.frequencies
+    verdict = "met" if (ours.peak_bytes or 0) < _MOST_MIB * 2**20 else "MISSED"
+    return {
+        "workload": row.label,
+        "ms": _digits(ours.seconds * 1e3),
+        "ns per row and frequency": f"{ours.seconds / phases * 1e9:.2f}",
+        "MiB": _mebibytes(ours),
+        "target": "" if ours.peak_bytes is None else f"{_MOST_MIB} MiB {verdict}",
+        "of product rate": _share(row, product_rate),
+    }
+
+
+def _share(row: Row, product_rate: float) -> str:
+    return f"{row.workload.product_flops / row.timings[OURS].seconds / product_rate:.0%}"
+
+
+def _digits(value: float) -> str:
+    return f"{value:.0f}" if value >= 100 else f"{value:#.3g}"
+
+
+def _mebibytes(timing: Timing) -> str:
+    return "" if timing.peak_bytes is None else f"{timing.peak_bytes / 2**20:.0f}"
+
+
+def markdown(lines: list[dict[str, str]]) -> str:
+    columns = [
+        [name, "---", *(line.get(name, "") for line in lines)]
+        for name in max(lines, key=len)
+        if any(line.get(name) for line in lines)
+    ]
+    padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in zip(*padded, strict=True))
+
+
+def chart(rows: list[Row], heading: str) -> Figure:
+    rows = [row for row in rows if row.peers]
+    figure = Figure(figsize=(11, 1.6 + 0.33 * len(rows)), layout="constrained")
+    axes, places = figure.subplots(), np.arange(len(rows))
+    for name, shift in (OURS, -0.2), (OURS_AVX2, 0.2):
+        if rows and all(name in row.timings for row in rows):
+            ratios = np.array([row.ratio(name) for row in rows])
+            bars = axes.barh(places + shift, ratios - 1, 0.4, left=1, label=name)
+            axes.bar_label(bars, [f"{ratio:.1f}×" for ratio in ratios], padding=3, fontsize=8)
+    targets = [row.workload.target or 1 for row in rows]
+    axes.scatter(targets, places - 0.2, marker="|", color="black", s=120, label="target", zorder=3)
+    axes.set_yticks(places, [row.label for row in rows], fontsize=9)
+    axes.set_xscale("log")
+    axes.set(xlabel="times faster than the fastest peer", ylim=(len(rows), -1))
+    axes.set_xticks([0.5, 1, 2, 5, 10, 20, 50], ["0.5", "1", "2", "5", "10", "20", "50"])
+    axes.legend(loc="lower right")
+    figure.suptitle(heading, fontsize=10)
+    return figure

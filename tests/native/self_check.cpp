@@ -1,0 +1,181 @@
+// Runs every CPU kernel against plain loops, with no Python, for sanitizers and cross-compilers.
+// Each array is its own exact allocation, so that any overrun is seen.
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+#include <random>
+#include <vector>
+
+#include "cpu/dispatch.h"
+
+using namespace genfast;
+using Exact = std::vector<double>;
+
+struct Shape {
+  Index rows, dims, frequencies, rank;
+  int threads;
+};
+
+template <class T>
+class Check {
+  using Array = std::vector<T>;
+
+ public:
+  Check(const Kernels<T>& kernels, const Shape& shape)
+      : k(kernels), N(shape.rows), d(shape.dims), D(shape.frequencies), rank(shape.rank) {
+    p = {x.data(), freq.data(), scale.data(), N, d, D, shape.threads};
+    for (Index i = 0; i < N; ++i) {
+      for (Index j = 0; j < D; ++j) {
+        double phase = 0;
+        for (Index c = 0; c < d; ++c) phase += double(x[i * d + c]) * scale[c] * freq[j * d + c];
+        phi[i * 2 * D + j] = std::cos(phase) / std::sqrt(D);
+        phi[i * 2 * D + D + j] = std::sin(phase) / std::sqrt(D);
+      }
+    }
+    features();
+    cosines();
+    contraction();
+    for (bool matching : {false, true}) loss(matching);
+  }
+
+ private:
+  Array random(Index count, double deviation = 1) {
+    Array values(count);
+    for (T& value : values) value = T(std::normal_distribution<double>(0, deviation)(rng));
+    return values;
+  }
+
+  void expect(const char* what, const Array& found, const Exact& exact) const {
+    double error = 0, size = 0;
+    for (size_t i = 0; i < exact.size(); ++i) {
+      error += std::pow(found[i] - exact[i], 2);
+      size += std::pow(exact[i], 2);
+    }
+    if (std::sqrt(error) <= (sizeof(T) == 4 ? 5e-5 : 1e-11) * std::sqrt(size)) return;
+    std::printf("%s is wrong at %ld x %ld, D = %ld\n", what, long(N), long(d), long(D));
+    std::exit(1);
+  }
+
+  // The gradients for x, freq and scale, given the gradient of Φ.
+  void expect_gradients(const Exact& on_phi) const {
+    Exact on_x(N * d), on_freq(D * d), on_scale(d);
+    for (Index i = 0; i < N; ++i) {
+      for (Index j = 0, at = i * 2 * D; j < D; ++j, ++at) {
+        const double slope = phi[at] * on_phi[at + D] - phi[at + D] * on_phi[at];
+        for (Index c = 0; c < d; ++c) {
+          on_x[i * d + c] += slope * freq[j * d + c] * scale[c];
+          on_freq[j * d + c] += slope * x[i * d + c] * scale[c];
+          on_scale[c] += slope * x[i * d + c] * freq[j * d + c];
+        }
+      }
+    }
+    expect("x's gradient", grad_x, on_x);
+    expect("freq's gradient", grad_freq, on_freq);
+    expect("scale's gradient", grad_scale, on_scale);
+  }
+
+  void features() {
+    Array out(N * 2 * D), incoming = random(N * 2 * D);
+    k.features(p, nullptr, out.data());
+    expect("features", out, phi);
+    k.features_backward(p, nullptr, incoming.data(), grads, nullptr);
+    expect_gradients({incoming.begin(), incoming.end()});
+  }
+
+  void cosines() {
+    Array out(N * D), grad_offsets(D), offsets = random(D), incoming = random(N * D);
+    Exact exact(N * D), on_offsets(D), on_phi(N * 2 * D);
+    for (Index i = 0; i < N; ++i) {
+      for (Index j = 0, at = i * 2 * D; j < D; ++j, ++at) {
+        const double angle = offsets[j], g = incoming[i * D + j];
+        const double cos = M_SQRT2 * std::cos(angle), sin = M_SQRT2 * std::sin(angle);
+        exact[i * D + j] = phi[at] * cos - phi[at + D] * sin;
+        on_offsets[j] -= g * (phi[at] * sin + phi[at + D] * cos);
+        on_phi[at] = g * cos;
+        on_phi[at + D] = -g * sin;
+      }
+    }
+    k.features(p, offsets.data(), out.data());
+    expect("cosines", out, exact);
+    k.features_backward(p, offsets.data(), incoming.data(), grads, grad_offsets.data());
+    expect("offsets' gradient", grad_offsets, on_offsets);
+    expect_gradients(on_phi);
+  }
+
+  void contraction() {
+    Array weight = random(2 * D * rank), row_weight = random(N * rank);
+    Array row_sums(N * rank), column_sums(2 * D * rank);
+    Exact rows(N * rank), columns(2 * D * rank), on_phi(N * 2 * D);
+    for (Index at = 0; at < N * 2 * D; ++at) {
+      for (Index r = 0, i = at / (2 * D), j = at % (2 * D); r < rank; ++r) {
+        rows[i * rank + r] += phi[at] * weight[j * rank + r];
+        columns[j * rank + r] += phi[at] * row_weight[i * rank + r];
+        on_phi[at] += double(weight[j * rank + r]) * row_weight[i * rank + r];
+      }
+    }
+    k.contract(p, {rank, weight.data(), row_weight.data(), row_sums.data(), column_sums.data()},
+               grads);
+    expect("row sums", row_sums, rows);
+    expect("column sums", column_sums, columns);
+    expect_gradients(on_phi);
+  }
+
+  void loss(bool matching) {
+    Array center = random(2 * D, 0.5 / std::sqrt(D)), target = random(2 * D, 0.1), distances(N);
+    Exact exact(N), mean(2 * D), on_center(2 * D), on_target(2 * D), on_phi(N * 2 * D);
+    for (Index at = 0; at < N * 2 * D; ++at) {
+      exact[at / (2 * D)] += std::pow(phi[at] - center[at % (2 * D)], 2);
+      mean[at % (2 * D)] += phi[at] / N;
+    }
+    k.ball_distance_sq(p, center.data(), distances.data());
+    expect("distances", distances, exact);
+
+    const T radius_sq = N ? T(exact[0] - 0.02) : 1;
+    double total = 0;
+    for (Index i = 0; i < N; ++i) total += std::fmax(0, exact[i] - radius_sq);
+    for (Index j = 0; j < 2 * D; ++j) {
+      const double gap = matching ? mean[j] - target[j] : 0;
+      total += gap * gap;
+      on_target[j] = -2 * gap;
+      for (Index i = 0; i < N; ++i) {
+        const double pull = exact[i] > radius_sq ? 2 * (phi[i * 2 * D + j] - center[j]) : 0;
+        on_center[j] -= pull;
+        on_phi[i * 2 * D + j] = pull + 2 * gap / N;
+      }
+    }
+    if (matching && N == 0) return;
+    Array found(1), hinge(1), match(1), grad_radius_sq(1), grad_center(2 * D), grad_target(2 * D);
+    k.enclosing_loss(p,
+                     {center.data(), &radius_sq, matching ? target.data() : nullptr, 1, 1, false,
+                      found.data(), hinge.data(), match.data(), grad_center.data(),
+                      grad_radius_sq.data(), matching ? grad_target.data() : nullptr},
+                     grads);
+    expect("the loss", found, {total});
+    expect("the centre's gradient", grad_center, on_center);
+    expect("the target's gradient", grad_target, on_target);
+    expect_gradients(on_phi);
+  }
+
+  const Kernels<T>& k;
+  const Index N, d, D, rank;
+  std::mt19937 rng{0};
+  Array x = random(N * d), freq = random(D * d), scale = random(d, 1 / std::sqrt(d));
+  Array grad_x = Array(N * d), grad_freq = Array(D * d), grad_scale = Array(d);
+  const ProjectionGrads<T> grads{grad_x.data(), grad_freq.data(), grad_scale.data()};
+  Exact phi = Exact(N * 2 * D);
+  Projection<T> p;
+};
+
+int main() {
+  // On both sides of the vector, panel and block sizes, and of each change of strategy.
+  const Shape shapes[] = {{0, 3, 8, 1, 2},    {1, 1, 1, 1, 1},     {2, 2, 7, 2, 4},
+                          {65, 1, 49, 3, 2},  {63, 5, 97, 19, 1},  {129, 17, 401, 1, 3},
+                          {33, 65, 203, 2, 2}, {2200, 2, 13, 1, 3}, {70, 300, 50, 5, 2}};
+  for (const InstructionSet& set : supported_instruction_sets()) {
+    for (const Shape& shape : shapes) {
+      Check<float>(set.kernels->float32, shape);
+      Check<double>(set.kernels->float64, shape);
+    }
+    std::printf("%s\n", set.name.c_str());
+  }
+}

@@ -1,0 +1,121 @@
+import copy
+import math
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import spearmanr
+from sklearn.svm import OneClassSVM
+from torch.testing import assert_close
+
+from genfast.gen.settings import Settings
+from genfast.gen.training import train_ball
+from genfast.nn import EnclosingBall, FourierFeatures
+
+
+def _trained_ball(x, steps=400, nu=0.1, frequencies=1000, **options):
+    ball = EnclosingBall(FourierFeatures(x.shape[1], frequencies, seed=0, **options), nu=nu)
+    rng = torch.Generator().manual_seed(0)
+    train_ball(ball, x, Settings(ball_steps=steps), rng, lambda _, count: range(count))
+    return ball
+
+
+@pytest.mark.parametrize(
+    ("options", "kernel"),
+    [
+        ({"scale": math.sqrt(2)}, math.exp(-1)),
+        ({"scale_mixture": [1, 2]}, (math.exp(-0.5) + math.exp(-2)) / 2),
+    ],
+)
+def test_features_approximate_the_kernel(options, kernel):
+    at_0, at_1 = FourierFeatures(1, 100_000, seed=0, **options)(torch.tensor([[0.0], [1.0]]))
+    assert (at_0 @ at_1).item() == pytest.approx(kernel, abs=0.01)
+
+
+@pytest.mark.parametrize("learn_scale", [False, True, "shape"])
+def test_state_carries_the_whole_layer(learn_scale):
+    first = FourierFeatures(3, 20, scale=[1, 2, 3], learn_scale=learn_scale, seed=0)
+    for parameter in first.parameters():
+        parameter.data.normal_()
+    second = FourierFeatures(3, 20, scale=[1, 1, 1], learn_scale=learn_scale, seed=1)
+    second.load_state_dict(first.state_dict())
+    x = torch.randn(5, 3)
+    assert torch.equal(first(x), second(x))
+    assert torch.equal(first(x), copy.deepcopy(first)(x))
+
+
+def test_a_seed_is_local_and_none_is_global():
+    state = torch.get_rng_state()
+    assert torch.equal(FourierFeatures(2, 5, seed=1).freq, FourierFeatures(2, 5, seed=1).freq)
+    assert torch.equal(state, torch.get_rng_state())
+    unseeded = FourierFeatures(2, 5).freq
+    assert torch.equal(unseeded, FourierFeatures(2, 5, seed=0).freq)  # the tests' global seed
+    assert not torch.equal(unseeded, FourierFeatures(2, 5).freq)
+
+
+def test_frequencies_stay_fixed():
+    ball = EnclosingBall(FourierFeatures(2, 8, learn_scale=True)).requires_grad_(True)
+    ball.fit_center(torch.randn(9, 2))
+    ball.loss(torch.randn(9, 2)).backward()
+    assert not ball.features.freq.requires_grad
+    assert all(parameter.grad.any() for parameter in ball.parameters())
+
+
+def test_a_learned_shape_keeps_the_size_and_its_bounds():
+    layer = FourierFeatures(4, 8, scale=3.0, learn_scale="shape")
+    layer.scale_shape.data = torch.tensor([-1e9, 1e9, 1e9, 1e9])
+    assert layer.scale.log().mean().exp().item() == pytest.approx(3)
+    assert ((layer.scale >= 1.5) & (layer.scale <= 6)).all()
+
+
+def test_a_ball_in_float64_and_compiled():
+    ball, x = EnclosingBall(FourierFeatures(2, 16)).double(), torch.randn(30, 2).double()
+    ball.fit_center(x)
+    ball.fit_radius(x)
+    expected = (ball.features(x) - ball.center).square().sum(1) - ball.radius_sq
+    assert_close(torch.compile(ball, fullgraph=True, backend="aot_eager")(x), expected)
+    assert_close(ball.loss(x), 0.1 * ball.radius_sq + expected.relu().mean())
+
+
+@pytest.mark.parametrize(("nu", "outside"), [(0.01, 10), (0.5, 500)])
+def test_the_share_outside_is_nu(nu, outside):
+    x = torch.randn(1000, 2)
+    assert (_trained_ball(x, 50, nu)(x) > 0).sum() == outside
+
+
+def test_a_ball_is_a_one_class_svm():
+    x = torch.randn(600, 2) * torch.tensor([1.0, 2.0])
+    ball = _trained_ball(x, frequencies=500)
+    features = ball.features(x).numpy()
+    svm = OneClassSVM(kernel="linear", nu=0.1, tol=1e-6).fit(features)
+    optimum = EnclosingBall(ball.features, nu=0.1)
+    optimum.center.data = torch.tensor(svm.coef_[0] / svm.dual_coef_.sum(), dtype=torch.float32)
+    optimum.fit_radius(x)
+    assert ball.loss(x).item() == pytest.approx(optimum.loss(x).item(), rel=1e-3)
+    assert spearmanr(ball(x), -svm.decision_function(features)).statistic > 0.98
+
+
+def test_long_training_does_not_collapse():
+    x = torch.randn(200, 2)
+    ball = _trained_ball(x, 4000, frequencies=200, learn_scale="shape")
+    assert ball(x).std() > 1e-3
+    assert ball(torch.tensor([8.0, 8.0])) > 0
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        {"in_features": 0},
+        {"num_frequencies": 2.5},
+        {"scale": -1},
+        {"scale": [1, 2, 3]},
+        {"scale": np.nan},
+        {"scale_mixture": []},
+        {"learn_scale": "yes"},
+        {"seed": -1},
+    ],
+    ids=str,
+)
+def test_bad_settings_are_named(bad):
+    with pytest.raises(ValueError, match=next(iter(bad))):
+        FourierFeatures(**{"in_features": 2, "num_frequencies": 4, **bad})

@@ -1,0 +1,105 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+
+import genfast
+from genfast.nn import EnclosingBall, FourierFeatures
+
+from .test_gen import DATA, own_generator, quick
+
+SAVED = Path(__file__).parent / "saved"
+
+
+@pytest.fixture
+def file(tmp_path):
+    quick().fit(DATA).save(tmp_path / "model")
+    return tmp_path / "model"
+
+
+def _assert_same(first, second):
+    np.testing.assert_equal(
+        *(
+            [m.sample(9, seed=0), m.score(DATA), m.settings, m.history, m.diagnostics]
+            for m in (first, second)
+        )
+    )
+
+
+@pytest.mark.parametrize("learn_scale", [False, True, "shape"])
+@pytest.mark.parametrize("place", ["model.gen", "new/folder/model", "."])
+def test_a_loaded_model_is_the_saved_one(learn_scale, place, tmp_path):
+    model = quick(learn_scale=learn_scale, nu=np.float32(0.25), seed=np.int64(3)).fit(DATA)
+    model.save(tmp_path / place)
+    _assert_same(model, genfast.load(tmp_path / place))
+
+
+def test_the_users_generator_is_filled_in(tmp_path):
+    model = quick(generator=own_generator()).fit(DATA)
+    model.save(tmp_path)
+    _assert_same(model, genfast.load(tmp_path, generator=own_generator()))
+    with pytest.raises(ValueError, match=r"generator=Sequential\(...\)"):
+        genfast.load(tmp_path)
+    with pytest.raises(ValueError, match="does not fit"):
+        genfast.load(tmp_path, generator=own_generator(3))
+
+
+def test_a_failed_save_leaves_the_old_file(file, monkeypatch):
+    def disk_full(_):
+        raise OSError("No space left on device")
+
+    before = file.read_bytes()
+    monkeypatch.setattr("os.fsync", disk_full)
+    with pytest.raises(OSError, match="No space"):
+        quick(seed=1).fit(DATA).save(file)
+    assert (list(file.parent.iterdir()), file.read_bytes()) == ([file], before)
+
+
+@pytest.mark.parametrize("length", [0, 5, 100, -1])
+def test_a_cut_file(file, length):
+    file.write_bytes(file.read_bytes()[:length])
+    with pytest.raises(ValueError, match="damaged"):
+        genfast.load(file)
+
+
+def test_a_pickle_is_not_opened(tmp_path):
+    torch.save({"weight": torch.ones(2)}, tmp_path / "model.pt")
+    with pytest.raises(ValueError, match="not a genfast model"):
+        genfast.load(tmp_path / "model.pt")
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"), [({"format_version": 99}, "upgrade genfast"), ({"row_shape": [3]}, "damaged")]
+)
+def test_a_header_that_does_not_fit(file, change, cause):
+    with safe_open(file, "pt") as opened:
+        header = json.loads(opened.metadata()["genfast"])
+    save_file(load_file(file), file.with_name("changed"), {"genfast": json.dumps(header | change)})
+    with pytest.raises(ValueError, match=cause):
+        genfast.load(file.with_name("changed"))
+
+
+# The files in saved/ were written by released versions. They are never written again.
+def test_a_model_of_format_1():
+    model = genfast.load(SAVED / "model-1.safetensors")
+    expected = json.loads((SAVED / "model-1.json").read_text())
+    np.testing.assert_allclose(model.sample(4, seed=0), expected["samples"], atol=1e-5)
+    np.testing.assert_allclose(model.score(expected["samples"]), expected["scores"], atol=1e-5)
+    assert model.settings.items() >= expected["settings"].items()
+    assert model.diagnostics.items() >= expected["diagnostics"].items()
+    assert len(model.history["matching"]) == model.settings["generator_steps"]
+
+
+@pytest.mark.parametrize("learn_scale", [False, True, "shape"])
+def test_layer_state_of_format_1(learn_scale):
+    saved = load_file(SAVED / "layers-1.safetensors")
+    prefix = f"{learn_scale}."
+    state = {key.removeprefix(prefix): t for key, t in saved.items() if key.startswith(prefix)}
+    expected = state.pop("expected")
+    ball = EnclosingBall(FourierFeatures(3, 5, learn_scale=learn_scale))
+    ball.load_state_dict(state)
+    torch.testing.assert_close(ball(saved["x"]), expected)
