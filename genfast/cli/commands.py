@@ -75,8 +75,12 @@ def train(
     generator_steps: Annotated[
         int, Option(help="Steps for the generator.")
     ] = Settings.generator_steps,
-    batch_size: Annotated[int, Option(help="Rows generated in a step.")] = Settings.batch_size,
-    lr: Annotated[float, Option(help="The generator's peak learning rate.")] = Settings.lr,
+    batch_size: Annotated[
+        int | None, Option(help="Rows generated in a step. [default: by the data]")
+    ] = None,
+    lr: Annotated[
+        float | None, Option(help="The generator's peak learning rate. [default: by the data]")
+    ] = None,
 ) -> None:
     """Train a model; write it with its settings, loss curves and a picture of samples."""
     where = _device(device)

@@ -45,21 +45,38 @@ def _describe(dtype: np.dtype[Any]) -> str:
     return kinds.get(dtype.kind, str(dtype))
 
 
+class _ClampWithWayBack(torch.autograd.Function):
+    """A clamp that passes the gradients that lead back into range, so no output sticks outside."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, low: Tensor, high: Tensor) -> Tensor:
+        clamped = rows.clamp(low, high)
+        ctx.save_for_backward(rows - clamped)
+        return clamped
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        (excess,) = ctx.saved_tensors
+        return grad.masked_fill(grad * excess.sign() < 0, 0), None, None
+
+
 class Units(torch.nn.Module):
-    """Each column's mean and spread, in the data's own precision. A constant column has spread 0."""
+    """Each column's mean, spread (0 if it is constant) and range, in the data's precision."""
 
     mean: Tensor
     spread: Tensor
+    low: Tensor
+    high: Tensor
 
     def __init__(self, shape: tuple[int, ...], dtype: torch.dtype) -> None:
         super().__init__()
         self.shape = shape
-        self.register_buffer("mean", torch.zeros(math.prod(shape), dtype=dtype))
-        self.register_buffer("spread", torch.ones(math.prod(shape), dtype=dtype))
+        for name in "mean", "spread", "low", "high":
+            self.register_buffer(name, torch.zeros(math.prod(shape), dtype=dtype))
 
     def measure(self, rows: Tensor) -> None:
         columns = rows.reshape(len(rows), -1)
-        low, high = columns.aminmax(dim=0)
+        self.low, self.high = low, high = columns.aminmax(dim=0)
         spread = torch.maximum(columns.std(0, correction=0), (high - low) / _MOST_UNITS)
         self.mean.copy_(torch.where(low == high, low, columns.mean(0)))
         self.spread.copy_(torch.where(low == high, 0, spread))
@@ -81,4 +98,7 @@ class Units(torch.nn.Module):
         return (centered / torch.where(self.spread > 0, self.spread, 1)).float()
 
     def from_standard(self, standard: Tensor) -> Tensor:
-        return (standard * self.spread + self.mean).reshape(len(standard), *self.shape)
+        rows = standard * self.spread + self.mean
+        clamp = _ClampWithWayBack.apply if self.training else torch.clamp
+        rows = clamp(rows, self.low, self.high)
+        return rows.reshape(len(standard), *self.shape)

@@ -27,10 +27,6 @@ def draw_noise(settings: Settings, rows: int, rng: torch.Generator | None) -> Te
     return noise
 
 
-def hidden_widths(dims: int) -> list[int]:
-    return [128 if dims <= 16 else 256] * 3
-
-
 class DefaultGenerator(torch.nn.Module):
     """A SiLU perceptron whose last layer is in standard units, and its output in the data's."""
 

@@ -17,10 +17,10 @@ from genfast.nn import EnclosingBall
 
 from . import storage
 from .data import Units, as_rows
-from .defaults import complete
+from .defaults import complete, hidden_widths
 from .diagnostics import diagnose
 from .fitted import Fitted, make_ball
-from .generator import DefaultGenerator, draw_noise, generate, hidden_widths
+from .generator import DefaultGenerator, draw_noise, generate
 from .settings import Settings, as_plain
 from .training import Steps, train_ball, train_generator
 
@@ -36,7 +36,8 @@ class GEN(Settings):
 
     Args:
         generator: a module from noise (n, noise_dim) to n rows in the data's own units; it is
-            trained in place. None stands for a perceptron sized to the data.
+            trained in place. None stands for a perceptron sized to the data, whose samples stay
+            within each column's range.
         noise: "normal"; "uniform" on [-1, 1]; or "mixed", half random signs and half normal.
         noise_dim: the width of the noise.
         num_frequencies: D. None takes 4,096 to 16,384, by the data's width.
@@ -49,8 +50,9 @@ class GEN(Settings):
         hinge_weight: the hinge's weight against feature matching.
         coarse_to_fine: spend the first half of the generator's steps on the low frequencies.
         ball_steps, generator_steps: the length of each phase.
-        batch_size: the rows generated in a step. The ball's steps take twice as many.
-        lr: the generator's peak learning rate.
+        batch_size: the rows generated in a step. The ball's steps take twice as many. None takes
+            512, or 256 for data of more than 16 columns.
+        lr: the generator's peak learning rate. None takes 0.005, or 0.003 for such wide data.
         seed: None draws one from torch's global generator.
         device: None stands for the data's.
 

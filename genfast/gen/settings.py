@@ -23,8 +23,8 @@ class Settings:
     coarse_to_fine: bool = True
     ball_steps: int = 400
     generator_steps: int = 3000
-    batch_size: int = 512
-    lr: float = 5e-3
+    batch_size: int | None = None
+    lr: float | None = None
     seed: int | None = None
 
     def __post_init__(self) -> None:
@@ -43,8 +43,10 @@ class Settings:
         require_amount("hinge_weight", self.hinge_weight, zero_allowed=True)
         require_count("ball_steps", self.ball_steps, 0)
         require_count("generator_steps", self.generator_steps, 0)
-        require_count("batch_size", self.batch_size, 2)
-        require_amount("lr", self.lr)
+        if self.batch_size is not None:
+            require_count("batch_size", self.batch_size, 2)
+        if self.lr is not None:
+            require_amount("lr", self.lr)
         require_seed(self.seed)
 
 

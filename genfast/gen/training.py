@@ -31,6 +31,7 @@ def train_ball(
     ball: EnclosingBall, data: Tensor, settings: Settings, rng: torch.Generator, steps: Steps
 ) -> Tensor:
     """Learns c, R² and Σ, then freezes them. Returns each step's loss."""
+    assert settings.batch_size is not None
     scale_parameters = list(ball.features.parameters())
     optimizer = torch.optim.Adam(scale_parameters, _SCALE_LR) if scale_parameters else None
     losses = data.new_zeros(settings.ball_steps)
@@ -104,6 +105,8 @@ def train_generator(
     steps: Steps,
 ) -> tuple[Tensor, Tensor]:
     """Returns each step's matching term and hinge. The hinge is NaN during the coarse steps."""
+    assert settings.batch_size is not None
+    assert settings.lr is not None
     total = settings.generator_steps
     coarse_steps = total // 2 if settings.coarse_to_fine else 0
     objective = _Objective(ball, data, settings.hinge_weight)
