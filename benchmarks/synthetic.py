@@ -87,7 +87,9 @@ def judge_grid(data: Points, samples: Points) -> list[Figure]:
     ]
 
 
-PROBLEMS: dict[str, tuple[Callable[[int, int], Points], Callable[[Points, Points], list[Figure]]]] = {
+PROBLEMS: dict[
+    str, tuple[Callable[[int, int], Points], Callable[[Points, Points], list[Figure]]]
+] = {
     "1-D mixture": (mixture_1d, judge_mixture_1d),
     "2-D mixture": (mixture_2d, judge_mixture_2d),
     "S-shape": (s_shape, judge_s_shape),

@@ -17,7 +17,15 @@ def main() -> None:
     for name, rows in {"digits": load_digits().images, "mixture": mixture_2d(10_000, 0)}.items():
         data = FOLDER / f"{name}.npy"
         np.save(data, rows.astype(np.float32))
-        command = ["genfast", "train", str(data), "-o", str(FOLDER / name), "--seed=0", "--overwrite"]
+        command = [
+            "genfast",
+            "train",
+            str(data),
+            "-o",
+            str(FOLDER / name),
+            "--seed=0",
+            "--overwrite",
+        ]
         print("\n$", *command, flush=True)
         subprocess.run([sys.executable, "-m", *command], check=True)
 

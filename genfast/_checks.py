@@ -28,7 +28,9 @@ def require_seed(seed: object) -> None:
         raise ValueError(f"seed must be None or a whole number from 0 to 2**63 - 1, not {seed!r}")
 
 
-def seeded_generator(seed: int | None, device: torch.device | str = "cpu") -> torch.Generator | None:
+def seeded_generator(
+    seed: int | None, device: torch.device | str = "cpu"
+) -> torch.Generator | None:
     """None, for no seed, stands for torch's global generator."""
     require_seed(seed)
     return None if seed is None else torch.Generator(device).manual_seed(int(seed))

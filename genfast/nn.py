@@ -64,9 +64,15 @@ class FourierFeatures(torch.nn.Module):
 
         # Drawn in float32 on the CPU, so that a seed gives the same layer everywhere.
         freq = torch.randn(
-            num_frequencies, in_features, generator=seeded_generator(seed), dtype=torch.float32, device="cpu"
+            num_frequencies,
+            in_features,
+            generator=seeded_generator(seed),
+            dtype=torch.float32,
+            device="cpu",
         )
-        freq *= mixture.float().repeat(math.ceil(num_frequencies / len(mixture)))[:num_frequencies, None]
+        freq *= mixture.float().repeat(math.ceil(num_frequencies / len(mixture)))[
+            :num_frequencies, None
+        ]
         where = torch.empty(0, device=device, dtype=dtype)
         self.register_buffer("freq", freq.to(where))
         self.register_buffer("base_scale", base_scale.to(where, copy=True))

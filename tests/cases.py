@@ -88,7 +88,9 @@ def make_inputs(rows, dims, frequencies, *, dtype=torch.float32, device="cpu", o
 def evaluate(function, inputs, wanted=None, dtype=None):
     """The result, and the wanted gradients for a seeded incoming gradient."""
     wanted = list(inputs if wanted is None else wanted)
-    leaves = {k: v.detach().to(dtype or v.dtype).requires_grad_(k in wanted) for k, v in inputs.items()}
+    leaves = {
+        k: v.detach().to(dtype or v.dtype).requires_grad_(k in wanted) for k, v in inputs.items()
+    }
     result = function(**leaves)
     if not wanted:
         return {"result": result}
@@ -133,5 +135,10 @@ def worked_example(device="cpu"):
         "center": [1.0, -1],
         "radius_sq": -0.5,
     }
-    inputs = {**{k: torch.tensor(v, device=device) for k, v in values.items()}, **unit_circle(device)}
-    return {k: inputs[k] for k in grads}, {k: torch.tensor(v, device=device) for k, v in grads.items()}
+    inputs = {
+        **{k: torch.tensor(v, device=device) for k, v in values.items()},
+        **unit_circle(device),
+    }
+    return {k: inputs[k] for k in grads}, {
+        k: torch.tensor(v, device=device) for k, v in grads.items()
+    }

@@ -63,7 +63,9 @@ def test_train_sample_score(command, tmp_path):
     assert table["outside"].sum() == 30
 
 
-@pytest.mark.parametrize("shape", [(), (2,), (3,), (64,), (5, 6), (4, 4, 3), (3, 5, 5), (2, 2)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(), (2,), (3,), (64,), (5, 6), (4, 4, 3), (3, 5, 5), (2, 2)], ids=str
+)
 def test_a_picture_for_rows_of_any_shape(command, shape):
     np.save("rows.npy", np.random.default_rng(0).integers(256, size=(12, *shape), dtype=np.uint8))
     assert command("train rows.npy -o run").exit == 0

@@ -59,7 +59,9 @@ def test_changing_batch_size_does_not_recompile(case):
 def test_compiled_code_follows_the_choice_of_back_end(monkeypatch):
     case, calls = CASES["features"], []
     original = BACKENDS["reference"].features
-    monkeypatch.setattr(BACKENDS["reference"], "features", lambda *a: calls.append(1) or original(*a))
+    monkeypatch.setattr(
+        BACKENDS["reference"], "features", lambda *a: calls.append(1) or original(*a)
+    )
     inputs = case.inputs(make_inputs(20, 3, 10))
     compiled = torch.compile(case.ours, fullgraph=True, backend="aot_eager")
     compiled(**inputs)

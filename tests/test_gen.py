@@ -8,7 +8,13 @@ import genfast
 from benchmarks.synthetic import PROBLEMS, mixture_2d
 from genfast.gen.diagnostics import kernel_error_bound
 
-QUICK = {"num_frequencies": 128, "ball_steps": 10, "generator_steps": 20, "batch_size": 32, "seed": 0}
+QUICK = {
+    "num_frequencies": 128,
+    "ball_steps": 10,
+    "generator_steps": 20,
+    "batch_size": 32,
+    "seed": 0,
+}
 DATA = mixture_2d(300, 0)
 
 
@@ -40,7 +46,9 @@ def test_a_seed_repeats_and_leaves_the_global_generator_alone():
 
 def test_without_a_seed_the_chosen_one_is_recorded():
     model = quick(seed=None).fit(DATA)
-    assert np.array_equal(model.sample(9, seed=0), genfast.GEN(**model.settings).fit(DATA).sample(9, seed=0))
+    assert np.array_equal(
+        model.sample(9, seed=0), genfast.GEN(**model.settings).fit(DATA).sample(9, seed=0)
+    )
     assert not np.array_equal(model.sample(9), model.sample(9))
 
 
@@ -50,13 +58,19 @@ def test_a_second_fit_starts_afresh():
 
 
 @pytest.mark.parametrize("shape", [(), (1,), (3,), (4, 5), (2, 3, 4)], ids=str)
-@pytest.mark.parametrize("convert", [np.float32, np.float64, torch.tensor], ids=["f4", "f8", "torch"])
+@pytest.mark.parametrize(
+    "convert", [np.float32, np.float64, torch.tensor], ids=["f4", "f8", "torch"]
+)
 def test_samples_are_like_the_data(shape, convert):
     data = convert(np.random.default_rng(0).normal(size=(40, *shape)))
     model = quick().fit(data)
     for count in 0, 1, 7:
         samples = model.sample(count)
-        assert (type(samples), samples.dtype, samples.shape) == (type(data), data.dtype, (count, *shape))
+        assert (type(samples), samples.dtype, samples.shape) == (
+            type(data),
+            data.dtype,
+            (count, *shape),
+        )
     assert (type(model.score(data)), model.score(data).shape) == (type(data), (40,))
 
 
@@ -82,7 +96,9 @@ def test_nearly_all_rows_equal():
 
 def test_scores_put_nu_and_far_points_outside():
     model = quick(nu=0.1, num_frequencies=2000, ball_steps=100).fit(DATA)
-    assert (model.score(DATA) > 0).mean() == pytest.approx(0.1) == model.diagnostics["share_outside"]
+    assert (
+        (model.score(DATA) > 0).mean() == pytest.approx(0.1) == model.diagnostics["share_outside"]
+    )
     assert (model.score([[8, 8], [0, 0.6]]) > 0).all()
     with pytest.raises(ValueError, match=r"rows of shape \(2,\)"):
         model.score(np.ones((4, 3)))

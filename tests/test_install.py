@@ -12,7 +12,11 @@ import pytest
 
 from .programs import ROOT, needs, run
 
-pytestmark = [pytest.mark.slow, needs("git"), pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a checkout")]
+pytestmark = [
+    pytest.mark.slow,
+    needs("git"),
+    pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a checkout"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -41,9 +45,20 @@ def test_installs_and_trains(origin, source, tmp_path):
     venv.create(home)
     packages = Path(sysconfig.get_path("purelib", "venv", {"base": home}))
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    package = f"git+{source.as_uri()}" if origin == "git URL" else _wheel_from_sdist(source, tmp_path)
+    package = (
+        f"git+{source.as_uri()}" if origin == "git URL" else _wheel_from_sdist(source, tmp_path)
+    )
     clean = {"cwd": tmp_path, "env": {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}}
-    run(home / "bin/python", "-m", "pip", "install", "--no-deps", "--ignore-installed", package, **clean)
+    run(
+        home / "bin/python",
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--ignore-installed",
+        package,
+        **clean,
+    )
 
     assert (packages / "genfast/py.typed").exists()
     assert list(packages.glob("genfast-*/licenses/LICENSE"))

@@ -73,7 +73,8 @@ def test_a_pickle_is_not_opened(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("change", "cause"), [({"format_version": 99}, "upgrade genfast"), ({"row_shape": [3]}, "damaged")]
+    ("change", "cause"),
+    [({"format_version": 99}, "upgrade genfast"), ({"row_shape": [3]}, "damaged")],
 )
 def test_a_header_that_does_not_fit(file, change, cause):
     with safe_open(file, "pt") as opened:

@@ -13,7 +13,8 @@ constexpr Index kLeastDimsToKeepPhases = 64;
 template <class T>
 class LossEvaluation {
  public:
-  LossEvaluation(const Projection<T>& p, const EnclosingLoss<T>& loss, const ProjectionGrads<T>& out)
+  LossEvaluation(const Projection<T>& p, const EnclosingLoss<T>& loss,
+                 const ProjectionGrads<T>& out)
       : p_(p),
         loss_(loss),
         grads_(p, out),
@@ -52,8 +53,13 @@ class LossEvaluation {
   }
 
   Projection<T> some_rows(Span rows) const {
-    return {p_.x + rows.begin * p_.dims, p_.freq, p_.scale, rows.size(), p_.dims,
-            p_.frequencies,              p_.threads};
+    return {p_.x + rows.begin * p_.dims,
+            p_.freq,
+            p_.scale,
+            rows.size(),
+            p_.dims,
+            p_.frequencies,
+            p_.threads};
   }
 
   Sweep<T> sweep_over(Span rows) const {
@@ -130,8 +136,9 @@ class LossEvaluation {
   // One sweep for the means and distances, and one for the gradients of both terms together.
   void match_in_two_sweeps() {
     const KeptPhases<T> kept(rows_to_keep(), p_.frequencies);
-    sweep_sums(forward_sweep(), loss_.center, 0,
-               [&](const Worker<T>& worker, const Tile& tile) { return kept.project(worker, tile); });
+    sweep_sums(forward_sweep(), loss_.center, 0, [&](const Worker<T>& worker, const Tile& tile) {
+      return kept.project(worker, tile);
+    });
     center_.to_distances(distances_, p_.rows);
     if (!grads_.wanted()) return pull_outside_rows({0, p_.rows}, kept);
 

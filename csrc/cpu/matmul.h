@@ -74,10 +74,10 @@ void multiply(Scalars<T> a, Vectors<const T> b, Index rows, Index depth, Index v
   for (Index k = 0; k < depth; k += slab) {
     for (Index v = 0; v < vectors; v += kProductVectors) {
       with_count<kProductVectors>(vectors - v, [&](auto n) {
-        multiply_strip<T, decltype(n)::value>(
-            {a.data + k * a.depth_step, a.row_step, a.depth_step},
-            {b.data + k * b.row_step + v * kLanes<T>, b.row_step}, rows, min(slab, depth - k),
-            {c.data + v * kLanes<T>, c.row_step}, add || k > 0);
+        multiply_strip<T, decltype(n)::value>({a.data + k * a.depth_step, a.row_step, a.depth_step},
+                                              {b.data + k * b.row_step + v * kLanes<T>, b.row_step},
+                                              rows, min(slab, depth - k),
+                                              {c.data + v * kLanes<T>, c.row_step}, add || k > 0);
       });
     }
   }

@@ -185,14 +185,16 @@ class StreamTotals {
   void add(const Tile& tile, const T* values, const Panels<T>& weights) {
     if (is_wide<T>(width_)) {
       return multiply<T>({values, kPanel<T>, 1}, weights.panel_rows(tile.panel), tile.block.size(),
-                         tile.lanes.size(), row_step_ / kLanes<T>, {totals_, row_step_}, tile.panel > 0);
+                         tile.lanes.size(), row_step_ / kLanes<T>, {totals_, row_step_},
+                         tile.panel > 0);
     }
     with_pack<T>(tile, [&](auto pack) {
       using P = decltype(pack);
       for (Index k = 0; k < width_; ++k) {
         const P weight = P::at(weights.panel(tile.panel) + k * kPanel<T>);
         const Column sums = column(tile, k);
-        for (Index j = 0; j < tile.block.size(); ++j) sums.add(j, P::at(values + j * kPanel<T>), weight);
+        for (Index j = 0; j < tile.block.size(); ++j)
+          sums.add(j, P::at(values + j * kPanel<T>), weight);
       }
     });
   }

@@ -113,7 +113,8 @@ T largest_magnitude(const T* data, Index count) {
   }
   for (int v = 1; v < 4; ++v) peaks[0] = peaks[v] > peaks[0] ? peaks[v] : peaks[0];
   T peak = 0;
-  for (Index lane = 0; lane < kLanes<T>; ++lane) peak = peaks[0][lane] > peak ? peaks[0][lane] : peak;
+  for (Index lane = 0; lane < kLanes<T>; ++lane)
+    peak = peaks[0][lane] > peak ? peaks[0][lane] : peak;
   for (; i < count; ++i) {
     const T next = data[i] < 0 ? -data[i] : data[i];
     peak = next > peak ? next : peak;

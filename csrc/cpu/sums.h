@@ -36,7 +36,8 @@ class KeptPhases {
     fill_zero(phases, tile.block.size() * kPanel<T>);
     for (Index lane = 0; lane < tile.lanes.size(); ++lane) {
       const T* from = at(rows.pick[tile.lanes.begin + lane], tile.block.begin);
-      for (Index j = 0; j < tile.block.size(); ++j) phases[j * kPanel<T> + lane] = from[j * kPanel<T>];
+      for (Index j = 0; j < tile.block.size(); ++j)
+        phases[j * kPanel<T> + lane] = from[j * kPanel<T>];
     }
     return {phases};
   }
@@ -69,7 +70,8 @@ void take_cos_sin(Worker<T>& worker, const Tile& tile, const Phases<T> phases,
     using P = decltype(pack);
     T *const cos_tile = worker.cos(tile), *const sin_tile = worker.sin(tile);
     const T* const u = worker.lane_weights.panel(tile.panel);
-    const auto cos_sums = worker.cos_sums.column(tile, 0), sin_sums = worker.sin_sums.column(tile, 0);
+    const auto cos_sums = worker.cos_sums.column(tile, 0),
+               sin_sums = worker.sin_sums.column(tile, 0);
     P row_sums = pack;
     for (Index j = 0, rows = tile.block.size(); j < rows; ++j) {
       const Angle angle(phases.template row<P>(j));
@@ -177,8 +179,9 @@ void pull_back_features(Worker<T>& worker, const Tile& tile, BlockWeights<T> w, 
 template <class T, class PhasesOf>
 void sweep_sums(const Sweep<T>& sweep, const T* weight, double gain, const PhasesOf& phases_of) {
   run_sweep(sweep, [&](Worker<T>& worker) {
-    const auto w = weight ? BlockWeights<T>::of(weight, sweep.stream.count, sweep.rank, worker.block())
-                          : BlockWeights<T>{};
+    const auto w = weight
+                       ? BlockWeights<T>::of(weight, sweep.stream.count, sweep.rank, worker.block())
+                       : BlockWeights<T>{};
     for (Index panel = 0; panel < worker.panels(); ++panel) {
       const Tile tile = worker.tile(panel);
       add_sums(worker, tile, phases_of(worker, tile), w);
@@ -191,9 +194,8 @@ void sweep_sums(const Sweep<T>& sweep, const T* weight, double gain, const Phase
 template <class T>
 void sweep_sums(const Sweep<T>& sweep, const T* weight, double gain,
                 const KeptPhases<T>& kept = KeptPhases<T>()) {
-  sweep_sums(sweep, weight, gain, [&](const Worker<T>& worker, const Tile& tile) {
-    return kept.recall(worker, tile);
-  });
+  sweep_sums(sweep, weight, gain,
+             [&](const Worker<T>& worker, const Tile& tile) { return kept.recall(worker, tile); });
 }
 
 // Narrows a sweep to the rows that pass `test`.

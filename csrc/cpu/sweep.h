@@ -28,7 +28,7 @@ template <class T>
 struct Sweep {
   Operand<T> lanes, stream;
   int threads;
-  Index rank = 1;               // the width of lane_weights, lane_sums and stream_sums
+  Index rank = 1;                // the width of lane_weights, lane_sums and stream_sums
   Operand<T> lane_weights = {};  // one row for each lane row
   T* lane_sums = nullptr;
   double* stream_sums = nullptr;  // the cosines' sums, then the sines'
@@ -214,9 +214,9 @@ Grid plan_grid(const Sweep<T>& sweep) {
   }
   // Workers that share a stripe each pack it, which pays only over a few blocks.
   Index stream_groups = threads;
-  while (stream_groups > 1 && (threads % stream_groups ||
-                               (sweep.stream.count < stream_groups * 4 * kBlockRows &&
-                                threads / stream_groups < all_panels))) {
+  while (stream_groups > 1 &&
+         (threads % stream_groups || (sweep.stream.count < stream_groups * 4 * kBlockRows &&
+                                      threads / stream_groups < all_panels))) {
     --stream_groups;
   }
   stream_groups = min(stream_groups, ceil_div(sweep.stream.count, kProductRows));

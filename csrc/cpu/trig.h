@@ -39,14 +39,12 @@ struct Trig<double> {
   static constexpr double kRounder = 0x1.8p52;
   static constexpr double kFusedPi[] = {0x1.921fb54442d18p+1, 0x1.1a62633145c07p-53};
   static constexpr double kShortPi[] = {0x1.921fb5p+1, 0x1.110b46p-25, 0x1.1a62633145c07p-53};
-  static constexpr double kCos[] = {taylor_term(2),  taylor_term(4),  taylor_term(6),
-                                    taylor_term(8),  taylor_term(10), taylor_term(12),
-                                    taylor_term(14), taylor_term(16), taylor_term(18),
-                                    taylor_term(20)};
-  static constexpr double kSin[] = {taylor_term(3),  taylor_term(5),  taylor_term(7),
-                                    taylor_term(9),  taylor_term(11), taylor_term(13),
-                                    taylor_term(15), taylor_term(17), taylor_term(19),
-                                    taylor_term(21)};
+  static constexpr double kCos[] = {
+      taylor_term(2),  taylor_term(4),  taylor_term(6),  taylor_term(8),  taylor_term(10),
+      taylor_term(12), taylor_term(14), taylor_term(16), taylor_term(18), taylor_term(20)};
+  static constexpr double kSin[] = {
+      taylor_term(3),  taylor_term(5),  taylor_term(7),  taylor_term(9),  taylor_term(11),
+      taylor_term(13), taylor_term(15), taylor_term(17), taylor_term(19), taylor_term(21)};
 };
 
 // Brings the rare phases beyond the fast reduction's reach into [-π, π] with libm. Infinities

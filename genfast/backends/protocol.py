@@ -72,6 +72,8 @@ class Backend(Protocol):
 def empty_gradients(tensors: Sequence[Tensor | None], wanted: Wanted) -> Gradients:
     """Uninitialised gradients for the wanted tensors."""
     return [
-        torch.empty_like(t, memory_format=torch.contiguous_format) if want and t is not None else None
+        torch.empty_like(t, memory_format=torch.contiguous_format)
+        if want and t is not None
+        else None
         for t, want in zip(tensors, wanted, strict=True)
     ]

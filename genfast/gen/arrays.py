@@ -28,7 +28,9 @@ def read(path: Path, key: str | None = None) -> NDArray[Any]:
                 raise ValueError(f"{path} holds one array with no name; leave out --key")
             return _read_array(file, path)
         if not start.startswith(_ZIP_START):
-            problem = "is not a .npy or .npz file; write it with numpy.save" if start else "is empty"
+            problem = (
+                "is not a .npy or .npz file; write it with numpy.save" if start else "is empty"
+            )
             raise ValueError(f"{path} {problem}")
         try:
             with zipfile.ZipFile(file) as archive:

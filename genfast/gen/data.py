@@ -41,7 +41,13 @@ def as_rows(data: Any) -> Tensor:
 
 
 def _describe(dtype: np.dtype[Any]) -> str:
-    kinds = {"U": "text", "S": "text", "O": "Python objects", "c": "complex numbers", "V": "records"}
+    kinds = {
+        "U": "text",
+        "S": "text",
+        "O": "Python objects",
+        "c": "complex numbers",
+        "V": "records",
+    }
     return kinds.get(dtype.kind, str(dtype))
 
 

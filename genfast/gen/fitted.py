@@ -87,5 +87,7 @@ class Fitted:
         try:
             generator.load_state_dict(group("generator"))
         except RuntimeError as error:
-            raise ValueError(f"the saved {class_name} does not fit the generator: {error}") from None
+            raise ValueError(
+                f"the saved {class_name} does not fit the generator: {error}"
+            ) from None
         return cls(settings, units, ball, generator.eval(), *rest)

@@ -31,7 +31,9 @@ class Settings:
         if self.noise not in get_args(Noise):
             raise ValueError(f"noise must be one of {get_args(Noise)}, not {self.noise!r}")
         if self.learn_scale not in (False, True, "shape"):
-            raise ValueError(f"learn_scale must be False, True or 'shape', not {self.learn_scale!r}")
+            raise ValueError(
+                f"learn_scale must be False, True or 'shape', not {self.learn_scale!r}"
+            )
         require_count("noise_dim", self.noise_dim)
         if self.num_frequencies is not None:
             require_count("num_frequencies", self.num_frequencies)

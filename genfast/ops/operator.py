@@ -54,7 +54,9 @@ class Operator(ABC):
             ]
         )
         outputs = self.results + self.arity * self.precomputes
-        self.forward_op = _define(self.name, arguments, outputs, self.run_forward, self._fake_forward)
+        self.forward_op = _define(
+            self.name, arguments, outputs, self.run_forward, self._fake_forward
+        )
         self.backward_op = _define(
             f"{self.name}_backward",
             f"Tensor grad, {arguments}",

@@ -12,7 +12,9 @@ from tests.cases import CASES, assert_accurate, each_case, error, evaluate, make
 
 @each_case()
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
-@pytest.mark.parametrize("shape", [(64, 1, 100), (301, 3, 517), (70, 21, 130), (131, 200, 403)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(64, 1, 100), (301, 3, 517), (70, 21, 130), (131, 200, 403)], ids=str
+)
 def test_values_and_gradients(case, shape, dtype, target):
     assert_accurate(case, case.inputs(make_inputs(*shape, dtype=dtype, device=target.device)))
     assert target.ran == {target.backend}
@@ -151,7 +153,11 @@ def test_trig_at_every_magnitude(dtype, tolerance, dims, device):
     x[:, 0] = sizes * torch.randn(len(sizes)).sign()
     freq = torch.ones(1, dims, dtype=dtype, device=device)
     center = torch.tensor([0.6, -0.8], dtype=dtype, device=device)
-    for name, extra in [("fourier_features", []), ("feature_dot", [center]), ("ball_distance_sq", [center])]:
+    for name, extra in [
+        ("fourier_features", []),
+        ("feature_dot", [center]),
+        ("ball_distance_sq", [center]),
+    ]:
         exact = getattr(plain, name)(x.double(), freq.double(), 1, *(t.double() for t in extra))
         gap = getattr(F, name)(x, freq, 1.0, *extra) - exact
         assert gap.abs().max() < tolerance * (2 if name == "ball_distance_sq" else 1), name
@@ -160,7 +166,9 @@ def test_trig_at_every_magnitude(dtype, tolerance, dims, device):
 @each_case()
 def test_large_phases_through_every_operation(case, device):
     pool = make_inputs(4, 1, 1, device=device, outside=1)
-    pool.update(unit_circle(device), x=torch.tensor([[1e6], [1000.25], [3e9], [1e5]], device=device))
+    pool.update(
+        unit_circle(device), x=torch.tensor([[1e6], [1000.25], [3e9], [1e5]], device=device)
+    )
     assert_accurate(case, case.inputs(pool), ["x"])
 
 

@@ -92,7 +92,9 @@ def test_reverse_mode_transforms_stay_on_the_kernels(case, target):
             torch.vmap(f)(*(torch.stack([v, 0.9 * v]) for v in values)),
             torch.vmap(torch.func.grad(total, everything), rows_only)(batch, *values[1:]),
             torch.func.grad(total_over_batch, everything)(batch, *values[1:]),
-            torch.autograd.grad(total_over_batch(*(leaves := _leaves([batch, *values[1:]]))), leaves),
+            torch.autograd.grad(
+                total_over_batch(*(leaves := _leaves([batch, *values[1:]]))), leaves
+            ),
         ]
 
     assert_close(transformed(ours), transformed(plain))
@@ -130,7 +132,9 @@ def test_worked_example_under_transforms(device):
     assert torch.vmap(loss)({k: v.expand(2, *v.shape) for k, v in inputs.items()}).tolist() == (
         pytest.approx([0.5, 0.5], abs=1e-6)
     )
-    _, slope = torch.func.jvp(loss, (inputs,), ({k: torch.ones_like(v) for k, v in inputs.items()},))
+    _, slope = torch.func.jvp(
+        loss, (inputs,), ({k: torch.ones_like(v) for k, v in inputs.items()},)
+    )
     assert_close(slope, sum(g.sum() for g in expected.values()))
 
 

@@ -75,7 +75,9 @@ def test_identical_bits_on_every_run(case, device):
 
 def test_several_python_threads(target):
     case = CASES["generator"]
-    problems = [case.inputs(make_inputs(200, 5, 400, device=target.device, seed=i)) for i in range(8)]
+    problems = [
+        case.inputs(make_inputs(200, 5, 400, device=target.device, seed=i)) for i in range(8)
+    ]
 
     def solve(inputs):
         with genfast.backend(target.backend):

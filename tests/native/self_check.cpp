@@ -168,8 +168,8 @@ class Check {
 
 int main() {
   // On both sides of the vector, panel and block sizes, and of each change of strategy.
-  const Shape shapes[] = {{0, 3, 8, 1, 2},    {1, 1, 1, 1, 1},     {2, 2, 7, 2, 4},
-                          {65, 1, 49, 3, 2},  {63, 5, 97, 19, 1},  {129, 17, 401, 1, 3},
+  const Shape shapes[] = {{0, 3, 8, 1, 2},     {1, 1, 1, 1, 1},     {2, 2, 7, 2, 4},
+                          {65, 1, 49, 3, 2},   {63, 5, 97, 19, 1},  {129, 17, 401, 1, 3},
                           {33, 65, 203, 2, 2}, {2200, 2, 13, 1, 3}, {70, 300, 50, 5, 2}};
   for (const InstructionSet& set : supported_instruction_sets()) {
     for (const Shape& shape : shapes) {
