@@ -1,4 +1,4 @@
-"""The synthetic data sets of the GEN paper and a grid of Gaussians, with a measure of fit for each."""
+"""The GEN paper's synthetic data sets and a grid of Gaussians, each with measures of fit."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

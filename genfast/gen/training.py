@@ -51,7 +51,7 @@ def train_ball(
             # At the best radius the gradient is 2λ (c - the mean of the rows outside). Stepping
             # towards that mean by 2/t is Frank-Wolfe on the dual, which needs no learning rate.
             assert ball.center.grad is not None
-            ball.center -= ball.center.grad / (ball.nu * (step + 10))
+            ball.center.sub_(ball.center.grad / (ball.nu * (step + 10)))
         # The centre then has the second half to settle at the final scale.
         if optimizer and step < settings.ball_steps / 2:
             optimizer.step()

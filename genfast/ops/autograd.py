@@ -125,7 +125,7 @@ def _pull_back(
 
 
 class _Call:
-    """An operator with its options, `wanted` and back end, as one leaf that torch.func leaves be."""
+    """An operator with its options, `wanted` and back end, as one leaf that torch.func skips."""
 
     def __init__(self, op: DifferentiableOperator, settings: list[Any]) -> None:
         self.op, self.settings = op, settings

@@ -11,7 +11,7 @@ from genfast.backends.protocol import Backend, Gradients, Loss, Projection, Want
 from .autograd import DifferentiableOperator
 from .operator import Results
 
-# Features are converted to half precision, and their gradients made contiguous, this many at a time.
+# Features are cast to half precision, and their gradients made contiguous, this many at a time.
 _CHUNK_ELEMENTS = 1 << 22
 
 

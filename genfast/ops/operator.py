@@ -21,7 +21,7 @@ _library = torch.library.Library("genfast", "DEF")
 
 
 class Operator(ABC):
-    """Subclasses give the maths. `rest` is the tensors after x, freq and scale, then the options."""
+    """Subclasses give the maths. `rest` is the tensors after the projection, then the options."""
 
     name: str
     tensors: tuple[str, ...]  # as in a schema
@@ -68,7 +68,7 @@ class Operator(ABC):
         torch.library.register_vmap(self.backward_op, self._vmap_backward, lib=_library)
 
     def _contiguous(self, args: Sequence[Any]) -> tuple[Projection, list[Any]]:
-        tensors = [t if t is None else t.contiguous() for t in args[: self.arity]]
+        tensors: list[Any] = [t if t is None else t.contiguous() for t in args[: self.arity]]
         return Projection(*tensors[:3]), [*tensors[3:], *args[self.arity : -2]]
 
     def run_forward(self, *args: Any) -> Any:
