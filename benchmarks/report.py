@@ -69,12 +69,14 @@ def table(rows: list[Row], product_rate: float) -> str:
 
 def _against_peers(row: Row, product_rate: float) -> dict[str, str]:
     ours, target = row.timings[OURS], row.workload.target or 0
+    against = row.workload.against
+    met = row.ratio(peer=against) >= target
     fastest = min((row.timings[name] for name in row.peers), key=lambda timing: timing.seconds)
     return {
         "workload": row.label,
         "ms": _digits(ours.seconds * 1e3),
         **{f"vs {peer}": f"{_digits(row.ratio(peer=peer))}×" for peer in row.peers},
-        "target": f"{target:g}× {'met' if row.ratio() >= target else 'MISSED'}",
+        "target": f"{target:g}× {f'{against} ' if against else ''}{'met' if met else 'MISSED'}",
         "AVX2 vs fastest": f"{_digits(row.ratio(OURS_AVX2))}×" if OURS_AVX2 in row.timings else "",
         "MiB": _mebibytes(ours),
         "fastest peer's MiB": _mebibytes(fastest),
@@ -126,7 +128,9 @@ def chart(rows: list[Row], heading: str) -> Figure:
             ratios = np.array([row.ratio(name) for row in rows])
             bars = axes.barh(places + shift, ratios - 1, 0.4, left=1, label=name)
             axes.bar_label(bars, [f"{ratio:.1f}×" for ratio in ratios], padding=3, fontsize=8)
-    targets = [row.workload.target or 1 for row in rows]
+    targets = [
+        (r.workload.target or 1) * r.ratio() / r.ratio(peer=r.workload.against) for r in rows
+    ]
     axes.scatter(targets, places - 0.2, marker="|", color="black", s=120, label="target", zorder=3)
     axes.set_yticks(places, [row.label for row in rows], fontsize=9)
     axes.set_xscale("log")

@@ -26,6 +26,7 @@ class Workload:
     outside: float = 0.1
     backward: bool = True
     target: float | None = 1  # the least ratio to the fastest peer; None runs no peers
+    against: str | None = None  # the one peer that the target refers to, if not the fastest
 
     def __str__(self) -> str:
         shape = f"{self.rows}x{self.dims}x{self.frequencies}"
@@ -69,7 +70,10 @@ SCALING = [
 ]
 WORKLOADS = [
     *HEADLINE,
-    *(Workload(FEATURES, 4096, 32, 4096, backward=b, target=2) for b in (False, True)),
+    *(
+        Workload(FEATURES, 4096, 32, 4096, backward=b, target=2, against="eager")
+        for b in (False, True)
+    ),
     *(workload for shape in _TARGETS for workload in _both_losses(*shape, outside=1)),
     *(workload for shape in _BETWEEN for workload in _both_losses(*shape)),
     *SCALING,

@@ -16,7 +16,9 @@ from genfast.nn import EnclosingBall, FourierFeatures
 def _trained_ball(x, steps=400, nu=0.1, frequencies=1000, **options):
     ball = EnclosingBall(FourierFeatures(x.shape[1], frequencies, seed=0, **options), nu=nu)
     rng = torch.Generator().manual_seed(0)
-    train_ball(ball, x, Settings(ball_steps=steps), rng, lambda _, count: range(count))
+    train_ball(
+        ball, x, Settings(ball_steps=steps, batch_size=512), rng, lambda _, count: range(count)
+    )
     return ball
 
 

@@ -72,12 +72,16 @@ class Angle {
   using P = Pack<T, N>;
 
  public:
-  GENFAST_INLINE explicit Angle(const P& phase) { reduce(phase, phase); }
+  GENFAST_INLINE explicit Angle(const P& phase) {
+    const P turns = count_turns(phase);
+    rest_ = less_tail(less_head(phase, turns), turns);
+  }
 
-  // phase - shift. The shift comes off after the reduction: before it, large phases lose digits.
+  // phase - shift. The shift comes off after π's leading piece, which is exact: before it, large
+  // phases lose digits.
   GENFAST_INLINE Angle(const P& phase, const P& shift) {
-    reduce(phase, phase - shift);
-    rest_ = rest_ - shift;
+    const P turns = count_turns(phase - shift);
+    rest_ = less_tail(less_head(phase, turns) - shift, turns);
   }
 
   GENFAST_INLINE P cos() const {
@@ -91,17 +95,23 @@ class Angle {
   }
 
  private:
-  GENFAST_INLINE void reduce(const P& phase, const P& estimate) {
+  GENFAST_INLINE P count_turns(const P& phase) {
     // Adding kRounder rounds to a whole number and leaves its parity in the lowest bit.
-    rounded_ = multiply_add(estimate, P::all(T(1 / kPi)), P::all(Trig<T>::kRounder));
-    const P turns = rounded_ - P::all(Trig<T>::kRounder);
-    rest_ = phase;
+    rounded_ = multiply_add(phase, P::all(T(1 / kPi)), P::all(Trig<T>::kRounder));
+    return rounded_ - P::all(Trig<T>::kRounder);
+  }
+
+  GENFAST_INLINE static P less_head(const P& phase, const P& turns) {
+    constexpr T head = kFusedMultiplyAdd ? Trig<T>::kFusedPi[0] : Trig<T>::kShortPi[0];
+    return multiply_add(turns, P::all(-head), phase);
+  }
+
+  GENFAST_INLINE static P less_tail(const P& rest, const P& turns) {
     if constexpr (kFusedMultiplyAdd) {
-      GENFAST_UNROLL
-      for (T piece : Trig<T>::kFusedPi) rest_ = multiply_add(turns, P::all(-piece), rest_);
+      return multiply_add(turns, P::all(-Trig<T>::kFusedPi[1]), rest);
     } else {
-      GENFAST_UNROLL
-      for (T piece : Trig<T>::kShortPi) rest_ = multiply_add(turns, P::all(-piece), rest_);
+      const P last = turns * P::all(Trig<T>::kShortPi[2]);
+      return rest - multiply_add(turns, P::all(Trig<T>::kShortPi[1]), last);
     }
   }
 

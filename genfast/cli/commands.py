@@ -57,7 +57,9 @@ def train(
     seed: Seed = None,
     device: Device = None,
     overwrite: Overwrite = False,
-    noise: Annotated[Noise, Option(help="The noise's distribution.")] = Noise[Settings.noise],
+    noise: Annotated[
+        Noise | None, Option(help="The noise's distribution. [default: by the data]")
+    ] = None,
     noise_dim: Annotated[int, Option(help="The noise's width.")] = Settings.noise_dim,
     num_frequencies: Annotated[int | None, Option(help="D. [default: by the data]")] = None,
     scale: Annotated[
@@ -69,12 +71,12 @@ def train(
     nu: Annotated[float, Option(help="λ, the share left outside the ball.")] = Settings.nu,
     hinge_weight: Annotated[float, Option(help="The hinge's weight.")] = Settings.hinge_weight,
     coarse_to_fine: Annotated[
-        bool, Option(help="Match low frequencies first.")
-    ] = Settings.coarse_to_fine,
+        bool | None, Option(help="Match low frequencies first. [default: by the data]")
+    ] = None,
     ball_steps: Annotated[int, Option(help="Steps for the ball.")] = Settings.ball_steps,
     generator_steps: Annotated[
-        int, Option(help="Steps for the generator.")
-    ] = Settings.generator_steps,
+        int | None, Option(help="Steps for the generator. [default: by the data]")
+    ] = None,
     batch_size: Annotated[
         int | None, Option(help="Rows generated in a step. [default: by the data]")
     ] = None,
@@ -85,7 +87,7 @@ def train(
     """Train a model; write it with its settings, loss curves and a picture of samples."""
     where = _device(device)
     model = genfast.GEN(
-        noise=noise.value,
+        noise=noise.value if noise else None,
         noise_dim=noise_dim,
         num_frequencies=num_frequencies,
         scale=scale,

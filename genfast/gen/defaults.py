@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,7 +17,10 @@ _MOST_OCTAVES = 6
 # In many dimensions nearly all distances are alike, so the kernel has one useful bandwidth. These
 # multiples of it were the best for images.
 _ONE_OCTAVE = 1.0, 2.0, 2.0, 3.0
-# Data with more columns gets a wider network, and smaller steps that it can afford more of.
+# Mixed noise and coarse-to-fine training separate the modes of data up to this width. Beyond it
+# they leave the samples in clumps.
+_NARROW = 3
+# Data with more columns gets a wider network, and fewer and smaller steps.
 _WIDE = 16
 
 
@@ -25,7 +29,7 @@ def hidden_widths(dims: int) -> list[int]:
 
 
 def complete(settings: Settings, data: Tensor, rng: torch.Generator) -> Settings:
-    """Fills in D, the bandwidths and the step sizes for standardised data."""
+    """Fills in what is None, apart from the seed, for standardised data."""
     frequencies = settings.num_frequencies or min(16384, 2048 * max(2, data.shape[1]))
     chosen = torch.randperm(len(data), generator=rng, device=rng.device)[:_ROWS_COMPARED]
     distances = torch.pdist(data[chosen].cpu())
@@ -43,12 +47,16 @@ def complete(settings: Settings, data: Tensor, rng: torch.Generator) -> Settings
         mixture = _ONE_OCTAVE[:frequencies]
         if count := round(octaves):
             mixture = torch.logspace(1, 1 + octaves, min(frequencies, 1 + count), 2).tolist()
-    batch_size, lr = (256, 3e-3) if data.shape[1] > _WIDE else (512, 5e-3)
-    return dataclasses.replace(
-        settings,
-        num_frequencies=frequencies,
-        scale=scale or 1 / median,
-        scale_mixture=mixture,
-        batch_size=settings.batch_size or batch_size,
-        lr=settings.lr or lr,
-    )
+    dims = data.shape[1]
+    chosen_by_data: dict[str, Any] = {
+        "num_frequencies": frequencies,
+        "scale": 1 / median,
+        "scale_mixture": mixture,
+        "noise": "normal" if dims > _NARROW else "mixed",
+        "coarse_to_fine": dims <= _NARROW,
+        "generator_steps": 2000 if dims > _WIDE else 4000,
+        "batch_size": 256 if dims > _WIDE else 512,
+        "lr": 3e-3 if dims > _WIDE else 5e-3,
+    }
+    left_out = {k: v for k, v in chosen_by_data.items() if getattr(settings, k) is None}
+    return dataclasses.replace(settings, **left_out)

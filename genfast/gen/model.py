@@ -34,13 +34,15 @@ class GEN(Settings):
     `fit` learns a ball around the standardised data in random-feature space, freezes it, and trains
     a generator to land inside the ball and to match the data's mean features.
 
+    Settings left as None are chosen from the data; `settings` shows the choices after a fit.
+
     Args:
         generator: a module from noise (n, noise_dim) to n rows in the data's own units; it is
             trained in place. None stands for a perceptron sized to the data, whose samples stay
             within each column's range.
         noise: "normal"; "uniform" on [-1, 1]; or "mixed", half random signs and half normal.
         noise_dim: the width of the noise.
-        num_frequencies: D. None takes 4,096 to 16,384, by the data's width.
+        num_frequencies: D.
         scale: the kernel's 1/lengthscale in standard units. None takes 1/(median distance).
         scale_mixture: multiples of `scale` to mix. None takes octaves down to the data's fine
             structure, or just 1 if `scale` is given.
@@ -50,9 +52,8 @@ class GEN(Settings):
         hinge_weight: the hinge's weight against feature matching.
         coarse_to_fine: spend the first half of the generator's steps on the low frequencies.
         ball_steps, generator_steps: the length of each phase.
-        batch_size: the rows generated in a step. The ball's steps take twice as many. None takes
-            512, or 256 for data of more than 16 columns.
-        lr: the generator's peak learning rate. None takes 0.005, or 0.003 for such wide data.
+        batch_size: the rows generated in a step. The ball's steps take twice as many.
+        lr: the generator's peak learning rate.
         seed: None draws one from torch's global generator.
         device: None stands for the data's.
 

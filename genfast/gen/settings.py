@@ -12,7 +12,7 @@ Noise = Literal["mixed", "normal", "uniform"]
 
 @dataclass(kw_only=True, eq=False)
 class Settings:
-    noise: Noise = "mixed"
+    noise: Noise | None = None
     noise_dim: int = 16
     num_frequencies: int | None = None
     scale: float | None = None
@@ -20,15 +20,15 @@ class Settings:
     learn_scale: bool | Literal["shape"] = "shape"
     nu: float = 0.02
     hinge_weight: float = 0.01
-    coarse_to_fine: bool = True
+    coarse_to_fine: bool | None = None
     ball_steps: int = 400
-    generator_steps: int = 3000
+    generator_steps: int | None = None
     batch_size: int | None = None
     lr: float | None = None
     seed: int | None = None
 
     def __post_init__(self) -> None:
-        if self.noise not in get_args(Noise):
+        if self.noise not in (None, *get_args(Noise)):
             raise ValueError(f"noise must be one of {get_args(Noise)}, not {self.noise!r}")
         if self.learn_scale not in (False, True, "shape"):
             raise ValueError(
@@ -44,7 +44,8 @@ class Settings:
         require_share("nu", self.nu)
         require_amount("hinge_weight", self.hinge_weight, zero_allowed=True)
         require_count("ball_steps", self.ball_steps, 0)
-        require_count("generator_steps", self.generator_steps, 0)
+        if self.generator_steps is not None:
+            require_count("generator_steps", self.generator_steps, 0)
         if self.batch_size is not None:
             require_count("batch_size", self.batch_size, 2)
         if self.lr is not None:

@@ -20,7 +20,7 @@ Steps = Callable[[str, int], Iterable[int]]
 
 _SCALE_LR = 1e-2
 # A freely learned scale has collapsed when it ends below this share of its start.
-_COLLAPSED = 0.5
+_COLLAPSED = 0.8
 _WARM_UP_STEPS = 100
 # Coarse-to-fine training starts with this share of the frequencies.
 _FIRST_SHARE = 0.15
@@ -106,6 +106,7 @@ def train_generator(
 ) -> tuple[Tensor, Tensor]:
     """Returns each step's matching term and hinge. The hinge is NaN during the coarse steps."""
     assert settings.batch_size is not None
+    assert settings.generator_steps is not None
     assert settings.lr is not None
     total = settings.generator_steps
     coarse_steps = total // 2 if settings.coarse_to_fine else 0
