@@ -1,5 +1,7 @@
 """Turns pytest-benchmark's measurements into a table and a chart, beside its JSON file."""
 
+import functools
+import time
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +13,26 @@ from genfast.backends import BACKENDS
 from . import machine, report
 
 _SUMMARY = pytest.StashKey[str]()
+_RATES = pytest.StashKey[list[float]]()
+_SECONDS_BETWEEN_RATES = 30
+
+
+@pytest.fixture(autouse=True)
+def _sample_product_rate(pytestconfig: pytest.Config) -> None:
+    """Now and then through the run: the best is the machine's rate, whatever slow spells it has."""
+    rate = _rate_in_period(time.monotonic() // _SECONDS_BETWEEN_RATES)
+    pytestconfig.stash.setdefault(_RATES, []).append(rate)
+
+
+@functools.cache
+def _rate_in_period(period: float) -> float:
+    return machine.product_rate()
 
 
 def pytest_benchmark_update_json(
     config: pytest.Config, benchmarks: Any, output_json: dict[str, Any]
 ) -> None:
-    rate = output_json["machine_info"]["product_flops_per_second"] = machine.product_rate()
+    rate = output_json["machine_info"]["product_flops_per_second"] = max(config.stash[_RATES])
     heading = (
         f"{output_json['machine_info']['cpu'].get('brand_raw', 'unknown processor')}; "
         f"{BACKENDS['cpu'].describe()}; torch {torch.__version__}; "

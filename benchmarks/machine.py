@@ -18,7 +18,7 @@ def product_rate() -> float:
     matrix = torch.randn(size, size)
     array = matrix.numpy()
     products: list[Callable[[], object]] = [lambda: matrix @ matrix, lambda: array @ array.copy()]
-    return 2 * size**3 / min(min(timeit.repeat(f, number=1, repeat=10)) for f in products)
+    return 2 * size**3 / min(min(timeit.repeat(f, number=1, repeat=3)) for f in products)
 
 
 def peak_bytes(call: Callable[[], list[torch.Tensor]]) -> int | None:

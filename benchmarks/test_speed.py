@@ -41,13 +41,13 @@ def _contenders(workload: Workload) -> Iterator[tuple[tuple[str, str], peers.Fun
 
 def _turns() -> Iterator[Any]:
     for workload in WORKLOADS:
-        for turn in range(_TURNS):
+        for turn in range(1 if workload.target is None else _TURNS):
             for (name, formula), _ in _contenders(workload):
                 label = f"{workload}-{name.replace(' ', '-')}-{formula}-{turn}"
                 yield pytest.param(workload, name, formula, id=label)
 
 
-@pytest.mark.parametrize(("workload", "name", "formula"), _turns())
+@pytest.mark.parametrize(("workload", "name", "formula"), list(_turns()))
 def test_speed(
     workload: Workload, name: str, formula: str, benchmark: Any, monkeypatch: pytest.MonkeyPatch
 ) -> None:

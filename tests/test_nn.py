@@ -87,7 +87,7 @@ def test_the_share_outside_is_nu(nu, outside):
 
 def test_a_ball_is_a_one_class_svm():
     x = torch.randn(600, 2) * torch.tensor([1.0, 2.0])
-    ball = _trained_ball(x, frequencies=500)
+    ball = _trained_ball(x, 3000, frequencies=500)
     features = ball.features(x).numpy()
     svm = OneClassSVM(kernel="linear", nu=0.1, tol=1e-6).fit(features)
     optimum = EnclosingBall(ball.features, nu=0.1)
