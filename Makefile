@@ -1,10 +1,12 @@
 # Every target sets up what it needs, in .venv. ARGS goes to pytest: make test ARGS="-k hinge"
 PYTHON ?= python3
+CALLER_PATH := $(PATH)
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 NATIVE_SOURCES := $(shell find csrc -type f)
+OUT ?= runs/gpu-check
 
-.PHONY: setup demo test lint bench quality clean
+.PHONY: setup demo test lint bench quality gpu-check clean
 
 setup: .venv/.built
 
@@ -12,13 +14,13 @@ demo: setup
 	.venv/bin/python -m examples.demo
 
 test: setup
-	.venv/bin/pytest $(ARGS)
+	OMP_WAIT_POLICY=passive .venv/bin/pytest -n 2 --dist worksteal $(ARGS)
 
 lint: .venv/.installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
-	.venv/bin/clang-format --dry-run --Werror $(NATIVE_SOURCES) $(wildcard tests/native/*.cpp tests/native/*.h)
+	.venv/bin/clang-format --dry-run --Werror $$(find csrc tests/native -type f ! -name '*.txt')
 
 bench: setup
 	mkdir -p runs/bench
@@ -26,6 +28,11 @@ bench: setup
 
 quality: setup
 	.venv/bin/python -m benchmarks.quality runs/quality
+
+# The exception: this uses $(PYTHON) as it is, and downloads nothing.
+gpu-check: PATH := $(CALLER_PATH)
+gpu-check:
+	$(PYTHON) -m benchmarks.gpu.check "$(OUT)" $(ARGS)
 
 clean:
 	rm -rf .venv build dist genfast/*.so genfast.egg-info

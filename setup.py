@@ -12,6 +12,9 @@ from setuptools.command.build_ext import build_ext
 
 class CMakeBuild(build_ext):
     def build_extension(self, ext: Extension) -> None:
+        # One run of CMake builds both modules.
+        if ext.optional:
+            return
         output = Path(self.get_ext_fullpath(ext.name)).resolve().parent
         configure = [
             f"-S{Path(__file__).resolve().parent}",
@@ -29,4 +32,10 @@ class CMakeBuild(build_ext):
         subprocess.run(["cmake", "--build", self.build_temp, "--parallel", jobs], check=True)
 
 
-setup(ext_modules=[Extension("genfast._C", sources=[])], cmdclass={"build_ext": CMakeBuild})
+setup(
+    ext_modules=[
+        Extension("genfast._C", sources=[]),
+        Extension("genfast._cuda", sources=[], optional=True),
+    ],
+    cmdclass={"build_ext": CMakeBuild},
+)

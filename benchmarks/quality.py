@@ -12,8 +12,8 @@ from pathlib import Path
 import genfast
 from genfast.gen import plots
 
-from .report import markdown
 from .synthetic import PROBLEMS, Figure
+from .tables import markdown
 
 _ROWS = 10_000
 _SEEDS = range(5)

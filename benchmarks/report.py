@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from .tables import markdown
 from .workloads import FEATURES, WORKLOADS, Workload
 
 OURS, OURS_AVX2 = "genfast", "genfast AVX2"
@@ -107,16 +108,6 @@ def _digits(value: float) -> str:
 
 def _mebibytes(timing: Timing) -> str:
     return "" if timing.peak_bytes is None else f"{timing.peak_bytes / 2**20:.0f}"
-
-
-def markdown(lines: list[dict[str, str]]) -> str:
-    columns = [
-        [name, "---", *(line.get(name, "") for line in lines)]
-        for name in max(lines, key=len)
-        if any(line.get(name) for line in lines)
-    ]
-    padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in zip(*padded, strict=True))
 
 
 def chart(rows: list[Row], heading: str) -> Figure:

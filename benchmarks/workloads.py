@@ -83,19 +83,22 @@ WORKLOADS = [
 class Problem:
     """A workload's seeded inputs."""
 
-    def __init__(self, workload: Workload) -> None:
+    def __init__(self, workload: Workload, device: str = "cpu") -> None:
         self.workload = workload
         rng = torch.Generator().manual_seed(0)
         rows, dims = workload.rows, workload.dims
         x = torch.randn(rows, dims, generator=rng)
         freq = torch.randn(workload.frequencies, dims, generator=rng)
         scale = (0.5 + torch.rand(dims, generator=rng)) / dims**0.5
+        x, freq, scale = x.to(device), freq.to(device), scale.to(device)
         self.inputs = {"x": x, "freq": freq, "scale": scale}
         self.incoming = None
         if workload.operation == FEATURES:
-            self.incoming = torch.randn(rows, 2 * len(freq), generator=rng)
+            self.incoming = torch.randn(rows, 2 * len(freq), generator=rng).to(device)
             return
-        center = F.mean_embedding(torch.randn(256, dims, generator=rng) + 0.3, freq, scale)
+        center = F.mean_embedding(
+            torch.randn(256, dims, generator=rng).to(device) + 0.3, freq, scale
+        )
         distances = F.ball_distance_sq(x, freq, scale, center)
         self.inputs |= {"center": center, "radius_sq": _radius_sq(distances, workload.outside)}
         if workload.operation == GENERATOR:

@@ -12,6 +12,7 @@ from .backends import BACKENDS, backend, select
 
 # Far above float32's rounding at these sizes, and far below any real fault.
 _TOLERANCE = 1e-4
+_TF32_TOLERANCE = 5e-2
 _SHAPES = (150, 3, 333), (70, 90, 200)
 
 
@@ -21,25 +22,33 @@ def examine() -> Iterator[tuple[str, bool]]:
     yield f"{versions}, Python {platform.python_version()}, {platform.machine()}", True
     accelerator = torch.accelerator.current_accelerator(check_available=True)
     for device in filter(None, [torch.device("cpu"), accelerator]):
-        yield f"\nTensors on {device} use the {select(device, torch.float32)} back end.", True
-        for name, candidate in BACKENDS.items():
-            if refusal := candidate.refusal(device, torch.float32):
-                yield f"  {name}: not available: {refusal}", True
-                continue
-            error = _largest_error(name, device)
-            passed = error < _TOLERANCE
-            verdict = "ok" if passed else "WRONG"
-            yield f"  {candidate.describe()}: {verdict}, relative error {error:.1e}", passed
-    yield "\nSecond and forward-mode derivatives always use the reference back end.", True
+        narrow, wide = (
+            select(device, torch.float32, dims) for _, dims, _ in (_SHAPES[0], _SHAPES[-1])
+        )
+        exception = "" if narrow == wide else f", or {narrow} for small d"
+        yield f"\nTensors on {device} use the {wide} back end{exception}.", True
+        for name in BACKENDS:
+            yield _check(name, device)
+    yield "\nSecond and forward-mode derivatives, and float64 on a GPU, use the reference.", True
 
 
-def _largest_error(name: str, device: torch.device) -> float:
+def _check(name: str, device: torch.device) -> tuple[str, bool]:
+    refusals = [BACKENDS[name].refusal(device, torch.float32, dims) for _, dims, _ in _SHAPES]
+    if all(refusals):
+        return f"  {name}: not available: {refusals[0]}", True
     errors = []
-    for shape in _SHAPES:
-        found = _results(name, device, torch.float32, *shape)
-        exact = _results("reference", torch.device("cpu"), torch.float64, *shape)
-        errors += [(a.cpu() - b).norm() / b.norm() for a, b in zip(found, exact, strict=True)]
-    return float(torch.stack(errors).max())
+    try:
+        for shape in (s for s, refusal in zip(_SHAPES, refusals, strict=True) if not refusal):
+            found = _results(name, device, torch.float32, *shape)
+            exact = _results("reference", torch.device("cpu"), torch.float64, *shape)
+            errors += [(a.cpu() - b).norm() / b.norm() for a, b in zip(found, exact, strict=True)]
+    except Exception as error:  # A broken back end must not hide the others.
+        return f"  {name}: FAILED: {error!r}", False
+    largest = float(torch.stack(errors).max())
+    reduced = device.type == "cuda" and torch.backends.cuda.matmul.fp32_precision == "tf32"
+    passed = largest < (_TF32_TOLERANCE if reduced else _TOLERANCE)
+    verdict = "ok" if passed else "WRONG"
+    return f"  {BACKENDS[name].describe()}: {verdict}, relative error {largest:.1e}", passed
 
 
 def _results(

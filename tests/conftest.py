@@ -1,3 +1,8 @@
+import importlib
+import os
+import sys
+from unittest import mock
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -11,11 +16,22 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# Triton decides on import whether it compiles or interprets.
+if not torch.cuda.is_available() and importlib.util.find_spec("triton"):
+    with mock.patch.dict(os.environ, TRITON_INTERPRET="1"):
+        importlib.import_module("genfast.backends.gpu.triton_kernels")
+
+# test_gpu_code.py sets this, for a run of the conformance suite on the emulated CUDA kernels.
+if folder := os.environ.get("GENFAST_TEST_EMULATED_CUDA"):
+    sys.path.append(folder)
+    sys.modules["genfast._cuda"] = importlib.import_module("_cuda")
+
 
 @pytest.fixture(autouse=True)
 def _clean_state(monkeypatch):
     monkeypatch.delenv("GENFAST_BACKEND", raising=False)
     monkeypatch.delenv("GENFAST_CPU_ISA", raising=False)
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
     torch.manual_seed(0)
     threads = torch.get_num_threads()
     yield

@@ -14,7 +14,7 @@ from .programs import run_python
 
 
 def _chosen(device="cpu"):
-    return select(torch.device(device), torch.float32)
+    return select(torch.device(device), torch.float32, 2)
 
 
 def test_kernels_are_the_default_where_they_run():

@@ -8,11 +8,19 @@ from collections.abc import Iterator
 import torch
 
 from .cpu import CpuBackend
+from .gpu import CudaBackend, TritonBackend
 from .protocol import Backend
 from .reference import ReferenceBackend
 
-# In order of preference.
-BACKENDS: dict[str, Backend] = {"cpu": CpuBackend(), "reference": ReferenceBackend()}
+BACKENDS: dict[str, Backend] = {
+    "cpu": CpuBackend(),
+    "triton": TritonBackend(),
+    "cuda": CudaBackend(),
+    "reference": ReferenceBackend(),
+}
+# Up to this d, the CUDA kernels need fewer instructions than tiles padded to 16 coordinates do.
+# Calculated; `make gpu-check` measures it.
+CUDA_UP_TO_DIMS = 4
 
 
 class _Choice(threading.local):
@@ -43,16 +51,19 @@ def backend(name: str) -> Iterator[None]:
         _choice.name = previous
 
 
-def select(device: torch.device, dtype: torch.dtype) -> str:
-    """The name of the back end that runs operations on such tensors."""
+def select(device: torch.device, dtype: torch.dtype, dims: int) -> str:
+    """The name of the back end that runs operations on such tensors of width d."""
     name = _choice.name or os.environ.get("GENFAST_BACKEND")
     if name:
         _check_name(name, "GENFAST_BACKEND")
-        refusal = BACKENDS[name].refusal(device, dtype)
+        refusal = BACKENDS[name].refusal(device, dtype, dims)
         if refusal:
             raise RuntimeError(f"the {name} back end cannot run: {refusal}")
         return name
-    for name, candidate in BACKENDS.items():
-        if candidate.refusal(device, dtype) is None:
+    preferred = ["cpu"]
+    if device.type == "cuda":
+        preferred = ["cuda", "triton"] if dims <= CUDA_UP_TO_DIMS else ["triton", "cuda"]
+    for name in preferred:
+        if BACKENDS[name].refusal(device, dtype, dims) is None:
             return name
-    raise AssertionError("the reference back end refuses nothing")
+    return "reference"

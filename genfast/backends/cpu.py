@@ -50,7 +50,7 @@ def _arguments(p: Projection) -> tuple[int, int, int, int, int, int, int]:
 
 
 class CpuBackend:
-    def refusal(self, device: torch.device, dtype: torch.dtype) -> str | None:
+    def refusal(self, device: torch.device, dtype: torch.dtype, dims: int) -> str | None:
         return _IMPORT_PROBLEM if device.type == "cpu" else f"the tensors are on {device}"
 
     def describe(self) -> str:

@@ -36,8 +36,8 @@ class Loss(NamedTuple):
 
 
 class Backend(Protocol):
-    def refusal(self, device: torch.device, dtype: torch.dtype) -> str | None:
-        """Why this back end cannot run on such tensors, or None if it can."""
+    def refusal(self, device: torch.device, dtype: torch.dtype, dims: int) -> str | None:
+        """Why this back end cannot run on such tensors of width d, or None if it can."""
 
     def describe(self) -> str:
         """Its name, and what else decides which code runs."""

@@ -77,7 +77,7 @@ class _ProjectionGradients:
 
 
 class ReferenceBackend(ComposedLosses):
-    def refusal(self, device: torch.device, dtype: torch.dtype) -> str | None:
+    def refusal(self, device: torch.device, dtype: torch.dtype, dims: int) -> str | None:
         return None
 
     def describe(self) -> str:

@@ -105,10 +105,10 @@ def train(
     for name in run.FILES:
         _require_free(output / name, overwrite)
     rows = arrays.read(data, key)
-    backend = BACKENDS[select(where, torch.float32)].describe()
     started = time.perf_counter()
     model.fit(rows, progress=True)
     seconds = time.perf_counter() - started
+    backend = BACKENDS[select(where, torch.float32, model.ball.features.in_features)].describe()
     run.write(output, model, rows, {"data": data.name, "backend": backend, "seconds": seconds})
     print(f"Trained on {len(rows)} rows in {seconds:.0f} s, with back end {backend}.")
     print(*run.describe_diagnostics(model.diagnostics), sep="\n")

@@ -32,7 +32,7 @@ class DifferentiableOperator(Operator):
     def __call__(self, *args: Any) -> Sequence[Tensor]:
         """The results for the operation's tensors followed by its options."""
         tensors, x = args[: self.arity], args[0]
-        backend = select(x.device, x.dtype)
+        backend = select(x.device, x.dtype, x.shape[1])
         compiling = torch.compiler.is_compiling()
         if _in_forward_mode() or (compiling and _in_func_transform()):
             first, *others = self.formula(*args)

@@ -1,5 +1,7 @@
 """Runs every test of this folder on every back end."""
 
+import importlib.util
+import os
 from dataclasses import dataclass, field
 
 import pytest
@@ -7,6 +9,7 @@ import torch
 
 import genfast
 from genfast.backends import BACKENDS, cpu
+from genfast.backends.gpu import cuda
 
 _KERNELS = ("features", "features_backward", "contract", "ball_distance_sq", "enclosing_loss")
 
@@ -18,6 +21,23 @@ class Target:
     environment: dict = field(default_factory=dict)
     ran: set = field(default_factory=set)  # the back ends that the test reached
 
+    @property
+    def is_gpu_code(self):
+        return self.backend in ("triton", "cuda")
+
+    @property
+    def emulated(self):
+        return self.is_gpu_code and self.device == "cpu"
+
+    @property
+    def dtype(self):
+        """The widest that it has kernels for."""
+        return torch.float32 if self.is_gpu_code else torch.float64
+
+    def dims(self, wanted):
+        """The nearest d that it takes."""
+        return min(wanted, cuda.MOST_DIMS) if self.backend == "cuda" else wanted
+
 
 def _targets():
     yield pytest.param(("reference",), id="reference")
@@ -25,12 +45,24 @@ def _targets():
         missing = isa != "baseline" and isa not in cpu.INSTRUCTION_SETS
         skip = pytest.mark.skipif(missing, reason=f"this processor lacks {isa}")
         yield pytest.param(("cpu", "cpu", {"GENFAST_CPU_ISA": isa}), id=f"cpu-{isa}", marks=skip)
+    if torch.cuda.is_available():
+        yield pytest.param(("triton", "cuda"), id="triton-device")
+        yield pytest.param(("cuda", "cuda"), id="cuda-device")
+    elif importlib.util.find_spec("triton"):
+        yield pytest.param(("triton", "cpu", {"TRITON_INTERPRET": "1"}), id="triton-interpreted")
+    if "GENFAST_TEST_EMULATED_CUDA" in os.environ:
+        yield pytest.param(("cuda",), id="cuda-emulated")
 
 
-@pytest.fixture(params=_targets(), autouse=True)
+@pytest.fixture(params=list(_targets()), autouse=True)
 def target(request, monkeypatch, _clean_state):
     """The back end under test. No other may run, except the reference where a test expects it."""
     target = Target(*request.param)
+    parameters = request.node.callspec.params
+    if target.dtype != torch.float64 and (
+        parameters.get("dtype") == torch.float64 or request.node.get_closest_marker("float64")
+    ):
+        pytest.skip("no float64 kernels")
     for name, value in target.environment.items():
         monkeypatch.setenv(name, value)
     for name, backend in BACKENDS.items():

@@ -16,6 +16,7 @@ from tests.cases import CASES, assert_accurate, each_case, error, evaluate, make
     "shape", [(64, 1, 100), (301, 3, 517), (70, 21, 130), (131, 200, 403)], ids=str
 )
 def test_values_and_gradients(case, shape, dtype, target):
+    shape = shape[0], target.dims(shape[1]), shape[2]
     assert_accurate(case, case.inputs(make_inputs(*shape, dtype=dtype, device=target.device)))
     assert target.ran == {target.backend}
 
@@ -23,28 +24,39 @@ def test_values_and_gradients(case, shape, dtype, target):
 @each_case("hinge", "generator")
 @pytest.mark.parametrize("outside", [0, 0.1, 1])
 @pytest.mark.parametrize("dims", [2, 32, 97])
-def test_any_share_of_rows_outside(case, dims, outside, device):
-    assert_accurate(case, case.inputs(make_inputs(150, dims, 211, outside=outside, device=device)))
+def test_any_share_of_rows_outside(case, dims, outside, target):
+    assert_accurate(
+        case,
+        case.inputs(
+            make_inputs(150, target.dims(dims), 211, outside=outside, device=target.device)
+        ),
+    )
 
 
 @each_case()
 @pytest.mark.parametrize("dims", [2, 70])
-def test_each_gradient_alone(case, dims, device):
-    inputs = case.inputs(make_inputs(83, dims, 75, device=device))
+def test_each_gradient_alone(case, dims, target):
+    inputs = case.inputs(make_inputs(83, target.dims(dims), 75, device=target.device))
     for wanted in [[], *([name] for name in inputs)]:
         assert_accurate(case, inputs, wanted)
 
 
 @each_case("hinge", "generator", "dot", "mean", "features")
 @pytest.mark.parametrize("shape", [(20, 2, 70_001), (70_001, 2, 20), (9, 17, 20_000)], ids=str)
-def test_long_sums(case, shape, device):
-    assert_accurate(case, case.inputs(make_inputs(*shape, device=device)))
+def test_long_sums(case, shape, target):
+    if target.emulated:  # a tile takes milliseconds
+        shape = [min(size, 1501) for size in shape]
+    assert_accurate(case, case.inputs(make_inputs(*shape, device=target.device)))
 
 
 @each_case("hinge", "generator")
 @pytest.mark.parametrize("outside", [0.05, 1])
-def test_more_phases_than_can_be_kept(case, outside, device):
-    inputs = case.inputs(make_inputs(700, 64, 20_011, outside=outside, device=device))
+def test_more_phases_than_can_be_kept(case, outside, target):
+    if target.emulated:
+        pytest.skip("GPU kernels keep no phases, and this size takes minutes to emulate")
+    inputs = case.inputs(
+        make_inputs(700, target.dims(64), 20_011, outside=outside, device=target.device)
+    )
     assert_accurate(case, inputs, ["x", "scale", "center"])
 
 
@@ -75,31 +87,32 @@ def _strided(tensor, layout):
     threads=st.integers(1, 5),
     data=st.data(),
 )
-def test_odd_shapes_strides_and_thread_counts(name, shape, threads, data, device):
+def test_odd_shapes_strides_and_thread_counts(name, shape, threads, data, target):
     torch.set_num_threads(threads)
     case, layouts = CASES[name], st.sampled_from(["contiguous", "sliced", "transposed", "offset"])
-    inputs = case.inputs(make_inputs(*shape, dtype=torch.float64, device=device))
+    shape = shape[0], target.dims(shape[1]), shape[2]
+    inputs = case.inputs(make_inputs(*shape, dtype=target.dtype, device=target.device))
     inputs = {key: _strided(value, data.draw(layouts)) for key, value in inputs.items()}
     assert_accurate(case, inputs, sorted(data.draw(st.sets(st.sampled_from(list(inputs))))))
 
 
 @each_case()
 @pytest.mark.parametrize("leading", [(2, 3, 4), (1, 24)])
-def test_leading_dimensions_and_one_scale(case, leading, device):
-    pool = make_inputs(24, 3, 20, dtype=torch.float64, device=device, outside=1)
+def test_leading_dimensions_and_one_scale(case, leading, target):
+    pool = make_inputs(24, 3, 20, dtype=target.dtype, device=target.device, outside=1)
     pool["x"], pool["weights"] = pool["x"].reshape(*leading, 3), pool["weights"].reshape(leading)
     pool["scale"] = pool["scale"][0]
     assert_accurate(case, case.inputs(pool))
 
 
 @each_case("features", "cosines", "dot", "dot_3", "mean", "distance", "hinge", "hinge_none")
-def test_one_row_without_leading_dimensions(case, device):
-    pool = make_inputs(1, 3, 20, dtype=torch.float64, device=device, outside=1)
+def test_one_row_without_leading_dimensions(case, target):
+    pool = make_inputs(1, 3, 20, dtype=target.dtype, device=target.device, outside=1)
     assert_accurate(case, case.inputs({**pool, "x": pool["x"][0]}))
 
 
-def test_expanded_inputs(device):
-    pool = make_inputs(9, 4, 30, dtype=torch.float64, device=device, outside=1)
+def test_expanded_inputs(target):
+    pool = make_inputs(9, 4, 30, dtype=target.dtype, device=target.device, outside=1)
     pool["x"], pool["scale"] = pool["x"][:1].expand(9, 4), pool["scale"][:1].expand(4)
     assert_accurate(CASES["generator"], CASES["generator"].inputs(pool))
 
@@ -147,7 +160,8 @@ def test_known_large_phases(x, expected, device):
 
 @pytest.mark.parametrize("dims", [1, 40, 80])
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 4e-7), (torch.float64, 1e-15)])
-def test_trig_at_every_magnitude(dtype, tolerance, dims, device):
+def test_trig_at_every_magnitude(dtype, tolerance, dims, device, target):
+    dims = target.dims(dims)
     sizes = torch.cat([torch.logspace(-30, 38, 500), torch.logspace(0, 9, 1500)])
     x = torch.zeros(len(sizes), dims, dtype=dtype, device=device)
     x[:, 0] = sizes * torch.randn(len(sizes)).sign()

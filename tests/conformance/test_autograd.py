@@ -9,13 +9,18 @@ from genfast import ops
 from tests.cases import each_case, make_inputs, unit_circle, worked_example
 
 
-def _positional(case, device):
-    inputs = case.inputs(make_inputs(4, 2, 3, dtype=torch.float64, device=device))
+def _positional(case, target):
+    inputs = case.inputs(make_inputs(4, 2, 3, dtype=target.dtype, device=target.device))
 
     def wrap(function):
         return lambda *values: function(**dict(zip(inputs, values, strict=True)))
 
     return wrap(case.ours), wrap(case.plain), tuple(inputs.values())
+
+
+def _tolerance(target):
+    """Elementwise, for results of size 100 and more that have entries near 0."""
+    return {"rtol": 1e-4, "atol": 1e-3} if target.dtype == torch.float32 else {}
 
 
 def _leaves(values):
@@ -36,8 +41,8 @@ def test_worked_example_backward_twice(device):
 
 
 @each_case()
-def test_nothing_given_is_changed(case, device):
-    ours, _, values = _positional(case, device)
+def test_nothing_given_is_changed(case, target):
+    ours, _, values = _positional(case, target)
     leaves = _leaves(values)
     result = ours(*leaves)
     incoming = torch.full_like(result, 2)
@@ -47,16 +52,18 @@ def test_nothing_given_is_changed(case, device):
     assert (incoming == 2).all()
 
 
+@pytest.mark.float64
 @each_case()
-def test_gradcheck(case, device):
-    ours, _, values = _positional(case, device)
+def test_gradcheck(case, target):
+    ours, _, values = _positional(case, target)
     assert torch.autograd.gradcheck(ours, _leaves(values), check_batched_grad=True, fast_mode=True)
 
 
 @pytest.mark.reaches_reference
+@pytest.mark.float64
 @each_case()
-def test_second_and_forward_mode_derivatives(case, device):
-    ours, _, values = _positional(case, device)
+def test_second_and_forward_mode_derivatives(case, target):
+    ours, _, values = _positional(case, target)
     leaves = _leaves(values)
     assert torch.autograd.gradcheck(ours, leaves, check_forward_ad=True, fast_mode=True)
     assert torch.autograd.gradgradcheck(ours, leaves, check_fwd_over_rev=True, fast_mode=True)
@@ -73,7 +80,7 @@ def test_second_and_third_derivative_of_the_features(device):
 
 @each_case()
 def test_reverse_mode_transforms_stay_on_the_kernels(case, target):
-    ours, plain, values = _positional(case, target.device)
+    ours, plain, values = _positional(case, target)
     everything = tuple(range(len(values)))
     batch = torch.stack([values[0], values[0] + 0.3, -values[0]], 1)
     rows_only = (1, *[None] * (len(values) - 1))
@@ -97,14 +104,14 @@ def test_reverse_mode_transforms_stay_on_the_kernels(case, target):
             ),
         ]
 
-    assert_close(transformed(ours), transformed(plain))
+    assert_close(transformed(ours), transformed(plain), **_tolerance(target))
     assert target.ran == {target.backend}
 
 
 @pytest.mark.reaches_reference
 @each_case()
-def test_nested_transforms(case, device):
-    ours, plain, values = _positional(case, device)
+def test_nested_transforms(case, target):
+    ours, plain, values = _positional(case, target)
     jacfwd, jacrev = torch.func.jacfwd, torch.func.jacrev
 
     def transformed(f):
@@ -118,7 +125,7 @@ def test_nested_transforms(case, device):
             torch.autograd.functional.hessian(total, values, vectorize=True),
         ]
 
-    assert_close(transformed(ours), transformed(plain))
+    assert_close(transformed(ours), transformed(plain), **_tolerance(target))
 
 
 @pytest.mark.reaches_reference
@@ -166,18 +173,18 @@ def test_changing_an_input_before_backward_raises(device):
 
 
 @each_case("features", "generator")
-def test_checkpointing(case, device):
-    ours, plain, values = _positional(case, device)
+def test_checkpointing(case, target):
+    ours, plain, values = _positional(case, target)
     leaves = _leaves(values)
     result = torch.utils.checkpoint.checkpoint(ours, *leaves, use_reentrant=False)
     expected = torch.autograd.grad(plain(*leaves).sum(), leaves)
     assert_close(torch.autograd.grad(result.sum(), leaves), expected)
 
 
-def test_terms_and_a_learned_hinge_weight(device):
-    pool = make_inputs(20, 2, 10, dtype=torch.float64, device=device)
+def test_terms_and_a_learned_hinge_weight(target):
+    pool = make_inputs(20, 2, 10, dtype=target.dtype, device=target.device)
     ball = [pool[key].requires_grad_() for key in ("x", "freq", "scale", "center", "radius_sq")]
-    learned = torch.tensor(0.25, dtype=torch.float64, device=device, requires_grad=True)
+    learned = torch.tensor(0.25, dtype=target.dtype, device=target.device, requires_grad=True)
     grads = []
     for weight in 0.25, learned:
         loss, hinge, matching = F.generator_loss(
@@ -214,3 +221,15 @@ def test_opcheck(op, keys, options, target):
     leaves = [t if t is None else t.requires_grad_() for t in tensors]
     reports.append(torch.library.opcheck(op.forward_op, (*leaves, *settings)))
     assert {outcome for report in reports for outcome in report.values()} == {"SUCCESS"}
+
+
+@each_case("features", "generator")
+def test_compiled_as_one_graph(case, target):
+    ours, _, values = _positional(case, target)
+    torch.compiler.reset()
+    results = []
+    for function in ours, torch.compile(ours, fullgraph=True, backend="aot_eager"):
+        leaves = _leaves(values)
+        result = function(*leaves)
+        results.append([result, *torch.autograd.grad(result.sum(), leaves)])
+    assert_close(*results)

@@ -13,8 +13,8 @@ from tests.cases import CASES, each_case, evaluate, make_inputs, unit_circle
 @each_case()
 @pytest.mark.parametrize("bad", [math.nan, math.inf, -math.inf])
 @pytest.mark.parametrize("dims", [2, 70])
-def test_a_non_finite_row_spoils_itself_and_the_loss(case, bad, dims, device):
-    inputs = case.inputs(make_inputs(20, dims, 30, device=device))
+def test_a_non_finite_row_spoils_itself_and_the_loss(case, bad, dims, target):
+    inputs = case.inputs(make_inputs(20, target.dims(dims), 30, device=target.device))
     inputs["x"][7, 1] = bad
     ours, plain = evaluate(case.ours, inputs, ["x"]), evaluate(case.plain, inputs, ["x"])
     assert ours["result"].isnan().any()
@@ -66,14 +66,16 @@ def test_centres_of_any_size(size, device):
 
 
 @each_case("features", "dot", "hinge", "generator")
-def test_identical_bits_on_every_run(case, device):
-    inputs = case.inputs(make_inputs(4097, 3, 130, device=device))
+def test_identical_bits_on_every_run(case, target):
+    inputs = case.inputs(make_inputs(4097, 3, 130, device=target.device))
     first = evaluate(case.ours, inputs)
-    for _ in range(19):
+    for _ in range(1 if target.emulated else 19):
         assert_close(evaluate(case.ours, inputs), first, rtol=0, atol=0)
 
 
 def test_several_python_threads(target):
+    if target.backend == "triton" and target.emulated:
+        pytest.skip("Triton's interpreter keeps its state in globals")
     case = CASES["generator"]
     problems = [
         case.inputs(make_inputs(200, 5, 400, device=target.device, seed=i)) for i in range(8)

@@ -1,0 +1,63 @@
+"""Contractions with many columns of weights: a block of features at a time, within the scratch
+budget, and a matrix product."""
+
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from genfast.backends.protocol import Gradients, Projection, Wanted
+from genfast.backends.reference import without_autocast
+
+from .sweeps import SCRATCH_BYTES
+
+if TYPE_CHECKING:
+    from .backend import GpuBackend
+
+_BLOCK_PHASES = SCRATCH_BYTES // 8
+_LEAST_BLOCK_COLUMNS = 2048
+
+
+def contract_in_blocks(
+    backend: "GpuBackend",
+    p: Projection,
+    weight: Tensor | None,
+    row_weight: Tensor | None,
+    wanted: Wanted,
+) -> Gradients:
+    rows, columns = len(p.x), len(p.freq)
+    rank = next(t.shape[1] for t in (weight, row_weight) if t is not None)
+    shapes = [*(t.shape for t in p), (2 * columns, rank), (rows, rank)]
+    totals = [p.x.new_zeros(s) if want else None for s, want in zip(shapes, wanted, strict=True)]
+    width = min(columns, max(_LEAST_BLOCK_COLUMNS, _BLOCK_PHASES // max(rows, 1)))
+    height = _BLOCK_PHASES // width
+    for j in range(0, columns, width):
+        some = slice(j, j + width)
+        for i in range(0, rows, height):
+            few = slice(i, i + height)
+            block = Projection(p.x[few], p.freq[some], p.scale)
+            w = weight if weight is None else weight.view(2, columns, rank)[:, some].flatten(0, 1)
+            u = row_weight if row_weight is None else row_weight[few]
+            with without_autocast(p.x.device):
+                parts = _contract(backend, block, w, u, wanted)
+            # A block's features are normalised by its own width.
+            share = (len(block.freq) / columns) ** 0.5
+            places = few, some, slice(None), (slice(None), some), few
+            for k, (total, part, place) in enumerate(zip(totals, parts, places, strict=True)):
+                if total is not None and part is not None:
+                    into = (total.view(2, columns, rank) if k == 3 else total)[place]
+                    into.add_(part.view(into.shape), alpha=share)
+    return totals
+
+
+def _contract(
+    backend: "GpuBackend", p: Projection, w: Tensor | None, u: Tensor | None, wanted: Wanted
+) -> Gradients:
+    grads: Gradients = [None] * 5
+    if w is not None and u is not None and any(wanted[:3]):
+        grads[:3] = backend.features_backward(p, None, torch.mm(u, w.T), [*wanted[:3], False])[:3]
+    if wanted[3] or wanted[4]:
+        features = backend.features(p, None)
+        grads[3] = features.T @ u if wanted[3] and u is not None else None
+        grads[4] = features @ w if wanted[4] and w is not None else None
+    return grads

@@ -1,0 +1,108 @@
+"""Chooses tiles for the Triton kernels, and launches them.
+
+Operands are padded and aligned, and no other argument is specialised on. Each configuration is
+therefore one binary whatever the sizes, and it is the one that the tests compile.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+import triton
+from torch import Tensor
+
+from . import triton_kernels as kernels
+from .sweeps import Kernels, Kind, Operands, Sweep, Work
+
+# Up to this width an owner's coordinates and gradient stay in registers.
+_WIDEST_IN_REGISTERS = 32
+_GATHERED_AT_ONCE = 256
+
+
+class Tiles(NamedTuple):
+    block: int
+    tile: int
+    warps: int
+    stages: int
+    # The special-function unit's cos and sin, whose absolute error near 0 is too large for the
+    # accuracy rule. It is here to measure what the polynomials cost.
+    hardware_trig: bool = False
+
+
+def default_tiles(kind: Kind | None, width: int, with_grads: bool) -> Tiles:
+    """The largest that fit a thread's registers. `kind` is None for the features."""
+    if kind is None or not kind.sums:
+        return Tiles(64, 32, 4, 2)
+    if width <= _WIDEST_IN_REGISTERS:
+        return Tiles(64, 64, 4, 2)
+    return Tiles(128, 64, 8, 2)
+
+
+class TritonKernels(Kernels):
+    programs_per_processor = 8
+
+    def __init__(self) -> None:
+        self.choose_tiles = default_tiles
+
+    def describe(self) -> str:
+        how = "interpreted" if kernels.INTERPRETED else f"{_precision()} products"
+        return f"{triton.__version__}, {how}"
+
+    def width(self, dims: int) -> int:
+        return -(-dims // 16) * 16
+
+    def tile_shape(self, kind: Kind, width: int, with_grads: bool) -> tuple[int, int]:
+        return self.choose_tiles(kind, width, with_grads)[:2]
+
+    def launch_features(self, o: Operands, norm: float, sines: bool, out: Tensor) -> None:
+        (rows, width), columns = o.rows.shape, len(o.freq)
+        tiles = self.choose_tiles(None, width, False)
+        programs = triton.cdiv(rows, tiles.block) * triton.cdiv(columns, tiles.tile)
+        kernels.features[(programs,)](
+            o.rows, o.freq, out, rows, columns, width, norm, int(sines), **_settings(tiles, width)
+        )
+
+    def launch_sweep(self, sweep: Sweep, work: Work) -> None:
+        kind, owner, stream, weights, wave, sines, sums, grads = sweep
+        width = owner.shape[1]
+        kernels.sweep[(work.programs,)](
+            *(owner, stream, weights, wave, sums, grads, width, int(sines)),
+            *_sharing(work, owner),
+            OWNS_ROWS=kind.owns_rows,
+            SUMS=kind.sums,
+            GRADS=grads is not None,
+            **_settings(self.choose_tiles(kind, width, grads is not None), width),
+        )
+
+    def launch_gather(self, partial: Tensor, out: Tensor, work: Work) -> None:
+        kernels.gather[(triton.cdiv(out.numel(), _GATHERED_AT_ONCE),)](
+            *(partial, out, out.shape[1], work.block, work.tile),
+            *_sharing(work, out),
+            BLOCK=_GATHERED_AT_ONCE,
+        )
+
+
+def _precision() -> str:
+    if kernels.INTERPRETED:
+        return "ieee"
+    # Three bfloat16 pieces hold all 24 bits of a float32, and two TF32 pieces only 22. The six
+    # products that they need cost as much as tf32x3's three.
+    return "tf32" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "bf16x6"
+
+
+def _settings(tiles: Tiles, width: int) -> dict[str, Any]:
+    return {
+        "BLOCK": tiles.block,
+        "TILE": tiles.tile,
+        "DEPTH": min(width, _WIDEST_IN_REGISTERS),
+        "WIDE": width > _WIDEST_IN_REGISTERS,
+        "PRECISION": _precision(),
+        "HARDWARE_TRIG": tiles.hardware_trig and not kernels.INTERPRETED,
+        "num_warps": tiles.warps,
+        "num_stages": tiles.stages,
+    }
+
+
+def _sharing(work: Work, like: Tensor) -> tuple[Any, ...]:
+    # An unread pointer, where None would make a second binary.
+    limit = like.new_empty((), dtype=torch.int64) if work.limit is None else work.limit
+    return work.owners, work.streamed, limit, work.limited_side, work.programs
