@@ -64,7 +64,7 @@ class Bench:
         return "triton" if self.rehearse else select(torch.device("cuda"), torch.float32, dims)
 
     def time(self, problem: Problem, function: peers.Function, backend: str = "reference") -> Line:
-        """The error, then the median time of the public call and its backward pass if it is right."""
+        """The error of the public call and its backward pass; if they are right, their time."""
         step = functools.partial(problem.step, function, problem.leaves())
         try:
             with genfast.backend(backend):

@@ -19,8 +19,9 @@ def _positional(case, target):
 
 
 def _tolerance(target):
-    """Elementwise, for results of size 100 and more that have entries near 0."""
-    return {"rtol": 1e-4, "atol": 1e-3} if target.dtype == torch.float32 else {}
+    """Results reach 100 and more beside entries near 0. Torch promotes the oracle's tangents."""
+    in_float32 = {"rtol": 1e-4, "atol": 1e-3, "check_dtype": False}
+    return in_float32 if target.dtype == torch.float32 else {}
 
 
 def _leaves(values):

@@ -116,7 +116,7 @@ class GpuBackend:
         return Operands(self.kernels.padded(rows), self.kernels.padded(freq))
 
     def _distances(self, o: Operands, center: Tensor, wave: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Squared distances from the centre, and from the same sweep the rows' gradients of `wave`."""
+        """Squared distances, and from the same sweep the rows' gradients of Φ·wave."""
         dots, along = self.kernels.sweep(Kind.ROWS, o, center, wave)
         lengths = 1 + center.double().square().sum()
         return lengths.sub(dots[:, 0], alpha=2 * len(o.freq) ** -0.5), along
@@ -124,7 +124,7 @@ class GpuBackend:
     def _column_sums(
         self, o: Operands, row_weight: Tensor, wave: Tensor | None, grads: "_Gradients"
     ) -> Tensor:
-        """√D Φ.T @ row_weight. Adds freq's gradient of its product with `wave`, if that is wanted."""
+        """√D Φ.T @ row_weight. Adds freq's gradient of its product with `wave`, if wanted."""
         wave = wave if grads.wanted[1] else None
         sums, columns = self.kernels.sweep(Kind.COLUMNS, o, row_weight, wave)
         if wave is not None:

@@ -1,7 +1,7 @@
 """Contractions with many columns of weights: a block of features at a time, within the scratch
 budget, and a matrix product."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -42,7 +42,7 @@ def contract_in_blocks(
                 parts = _contract(backend, block, w, u, wanted)
             # A block's features are normalised by its own width.
             share = (len(block.freq) / columns) ** 0.5
-            places = few, some, slice(None), (slice(None), some), few
+            places: tuple[Any, ...] = few, some, slice(None), (slice(None), some), few
             for k, (total, part, place) in enumerate(zip(totals, parts, places, strict=True)):
                 if total is not None and part is not None:
                     into = (total.view(2, columns, rank) if k == 3 else total)[place]

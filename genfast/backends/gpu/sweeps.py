@@ -19,7 +19,7 @@ SCRATCH_BYTES = 64 << 20
 # A gather adds an element's shares one after another.
 MOST_SPLITS = 128
 # Emulators pretend to this many multiprocessors: enough to split work, and few enough to loop.
-_EMULATED_PROCESSORS = 2
+_EMULATED_PROCESSORS = 1
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
 

@@ -27,7 +27,7 @@ def _share(
     block: tl.tensor,
     tile: tl.tensor,
 ) -> tuple[tl.tensor, ...]:
-    """The owners and streamed rows that count, their blocks and tiles, and the shares of a block."""
+    """The owners and streamed rows that count, their blocks and tiles, and a block's shares."""
     count = tl.load(limit, mask=limited_side != 0, other=0)
     owners = tl.where(limited_side == 1, count, owners.to(tl.int64))
     streamed = tl.where(limited_side == 2, count, streamed.to(tl.int64))

@@ -15,7 +15,8 @@ from .sweeps import Kernels, Kind, Operands, Sweep, Work
 
 # Up to this width an owner's coordinates and gradient stay in registers.
 _WIDEST_IN_REGISTERS = 32
-_GATHERED_AT_ONCE = 256
+# The interpreter's cost is by the program, not by the element.
+_GATHERED_AT_ONCE = 16384 if kernels.INTERPRETED else 256
 
 
 class Tiles(NamedTuple):
@@ -33,7 +34,7 @@ def default_tiles(kind: Kind | None, width: int, with_grads: bool) -> Tiles:
     if kind is None or not kind.sums:
         return Tiles(64, 32, 4, 2)
     if width <= _WIDEST_IN_REGISTERS:
-        return Tiles(64, 64, 4, 2)
+        return Tiles(64, 32 if with_grads and width > 16 else 64, 4, 2)
     return Tiles(128, 64, 8, 2)
 
 
