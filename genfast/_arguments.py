@@ -98,4 +98,7 @@ class Arguments:
             return torch.full((), value, dtype=self.working, device=self.device)
         if value.dtype == self.working and value.device == self.device:
             return value
-        return value.to(self.device, self.working)
+        if value.device == self.device:
+            return value.to(self.working)
+        # A sum takes a CPU number as a kernel argument. A copy would wait for the device.
+        return torch.zeros((), dtype=self.working, device=self.device) + value.to(self.working)

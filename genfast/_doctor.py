@@ -36,19 +36,25 @@ def _check(name: str, device: torch.device) -> tuple[str, bool]:
     refusals = [BACKENDS[name].refusal(device, torch.float32, dims) for _, dims, _ in _SHAPES]
     if all(refusals):
         return f"  {name}: not available: {refusals[0]}", True
-    errors = []
+    shapes = [shape for shape, refusal in zip(_SHAPES, refusals, strict=True) if not refusal]
     try:
-        for shape in (s for s, refusal in zip(_SHAPES, refusals, strict=True) if not refusal):
-            found = _results(name, device, torch.float32, *shape)
-            exact = _results("reference", torch.device("cpu"), torch.float64, *shape)
-            errors += [(a.cpu() - b).norm() / b.norm() for a, b in zip(found, exact, strict=True)]
+        largest = largest_error(name, device, shapes)
     except Exception as error:  # A broken back end must not hide the others.
         return f"  {name}: FAILED: {error!r}", False
-    largest = float(torch.stack(errors).max())
     reduced = device.type == "cuda" and torch.backends.cuda.matmul.fp32_precision == "tf32"
     passed = largest < (_TF32_TOLERANCE if reduced else _TOLERANCE)
     verdict = "ok" if passed else "WRONG"
     return f"  {BACKENDS[name].describe()}: {verdict}, relative error {largest:.1e}", passed
+
+
+def largest_error(name: str, device: torch.device, shapes: list[tuple[int, int, int]]) -> float:
+    """Over every kernel's results and gradients, at each N, d and D."""
+    errors = []
+    for shape in shapes:
+        found = _results(name, device, torch.float32, *shape)
+        exact = _results("reference", torch.device("cpu"), torch.float64, *shape)
+        errors += [(a.cpu() - b).norm() / b.norm() for a, b in zip(found, exact, strict=True)]
+    return float(torch.stack(errors).max())
 
 
 def _results(

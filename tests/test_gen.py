@@ -158,6 +158,29 @@ def test_a_free_scale_collapses_and_warns():
     assert model.diagnostics["scale_ratio"] < 0.8
 
 
+def test_rows_too_far_for_float32_are_outside():
+    model = quick(num_frequencies=4096, ball_steps=100).fit(DATA)
+    assert (model.score([[1e39, 0], [0, -1e300]]) > 0).all()
+
+
+def test_divergence_on_the_last_step_raises():
+    with pytest.raises(FloatingPointError, match="lower learning rate"):
+        quick(lr=1e30, generator_steps=1).fit(DATA)
+
+
+def test_masked_and_sparse_data_are_refused():
+    with pytest.raises(ValueError, match="masked"):
+        quick().fit(np.ma.masked_greater(DATA, 0.9))
+    with pytest.raises(ValueError, match="sparse"):
+        quick().fit(torch.eye(3).to_sparse())
+
+
+def test_fitting_in_inference_mode():
+    with torch.inference_mode():
+        model = quick().fit(torch.tensor(DATA))
+    np.testing.assert_array_equal(model.sample(5, seed=0), quick().fit(DATA).sample(5, seed=0))
+
+
 def test_theorems():
     theta = kernel_error_bound(10, 10_000, 2)
     assert 2**7 * (10 / theta) ** 2 * math.exp(-10_000 * theta**2 / 16) == pytest.approx(0.05)

@@ -71,6 +71,7 @@ def test_a_training_step_replayed_from_a_graph(dims, backend):
             optimizer.zero_grad()
             inputs = ball.features.freq, ball.features.scale, ball.center, ball.radius_sq
             loss = ball.loss(x) + F.generator_loss(x + shift, *inputs, target=target)
+            loss = loss + F.ball_hinge_loss(x, *inputs[:3], torch.tensor(0.5, device="cpu"))
             loss.backward()
             optimizer.step()
             return loss.detach()
@@ -115,9 +116,16 @@ def test_tf32_only_when_allowed():
     inputs = case.inputs(make_inputs(100, 64, 100, device="cuda"))
     exact = evaluate(case.plain, inputs, [], torch.float64)["result"]
     assert error(case.ours(**inputs), exact) < 2e-6
+
+    def tf32_plain():
+        """Rounded here, since cuBLAS may pass TF32 over at this size."""
+        operands = inputs["x"] * inputs["scale"], inputs["freq"]
+        x, freq = (((t.view(torch.int32) + 0x1000) & ~0x1FFF).view(t.dtype) for t in operands)
+        return case.plain(x=x.double(), freq=freq.double(), scale=1)
+
     torch.set_float32_matmul_precision("high")
     try:
-        assert 1e-5 < error(case.ours(**inputs), exact) < 1e-2
+        assert 1e-5 < error(case.ours(**inputs), exact) < 2 * error(tf32_plain(), exact)
     finally:
         torch.set_float32_matmul_precision("highest")
 

@@ -38,6 +38,11 @@ def test_a_loaded_model_is_the_saved_one(learn_scale, place, tmp_path):
     _assert_same(model, genfast.load(tmp_path / place))
 
 
+def test_a_trailing_slash_names_a_folder(tmp_path):
+    quick().fit(DATA).save(f"{tmp_path}/new/")
+    assert (tmp_path / "new/model.safetensors").is_file()
+
+
 def test_the_users_generator_is_filled_in(tmp_path):
     model = quick(generator=own_generator()).fit(DATA)
     model.save(tmp_path)

@@ -63,12 +63,13 @@ def _stages(rehearse: bool, scratch: str) -> Iterator[list[Step]]:
     tests.append(Step("streams, graphs and sizes", [*pytest, "tests/test_on_gpu.py"], 170))
     # Without the caching allocator, each tensor has bounds of its own.
     uncached = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
-    for tool in ["memcheck"] if rehearse else ["memcheck", "racecheck"]:
-        ours = ["--kernel-name=regex=sweep|gather|features"]
-        sanitizer = (
-            [] if rehearse else ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=1", *ours]
-        )
-        tests.append(Step(tool, [*sanitizer, *python, "genfast", "doctor"], 170, uncached))
+    for tool, extra in ("memcheck", ["--padding=64"]), ("racecheck", []):
+        sanitizer = [
+            *("compute-sanitizer", f"--tool={tool}", *extra, "--error-exitcode=1"),
+            *("--report-api-errors=no", "--kernel-name", "regex=sweep|gather|features"),
+        ]
+        command = [*([] if rehearse else sanitizer), *measure, "every_kernel"]
+        tests.append(Step(tool, command, 170, uncached))
     for name in ["tiles"] if rehearse else ["speed", "tiles"]:
         tests.append(Step(f"compile for {name}", [*measure, name, "--compile-only"], 170))
     yield tests

@@ -20,6 +20,7 @@ import torch
 import genfast
 from benchmarks import peers, synthetic
 from benchmarks.workloads import GENERATOR, HINGE, Problem, Workload
+from genfast import _doctor
 from genfast import functional as F
 from genfast.backends import BACKENDS, select
 from genfast.backends.gpu import TritonBackend
@@ -168,8 +169,8 @@ def tiles(bench: Bench) -> Iterator[Line]:
         )
         for problem in problems:
             line = bench.time(problem, F.generator_loss, "triton")
-            # A candidate that is too large for the device says nothing against the default.
-            if change and "failure" in line:
+            # A candidate may be too large for the device, but it may not be wrong.
+            if change and "OutOfResources" in line.get("failure", ""):
                 line = {"rejected": line["failure"]}
             yield {"workload": str(problem.workload), "change": str(change or "none"), **line}
 
@@ -186,13 +187,27 @@ def training(bench: Bench) -> Iterator[Line]:
         yield {"back end": bench.default(2), "seconds": seconds, figure.name: float(figure.value)}
 
 
+def every_kernel(bench: Bench) -> Iterator[Line]:
+    """For compute-sanitizer: each width's kernels, with ragged edges. Both back ends must run."""
+    widths = (
+        {"triton": [3]} if bench.rehearse else {"cuda": [1, 3, 7, 15, 32], "triton": [3, 29, 90]}
+    )
+    for name, all_dims in widths.items():
+        for dims in all_dims:
+            error = _doctor.largest_error(name, torch.device(bench.device), [(131, dims, 150)])
+            verdict = {} if error <= _TOLERANCE else {"failure": "wrong"}
+            yield {"back end": name, "d": dims, "error": error, **verdict}
+
+
 def machine(bench: Bench) -> Iterator[Line]:
     name = "Triton's interpreter" if bench.rehearse else torch.cuda.get_device_name()
     described = "; ".join(BACKENDS[name].describe() for name in bench.backends(1))
     yield {"device": name, "torch": torch.__version__, "back ends": described}
 
 
-MEASUREMENTS = {f.__name__: f for f in (machine, speed, memory, crossover, tiles, training)}
+MEASUREMENTS = {
+    f.__name__: f for f in (every_kernel, machine, speed, memory, crossover, tiles, training)
+}
 
 
 def main() -> None:

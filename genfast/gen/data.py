@@ -14,6 +14,8 @@ _MOST_UNITS = 8
 
 def as_rows(data: Any) -> Tensor:
     """Finite floats of shape (rows, ...). float64 stays; so do integers too wide for float32."""
+    if np.ma.is_masked(data):
+        raise ValueError("the data has masked values; fill them, or drop their rows")
     if not isinstance(data, Tensor):
         try:
             array = np.asarray(data)
@@ -23,6 +25,8 @@ def as_rows(data: Any) -> Tensor:
             raise ValueError(f"the data must be real numbers, not {_describe(array.dtype)}")
         wide = np.promote_types(array.dtype, np.float32) != np.float32
         data = torch.from_numpy(np.array(array, np.float64 if wide else np.float32, order="C"))
+    if data.layout != torch.strided:
+        raise ValueError("the data is a sparse tensor; pass its to_dense()")
     if data.is_complex():
         raise ValueError("the data must be real numbers, not complex numbers")
     if data.ndim == 0:
@@ -96,7 +100,8 @@ class Units(torch.nn.Module):
             math.prod(shape) != len(self.mean) or min(len(shape), len(self.shape)) > 1
         ):
             raise ValueError(
-                f"the model was trained on rows of shape {self.shape}, but these have shape {shape}"
+                f"the model was trained on rows of shape {self.shape or (1,)}, "
+                f"but these have shape {shape or (1,)}"
             )
 
     def to_standard(self, rows: Tensor) -> Tensor:

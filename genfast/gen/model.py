@@ -25,6 +25,8 @@ from .settings import Settings, as_plain
 from .training import Steps, train_ball, train_generator
 
 _ROWS_SAMPLED_AT_ONCE = 8192
+# Rows this far off are all outside alike, and the phases of farther ones would overflow.
+_FARTHEST_UNITS = 1e20
 
 
 @dataclass(kw_only=True, eq=False)
@@ -66,6 +68,7 @@ class GEN(Settings):
     device: torch.device | str | None = None
     _fitted: Fitted | None = field(default=None, init=False, repr=False)
 
+    @torch.inference_mode(False)
     def fit(self, X: Any, *, progress: bool = False) -> Self:
         """Train on an array or tensor with one example, of any shape, in each row.
 
@@ -130,12 +133,15 @@ class GEN(Settings):
         fitted = self._require_fitted()
         rows = as_rows(X)
         fitted.units.require_same_shape(rows)
-        scores = fitted.ball(fitted.units.to_standard(rows.to(fitted.units.mean.device)))
+        standard = fitted.units.to_standard(rows.to(fitted.units.mean.device))
+        scores = fitted.ball(standard.clamp(-_FARTHEST_UNITS, _FARTHEST_UNITS))
         return scores.to(X.device) if isinstance(X, Tensor) else scores.cpu().numpy()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one safetensors file, atomically; into model.safetensors if `path` is a folder."""
-        storage.write(Path(path), *self._require_fitted().to_parts())
+        parts = self._require_fitted().to_parts()
+        names_a_folder = os.fspath(path).endswith(("/", os.sep))
+        storage.write(Path(path, storage.MODEL_FILE) if names_a_folder else Path(path), *parts)
 
     @property
     def ball(self) -> EnclosingBall:

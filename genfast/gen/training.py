@@ -134,9 +134,13 @@ def train_generator(
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
-        if step % _STEPS_BETWEEN_CHECKS == 0 or step == total - 1:
+        if step % _STEPS_BETWEEN_CHECKS == 0:
             _require_finite(matching)
     generator.eval().zero_grad()
+    # No loss has seen the last update.
+    with torch.no_grad():
+        last = generate(generator, draw_noise(settings, settings.batch_size, rng), units)
+    _require_finite(torch.cat([matching, (last * 0).sum().to(matching).view(1)]))
     return matching, hinge
 
 

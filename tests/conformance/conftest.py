@@ -69,7 +69,7 @@ def target(request, monkeypatch, _clean_state):
         for kernel in _KERNELS:
             monkeypatch.setattr(backend, kernel, _watched(backend, kernel, name, target.ran))
     # Fresh memory is filled with NaN, so that a kernel must write every output.
-    torch.use_deterministic_algorithms(target.device == "cpu")
+    torch.use_deterministic_algorithms(True, warn_only=target.device != "cpu")
     with genfast.backend(target.backend):
         yield target
     torch.use_deterministic_algorithms(False)

@@ -43,6 +43,22 @@ def _share(
 
 
 @triton.jit
+def _rounded_to_tf32(values: tl.tensor) -> tl.tensor:
+    return tl.inline_asm_elementwise(
+        "cvt.rna.tf32.f32 $0, $1;", "=r,r", [values], tl.float32, True, 1
+    )
+
+
+@triton.jit
+def _dot(a: tl.tensor, b: tl.tensor, PRECISION: tl.constexpr) -> tl.tensor:
+    if PRECISION == "tf32":
+        # Tensor cores would truncate, which shrinks every phase.
+        a = _rounded_to_tf32(a)
+        b = _rounded_to_tf32(b)
+    return tl.dot(a, b, input_precision=PRECISION)
+
+
+@triton.jit
 def _coordinates(
     matrix: tl.tensor,
     valid: tl.tensor,
@@ -75,7 +91,7 @@ def _phases(
     for k in range(0, width, DEPTH):
         own = _coordinates(owner, owned, width, k, DEPTH, True)
         other = _coordinates(stream, present, width, k, DEPTH, True)
-        phases = tl.dot(own, tl.trans(other), phases, input_precision=PRECISION)
+        phases += _dot(own, tl.trans(other), PRECISION)
     return phases
 
 
@@ -112,7 +128,7 @@ def features(
     else:
         own = _coordinates(x + i * width, owned, width, 0, DEPTH, WIDE)
         other = _coordinates(freq + j * width, present, width, 0, DEPTH, WIDE)
-        phases = tl.dot(own, tl.trans(other), input_precision=PRECISION)
+        phases = _dot(own, tl.trans(other), PRECISION)
     cos, sin = cos_sin(phases, HARDWARE_TRIG)
     out += (i + tl.arange(0, BLOCK))[:, None] * columns * (1 + sines)
     out += (j + tl.arange(0, TILE))[None, :]
@@ -178,7 +194,7 @@ def sweep(
             phases = _phases(owner, owned, stream + j * width, present, width, DEPTH, PRECISION)
         else:
             other = _coordinates(stream + j * width, present, width, 0, DEPTH, WIDE)
-            phases = tl.dot(own, tl.trans(other), input_precision=PRECISION)
+            phases = _dot(own, tl.trans(other), PRECISION)
         cos, sin = cos_sin(phases, HARDWARE_TRIG)
 
         if SUMS == 1:
@@ -211,12 +227,12 @@ def sweep(
                 slots = grads + (lanes[:, None] * width + depth)
                 so_far = tl.load(slots, mask=(depth < width) & (step > 0), other=0.0)
                 part = _coordinates(stream + j * width, present, width, k, DEPTH, WIDE)
-                so_far += tl.dot(slopes, part, input_precision=PRECISION)
+                so_far += _dot(slopes, part, PRECISION)
                 tl.store(slots, so_far, mask=depth < width)
             # The thread that stored an element need not be the one that loads it next.
             tl.debug_barrier()
         elif GRADS:
-            grad = tl.dot(slopes, other, grad, input_precision=PRECISION)
+            grad += _dot(slopes, other, PRECISION)
 
     if SUMS > 0:
         tl.store(sums + (program * BLOCK + lanes) * SUMS, first_sum)
