@@ -40,7 +40,10 @@ def _wheel_from_sdist(source, folder):
 
 
 @pytest.mark.parametrize("origin", ["wheel from sdist", "git URL"])
-def test_installs_and_trains(origin, source, tmp_path):
+def test_installs_and_trains(origin, source, tmp_path, monkeypatch):
+    with_nvcc = origin != "git URL" and bool(shutil.which("nvcc"))
+    if not with_nvcc:
+        monkeypatch.setenv("CUDACXX", str(tmp_path / "no-nvcc"))
     home = tmp_path / "venv"
     venv.create(home)
     packages = Path(sysconfig.get_path("purelib", "venv", {"base": home}))
@@ -61,6 +64,7 @@ def test_installs_and_trains(origin, source, tmp_path):
     )
 
     assert (packages / "genfast/py.typed").exists()
+    assert bool(list(packages.glob("genfast/_cuda*.so"))) == with_nvcc
     assert list(packages.glob("genfast-*/licenses/LICENSE"))
     assert b"libtorch" not in next(packages.glob("genfast/_C*.so")).read_bytes()
     np.save(tmp_path / "data.npy", np.random.default_rng(0).normal(size=(200, 2)))
