@@ -10,7 +10,9 @@ namespace {
 
 // Streamed rows whose arithmetic is interleaved, and which share one test for large phases.
 template <int W>
-constexpr int kGroup = W <= 8 ? 4 : W <= 16 ? 2 : 1;
+constexpr int kGroup = W <= 8    ? 4
+                       : W <= 16 ? 2
+                                 : 1;
 
 __device__ __forceinline__ Index least(Index a, Index b) { return a < b ? a : b; }
 
