@@ -72,6 +72,16 @@ struct Binding {
                                 at(loss_grads[0]), at(loss_grads[1]), at(loss_grads[2])},
                                grads(to));
             },
+            without_gil)
+        .def(
+            "signs",
+            [](K k, Three inputs, std::array<Index, 6> sizes, Address out, bool packed,
+               Index out_step, int threads) {
+              const auto& [batches, row_sets, sets, rows, dims, planes] = sizes;
+              k.signs({at(inputs[0]), at(inputs[1]), at(inputs[2]), batches, row_sets, sets, rows,
+                       dims, planes, at(packed ? 0 : out),
+                       reinterpret_cast<std::uint8_t*>(packed ? out : 0), out_step, threads});
+            },
             without_gil);
   }
 };

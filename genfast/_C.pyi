@@ -32,6 +32,16 @@ class Float32Kernels:
         loss_grads: _Addresses,
         /,
     ) -> None: ...
+    def signs(
+        self,
+        inputs: _Addresses,
+        sizes: tuple[int, ...],
+        out: int,
+        packed: bool,
+        out_step: int,
+        threads: int,
+        /,
+    ) -> None: ...
 
 class Float64Kernels(Float32Kernels): ...
 

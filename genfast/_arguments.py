@@ -14,30 +14,36 @@ _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 _MAY_BE_NUMBERS = ("scale", "radius_sq")
 
 
+def promoted_type(named: dict[str, Any]) -> torch.dtype | None:
+    """Checks that these are dense floating-point tensors on the device of the first, x."""
+    x, dtype = named["x"], None
+    for name, value in named.items():
+        if not isinstance(value, Tensor):
+            if name in _MAY_BE_NUMBERS and isinstance(value, numbers.Real):
+                continue
+            expected = "a tensor or a number" if name in _MAY_BE_NUMBERS else "a tensor"
+            raise TypeError(f"{name} must be {expected}, not {type(value).__name__}")
+        if value.dtype not in _FLOATS:
+            raise TypeError(f"{name} must be a floating-point tensor, not {value.dtype}")
+        if value.layout != torch.strided:
+            raise TypeError(f"{name} must be a dense tensor, not {value.layout}")
+        # As in torch, a tensor without dimensions may stay on the CPU and sets no precision.
+        if value.device != x.device and not (value.is_cpu and value.ndim == 0):
+            raise ValueError(f"{name} is on {value.device}, but x is on {x.device}")
+        if dtype is None:
+            dtype = value.dtype
+        elif value.dtype != dtype and value.ndim:
+            dtype = torch.promote_types(dtype, value.dtype)
+    return dtype
+
+
 class Arguments:
     """One call's tensors. Each method returns one of them, checked, in the working precision."""
 
     def __init__(self, **named: Any) -> None:
         self._named = named
         x, freq = named["x"], named["freq"]
-        dtype = None
-        for name, value in named.items():
-            if not isinstance(value, Tensor):
-                if name in _MAY_BE_NUMBERS and isinstance(value, numbers.Real):
-                    continue
-                expected = "a tensor or a number" if name in _MAY_BE_NUMBERS else "a tensor"
-                raise TypeError(f"{name} must be {expected}, not {type(value).__name__}")
-            if value.dtype not in _FLOATS:
-                raise TypeError(f"{name} must be a floating-point tensor, not {value.dtype}")
-            if value.layout != torch.strided:
-                raise TypeError(f"{name} must be a dense tensor, not {value.layout}")
-            # As in torch, a tensor without dimensions may stay on the CPU and sets no precision.
-            if value.device != x.device and not (value.is_cpu and value.ndim == 0):
-                raise ValueError(f"{name} is on {value.device}, but x is on {x.device}")
-            if dtype is None:
-                dtype = value.dtype
-            elif value.dtype != dtype and value.ndim:
-                dtype = torch.promote_types(dtype, value.dtype)
+        dtype = promoted_type(named)
         if freq.ndim != 2 or freq.shape[0] == 0 or freq.shape[1] == 0:
             raise ValueError(f"freq must have shape (D, d) with D, d ≥ 1, not {tuple(freq.shape)}")
         self.frequencies, self.dims = freq.shape

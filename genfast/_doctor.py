@@ -77,7 +77,9 @@ def _results(
             F.ball_hinge_loss(*projection, center, 2.0),
             F.generator_loss(*projection, center, 2.0, target=center.flip(0)),
         ]
-    results = []
+        # Small whole numbers, whose products leave nothing to rounding.
+        planes = [(2 * t.detach()).round() for t in (x, freq, weight[:frequencies])]
+        results = [F.sign_projection(*planes, packed=p).to(dtype) for p in (False, True)]
     for output in outputs:
         results += [output.detach(), *torch.autograd.grad(output.sum(), leaves, retain_graph=True)]
     return results

@@ -1,4 +1,4 @@
-"""Fused operations on random Fourier features.
+"""Fused operations on random Fourier features, and sign projections.
 
 With `x` of shape (..., d), `freq` of shape (D, d), and `scale` one number or d of them::
 
@@ -7,9 +7,9 @@ With `x` of shape (..., d), `freq` of shape (D, d), and `scale` one number or d 
 
 For standard normal `freq`, Φ(x)·Φ(y) ≈ exp(-½ ‖scale * (x - y)‖²).
 
-Only `fourier_features` and `cosine_features` ever hold an N × D matrix. Every tensor argument gets
-its gradient. Results have the promoted type of the arguments; half-precision arguments are
-computed in float32, and autocast changes nothing.
+No function holds an N × D matrix unless that is its result. Every tensor argument gets its
+gradient. Results other than signs have the promoted type of the arguments; half-precision arguments
+are computed in float32, and autocast changes nothing.
 """
 
 import numbers
@@ -18,7 +18,7 @@ from typing import Literal, overload
 import torch
 from torch import Tensor
 
-from . import ops
+from . import _signs, ops
 from ._arguments import Arguments
 
 __all__ = [
@@ -30,6 +30,7 @@ __all__ = [
     "generator_loss",
     "mean_embedding",
     "mmd_loss",
+    "sign_projection",
 ]
 
 
@@ -206,6 +207,25 @@ def mmd_loss(
         for rows, mean in (x, mean_x), (y, mean_y):
             loss = loss - (1 - mean.square().sum()) / (rows.shape[0] - 1)
     return args.result(loss)
+
+
+def sign_projection(
+    x: Tensor, normals: Tensor, offsets: Tensor | None = None, *, packed: bool = False
+) -> Tensor:
+    """+1 where x @ normals.T + offsets ≥ 0 and -1 elsewhere, NaN included, in x's type.
+
+    `normals` (k, d) and `offsets` (k,) give shape (..., k). A stack of plane sets, (B, k, d) with
+    offsets (B, k) or (k,), broadcasts as in `x @ normals.mT`: x of shape (N, d) meets every set,
+    and x of shape (B, N, d) has rows for each. Both give (B, N, k). The gradients are zero.
+
+    With `packed`, the last dimension is ⌈k / 8⌉ bytes of uint8. Plane j is bit j % 8 of byte
+    j // 8, set for +1, as in faiss and numpy.packbits(..., bitorder="little"). Spare bits are 0.
+
+    >>> x, normals = torch.tensor([[2.0, -1.0]]), torch.eye(2)
+    >>> sign_projection(x, normals), sign_projection(x, normals, packed=True)
+    (tensor([[ 1., -1.]]), tensor([[1]], dtype=torch.uint8))
+    """
+    return _signs.project(x, normals, offsets, "packed" if packed else "signs")
 
 
 def _mean(rows: Tensor, freq: Tensor, scale: Tensor) -> Tensor:

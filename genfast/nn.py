@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, Self
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
+from . import _signs
 from . import functional as F
 from ._checks import require_count, require_share, seeded_generator
 
-__all__ = ["EnclosingBall", "FourierFeatures"]
+__all__ = ["EnclosingBall", "FourierFeatures", "SignProjection"]
 
 # With learn_scale="shape", no dimension's scale moves by more than this factor.
 _SHAPE_FACTOR = 2.0
@@ -62,14 +64,7 @@ class FourierFeatures(torch.nn.Module):
         self.out_features = 2 * num_frequencies
         self.learn_scale = learn_scale
 
-        # Drawn in float32 on the CPU, so that a seed gives the same layer everywhere.
-        freq = torch.randn(
-            num_frequencies,
-            in_features,
-            generator=seeded_generator(seed),
-            dtype=torch.float32,
-            device="cpu",
-        )
+        freq = _standard_normal(num_frequencies, in_features, seed)
         freq *= mixture.float().repeat(math.ceil(num_frequencies / len(mixture)))[
             :num_frequencies, None
         ]
@@ -154,6 +149,92 @@ class EnclosingBall(torch.nn.Module):
 
     def extra_repr(self) -> str:
         return f"nu={self.nu}"
+
+
+class SignProjection(torch.nn.Module):
+    """Appends to each point its side of each plane, so that a linear head can draw a curve.
+
+    Maps (..., in_features) to (..., in_features + num_planes): x, then ±1 as `F.sign_projection`
+    gives. The planes are the buffers `normals` and `offsets`. They start as random planes through
+    standard normal points, which suits standardised data; `from_planes` takes any others.
+
+    Args:
+        through_origin: no offsets, as in the paper. Such signs cannot see a point's length.
+        straight_through: backpropagate as if each sign were its projection. Otherwise the signs
+            have zero gradient. Either way x gets the gradient of its own copy.
+        seed: for the planes; None draws them from torch's global generator.
+
+    >>> square = SignProjection.from_planes([[1, 0], [0, 1]], [-1, -1])
+    >>> square(torch.tensor([2.0, 0.5]))
+    tensor([ 2.0000,  0.5000,  1.0000, -1.0000])
+    """
+
+    normals: Tensor
+    offsets: Tensor
+
+    def __init__(
+        self,
+        in_features: int,
+        num_planes: int,
+        *,
+        through_origin: bool = False,
+        straight_through: bool = False,
+        seed: int | None = None,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        require_count("in_features", in_features)
+        require_count("num_planes", num_planes)
+        self.in_features, self.num_planes = in_features, num_planes
+        self.out_features = in_features + num_planes
+        self.straight_through = straight_through
+        drawn = _standard_normal(num_planes, in_features + 1, seed)
+        normals = drawn[:, 1:] / drawn[:, 1:].norm(dim=1, keepdim=True)
+        where = torch.empty(0, device=device, dtype=dtype)
+        self.register_buffer("normals", normals.to(where))
+        self.register_buffer("offsets", (drawn[:, 0] * (not through_origin)).to(where))
+
+    @classmethod
+    def from_planes(
+        cls,
+        normals: Tensor | ArrayLike,
+        offsets: Tensor | ArrayLike | None = None,
+        *,
+        straight_through: bool = False,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> Self:
+        """A layer with copies of these planes: `normals` (k, d), and `offsets` (k,) or None.
+
+        For example, the `normals_` and `offsets_` of a fitted genfast.sklearn.SignProjection. By
+        default the layer has the device of `normals`, and its type if that is a floating one.
+        """
+        normals = torch.asarray(normals, dtype=dtype, device=device, copy=True).detach()
+        if not normals.is_floating_point():
+            normals = normals.to(torch.get_default_dtype())
+        if normals.ndim != 2 or not normals.numel():
+            raise ValueError(f"normals must have shape (k, d), not {tuple(normals.shape)}")
+        count, dims = normals.shape
+        offsets = normals.new_zeros(count) if offsets is None else offsets
+        offsets = torch.asarray(offsets, dtype=normals.dtype, device=normals.device, copy=True)
+        if offsets.shape != (count,):
+            raise ValueError(f"offsets must have shape ({count},), not {tuple(offsets.shape)}")
+        layer = cls(dims, count, straight_through=straight_through, seed=0, device="meta")
+        layer.normals, layer.offsets = normals.contiguous(), offsets.detach()
+        return layer
+
+    def forward(self, x: Tensor) -> Tensor:
+        return _signs.project(x, self.normals, self.offsets, "appended", self.straight_through)
+
+    def extra_repr(self) -> str:
+        return f"{self.in_features}, {self.num_planes}, straight_through={self.straight_through}"
+
+
+def _standard_normal(rows: int, columns: int, seed: int | None) -> Tensor:
+    """Drawn in float32 on the CPU, so that a seed gives the same layer everywhere."""
+    rng = seeded_generator(seed)
+    return torch.randn(rows, columns, generator=rng, dtype=torch.float32, device="cpu")
 
 
 def _positive(name: str, values: float | Sequence[float] | Tensor) -> Tensor:

@@ -60,3 +60,25 @@ def test_mixed_precisions_are_promoted():
     x, freq, scale = _inputs(CASES["features"]).values()
     assert F.fourier_features(x, freq.double(), scale).dtype == torch.float64
     assert F.fourier_features(x, freq, scale[0].double()).dtype == torch.float32
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "error"),
+    [
+        ("x", torch.ones(5, 3).long(), TypeError),
+        ("x", torch.ones(5, 2), ValueError),
+        ("x", torch.ones(()), ValueError),
+        ("x", torch.ones(3, 5, 3), ValueError),
+        ("normals", [[1.0, 2.0, 3.0]], TypeError),
+        ("normals", torch.ones(3), ValueError),
+        ("normals", torch.ones(0, 3), ValueError),
+        ("normals", torch.ones(2, 4, 3, device="meta"), ValueError),
+        ("offsets", 1.0, TypeError),
+        ("offsets", torch.ones(2), ValueError),
+        ("offsets", torch.ones(3, 4), ValueError),
+    ],
+)
+def test_errors_of_the_sign_projection_name_the_argument(name, value, error):
+    inputs = {"x": torch.ones(5, 3), "normals": torch.ones(2, 4, 3), "offsets": torch.ones(2, 4)}
+    with pytest.raises(error, match=rf"\b{name} (must|is on)"):
+        F.sign_projection(**{**inputs, name: value})

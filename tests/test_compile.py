@@ -92,3 +92,41 @@ def test_meta_tensors(case):
     inputs = case.inputs(make_inputs(20, 3, 10))
     result = case.ours(**{key: value.to("meta") for key, value in inputs.items()})
     assert (result.shape, result.is_meta) == (case.plain(**inputs).shape, True)
+
+
+@pytest.mark.parametrize("straight_through", [False, True])
+def test_signs_are_one_graph_for_every_batch_size(straight_through):
+    layer = genfast.nn.SignProjection(3, 11, straight_through=straight_through)
+    stack = torch.randn(2, 9, 14)
+
+    def model(x):
+        return layer(x), F.sign_projection(layer(x), stack, packed=True)
+
+    def results(function, x):
+        wide, bits = function(x)
+        return wide, bits, torch.autograd.grad(wide.square().sum(), x)
+
+    counter = CompileCounterWithBackend("inductor")
+    compiled = torch.compile(model, fullgraph=True, dynamic=True, backend=counter)
+    for rows in 17, 64, 200:
+        x = torch.randn(rows, 3, requires_grad=True)
+        assert_close(results(compiled, x), results(model, x))
+    assert counter.frame_count == 1
+
+
+@pytest.mark.parametrize("transform", ["grad", "vmap", "jvp"])
+def test_transforms_of_signs_inside_compiled_code(transform):
+    layer, x = genfast.nn.SignProjection(3, 11, straight_through=True), torch.randn(5, 3)
+    function = {
+        "grad": lambda x: torch.func.grad(lambda x: layer(x).square().sum())(x),
+        "vmap": lambda x: torch.vmap(layer)(x),
+        "jvp": lambda x: torch.func.jvp(layer, (x,), (torch.ones_like(x),)),
+    }[transform]
+    assert_close(torch.compile(function, fullgraph=True, backend="aot_eager")(x), function(x))
+
+
+@pytest.mark.parametrize("form", ["signs", "packed", "appended"])
+def test_opcheck_of_signs(form):
+    arguments = torch.randn(1, 5, 3), torch.randn(2, 9, 3), torch.randn(2, 9), form, "cpu"
+    outcomes = torch.library.opcheck(torch.ops.genfast.sign_projection.default, arguments)
+    assert set(outcomes.values()) == {"SUCCESS"}

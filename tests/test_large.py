@@ -51,3 +51,23 @@ def test_scratch_memory_is_far_below_a_feature_matrix(case, backend, rows):
     if peak is None:
         pytest.skip("this system does not report peak memory")
     assert peak < 128 * 2**20  # against 512 MiB and more
+
+
+@each_backend
+def test_more_than_2_to_the_31_signs_in_little_memory(backend):
+    x, normals, results = torch.randn(2**16 + 3, 2), torch.randn(2**15, 2), []
+    x[-1] = torch.tensor([1, 0])
+    with genfast.backend(backend):
+        peak = peak_bytes(
+            lambda: results.append(F.sign_projection(x, normals, packed=True)) or results
+        )
+        assert_close(results[0][-1], F.sign_projection(x[-1], normals, packed=True))
+    assert (peak or 0) < 64 * 2**20
+
+
+@needs_memory
+def test_the_sign_layer_makes_no_second_copy():
+    layer, x, results = genfast.nn.SignProjection(2, 2**15), torch.randn(2**16 + 3, 2), []
+    peak = peak_bytes(lambda: results.append(layer(x)) or results)
+    assert_close(results[0][-1], layer(x[-1]))
+    assert (peak or 0) < 64 * 2**20

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 from genfast.gen.settings import Settings
 from genfast.gen.training import train_ball
-from genfast.nn import EnclosingBall, FourierFeatures
+from genfast.nn import EnclosingBall, FourierFeatures, SignProjection
 
 
 def _trained_ball(x, steps=400, nu=0.1, frequencies=1000, **options):
@@ -121,3 +121,32 @@ def test_long_training_does_not_collapse():
 def test_bad_settings_are_named(bad):
     with pytest.raises(ValueError, match=next(iter(bad))):
         FourierFeatures(**{"in_features": 2, "num_frequencies": 4, **bad})
+
+
+def test_sign_planes_travel_in_the_state():
+    first, second = SignProjection(3, 20, seed=0), SignProjection(3, 20, seed=1)
+    x = torch.randn(5, 3)
+    assert not torch.equal(first(x), second(x))
+    second.load_state_dict(first.state_dict())
+    assert torch.equal(first(x), second(x))
+    assert_close(first.double()(x.double()), second(x).double())
+    assert not list(first.parameters())
+
+
+def test_only_planes_with_offsets_see_a_points_length():
+    x = torch.randn(50, 3)
+    for through_origin in False, True:
+        layer = SignProjection(3, 20, through_origin=through_origin)
+        assert torch.equal(layer(x)[:, 3:], layer(2 * x)[:, 3:]) == through_origin
+
+
+def test_given_planes_are_copied_and_checked():
+    normals, state = torch.eye(2), torch.get_rng_state()
+    layer = SignProjection.from_planes(normals)
+    normals.neg_()
+    assert layer(torch.tensor([1.0, -1.0])).tolist() == [1, -1, 1, -1]
+    assert torch.equal(state, torch.get_rng_state())
+    with pytest.raises(ValueError, match="normals must"):
+        SignProjection.from_planes([1, 2])
+    with pytest.raises(ValueError, match="offsets must"):
+        SignProjection.from_planes(normals, [1, 2, 3])

@@ -159,3 +159,18 @@ def test_scratch_memory(case, backend):
     results = evaluate(case.ours, inputs)
     assert torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() < 256 * 2**20
     assert results["result"].isfinite().all()
+
+
+def test_signs_replayed_from_a_graph(backend):
+    x, normals = torch.zeros(300, 5, device="cuda"), torch.randn(2, 70, 5, device="cuda")
+    F.sign_projection(x, normals, packed=True)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        bits = F.sign_projection(x, normals, packed=True)
+    x.normal_()
+    graph.replay()
+    assert_close(bits, F.sign_projection(x, normals, packed=True))
+
+
+def test_more_than_2_to_the_31_signs(backend):
+    x, normals = torch.randn(2**16 + 3, 2, device="cuda"), torch.randn(2**15, 2, device="cuda")
+    assert_close(F.sign_projection(x, normals)[-1], F.sign_projection(x[-1], normals))

@@ -55,6 +55,20 @@ struct EnclosingLoss {
   T* grad_target;
 };
 
+// Whether x @ normals.T + offsets >= 0. Batch b has the rows x[b % row_sets] and the planes of set
+// b % sets. One of the outputs is given, and its rows are `out_step` elements apart.
+template <class T>
+struct Signs {
+  const T* x;        // row_sets × N × d
+  const T* normals;  // sets × k × d
+  const T* offsets;  // sets × k
+  Index batches, row_sets, sets, rows, dims, planes;
+  T* signs;            // batches × N × k, of ±1
+  std::uint8_t* bits;  // batches × N × ⌈k / 8⌉, lowest bit first
+  Index out_step;
+  int threads;
+};
+
 template <class T>
 struct Kernels {
   // With offsets the features are √(2/D) cos(P + offsets), N × D.
@@ -64,6 +78,7 @@ struct Kernels {
   void (*contract)(const Projection<T>&, const Contraction<T>&, const ProjectionGrads<T>&);
   void (*ball_distance_sq)(const Projection<T>&, const T* center, T* out);
   void (*enclosing_loss)(const Projection<T>&, const EnclosingLoss<T>&, const ProjectionGrads<T>&);
+  void (*signs)(const Signs<T>&);
 };
 
 struct KernelSet {

@@ -8,23 +8,6 @@
 namespace genfast {
 namespace {
 
-// Loads and stores that stop at the end of a row of features.
-template <class P, class T>
-GENFAST_INLINE P load_some(const T* from, Index count) {
-  if (count * sizeof(T) == sizeof(P)) return P::at(from);
-  T padded[sizeof(P) / sizeof(T)] = {};
-  std::memcpy(padded, from, count * sizeof(T));
-  return P::at(padded);
-}
-
-template <class P, class T>
-GENFAST_INLINE void store_some(const P& values, T* to, Index count) {
-  if (count * sizeof(T) == sizeof(P)) return values.put(to);
-  T padded[sizeof(P) / sizeof(T)];
-  values.put(padded);
-  std::memcpy(to, padded, count * sizeof(T));
-}
-
 // What Angle subtracts to give P + offsets.
 template <class T>
 class Shifts {

@@ -99,6 +99,30 @@ GENFAST_INLINE Vec<T> magnitude(Vec<T> v) {
   return (Vec<T>)((Bits<T>)v << 1 >> 1);
 }
 
+// Bit i says whether lane i of a is at least that of b.
+template <class T>
+GENFAST_INLINE std::uint64_t lanes_at_least(Vec<T> a, Vec<T> b) {
+#if defined(__AVX512F__)
+  if constexpr (sizeof(T) == 4) {
+    return _mm512_cmp_ps_mask(a, b, _CMP_GE_OQ);
+  } else {
+    return _mm512_cmp_pd_mask(a, b, _CMP_GE_OQ);
+  }
+#elif defined(__AVX2__)
+  if constexpr (sizeof(T) == 4) {
+    return unsigned(_mm256_movemask_ps((Vec<T>)(a >= b)));
+  } else {
+    return unsigned(_mm256_movemask_pd((Vec<T>)(a >= b)));
+  }
+#else
+  const auto holds = a >= b;
+  std::uint64_t bits = 0;
+  GENFAST_UNROLL
+  for (int lane = 0; lane < kLanes<T>; ++lane) bits |= holds[lane] & 1 << lane;
+  return bits;
+#endif
+}
+
 // Passes over NaN.
 template <class T>
 T largest_magnitude(const T* data, Index count) {
@@ -187,6 +211,23 @@ struct Pack {
     return each([&](int i) { return madd(a.v[i], b.v[i], c.v[i]); });
   }
 };
+
+// Loads and stores that stop at the end of a row.
+template <class P, class T>
+GENFAST_INLINE P load_some(const T* from, Index count) {
+  if (count * sizeof(T) == sizeof(P)) return P::at(from);
+  T padded[sizeof(P) / sizeof(T)] = {};
+  std::memcpy(padded, from, count * sizeof(T));
+  return P::at(padded);
+}
+
+template <class P, class T>
+GENFAST_INLINE void store_some(const P& values, T* to, Index count) {
+  if (count * sizeof(T) == sizeof(P)) return values.put(to);
+  T padded[sizeof(P) / sizeof(T)];
+  values.put(padded);
+  std::memcpy(to, padded, count * sizeof(T));
+}
 
 template <int N>
 struct Count {

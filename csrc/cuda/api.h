@@ -26,6 +26,15 @@ struct Features {
   bool sines;
 };
 
+// Batch b has the rows x[b % row_sets] and the planes of set b % sets. `out` takes ±1 as floats,
+// or packed bits as bytes, and its rows are `out_step` of those apart.
+struct Signs {
+  const float *x, *normals, *offsets;
+  void* out;
+  Index batches, row_sets, sets, rows, planes, out_step;
+  int width;
+};
+
 struct Work {
   Index owners, streamed;
   const Index* limit;
@@ -52,6 +61,7 @@ struct Gather {
 };
 
 void enqueue(const Queue&, const Features&);
+void enqueue(const Queue&, bool packed, const Signs&);
 void enqueue(const Queue&, Kind, const Sweep&);
 void enqueue(const Queue&, const Gather<float>&);
 void enqueue(const Queue&, const Gather<double>&);

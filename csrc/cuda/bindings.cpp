@@ -32,6 +32,14 @@ void features(QueueArgs q, std::array<Address, 3> t, Index rows, Index columns, 
   enqueue(queue(q), Features{at(t[0]), at(t[1]), at(t[2]), rows, columns, width, norm, sines});
 }
 
+void signs(QueueArgs q, std::array<Address, 4> t, std::array<Index, 6> sizes, int width,
+           bool packed) {
+  const auto& [batches, row_sets, sets, rows, planes, out_step] = sizes;
+  enqueue(queue(q), packed,
+          Signs{at(t[0]), at(t[1]), at(t[2]), at<void>(t[3]), batches, row_sets, sets, rows, planes,
+                out_step, width});
+}
+
 void sweep(QueueArgs q, int kind, std::array<Address, 6> t, int width, bool sines, WorkArgs w) {
   enqueue(
       queue(q), Kind(kind),
@@ -52,6 +60,7 @@ void gather(QueueArgs q, bool doubles, std::array<Address, 2> t, int width, Work
 PYBIND11_MODULE(_cuda, module) {
   namespace cuda = genfast::cuda;
   module.def("features", &cuda::features);
+  module.def("signs", &cuda::signs);
   module.def("sweep", &cuda::sweep);
   module.def("gather", &cuda::gather);
   module.def("problem", &cuda::problem);

@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "kernels.cuh"
+#include "signs.cuh"
 
 namespace genfast::cuda {
 namespace {
@@ -63,6 +64,14 @@ auto sweep_kernel(Kind kind, bool grads) {
 void enqueue(const Queue& queue, const Features& f) {
   const Index blocks = divide_up(f.columns, kBlock) * divide_up(f.row_count, kTile);
   with_width(f.width, [&](auto w) { launch(queue, features<decltype(w)::value>, blocks, f); });
+}
+
+void enqueue(const Queue& queue, bool packed, const Signs& s) {
+  const Index blocks = s.batches * divide_up(s.rows, kSignRows) * divide_up(s.planes, kBlock);
+  with_width(s.width, [&](auto w) {
+    constexpr int W = decltype(w)::value;
+    launch(queue, packed ? signs<W, true> : signs<W, false>, blocks, s);
+  });
 }
 
 void enqueue(const Queue& queue, Kind kind, const Sweep& s) {

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from .protocol import Gradients, Loss, Projection, Wanted, empty_gradients
+from .protocol import Gradients, Loss, Planes, Projection, Wanted, empty_gradients
 
 try:
     from genfast import _C
@@ -30,8 +30,8 @@ def instruction_set() -> str:
     return name
 
 
-def _kernels(p: Projection) -> "_C.Float32Kernels":
-    return _KERNELS[instruction_set()][p.x.dtype == torch.float64]
+def _kernels(x: Tensor) -> "_C.Float32Kernels":
+    return _KERNELS[instruction_set()][x.dtype == torch.float64]
 
 
 def _address(tensor: Tensor | None) -> int:
@@ -60,7 +60,7 @@ class CpuBackend:
 
     def features(self, p: Projection, offsets: Tensor | None) -> Tensor:
         out = p.x.new_empty(p.x.shape[0], p.freq.shape[0] * (2 if offsets is None else 1))
-        _kernels(p).features(_arguments(p), _address(offsets), out.data_ptr())
+        _kernels(p.x).features(_arguments(p), _address(offsets), out.data_ptr())
         return out
 
     def features_backward(
@@ -68,7 +68,7 @@ class CpuBackend:
     ) -> Gradients:
         grads = empty_gradients((*p, offsets), wanted)
         to = _addresses(grads)
-        _kernels(p).features_backward(
+        _kernels(p.x).features_backward(
             _arguments(p), _address(offsets), grad.data_ptr(), to[:3], to[3]
         )
         return grads
@@ -83,14 +83,14 @@ class CpuBackend:
             p.x.new_empty(p.x.shape[0], rank) if wanted[4] else None,
         ]
         to = _addresses(grads)
-        _kernels(p).contract(
+        _kernels(p.x).contract(
             _arguments(p), rank, _address(weight), _address(row_weight), to[4], to[3], to[:3]
         )
         return grads
 
     def ball_distance_sq(self, p: Projection, center: Tensor) -> Tensor:
         out = p.x.new_empty(p.x.shape[0])
-        _kernels(p).ball_distance_sq(_arguments(p), center.data_ptr(), out.data_ptr())
+        _kernels(p.x).ball_distance_sq(_arguments(p), center.data_ptr(), out.data_ptr())
         return out
 
     def enclosing_loss(
@@ -100,7 +100,7 @@ class CpuBackend:
         terms = [torch.empty_like(loss.radius_sq) for _ in range(3)]
         grads = empty_gradients((*p, *inputs), wanted)
         to = _addresses(grads)
-        _kernels(p).enclosing_loss(
+        _kernels(p.x).enclosing_loss(
             _arguments(p),
             _addresses(inputs),
             loss.hinge_weight,
@@ -111,3 +111,14 @@ class CpuBackend:
             to[3:],
         )
         return terms, grads
+
+    def signs(self, x: Tensor, planes: Planes, out: Tensor) -> None:
+        sets, count, dims = planes.normals.shape
+        _kernels(x).signs(
+            _addresses((x, *planes)),
+            (len(out), len(x), sets, x.shape[1], dims, count),
+            out.data_ptr(),
+            out.dtype == torch.uint8,
+            out.stride(1),
+            torch.get_num_threads(),
+        )

@@ -1,9 +1,9 @@
 """What a back end provides.
 
 Tensors arrive checked, contiguous, on one device, and all float32 or all float64. A back end
-changes none of them and returns fresh contiguous tensors. `wanted` has a flag for each tensor that
-can take a gradient, in the order x, freq, scale, then the method's own; the result has the
-gradient or None in the same place.
+changes none of them and returns fresh contiguous tensors, unless it is given an `out`.
+`wanted` has a flag for each tensor that can take a gradient, in the order x, freq, scale, then the
+method's own; the result has the gradient or None in the same place.
 """
 
 from collections.abc import Sequence
@@ -33,6 +33,13 @@ class Loss(NamedTuple):
     hinge_weight: float
     mean: bool  # whether the hinge is averaged over rows, or summed
     unbiased: bool
+
+
+class Planes(NamedTuple):
+    """B sets of k planes. A row is on the positive side where row @ normal + offset ≥ 0."""
+
+    normals: Tensor  # B × k × d
+    offsets: Tensor  # B × k
 
 
 class Backend(Protocol):
@@ -67,6 +74,13 @@ class Backend(Protocol):
     ) -> tuple[list[Tensor], Gradients]:
         """The total, hinge and matching terms; and the total's gradients, for x, freq, scale,
         center, radius_sq and target."""
+
+    def signs(self, x: Tensor, planes: Planes, out: Tensor) -> None:
+        """Fills out[b] with the sides of the rows x[b % len(x)] for the planes of set b % B.
+
+        `out` is not empty, and takes ±1, or packed bits if it is uint8. It may be the last columns
+        of a contiguous tensor.
+        """
 
 
 def empty_gradients(tensors: Sequence[Tensor | None], wanted: Wanted) -> Gradients:

@@ -5,13 +5,14 @@ forward-mode derivatives of every other back end.
 """
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
 from .composed import ComposedLosses
-from .protocol import Gradients, Projection, Wanted
+from .protocol import Gradients, Planes, Projection, Wanted
 
 # About eight temporaries of this size are alive at once.
 _TILE_ELEMENTS = 1 << 20
@@ -136,6 +137,27 @@ class ReferenceBackend(ComposedLosses):
                     slopes = cos * (u @ weight[sines].T) - sin * (u @ weight[columns].T)
                     grads.add(rows, columns, slopes)
         return [*grads.finish(), column_sums.value, row_sums.value]
+
+    def signs(self, x: Tensor, planes: Planes, out: Tensor) -> None:
+        sets, count, _ = planes.normals.shape
+        # Whole bytes of planes at a time.
+        width = min(count, max(_LEAST_TILE_COLUMNS, _TILE_ELEMENTS // x.shape[1] // 8 * 8))
+        height = _TILE_ELEMENTS // width
+        corners = range(len(out)), range(0, x.shape[1], height), range(0, count, width)
+        with without_autocast(x.device):
+            for b, i, j in itertools.product(*corners):
+                normals, offsets = (t[b % sets, j : j + width] for t in planes)
+                above = x[b % len(x), i : i + height] @ normals.T + offsets >= 0
+                if out.dtype == torch.uint8:
+                    out[b, i : i + height, j // 8 : (j + width + 7) // 8] = _packed(above)
+                else:
+                    out[b, i : i + height, j : j + width] = 2 * above.to(out.dtype) - 1
+
+
+def _packed(flags: Tensor) -> Tensor:
+    bits = torch.nn.functional.pad(flags.to(torch.uint8), (0, -flags.shape[1] % 8))
+    places = torch.arange(8, dtype=torch.uint8, device=flags.device)
+    return (bits.unflatten(1, (-1, 8)) << places).sum(2, dtype=torch.uint8)
 
 
 def _product(a: Tensor, b: Tensor) -> Tensor:

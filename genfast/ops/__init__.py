@@ -1,5 +1,14 @@
 """Differentiable operations, written once for all back ends. Internal."""
 
 from .definitions import BALL_DISTANCE_SQ, ENCLOSING_LOSS, FEATURE_DOT, FEATURE_SUM, FEATURES
+from .signs import Form, sign_projection
 
-__all__ = ["BALL_DISTANCE_SQ", "ENCLOSING_LOSS", "FEATURES", "FEATURE_DOT", "FEATURE_SUM"]
+__all__ = [
+    "BALL_DISTANCE_SQ",
+    "ENCLOSING_LOSS",
+    "FEATURES",
+    "FEATURE_DOT",
+    "FEATURE_SUM",
+    "Form",
+    "sign_projection",
+]

@@ -34,7 +34,7 @@ class DifferentiableOperator(Operator):
         tensors, x = args[: self.arity], args[0]
         backend = select(x.device, x.dtype, x.shape[1])
         compiling = torch.compiler.is_compiling()
-        if _in_forward_mode() or (compiling and _in_func_transform()):
+        if needs_formula():
             first, *others = self.formula(*args)
             return [first, *(t.detach() for t in others)]
         recording = torch.is_grad_enabled()
@@ -90,6 +90,11 @@ class DifferentiableOperator(Operator):
         if pairs and all(g is not None for g, want in pairs if want):
             return tuple(g * grad if want and g is not None else None for g, want in pairs)
         return self.backward_op(grad, *tensors, *settings)
+
+
+def needs_formula() -> bool:
+    """Whether torch would pass over a hand-written derivative here."""
+    return _in_forward_mode() or (torch.compiler.is_compiling() and _in_func_transform())
 
 
 def _in_forward_mode() -> bool:

@@ -1,4 +1,4 @@
-"""The five operations behind genfast.functional, in terms of a back end's kernels."""
+"""The five operations on Fourier features, in terms of a back end's kernels."""
 
 from collections.abc import Iterator
 from typing import Any

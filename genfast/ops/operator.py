@@ -54,18 +54,18 @@ class Operator(ABC):
             ]
         )
         outputs = self.results + self.arity * self.precomputes
-        self.forward_op = _define(
+        self.forward_op = define(
             self.name, arguments, outputs, self.run_forward, self._fake_forward
         )
-        self.backward_op = _define(
+        self.backward_op = define(
             f"{self.name}_backward",
             f"Tensor grad, {arguments}",
             self.arity,
             self._backward,
             self._fake_backward,
         )
-        torch.library.register_vmap(self.forward_op, self._vmap_forward, lib=_library)
-        torch.library.register_vmap(self.backward_op, self._vmap_backward, lib=_library)
+        register_vmap(self.forward_op, self._vmap_forward)
+        register_vmap(self.backward_op, self._vmap_backward)
 
     def _contiguous(self, args: Sequence[Any]) -> tuple[Projection, list[Any]]:
         tensors: list[Any] = [t if t is None else t.contiguous() for t in args[: self.arity]]
@@ -92,13 +92,13 @@ class Operator(ABC):
         if self.rowwise and all(dim is None for dim in in_dims[1 : self.arity]):
             x = x.movedim(in_dims[0], 0)
             return self.forward_op(x.flatten(0, 1), *args).unflatten(0, x.shape[:2]), 0
-        return _map_over_batch(self.forward_op, info.batch_size, in_dims, (x, *args))
+        return map_over_batch(self.forward_op, info.batch_size, in_dims, (x, *args))
 
     def _vmap_backward(self, info: Any, in_dims: Sequence[Any], *args: Any) -> Any:
-        return _map_over_batch(self.backward_op, info.batch_size, in_dims, args)
+        return map_over_batch(self.backward_op, info.batch_size, in_dims, args)
 
 
-def _define(name: str, arguments: str, outputs: int, kernel: Any, fake: Any) -> Any:
+def define(name: str, arguments: str, outputs: int, kernel: Any, fake: Any) -> Any:
     returns = "Tensor" if outputs == 1 else f"({', '.join(['Tensor'] * outputs)})"
     _library.define(f"{name}({arguments}) -> {returns}", tags=[torch.Tag.pt2_compliant_tag])
     _library.impl(name, kernel, "CompositeExplicitAutograd")
@@ -106,11 +106,15 @@ def _define(name: str, arguments: str, outputs: int, kernel: Any, fake: Any) -> 
     return getattr(torch.ops.genfast, name).default
 
 
+def register_vmap(op: Any, rule: Any) -> None:
+    torch.library.register_vmap(op, rule, lib=_library)
+
+
 def _as_returned(results: Results) -> Any:
     return results[0] if len(results) == 1 else tuple(results)
 
 
-def _map_over_batch(op: Any, size: int, in_dims: Sequence[Any], args: Sequence[Any]) -> Any:
+def map_over_batch(op: Any, size: int, in_dims: Sequence[Any], args: Sequence[Any]) -> Any:
     pairs = list(zip(args, in_dims, strict=True))
     calls = [
         op(*(arg.select(dim, i) if isinstance(dim, int) else arg for arg, dim in pairs))

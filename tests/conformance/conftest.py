@@ -11,7 +11,14 @@ import genfast
 from genfast.backends import BACKENDS, cpu
 from genfast.backends.gpu import cuda
 
-_KERNELS = ("features", "features_backward", "contract", "ball_distance_sq", "enclosing_loss")
+_KERNELS = (
+    "features",
+    "features_backward",
+    "contract",
+    "ball_distance_sq",
+    "enclosing_loss",
+    "signs",
+)
 
 
 @dataclass

@@ -36,6 +36,7 @@ class Check {
     cosines();
     contraction();
     for (bool matching : {false, true}) loss(matching);
+    signs();
   }
 
  private:
@@ -154,6 +155,30 @@ class Check {
     expect("the centre's gradient", grad_center, on_center);
     expect("the target's gradient", grad_target, on_target);
     expect_gradients(on_phi);
+  }
+
+  // Two sets of planes for the same rows. Whole numbers leave nothing to rounding.
+  void signs() {
+    Array rows = random(N * d, 3), normals = random(2 * D * d, 3), offsets = random(2 * D, 3);
+    for (Array* values : {&rows, &normals, &offsets}) {
+      for (T& value : *values) value = std::round(value);
+    }
+    const Index bytes = (D + 7) / 8;
+    Exact exact(2 * N * D), exact_bits(2 * N * bytes);
+    for (Index at = 0; at < 2 * N * D; ++at) {
+      const Index i = at / D % N, j = at % D, plane = at / D / N * D + j;
+      double side = offsets[plane];
+      for (Index c = 0; c < d; ++c) side += rows[i * d + c] * normals[plane * d + c];
+      exact[at] = side >= 0 ? 1 : -1;
+      exact_bits[at / D * bytes + j / 8] += (side >= 0) << j % 8;
+    }
+    Array out(exact.size());
+    std::vector<std::uint8_t> bits(exact_bits.size(), 0xff);
+    const T *x = rows.data(), *n = normals.data(), *o = offsets.data();
+    k.signs({x, n, o, 2, 1, 2, N, d, D, out.data(), nullptr, D, p.threads});
+    k.signs({x, n, o, 2, 1, 2, N, d, D, nullptr, bits.data(), bytes, p.threads});
+    expect("signs", out, exact);
+    expect("packed signs", {bits.begin(), bits.end()}, exact_bits);
   }
 
   const Kernels<T>& k;

@@ -1,4 +1,4 @@
-"""The GPU back ends. They share everything but three kernels: features, sweep and gather."""
+"""The GPU back ends. They share everything but four kernels: features, sweep, gather, signs."""
 
 from .cuda import CudaBackend
 from .triton import TritonBackend

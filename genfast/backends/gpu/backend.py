@@ -6,7 +6,7 @@ Sums come from the kernels in float64 and are finished in it: there are only N +
 import torch
 from torch import Tensor
 
-from genfast.backends.protocol import Gradients, Loss, Projection, Wanted
+from genfast.backends.protocol import Gradients, Loss, Planes, Projection, Wanted
 
 from .blocks import contract_in_blocks
 from .sweeps import Kernels, Kind, Operands
@@ -106,6 +106,9 @@ class GpuBackend:
             count.float() * -slope if wanted[4] else None,
             (-2 * gap).float() if wanted[5] and gap is not None else None,
         ]
+
+    def signs(self, x: Tensor, planes: Planes, out: Tensor) -> None:
+        self.kernels.signs(x, planes, out)
 
     def _operands(self, p: Projection, offsets: Tensor | None = None) -> Operands:
         rows, freq = p.x * p.scale, p.freq

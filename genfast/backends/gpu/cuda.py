@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from genfast.backends.protocol import Planes
+
 from .backend import GpuBackend
 from .sweeps import MOST_SPLITS, Kernels, Kind, Operands, Sweep, Work, constant_when_compiled
 
@@ -40,6 +42,12 @@ class CudaKernels(Kernels):
     def launch_gather(self, partial: Tensor, out: Tensor, work: Work) -> None:
         tensors, doubles = _addresses(partial, out), out.dtype == torch.float64
         _extension().gather(_queue(out), doubles, tensors, out.shape[1], _sharing(work))
+
+    def launch_signs(self, x: Tensor, planes: Planes, out: Tensor) -> None:
+        sets, count, width = planes.normals.shape
+        sizes = len(out), len(x), sets, x.shape[1], count, out.stride(1)
+        tensors = _addresses(x, *planes, out)
+        _extension().signs(_queue(out), tensors, sizes, width, out.dtype == torch.uint8)
 
 
 def _addresses(*tensors: Tensor | None) -> list[int]:

@@ -15,6 +15,8 @@ from typing import NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
+from genfast.backends.protocol import Planes
+
 SCRATCH_BYTES = 64 << 20
 # A gather adds an element's shares one after another.
 MOST_SPLITS = 128
@@ -96,8 +98,11 @@ class Kernels(ABC):
     @abstractmethod
     def launch_gather(self, partial: Tensor, out: Tensor, work: Work) -> None: ...
 
+    @abstractmethod
+    def launch_signs(self, x: Tensor, planes: Planes, out: Tensor) -> None: ...
+
     def padded(self, matrix: Tensor) -> Tensor:
-        if missing := self.width(matrix.shape[1]) - matrix.shape[1]:
+        if missing := self.width(matrix.shape[-1]) - matrix.shape[-1]:
             return torch.nn.functional.pad(matrix, (0, missing))
         return matrix.clone() if matrix.data_ptr() % 16 else matrix
 
@@ -107,6 +112,12 @@ class Kernels(ABC):
             with _on(out.device):
                 self.launch_features(o, (2 / out.shape[1]) ** 0.5, sines, out)
         return out
+
+    def signs(self, x: Tensor, planes: Planes, out: Tensor) -> None:
+        with _on(out.device):
+            self.launch_signs(
+                self.padded(x), planes._replace(normals=self.padded(planes.normals)), out
+            )
 
     def sweep(
         self, kind: Kind, o: Operands, weights: Tensor, wave: Tensor | None = None

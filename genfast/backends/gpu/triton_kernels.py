@@ -96,6 +96,27 @@ def _phases(
 
 
 @triton.jit
+def _tile(
+    owner: tl.tensor,
+    owned: tl.tensor,
+    stream: tl.tensor,
+    present: tl.tensor,
+    width: tl.tensor,
+    DEPTH: tl.constexpr,
+    WIDE: tl.constexpr,
+    PRECISION: tl.constexpr,
+) -> tl.tensor:
+    """The products of a program that has only one tile."""
+    if WIDE:
+        products = _phases(owner, owned, stream, present, width, DEPTH, PRECISION)
+    else:
+        own = _coordinates(owner, owned, width, 0, DEPTH, WIDE)
+        other = _coordinates(stream, present, width, 0, DEPTH, WIDE)
+        products = _dot(own, tl.trans(other), PRECISION)
+    return products
+
+
+@triton.jit
 def _valid(count: tl.tensor, first: tl.tensor, SIZE: tl.constexpr) -> tl.tensor:
     return tl.arange(0, SIZE) < tl.minimum(count - first, SIZE).to(tl.int32)
 
@@ -123,18 +144,58 @@ def features(
     j = program % tiles * TILE
     owned = _valid(rows, i, BLOCK)
     present = _valid(columns, j, TILE)
-    if WIDE:
-        phases = _phases(x + i * width, owned, freq + j * width, present, width, DEPTH, PRECISION)
-    else:
-        own = _coordinates(x + i * width, owned, width, 0, DEPTH, WIDE)
-        other = _coordinates(freq + j * width, present, width, 0, DEPTH, WIDE)
-        phases = _dot(own, tl.trans(other), PRECISION)
+    phases = _tile(x + i * width, owned, freq + j * width, present, width, DEPTH, WIDE, PRECISION)
     cos, sin = cos_sin(phases, HARDWARE_TRIG)
     out += (i + tl.arange(0, BLOCK))[:, None] * columns * (1 + sines)
     out += (j + tl.arange(0, TILE))[None, :]
     inside = owned[:, None] & present[None, :]
     tl.store(out, cos * norm, mask=inside)
     tl.store(out + columns, sin * norm, mask=inside & (sines != 0))
+
+
+@triton.jit(do_not_specialize=["offsets", "out", "row_sets", "sets", "rows", "planes", "out_step"])
+def signs(
+    x: tl.tensor,
+    normals: tl.tensor,
+    offsets: tl.tensor,
+    out: tl.tensor,
+    row_sets: tl.int64,
+    sets: tl.int64,
+    rows: tl.int64,
+    planes: tl.int64,
+    out_step: tl.int64,
+    width: tl.tensor,
+    PACKED: tl.constexpr,
+    BLOCK: tl.constexpr,
+    TILE: tl.constexpr,
+    DEPTH: tl.constexpr,
+    WIDE: tl.constexpr,
+    PRECISION: tl.constexpr,
+) -> None:
+    program = tl.program_id(0).to(tl.int64)
+    blocks = (rows + BLOCK - 1) // BLOCK
+    tiles = (planes + TILE - 1) // TILE
+    batch = program // tiles // blocks
+    i = program // tiles % blocks * BLOCK
+    j = program % tiles * TILE
+    owned = _valid(rows, i, BLOCK)
+    present = _valid(planes, j, TILE)
+    first_plane = batch % sets * planes + j
+    x += (batch % row_sets * rows + i) * width
+    sides = _tile(x, owned, normals + first_plane * width, present, width, DEPTH, WIDE, PRECISION)
+    # A plane past the end has every row below it.
+    sides += tl.load(offsets + first_plane + tl.arange(0, TILE), mask=present, other=-1.0)[None, :]
+    out += (batch * rows + i + tl.arange(0, BLOCK))[:, None] * out_step
+    if PACKED:
+        bits = tl.where(sides >= 0, 1 << (tl.arange(0, TILE) % 8)[None, :], 0)
+        packed = tl.sum(tl.reshape(bits, (BLOCK, TILE // 8, 8)), 2).to(tl.uint8)
+        inside = owned[:, None] & _valid((planes + 7) // 8, j // 8, TILE // 8)[None, :]
+        tl.store(out + j // 8 + tl.arange(0, TILE // 8)[None, :], packed, mask=inside)
+    else:
+        inside = owned[:, None] & present[None, :]
+        tl.store(
+            out + j + tl.arange(0, TILE)[None, :], tl.where(sides >= 0, 1.0, -1.0), mask=inside
+        )
 
 
 @triton.jit(do_not_specialize=["weights", "wave", "sines", *_SHARING])

@@ -10,6 +10,8 @@ import torch
 import triton
 from torch import Tensor
 
+from genfast.backends.protocol import Planes
+
 from . import triton_kernels as kernels
 from .sweeps import Kernels, Kind, Operands, Sweep, Work
 
@@ -36,6 +38,11 @@ def default_tiles(kind: Kind | None, width: int, with_grads: bool) -> Tiles:
     if width <= _WIDEST_IN_REGISTERS:
         return Tiles(64, 32 if with_grads and width > 16 else 64, 4, 2)
     return Tiles(128, 64, 8, 2)
+
+
+def sign_tiles(width: int) -> Tiles:
+    """With no trig beside them, more projections fit the registers."""
+    return Tiles(64, 128, 4, 2) if width <= _WIDEST_IN_REGISTERS else Tiles(128, 128, 8, 2)
 
 
 class TritonKernels(Kernels):
@@ -81,6 +88,16 @@ class TritonKernels(Kernels):
             BLOCK=_GATHERED_AT_ONCE,
         )
 
+    def launch_signs(self, x: Tensor, planes: Planes, out: Tensor) -> None:
+        (sets, count, width), rows = planes.normals.shape, x.shape[1]
+        tiles = sign_tiles(width)
+        programs = len(out) * triton.cdiv(rows, tiles.block) * triton.cdiv(count, tiles.tile)
+        kernels.signs[(programs,)](
+            *(x, *planes, out, len(x), sets, rows, count, out.stride(1), width),
+            PACKED=out.dtype == torch.uint8,
+            **_product_settings(tiles, width),
+        )
+
 
 def _precision() -> str:
     if kernels.INTERPRETED:
@@ -91,13 +108,17 @@ def _precision() -> str:
 
 
 def _settings(tiles: Tiles, width: int) -> dict[str, Any]:
+    hardware_trig = tiles.hardware_trig and not kernels.INTERPRETED
+    return _product_settings(tiles, width) | {"HARDWARE_TRIG": hardware_trig}
+
+
+def _product_settings(tiles: Tiles, width: int) -> dict[str, Any]:
     return {
         "BLOCK": tiles.block,
         "TILE": tiles.tile,
         "DEPTH": min(width, _WIDEST_IN_REGISTERS),
         "WIDE": width > _WIDEST_IN_REGISTERS,
         "PRECISION": _precision(),
-        "HARDWARE_TRIG": tiles.hardware_trig and not kernels.INTERPRETED,
         "num_warps": tiles.warps,
         "num_stages": tiles.stages,
     }

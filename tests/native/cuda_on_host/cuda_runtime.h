@@ -20,6 +20,7 @@
 #define __align__(bytes) alignas(bytes)
 #define __shared__ static
 #define __syncthreads() emulation::barrier(__LINE__)
+#define __ballot_sync(mask, vote) (emulation::ballot(vote, __LINE__) & (mask))
 
 struct dim3 {
   unsigned x;
@@ -54,6 +55,8 @@ struct Fiber {
   ucontext_t context;
   std::vector<char> stack = std::vector<char>(kStackBytes);
   int line;  // of the barrier that it waits at
+  bool vote;
+  unsigned votes;  // of its warp, at the last barrier
 };
 
 inline ucontext_t scheduler;
@@ -63,6 +66,21 @@ inline std::function<void()> body;
 inline void barrier(int line) {
   fibers[threadIdx.x].line = line;
   swapcontext(&fibers[threadIdx.x].context, &scheduler);
+}
+
+// Stricter than a GPU: the whole block must vote together.
+inline unsigned ballot(bool vote, int line) {
+  fibers[threadIdx.x].vote = vote;
+  barrier(line);
+  return fibers[threadIdx.x].votes;
+}
+
+inline void count_votes() {
+  for (size_t first = 0; first + 32 <= fibers.size(); first += 32) {
+    unsigned votes = 0;
+    for (int lane = 0; lane < 32; ++lane) votes |= unsigned(fibers[first + lane].vote) << lane;
+    for (int lane = 0; lane < 32; ++lane) fibers[first + lane].votes = votes;
+  }
 }
 
 inline void run_thread() {
@@ -88,6 +106,7 @@ inline cudaError_t run_block(unsigned threads) {
     for (const Fiber& fiber : fibers) {
       if (fiber.line != fibers[0].line) return cudaErrorDivergentBarrier;
     }
+    count_votes();
   } while (fibers[0].line != kFinished);
   return cudaSuccess;
 }

@@ -1,0 +1,135 @@
+// The side of each plane that each row lies on. Planes take the lanes, because that is how a row of
+// signs lies in memory, and a row's projections never leave the first-level cache.
+#pragma once
+
+#include <limits>
+
+#include "panels.h"
+
+namespace genfast {
+namespace {
+
+// A tile of this many rows stays in the first-level cache beside a slab of its panel.
+constexpr Index kSignRows = 8 * kProductRows;
+// The panels that a thread packs at a time stay in the second-level cache.
+constexpr Index kSignGroupBytes = Index{256} << 10;
+// Multiply-adds below which a further thread costs more than it saves.
+constexpr Index kLeastSignWork = Index{1} << 20;
+
+// A group of one set's planes, packed for one thread.
+template <class T>
+class PlaneGroup {
+ public:
+  void allocate(Index panels, Index dims) {
+    normals_.allocate(panels, dims, false);
+    thresholds_.allocate(panels * kPanel<T>);
+    projections_.allocate(kSignRows * kPanel<T>);
+  }
+
+  void pack(const Signs<T>& s, Index set, Span planes) {
+    planes_ = planes;
+    normals_.pack({s.normals + set * s.planes * s.dims, s.planes, s.dims, s.dims}, planes);
+    for (Index j = 0; j < thresholds_.size(); ++j) {
+      const Index plane = planes.begin + j;
+      thresholds_[j] = plane < planes.end ? threshold(s.offsets[set * s.planes + plane]) : kNever;
+    }
+  }
+
+  // `x` is the first of these rows, and `out_row` its place among all rows of the output.
+  void classify(const Signs<T>& s, const T* x, Index rows, Index out_row) const {
+    for (Index panel = 0; panel * kPanel<T> < planes_.size(); ++panel) {
+      const Index first = planes_.begin + panel * kPanel<T>;
+      const Index count = min(kPanel<T>, planes_.end - first), vectors = ceil_div(count, kLanes<T>);
+      multiply<T>({x, s.dims, 1}, {normals_.panel(panel), kPanel<T>}, rows, s.dims, vectors,
+                  {projections_, kPanel<T>}, false);
+      with_count<kPanelVectors>(vectors, [&](auto n) {
+        const auto least = Pack<T, decltype(n)::value>::at(thresholds_ + panel * kPanel<T>);
+        if (s.bits) {
+          write_bits(least, rows, s.bits + out_row * s.out_step + first / 8, s.out_step, count);
+        } else {
+          write_signs(least, rows, s.signs + out_row * s.out_step + first, s.out_step, count);
+        }
+      });
+    }
+  }
+
+ private:
+  static constexpr T kNever = std::numeric_limits<T>::quiet_NaN();
+  static constexpr T kLargest = std::numeric_limits<T>::max();
+
+  // projection >= threshold exactly when projection + offset >= 0, where inf - inf is NaN.
+  static T threshold(T offset) {
+    return offset < -kLargest ? kNever : offset > kLargest ? -kLargest : -offset;
+  }
+
+  template <int N>
+  GENFAST_INLINE void write_bits(const Pack<T, N> least, Index rows, std::uint8_t* to, Index step,
+                                 Index count) const {
+    static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
+    const T* from = projections_;
+    const Index bytes = ceil_div(count, 8);
+    for (Index i = 0; i < rows; ++i, from += kPanel<T>, to += step) {
+      std::uint64_t bits = 0;
+      GENFAST_UNROLL
+      for (int v = 0; v < N; ++v) {
+        bits |= lanes_at_least<T>(load(from + v * kLanes<T>), least.v[v]) << v * kLanes<T>;
+      }
+      if (bytes == kPanel<T> / 8) {
+        std::memcpy(to, &bits, kPanel<T> / 8);
+      } else {
+        for (Index b = 0; b < bytes; ++b) to[b] = std::uint8_t(bits >> 8 * b);
+      }
+    }
+  }
+
+  template <int N>
+  GENFAST_INLINE void write_signs(const Pack<T, N> least, Index rows, T* to, Index step,
+                                  Index count) const {
+    const T* from = projections_;
+    for (Index i = 0; i < rows; ++i, from += kPanel<T>, to += step) {
+      const auto sides = Pack<T, N>::each([&](int v) {
+        return load(from + v * kLanes<T>) >= least.v[v] ? splat(T{1}) : splat(T{-1});
+      });
+      store_some(sides, to, count);
+    }
+  }
+
+  Panels<T> normals_;
+  Buffer<T> thresholds_, projections_;
+  Span planes_{};
+};
+
+template <class T>
+void signs(const Signs<T>& s) {
+  if (s.batches == 0 || s.rows == 0) return;
+  const Index panels = ceil_div(s.planes, kPanel<T>);
+  const Index most_panels = max(1, kSignGroupBytes / (s.dims * kPanel<T> * sizeof(T)));
+  const Index groups = ceil_div(panels, most_panels), blocks = ceil_div(s.rows, kSignRows);
+  // Each thread takes a run of units, and packs again only when the group changes.
+  const Index units = s.batches * groups * blocks;
+  const double work = double(s.batches) * (s.rows + kLanes<T>)*panels * kPanel<T> * (s.dims + 4);
+  const Index tasks = max(1, min(min(s.threads, units), Index(work / kLeastSignWork)));
+  struct Groups {
+    PlaneGroup<T>* of_task;
+    ~Groups() { delete[] of_task; }
+  } const scratch{new PlaneGroup<T>[tasks]};
+  for (Index t = 0; t < tasks; ++t) scratch.of_task[t].allocate(ceil_div(panels, groups), s.dims);
+  if (s.signs) prefer_huge_pages(s.signs, ((s.batches * s.rows - 1) * s.out_step) * sizeof(T));
+
+  run_tasks(tasks, s.threads, [&](Index task) {
+    PlaneGroup<T>& group = scratch.of_task[task];
+    const Span mine = Span{0, units}.piece(task, tasks, 1);
+    for (Index unit = mine.begin; unit < mine.end; ++unit) {
+      const Index batch = unit / blocks / groups, first = unit % blocks * kSignRows;
+      if (unit == mine.begin || first == 0) {
+        group.pack(s, batch % s.sets,
+                   Span{0, s.planes}.piece(unit / blocks % groups, groups, kPanel<T>));
+      }
+      group.classify(s, s.x + (batch % s.row_sets * s.rows + first) * s.dims,
+                     min(kSignRows, s.rows - first), batch * s.rows + first);
+    }
+  });
+}
+
+}  // namespace
+}  // namespace genfast

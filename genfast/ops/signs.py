@@ -1,0 +1,124 @@
+"""The sign projection, as a custom op and an autograd Function.
+
+It is no DifferentiableOperator: its slope is zero, or that of a plain matrix product.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from genfast.backends import BACKENDS, select
+from genfast.backends.protocol import Planes
+from genfast.backends.reference import without_autocast
+
+from .autograd import needs_formula
+from .operator import define, map_over_batch, register_vmap
+
+# "appended" is x followed by its signs.
+Form = Literal["signs", "packed", "appended"]
+
+# Signs are cast to x's type this many at a time.
+_CHUNK_ELEMENTS = 1 << 22
+
+
+def sign_projection(x: Tensor, planes: Planes, form: Form, straight_through: bool) -> Tensor:
+    """For x of shape (X, N, d) and B sets of planes, a result of shape (max(X, B), N, ...).
+
+    X is 1 or a multiple of B. The planes have the working precision, and x any floating type.
+    """
+    backend = select(x.device, planes.normals.dtype, x.shape[2])
+    detached = [t.detach() for t in (x, *planes)]
+    if form == "packed":
+        return _OP(*detached, form, backend)
+    if not needs_formula():
+        return _Signs.apply(x, *planes, form, backend, straight_through)
+    signs = _OP(*detached, "signs", backend)
+    if straight_through:
+        with without_autocast(x.device):
+            sides = x.to(planes.normals.dtype) @ planes.normals.mT + planes.offsets[:, None]
+        signs = signs + (sides - sides.detach()).nan_to_num().to(x.dtype)
+    return torch.cat([x, signs], 2) if form == "appended" else signs
+
+
+def _empty_result(x: Tensor, normals: Tensor, offsets: Tensor, form: Form, backend: str) -> Tensor:
+    batches, count = (normals if x.shape[0] == 1 else x).shape[0], normals.shape[1]
+    if form == "packed":
+        return x.new_empty(batches, x.shape[1], (count + 7) // 8, dtype=torch.uint8)
+    return x.new_empty(batches, x.shape[1], count + x.shape[2] * (form == "appended"))
+
+
+def _run(x: Tensor, normals: Tensor, offsets: Tensor, form: Form, backend: str) -> Tensor:
+    out = signs = _empty_result(x, normals, offsets, form, backend)
+    if not out.numel():
+        return out
+    if form == "appended":
+        out[..., : x.shape[2]] = x
+        signs = out[..., x.shape[2] :]
+    kernel, planes = BACKENDS[backend].signs, Planes(normals.contiguous(), offsets.contiguous())
+    if form == "packed" or x.dtype == normals.dtype:
+        kernel(x.to(normals.dtype).contiguous(), planes, signs)
+        return out
+    height = max(1, _CHUNK_ELEMENTS // (len(signs) * signs.shape[2]))
+    for rows, place in zip(x.split(height, 1), signs.split(height, 1), strict=True):
+        chunk = normals.new_empty(place.shape)
+        kernel(rows.to(normals.dtype).contiguous(), planes, chunk)
+        place.copy_(chunk)
+    return out
+
+
+def _vmap(info: Any, in_dims: Sequence[Any], x: Tensor, *args: Any) -> Any:
+    if in_dims[1] is None and in_dims[2] is None:
+        x = x.movedim(in_dims[0], 1)
+        return _OP(x.flatten(1, 2), *args).unflatten(1, x.shape[1:3]), 1
+    return map_over_batch(_OP, info.batch_size, in_dims, (x, *args))
+
+
+_OP = define(
+    "sign_projection",
+    "Tensor x, Tensor normals, Tensor offsets, str form, str backend",
+    1,
+    _run,
+    _empty_result,
+)
+register_vmap(_OP, _vmap)
+
+
+class _Signs(torch.autograd.Function):
+    """The straight-through estimator, for one set of planes, takes the sign's slope to be 1."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(
+        x: Tensor, normals: Tensor, offsets: Tensor, form: Form, backend: str, through: bool
+    ) -> Tensor:
+        return _OP(x, normals, offsets, form, backend)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        x, normals, _, form, _, ctx.straight_through = inputs
+        ctx.shapes, ctx.appended = [t.shape for t in inputs[:3]], form == "appended"
+        ctx.working = normals.dtype
+        if ctx.straight_through:
+            ctx.save_for_backward(x, normals)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        wanted, dims = ctx.needs_input_grad, ctx.shapes[0][2] * ctx.appended
+        grads: list[Tensor | None] = [None] * 6
+        if ctx.straight_through:
+            x, normals = ctx.saved_tensors
+            slopes = grad[..., dims:].to(ctx.working)
+            with without_autocast(grad.device):
+                grads[0] = slopes @ normals if wanted[0] else None
+                grads[1] = slopes.mT @ x.to(ctx.working) if wanted[1] else None
+                grads[2] = slopes.sum(1) if wanted[2] else None
+        else:
+            for i, shape in enumerate(ctx.shapes):
+                if wanted[i]:
+                    grads[i] = grad.new_zeros(shape, dtype=ctx.working)
+        if grads[0] is not None:
+            grads[0] = (grads[0] + grad[..., :dims] if ctx.appended else grads[0]).to(grad.dtype)
+        return tuple(grads)
