@@ -1,8 +1,19 @@
 """Fused random-feature kernels for PyTorch, and Geometric Enclosing Networks."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from . import functional, nn
 from ._version import __version__
 from .backends import backend
 from .gen.model import GEN, load
 
 __all__ = ["GEN", "__version__", "backend", "functional", "load", "nn"]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        # Loaded on first use, because scikit-learn takes a second to import.
+        if name == "sklearn":
+            return importlib.import_module("genfast.sklearn")
+        raise AttributeError(f"module 'genfast' has no attribute {name!r}")

@@ -1,0 +1,94 @@
+"""Planes around each class: the facets of its shape, or of its shadows in small subspaces."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.spatial import QhullError
+
+from . import facets
+from .placement import Floats, Integers, offsets_past
+from .subspaces import SubspaceDims, views
+
+
+class ShapePlanes(NamedTuple):
+    normals: Floats
+    offsets: Floats
+    classes: NDArray[Any]
+    alphas: Floats
+
+
+class _Plane(NamedTuple):
+    normal: Floats
+    corners: Integers  # rows of the data
+    alpha: float
+
+
+def shape_planes(
+    x: Floats,
+    labels: NDArray[Any],
+    budget: int,
+    alpha: float | None,
+    subspace_dims: SubspaceDims,
+    rng: np.random.RandomState,
+) -> ShapePlanes:
+    """At most `budget` planes, which the classes take in turn. α = 0 gives convex hulls, and None
+    chooses an α for each shape."""
+    classes, indices = np.unique(labels, return_inverse=True)
+    if budget < len(classes):
+        raise ValueError(f"n_planes={budget} is fewer than the {len(classes)} classes")
+    sources = [
+        _planes_of(x, indices == i, name, alpha, subspace_dims, rng)
+        for i, name in enumerate(classes.tolist())
+    ]
+    turns = (
+        (i, plane)
+        for turn in itertools.zip_longest(*sources)
+        for i, plane in enumerate(turn)
+        if plane is not None
+    )
+    taken = sorted(itertools.islice(turns, budget), key=lambda pair: pair[0])
+    if not taken:
+        raise ValueError("no class has a shape: each is 1 sample, or copies of one")
+    owners, planes = zip(*taken, strict=True)
+    normals, alphas = np.array([p.normal for p in planes]), np.array([p.alpha for p in planes])
+    counts, corners = [len(p.corners) for p in planes], np.concatenate([p.corners for p in planes])
+    past_each = offsets_past(x, normals.repeat(counts, axis=0), x[corners])
+    offsets = np.minimum.reduceat(past_each, np.cumsum(counts) - counts)
+    return ShapePlanes(normals, offsets, classes[list(owners)], alphas)
+
+
+def _planes_of(
+    x: Floats,
+    members: NDArray[np.bool_],
+    name: object,
+    alpha: float | None,
+    subspace_dims: SubspaceDims,
+    rng: np.random.RandomState,
+) -> Iterator[_Plane]:
+    rows = np.flatnonzero(members)
+    try:
+        for view in views(x, rows, np.flatnonzero(~members), subspace_dims, rng):
+            if alpha == 0:
+                found, used = facets.hull(view.points, view.noise), 0.0
+            else:
+                found, used = facets.alpha_shape(view.points, view.noise, alpha)
+            for normal, corners in zip(found.normals @ view.basis, found.corners, strict=True):
+                yield _Plane(normal, rows[np.unique(corners)], used)
+    except facets.EmptyShape as empty:
+        raise ValueError(
+            f"alpha={alpha} leaves nothing of class {name!r}, whose limit is "
+            f"{empty.most_alpha:.6g}; lower it, or pass alpha='auto'"
+        ) from None
+    except facets.TooManyFacets as excess:
+        raise ValueError(
+            f"the shape of class {name!r} {excess}; build it in subspaces with "
+            "subspace_dim='auto', 2 or 3"
+        ) from None
+    except QhullError as error:
+        raise ValueError(
+            f"Qhull cannot build the shape of class {name!r}, which is nearly flat or has columns "
+            "of very different sizes; standardise the columns, or pass subspace_dim=1"
+        ) from error

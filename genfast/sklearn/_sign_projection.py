@@ -1,0 +1,126 @@
+"""The sign projection as a transformer."""
+
+from typing import Any, Literal, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from genfast import _signs, hyperplanes
+from genfast._checks import require_amount, require_count
+from genfast.hyperplanes.facets import MOST_DIMS
+
+_FLOATS = [np.float64, np.float32]
+
+
+class SignProjection(TransformerMixin, BaseEstimator):
+    """Appends to each row its side, ±1, of many planes, so that a linear model can draw a curve.
+
+    Args:
+        n_planes: how many random planes, or the most that shapes may give. Classes share them
+            evenly, and a shape with too many facets keeps its largest.
+        method: "random" planes; the facets of each class's convex "hull"; or those of its "alpha"
+            shape, which follows hollows and holes. Without `y`, all rows are one class.
+        through_origin: for random planes, which otherwise pass through random rows. The paper's
+            do, but such signs cannot see a row's length.
+        alpha: for α-shapes, 1 / the radius of the smallest hollow, in the data's units. 0 gives
+            the hull, and "auto" chooses for each shape from the spacing of its rows.
+        subspace_dim: a class that spans more dimensions than this gets its shapes in subspaces of
+            this many. "auto" is exact up to 3 dimensions, and uses 2 beyond. None is always exact,
+            and refuses a shape with too many facets.
+
+    Attributes:
+        normals_: (k, n_features_in_), of unit length. A shape's point outward: -1 is inside.
+        offsets_: (k,). A row's sign is +1 where row @ normal + offset ≥ 0.
+        plane_classes_, plane_alphas_: (k,), each facet's class and α. None for random planes.
+
+    >>> cube = [[i, j, k] for i in (0, 1) for j in (0, 1) for k in (0, 1)]
+    >>> SignProjection(method="hull").fit(cube).transform([[0.5, 0.5, 0.5]])
+    array([[ 0.5,  0.5,  0.5, -1. , -1. , -1. , -1. , -1. , -1. ]])
+    """
+
+    def __init__(
+        self,
+        *,
+        n_planes: int = 256,
+        method: Literal["random", "hull", "alpha"] = "random",
+        through_origin: bool = False,
+        alpha: float | Literal["auto"] = "auto",
+        subspace_dim: int | Literal["auto"] | None = "auto",
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.n_planes = n_planes
+        self.method = method
+        self.through_origin = through_origin
+        self.alpha = alpha
+        self.subspace_dim = subspace_dim
+        self.random_state = random_state
+
+    def fit(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
+        """Chooses the planes. Random ones ignore `y`."""
+        self._check_settings()
+        rng = check_random_state(self.random_state)
+        if y is None or self.method == "random":
+            rows = validate_data(self, X, dtype=_FLOATS)
+            labels = np.zeros(len(rows), dtype=int)
+        else:
+            rows, labels = validate_data(self, X, y, dtype=_FLOATS)
+            check_classification_targets(labels)
+        classes = alphas = None
+        if self.method == "random":
+            normals, offsets = hyperplanes.random_planes(
+                rows, self.n_planes, self.through_origin, rng
+            )
+        else:
+            alpha = 0 if self.method == "hull" else None if self.alpha == "auto" else self.alpha
+            normals, offsets, classes, alphas = hyperplanes.shape_planes(
+                rows, labels, self.n_planes, alpha, self.subspace_dim, rng
+            )
+        self.normals_, self.offsets_ = normals.astype(rows.dtype), offsets.astype(rows.dtype)
+        self.plane_classes_, self.plane_alphas_ = classes, alphas
+        return self
+
+    def transform(self, X: ArrayLike) -> NDArray[np.floating]:
+        """[X, signs], in float32 for float32 input and otherwise in float64."""
+        check_is_fitted(self, "normals_")
+        rows = validate_data(self, X, dtype=_FLOATS, reset=False)
+        # torch takes neither read-only arrays nor negative strides.
+        x, normals, offsets = (
+            torch.from_numpy(np.require(array, requirements=["C", "A", "W"]))
+            for array in (rows, self.normals_, self.offsets_)
+        )
+        return _signs.project(x, normals, offsets, "appended").numpy()
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[np.object_]:
+        """The input's names, then signprojection0, signprojection1 and so on."""
+        check_is_fitted(self, "normals_")
+        names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
+        # Numbering passes over the names that an earlier projection gave.
+        taken = set(names)
+        candidates = (f"signprojection{i}" for i in range(len(names) + len(self.normals_)))
+        new = [name for name in candidates if name not in taken][: len(self.normals_)]
+        return np.array([*names, *new], dtype=object)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def _check_settings(self) -> None:
+        require_count("n_planes", self.n_planes)
+        if self.method not in ("random", "hull", "alpha"):
+            raise ValueError(f"method must be 'random', 'hull' or 'alpha', not {self.method!r}")
+        if self.through_origin not in (False, True):
+            raise ValueError(f"through_origin must be True or False, not {self.through_origin!r}")
+        if self.alpha != "auto":
+            require_amount("alpha, unless 'auto',", self.alpha, zero_allowed=True)
+        if self.subspace_dim is not None and self.subspace_dim != "auto":
+            require_count("subspace_dim, unless 'auto' or None,", self.subspace_dim)
+            if self.subspace_dim > MOST_DIMS:
+                raise ValueError(
+                    f"subspace_dim must be at most {MOST_DIMS}, not {self.subspace_dim}"
+                )
