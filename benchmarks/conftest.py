@@ -10,7 +10,7 @@ import torch
 
 from genfast.backends import BACKENDS
 
-from . import machine, report
+from . import machine, report, turns
 
 _SUMMARY = pytest.StashKey[str]()
 _RATES = pytest.StashKey[list[float]]()
@@ -39,10 +39,10 @@ def pytest_benchmark_update_json(
         f"matrix products at {rate / 1e9:.0f} GFLOP/s"
     )
     stem = Path(config.getoption("benchmark_json"))
-    rows = report.gather(output_json["benchmarks"])
-    text = f"{heading}\n\n{report.table(rows, rate)}\n"
+    timings = turns.fastest_formulas(output_json["benchmarks"])
+    text = f"{heading}\n\n{report.table(timings, rate)}\n"
     stem.with_suffix(".md").write_text(text, encoding="utf-8")
-    report.chart(rows, heading).savefig(stem.with_suffix(".png"))
+    report.chart(report.gather(timings), heading).savefig(stem.with_suffix(".png"))
     config.stash[_SUMMARY] = f"{text}\nWrote {stem.with_suffix('')}.md, .png and .json"
 
 

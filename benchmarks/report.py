@@ -1,31 +1,23 @@
 """The table and the chart of `make bench`."""
 
-import statistics
-from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
+from . import signs
 from .tables import markdown
+from .turns import OURS, OURS_AVX2, Timing, Timings
 from .workloads import FEATURES, WORKLOADS, Workload
 
-OURS, OURS_AVX2 = "genfast", "genfast AVX2"
 _PEERS = "eager", "compile", "KeOps"
 _MOST_MIB = 256  # for the workloads that are too large for the peers
 
 
 @dataclass(frozen=True)
-class Timing:
-    seconds: float
-    peak_bytes: int | None
-
-
-@dataclass(frozen=True)
 class Row:
     workload: Workload
-    timings: dict[str, Timing]  # of each contender's fastest formula
+    timings: Timings  # of each contender's fastest formula
 
     @property
     def peers(self) -> list[str]:
@@ -45,25 +37,16 @@ class Row:
         return f"{w.operation}, {w.rows} × {w.dims}, D = {w.frequencies}, {detail}"
 
 
-def gather(benchmarks: list[dict[str, Any]]) -> list[Row]:
-    """Pools each formula's turns, and takes the median."""
-    turns = defaultdict(list)
-    for entry in benchmarks:
-        info = entry["extra_info"]
-        turns[entry["group"], info["contender"], info["formula"]].append(entry)
-    best: dict[str, dict[str, Timing]] = defaultdict(dict)
-    for (group, name, _), entries in turns.items():
-        seconds = statistics.median(t for entry in entries for t in entry["stats"]["data"])
-        peaks = [entry["extra_info"]["peak_bytes"] for entry in entries]
-        if name not in best[group] or seconds < best[group][name].seconds:
-            best[group][name] = Timing(seconds, None if None in peaks else max(peaks))
-    return [Row(w, best[str(w)]) for w in WORKLOADS if OURS in best[str(w)]]
+def gather(timings: dict[str, Timings]) -> list[Row]:
+    return [Row(w, timings[str(w)]) for w in WORKLOADS if OURS in timings[str(w)]]
 
 
-def table(rows: list[Row], product_rate: float) -> str:
+def table(timings: dict[str, Timings], product_rate: float) -> str:
+    rows = gather(timings)
     tables = [
         [_against_peers(row, product_rate) for row in rows if row.peers],
         [_scaling(row, product_rate) for row in rows if not row.peers],
+        [_signs(w, timings[str(w)]) for w in signs.SIGN_WORKLOADS if OURS in timings[str(w)]],
     ]
     return "\n\n".join(markdown(lines) for lines in tables if lines)
 
@@ -96,6 +79,23 @@ def _scaling(row: Row, product_rate: float) -> dict[str, str]:
         "target": "" if ours.peak_bytes is None else f"{_MOST_MIB} MiB {verdict}",
         "of product rate": _share(row, product_rate),
     }
+
+
+def _signs(workload: signs.SignWorkload, timings: Timings) -> dict[str, str]:
+    ours = timings[OURS]
+    line = {"sign_projection": workload.label, "ms": _digits(ours.seconds * 1e3)}
+    for peer in signs.TORCH, signs.FAISS, signs.BLOCKED, signs.PRODUCT:
+        line[f"vs {peer}"] = ""
+        if peer in timings:
+            ratio = timings[peer].seconds / ours.seconds
+            line[f"vs {peer}"] = f"{_digits(ratio)}×"
+            if target := workload.targets.get(peer):
+                line[f"vs {peer}"] += f" ({target:.2g}× {'met' if ratio >= target else 'MISSED'})"
+    if {OURS_AVX2, signs.TORCH} <= timings.keys():
+        line["AVX2 vs torch"] = (
+            f"{_digits(timings[signs.TORCH].seconds / timings[OURS_AVX2].seconds)}×"
+        )
+    return line | {"MiB": _mebibytes(ours)}
 
 
 def _share(row: Row, product_rate: float) -> str:

@@ -1,7 +1,6 @@
 """Times genfast beside its peers. A wrong result fails, and is not timed."""
 
 import functools
-import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,13 +11,10 @@ import genfast
 from genfast import functional as F
 from genfast.backends import cpu
 
-from . import machine, peers
-from .report import OURS, OURS_AVX2
+from . import peers
+from .turns import OURS, OURS_AVX2, TURNS, take_turn
 from .workloads import WORKLOADS, Problem, Workload
 
-# Contenders take turns, so that a slow spell of the machine falls on all of them.
-_TURNS = 3
-_SECONDS_PER_TURN = 0.4
 _TOLERANCE = 1e-4
 
 
@@ -41,7 +37,7 @@ def _contenders(workload: Workload) -> Iterator[tuple[tuple[str, str], peers.Fun
 
 def _turns() -> Iterator[Any]:
     for workload in WORKLOADS:
-        for turn in range(1 if workload.target is None else _TURNS):
+        for turn in range(1 if workload.target is None else TURNS):
             for (name, formula), _ in _contenders(workload):
                 label = f"{workload}-{name.replace(' ', '-')}-{formula}-{turn}"
                 yield pytest.param(workload, name, formula, id=label)
@@ -59,13 +55,4 @@ def test_speed(
     with genfast.backend("cpu"):
         for found, exact in zip(step(), expected, strict=True):
             assert (found - exact).norm() <= _TOLERANCE * exact.norm()
-        peak = machine.peak_bytes(step)
-        # Also the warm-up after peak_bytes has emptied the allocator.
-        calls, started = 0, time.perf_counter()
-        while time.perf_counter() - started < _SECONDS_PER_TURN / 4:
-            step()
-            calls += 1
-        benchmark.group = str(workload)
-        benchmark.extra_info.update(contender=name, formula=formula, peak_bytes=peak)
-        seconds = (time.perf_counter() - started) / calls
-        benchmark.pedantic(step, rounds=max(2, round(_SECONDS_PER_TURN / seconds)))
+        take_turn(benchmark, workload, name, formula, step)

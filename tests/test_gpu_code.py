@@ -15,7 +15,7 @@ import genfast
 from benchmarks.gpu import check
 from genfast import functional as F
 from genfast.backends import BACKENDS, select
-from genfast.backends.protocol import Loss, Projection
+from genfast.backends.protocol import Loss, Planes, Projection
 
 from .cases import CASES, assert_accurate, each_case, make_inputs
 from .programs import ROOT, needs, run
@@ -66,8 +66,8 @@ def test_every_kernel_compiles_and_fits(architecture, most_shared):
     kernels = json.loads(run(sys.executable, "-m", module, str(architecture), "--json"))
     tiled = [k for k in kernels if k.get("products")]
     native = [k for k in kernels if k["back end"] == "cuda"]
-    assert len(tiled) == 7 * 3 * 2  # kernels, widths and precisions
-    assert len(native) == (7 * 5 + 2 if importlib.util.find_spec("genfast._cuda") else 0)
+    assert len(tiled) == 9 * 3 * 2  # kernels, widths and precisions
+    assert len(native) == (9 * 5 + 2 if importlib.util.find_spec("genfast._cuda") else 0)
     assert [k for k in kernels if k["shared bytes"] > most_shared] == []
     assert [k for k in (kernels if architecture == 90 else native) if k["stack bytes"]] == []
     expected = (True, False) if architecture == 90 else (False, True)
@@ -122,6 +122,9 @@ def test_no_operator_needs_a_value_on_the_host(dims, interpreter):
         for target in None, pool["target"]:
             loss = Loss(pool["center"], pool["radius_sq"], target, 1.0, True, False)
             backend.enclosing_loss(p, loss, [True] * 6)
+        backend.signs(
+            p.x[None], Planes(p.freq[None], pool["offsets"][None]), torch.empty(1, 20, 30)
+        )
     waiting = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
     # Indexing is tagged for the sake of masks; ours takes integers.
     found = {op for op in operators.seen if waiting & set(op.tags)}
@@ -154,7 +157,8 @@ def test_rehearsal_of_the_gpu_check(tmp_path):
         step["step"]: step for step in json.loads((tmp_path / "report.json").read_text())["steps"]
     }
     assert all(
-        steps[name]["table"] for name in ("speed", "memory", "crossover", "tiles", "training")
+        steps[name]["table"]
+        for name in ("speed", "signs", "memory", "crossover", "tiles", "training")
     )
     assert "say nothing about a GPU" in (tmp_path / "report.md").read_text()
 

@@ -66,7 +66,7 @@ def _stages(rehearse: bool, scratch: str) -> Iterator[list[Step]]:
     for tool, extra in ("memcheck", ["--padding=64"]), ("racecheck", []):
         sanitizer = [
             *("compute-sanitizer", f"--tool={tool}", *extra, "--error-exitcode=1"),
-            *("--report-api-errors=no", "--kernel-name", "regex=sweep|gather|features"),
+            *("--report-api-errors=no", "--kernel-name", "regex=sweep|gather|features|signs"),
         ]
         command = [*([] if rehearse else sanitizer), *measure, "every_kernel"]
         tests.append(Step(tool, command, 170, uncached))
@@ -77,6 +77,7 @@ def _stages(rehearse: bool, scratch: str) -> Iterator[list[Step]]:
     limits = {
         "machine": 20,
         "speed": 100,
+        "signs": 25,
         "memory": 30,
         "crossover": 35,
         "tiles": 50,

@@ -19,6 +19,7 @@ import torch
 
 import genfast
 from benchmarks import peers, synthetic
+from benchmarks.signs import HEADLINE, PRODUCT, SignProblem
 from benchmarks.workloads import GENERATOR, HINGE, Problem, Workload
 from genfast import _doctor
 from genfast import functional as F
@@ -122,6 +123,22 @@ def speed(bench: Bench) -> Iterator[Line]:
                 yield {"workload": str(problem.workload), "contender": f"genfast {name}", **line}
 
 
+def signs(bench: Bench) -> Iterator[Line]:
+    for workload in HEADLINE:
+        if bench.rehearse:
+            workload = dataclasses.replace(
+                workload, rows=40, dims=min(workload.dims, 40), planes=72
+            )
+        problem = SignProblem(workload, bench.device)
+        contenders = [(name, "reference", call) for name, _, call in problem.peers()]
+        contenders += [(f"genfast {b}", b, problem.ours) for b in bench.backends(workload.dims)]
+        for name, backend, call in contenders:
+            with genfast.backend(backend):
+                right = name == PRODUCT or problem.is_right(call())
+                line: Line = {"ms": bench.milliseconds(call)} if right else {"failure": "wrong"}
+            yield {"workload": str(workload), "contender": name, **line}
+
+
 def memory(bench: Bench) -> Iterator[Line]:
     for operation in HINGE, GENERATOR:
         problem = bench.problem(operation, *_LARGEST)
@@ -206,7 +223,7 @@ def machine(bench: Bench) -> Iterator[Line]:
 
 
 MEASUREMENTS = {
-    f.__name__: f for f in (every_kernel, machine, speed, memory, crossover, tiles, training)
+    f.__name__: f for f in (every_kernel, machine, speed, signs, memory, crossover, tiles, training)
 }
 
 

@@ -23,7 +23,7 @@ from triton.backends.compiler import GPUTarget
 from benchmarks.tables import markdown
 from genfast.backends.gpu import TritonBackend, triton_kernels
 from genfast.backends.gpu.sweeps import Kind
-from genfast.backends.protocol import Loss, Projection
+from genfast.backends.protocol import Loss, Planes, Projection
 
 _SHAPES = (1, 3, 16), (300, 29, 257), (4096, 100, 1024)
 # Other sizes of every divisibility, which must compile nothing new.
@@ -59,8 +59,8 @@ def compile_instead_of_launching(architecture: int) -> dict[str, dict[str, Any]]
 
         kernel.run = compile_only
 
-    for kernel in triton_kernels.features, triton_kernels.sweep, triton_kernels.gather:
-        intercept(kernel)
+    for name in "features", "sweep", "gather", "signs":
+        intercept(getattr(triton_kernels, name))
     return found
 
 
@@ -68,7 +68,7 @@ def _describe(binary: Any, options: dict[str, Any]) -> dict[str, Any]:
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         Path(file.name).write_bytes(binary.asm["cubin"])
         ((_, usage),) = _usage(file.name)
-    name = binary.name
+    name = "packed " * options.get("PACKED", False) + binary.name
     if name == "sweep":
         side = "rows" if options["OWNS_ROWS"] else "columns"
         name = _sweep_name(f"{'' if options['SUMS'] else 'matrix '}{side}", options["GRADS"])
@@ -109,6 +109,10 @@ def exercise(backend: TritonBackend, rows: int, dims: int, columns: int) -> None
     for wanted, target in itertools.product([False, True], [None, center]):
         loss = Loss(center, make(), target, 1.0, True, False)
         backend.enclosing_loss(p, loss, [wanted] * 6)
+    for sets in 1, 2:
+        planes = Planes(make(sets, columns, dims), make(sets, columns))
+        for out in make(sets, rows, columns), make(sets, rows, (columns + 7) // 8).byte():
+            backend.signs(make(1, rows, dims), planes, out)
 
 
 def triton_resources(architecture: int) -> list[dict[str, Any]]:
@@ -136,6 +140,8 @@ def cuda_resources(architecture: int) -> Iterator[dict[str, Any]]:
             name, width = _sweep_name(kind, match[3] == "1"), match[1]
         elif match := re.search(r"featuresILi(\d+)", symbol):
             name, width = "features", match[1]
+        elif match := re.search(r"signsILi(\d+)ELb(\d)", symbol):
+            name, width = "packed " * (match[2] == "1") + "signs", match[1]
         yield {"back end": "cuda", "kernel": name, "width": width, **usage}
 
 
