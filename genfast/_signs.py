@@ -18,7 +18,7 @@ def project(
     straight_through: bool = False,
 ) -> Tensor:
     planes = _planes(x, normals, offsets)
-    leading, dims, sets = x.shape[:-1], x.shape[-1], len(planes.normals)
+    leading, dims, sets = x.shape[:-1], x.shape[-1], planes.normals.shape[0]
     if normals.ndim == 2:
         rows = x.reshape(1, math.prod(leading), dims)
     elif x.ndim <= 2:
@@ -55,5 +55,7 @@ def _planes(x: Tensor, normals: Tensor, offsets: Tensor | None) -> Planes:
             f"offsets must have shape {tuple(normals.shape[:-1])}, one entry for each normal, "
             f"not {tuple(offsets.shape)}"
         )
-    stack = normals if normals.ndim == 3 else normals[None]
-    return Planes(stack.to(working), offsets.to(working).expand(stack.shape[:2]))
+    if normals.dtype != working or offsets.dtype != working:
+        normals, offsets = normals.to(working), offsets.to(working)
+    stack = normals if normals.ndim == 3 else normals.unsqueeze(0)
+    return Planes(stack, offsets.expand(stack.shape[0], count))

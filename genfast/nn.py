@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Literal, Self
 
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
@@ -68,7 +69,7 @@ class FourierFeatures(torch.nn.Module):
         freq *= mixture.float().repeat(math.ceil(num_frequencies / len(mixture)))[
             :num_frequencies, None
         ]
-        where = torch.empty(0, device=device, dtype=dtype)
+        where = _floating(device, dtype)
         self.register_buffer("freq", freq.to(where))
         self.register_buffer("base_scale", base_scale.to(where, copy=True))
         # Each way of learning has its own key, so that state cannot be loaded into the wrong one.
@@ -191,7 +192,7 @@ class SignProjection(torch.nn.Module):
         self.straight_through = straight_through
         drawn = _standard_normal(num_planes, in_features + 1, seed)
         normals = drawn[:, 1:] / drawn[:, 1:].norm(dim=1, keepdim=True)
-        where = torch.empty(0, device=device, dtype=dtype)
+        where = _floating(device, dtype)
         self.register_buffer("normals", normals.to(where))
         self.register_buffer("offsets", (drawn[:, 0] * (not through_origin)).to(where))
 
@@ -210,18 +211,18 @@ class SignProjection(torch.nn.Module):
         For example, the `normals_` and `offsets_` of a fitted genfast.sklearn.SignProjection. By
         default the layer has the device of `normals`, and its type if that is a floating one.
         """
-        normals = torch.asarray(normals, dtype=dtype, device=device, copy=True).detach()
+        normals = _copied(normals, dtype).to(device)
         if not normals.is_floating_point():
             normals = normals.to(torch.get_default_dtype())
         if normals.ndim != 2 or not normals.numel():
             raise ValueError(f"normals must have shape (k, d), not {tuple(normals.shape)}")
         count, dims = normals.shape
         offsets = normals.new_zeros(count) if offsets is None else offsets
-        offsets = torch.asarray(offsets, dtype=normals.dtype, device=normals.device, copy=True)
+        offsets = _copied(offsets, normals.dtype).to(normals.device)
         if offsets.shape != (count,):
             raise ValueError(f"offsets must have shape ({count},), not {tuple(offsets.shape)}")
         layer = cls(dims, count, straight_through=straight_through, seed=0, device="meta")
-        layer.normals, layer.offsets = normals.contiguous(), offsets.detach()
+        layer.normals, layer.offsets = normals.contiguous(), offsets
         return layer
 
     def forward(self, x: Tensor) -> Tensor:
@@ -235,6 +236,20 @@ def _standard_normal(rows: int, columns: int, seed: int | None) -> Tensor:
     """Drawn in float32 on the CPU, so that a seed gives the same layer everywhere."""
     rng = seeded_generator(seed)
     return torch.randn(rows, columns, generator=rng, dtype=torch.float32, device="cpu")
+
+
+def _floating(device: torch.device | str | None, dtype: torch.dtype | None) -> Tensor:
+    """An empty tensor that carries a layer's device and type."""
+    if dtype is not None and not dtype.is_floating_point:
+        raise TypeError(f"dtype must be a floating-point type, not {dtype}")
+    return torch.empty(0, device=device, dtype=dtype)
+
+
+def _copied(values: Tensor | ArrayLike, dtype: torch.dtype | None) -> Tensor:
+    if isinstance(values, Tensor):
+        return values.detach().to(dtype=dtype, copy=True)
+    # torch takes no array with negative strides.
+    return torch.tensor(values.copy() if isinstance(values, np.ndarray) else values, dtype=dtype)
 
 
 def _positive(name: str, values: float | Sequence[float] | Tensor) -> Tensor:

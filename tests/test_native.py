@@ -38,7 +38,9 @@ def test_on_arm(tmp_path):
 
 @needs("qemu-x86_64")
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="emulates this Python on x86")
-def test_on_a_processor_without_avx():
+def test_on_a_processor_without_avx(monkeypatch):
+    # Where this is set, NumPy runs the named processor's instructions on any other.
+    monkeypatch.delenv("OPENBLAS_CORETYPE", raising=False)
     code = """
         from genfast import _doctor
         lines, verdicts = zip(*_doctor.examine())

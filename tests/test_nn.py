@@ -8,6 +8,7 @@ from scipy.stats import spearmanr
 from sklearn.svm import OneClassSVM
 from torch.testing import assert_close
 
+from genfast import functional as F
 from genfast.gen.settings import Settings
 from genfast.gen.training import train_ball
 from genfast.nn import EnclosingBall, FourierFeatures, SignProjection
@@ -150,3 +151,21 @@ def test_given_planes_are_copied_and_checked():
         SignProjection.from_planes([1, 2])
     with pytest.raises(ValueError, match="offsets must"):
         SignProjection.from_planes(normals, [1, 2, 3])
+
+
+@pytest.mark.filterwarnings("error")
+def test_planes_from_reversed_arrays_and_parameters():
+    layer = SignProjection.from_planes(np.eye(2)[::-1], torch.nn.Parameter(torch.ones(2)))
+    assert layer.normals.tolist() == [[0, 1], [1, 0]]
+    assert not layer.offsets.requires_grad
+
+
+@pytest.mark.parametrize("layer", [FourierFeatures, SignProjection])
+def test_a_layer_of_integers_is_refused(layer):
+    with pytest.raises(TypeError, match="floating-point"):
+        layer(3, 2, dtype=torch.int64)
+
+
+def test_signs_mapped_over_an_empty_batch():
+    signs = torch.vmap(F.sign_projection)(torch.ones(0, 5, 3), torch.ones(0, 4, 3))
+    assert signs.shape == (0, 5, 4)

@@ -8,7 +8,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import genfast
-from genfast.nn import EnclosingBall, FourierFeatures
+from genfast.nn import EnclosingBall, FourierFeatures, SignProjection
 
 from .test_gen import DATA, own_generator, quick
 
@@ -109,3 +109,10 @@ def test_layer_state_of_format_1(learn_scale):
     ball = EnclosingBall(FourierFeatures(3, 5, learn_scale=learn_scale))
     ball.load_state_dict(state)
     torch.testing.assert_close(ball(saved["x"]), expected)
+
+
+def test_sign_layer_state_of_format_1():
+    state, layer = load_file(SAVED / "signs-1.safetensors"), SignProjection(3, 5)
+    x, expected = state.pop("x"), state.pop("expected")
+    layer.load_state_dict(state)
+    assert torch.equal(layer(x), expected)

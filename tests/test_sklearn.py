@@ -253,3 +253,19 @@ def test_read_only_input_raises_no_warning():
 def test_a_bad_setting_is_named(settings):
     with pytest.raises(ValueError, match=next(iter(settings))):
         fit(grid(2, 2), [0, 0, 1, 1], **settings)
+
+
+def test_a_curve_in_three_dimensions_does_not_explode():
+    turn = np.linspace(0, 2 * np.pi, 10_000)
+    helix = np.column_stack([np.cos(turn), np.sin(turn), turn])
+    assert len(fit(helix, method="alpha", n_planes=16).normals_) == 16
+    with pytest.raises(ValueError, match="subspace_dim='auto' or 2"):
+        fit(helix, method="alpha", subspace_dim=None)
+
+
+@pytest.mark.parametrize("x", [3 * grid(2, 2), np.random.default_rng(0).normal(size=(50, 10))])
+def test_the_limit_that_an_error_names_works(x):
+    with pytest.raises(ValueError, match="limit is") as refusal:
+        fit(x, method="alpha", alpha=1e3)
+    limit = float(str(refusal.value).split("limit is ")[1].split(";")[0])
+    assert len(fit(x, method="alpha", alpha=limit).normals_) >= 3

@@ -13,7 +13,7 @@ constexpr int kSignRows = 4 * kTile;
 
 template <int W, bool Packed>
 __global__ void __launch_bounds__(kBlock) signs(Signs s) {
-  __shared__ __align__(16) float tile[kTile][W];
+  __align__(16) __shared__ float tile[kTile][W];
   const Index groups = (s.planes + kBlock - 1) / kBlock;
   const Index blocks = (s.rows + kSignRows - 1) / kSignRows;
   const Index batch = blockIdx.x / groups / blocks;

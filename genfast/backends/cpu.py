@@ -116,7 +116,7 @@ class CpuBackend:
         sets, count, dims = planes.normals.shape
         _kernels(x).signs(
             _addresses((x, *planes)),
-            (len(out), len(x), sets, x.shape[1], dims, count),
+            (out.shape[0], x.shape[0], sets, x.shape[1], dims, count),
             out.data_ptr(),
             out.dtype == torch.uint8,
             out.stride(1),

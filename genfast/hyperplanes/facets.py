@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.spatial import ConvexHull, Delaunay
 
 from .placement import Floats, Integers, unit
@@ -15,6 +16,8 @@ from .placement import Floats, Integers, unit
 MOST_DIMS = 10
 # The most that Qhull may build above three dimensions, as facets × d², which its time follows.
 _MOST_WORK = 6_400_000
+# A mesh of scattered points in three dimensions has about 7 simplices for each.
+_MOST_PER_POINT_IN_3D = 20
 # A corner lies in a plane if it is this many roundings from it, or fewer.
 _COPLANAR = 8
 _DISTANCES_AT_ONCE = 1 << 20
@@ -45,7 +48,15 @@ def hull(points: Floats, noise: Floats) -> Facets:
     if points.shape[1] == 1:
         return Facets(np.array([[-1.0], [1.0]]), [points.argmin(0), points.argmax(0)])
     found = _within_limit(ConvexHull, rounded, points.shape[1])
-    normals, corners = _merged(rounded, noise / sizes, found.equations[:, :-1], found.simplices)
+    normals, noise = found.equations[:, :-1], noise / sizes
+    # In a convex shape, a face that shares its plane does so with a neighbour.
+    neighbors = found.simplices[found.neighbors]
+    is_own = (neighbors[..., None] == found.simplices[:, None, None]).any(axis=3)
+    far = neighbors[~is_own].reshape(found.simplices.shape)
+    heights = np.einsum("fd,fnd->fn", normals, rounded[far] - rounded[found.simplices[:, :1]])
+    slack = _COPLANAR * np.einsum("fd,fnd->fn", np.abs(normals), noise[far])
+    may_lead = (np.abs(heights) <= 2 * slack).any(axis=1)
+    normals, corners = _merged(rounded, noise, normals, found.simplices, may_lead)
     return Facets(unit(normals / sizes), corners)
 
 
@@ -69,7 +80,7 @@ def alpha_shape(points: Floats, noise: Floats, alpha: float | None) -> tuple[Fac
     normals = np.linalg.svd(_edges(points, faces))[2][:, -1]
     inward = ((insides[simplex] - points[faces[:, 0]]) * normals).sum(axis=1) > 0
     normals[inward] *= -1
-    return _merged(points, noise / size, normals, faces), alpha
+    return _merged(points, noise / size, normals, faces, np.ones(len(faces), dtype=bool)), alpha
 
 
 def _delaunay(points: Floats) -> tuple[Integers, Integers, Floats, Floats]:
@@ -98,7 +109,9 @@ def _edges(points: Floats, faces: Integers) -> Floats:
     return points[faces[:, 1:]] - points[faces[:, :1]]
 
 
-def _merged(points: Floats, noise: Floats, normals: Floats, faces: Integers) -> Facets:
+def _merged(
+    points: Floats, noise: Floats, normals: Floats, faces: Integers, may_lead: NDArray[np.bool_]
+) -> Facets:
     """Each face, from the largest down, takes in those whose corners lie in its plane.
 
     Comparing normals would not do: a thin face's normal is mostly rounding error.
@@ -111,7 +124,8 @@ def _merged(points: Floats, noise: Floats, normals: Floats, faces: Integers) -> 
 
     leaders, free = np.arange(len(faces)), np.ones(len(faces), dtype=bool)
     by_area = np.argsort(-areas, kind="stable")
-    for some in np.array_split(by_area, len(faces) * len(used) // _DISTANCES_AT_ONCE + 1):
+    by_area = by_area[may_lead[by_area]]
+    for some in np.array_split(by_area, len(by_area) * len(used) // _DISTANCES_AT_ONCE + 1):
         heights = normals[some] @ points.T
         distances = np.abs(heights - np.take_along_axis(heights, places[some, :1], axis=1))
         in_plane = distances <= _COPLANAR * np.abs(normals[some]) @ noise.T
@@ -132,7 +146,9 @@ def _within_limit(build: Callable[[Floats], Any], points: Floats, hull_dims: int
     """build(points), unless builds on fewer of the points foretell too many facets."""
     count, dims = points.shape
     limit = _MOST_WORK // dims**2
-    if dims <= 3 or _most_facets(count, hull_dims) <= limit:
+    if dims == 3:
+        limit = max(limit // 4, _MOST_PER_POINT_IN_3D * count)
+    if hull_dims <= 3 or _most_facets(count, hull_dims) <= limit:
         return build(points)
     # Spanning points first, so that no subset is flat.
     rest = np.random.default_rng(0).permutation(count)
@@ -145,7 +161,7 @@ def _within_limit(build: Callable[[Floats], Any], points: Floats, hull_dims: int
         following = found * (found / before) ** min(1, math.log(count / size, step))
         last = found * math.log(count, size) ** ((dims - 1) / 2)
         if max(following, last) > limit:
-            raise TooManyFacets(f"would have more than about {limit:,} facets")
+            raise TooManyFacets(f"would take more than about {limit:,} facets to build")
         size, before = math.ceil(size * step), found
     return build(points)
 

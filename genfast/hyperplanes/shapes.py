@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from decimal import ROUND_DOWN, Context
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,10 @@ from scipy.spatial import QhullError
 
 from . import facets
 from .placement import Floats, Integers, offsets_past
-from .subspaces import SubspaceDims, views
+from .subspaces import SHADOW_DIMS, SubspaceDims, views
+
+# So many shadows in a row must be empty before α counts as too large.
+_MOST_EMPTY_SHADOWS = 64
 
 
 class ShapePlanes(NamedTuple):
@@ -68,27 +72,38 @@ def _planes_of(
     subspace_dims: SubspaceDims,
     rng: np.random.RandomState,
 ) -> Iterator[_Plane]:
-    rows = np.flatnonzero(members)
+    rows, limits, any_found = np.flatnonzero(members), [], False
     try:
         for view in views(x, rows, np.flatnonzero(~members), subspace_dims, rng):
-            if alpha == 0:
-                found, used = facets.hull(view.points, view.noise), 0.0
-            else:
-                found, used = facets.alpha_shape(view.points, view.noise, alpha)
+            try:
+                if alpha == 0:
+                    found, used = facets.hull(view.points, view.noise), 0.0
+                else:
+                    found, used = facets.alpha_shape(view.points, view.noise, alpha)
+            except facets.EmptyShape as empty:
+                limits.append(empty.most_alpha)
+                if len(limits) == _MOST_EMPTY_SHADOWS:
+                    break
+                continue
+            limits, any_found = [], True
             for normal, corners in zip(found.normals @ view.basis, found.corners, strict=True):
                 yield _Plane(normal, rows[np.unique(corners)], used)
-    except facets.EmptyShape as empty:
-        raise ValueError(
-            f"alpha={alpha} leaves nothing of class {name!r}, whose limit is "
-            f"{empty.most_alpha:.6g}; lower it, or pass alpha='auto'"
-        ) from None
     except facets.TooManyFacets as excess:
-        raise ValueError(
-            f"the shape of class {name!r} {excess}; build it in subspaces with "
-            "subspace_dim='auto', 2 or 3"
-        ) from None
+        if subspace_dims != "auto":
+            raise ValueError(
+                f"the shape of class {name!r} {excess}; build it in smaller subspaces, with "
+                f"subspace_dim='auto' or {SHADOW_DIMS}"
+            ) from None
+        yield from _planes_of(x, members, name, alpha, SHADOW_DIMS, rng)
     except QhullError as error:
         raise ValueError(
             f"Qhull cannot build the shape of class {name!r}, which is nearly flat or has columns "
             "of very different sizes; standardise the columns, or pass subspace_dim=1"
         ) from error
+    if limits and not any_found:
+        # Rounded down, so that the printed limit works.
+        limit = Context(6, ROUND_DOWN).create_decimal(max(limits))
+        raise ValueError(
+            f"alpha={alpha} leaves nothing of class {name!r}, whose limit is {limit}; "
+            "lower it, or pass alpha='auto'"
+        )

@@ -11,7 +11,7 @@ from .placement import Floats, Integers
 SubspaceDims = int | Literal["auto"] | None
 
 # "auto" builds exact shapes up to the first, and shadows with the second.
-_MOST_EXACT_DIMS, _SHADOW_DIMS = 3, 2
+_MOST_EXACT_DIMS, SHADOW_DIMS = 3, 2
 # Shadows are cast this many at a time, in one pass over the class's rows.
 _SHADOWS_AT_ONCE = 16
 # An axis is real if a point lies this many roundings along it.
@@ -53,7 +53,7 @@ def views(
 
     # Directions towards other classes' rows give facets that separate the class from them. In a
     # random direction, nearly all rows of every class would be inside.
-    width, targets = _SHADOW_DIMS if dims == "auto" else dims, others if len(others) else rows
+    width, targets = SHADOW_DIMS if dims == "auto" else dims, others if len(others) else rows
     spread = own[0].points.std(axis=0)[:, None] * own[0].basis
     while True:
         directions = x[rng.choice(targets, (_SHADOWS_AT_ONCE, width))] - mean

@@ -97,6 +97,12 @@ def needs_formula() -> bool:
     return _in_forward_mode() or (torch.compiler.is_compiling() and _in_func_transform())
 
 
+def may_skip_dispatcher(tensors: Results) -> bool:
+    """Whether a kernel with no derivative can be called on these tensors directly."""
+    traced = torch.compiler.is_compiling() or torch._C._is_tracing()
+    return not (traced or _in_forward_mode() or _in_func_transform()) and _are_plain(tensors)
+
+
 def _in_forward_mode() -> bool:
     return forward_ad._current_level >= 0
 

@@ -13,7 +13,7 @@ from genfast.backends import BACKENDS, select
 from genfast.backends.protocol import Planes
 from genfast.backends.reference import without_autocast
 
-from .autograd import needs_formula
+from .autograd import may_skip_dispatcher, needs_formula
 from .operator import define, map_over_batch, register_vmap
 
 # "appended" is x followed by its signs.
@@ -29,6 +29,10 @@ def sign_projection(x: Tensor, planes: Planes, form: Form, straight_through: boo
     X is 1 or a multiple of B. The planes have the working precision, and x any floating type.
     """
     backend = select(x.device, planes.normals.dtype, x.shape[2])
+    tracked = x.requires_grad or planes.normals.requires_grad or planes.offsets.requires_grad
+    # The dispatcher takes longer than the kernel does for a few rows.
+    if not (tracked or x.is_meta) and may_skip_dispatcher((x, *planes)):
+        return _run(x, *planes, form, backend)
     detached = [t.detach() for t in (x, *planes)]
     if form == "packed":
         return _OP(*detached, form, backend)
@@ -58,7 +62,7 @@ def _run(x: Tensor, normals: Tensor, offsets: Tensor, form: Form, backend: str) 
         signs = out[..., x.shape[2] :]
     kernel, planes = BACKENDS[backend].signs, Planes(normals.contiguous(), offsets.contiguous())
     if form == "packed" or x.dtype == normals.dtype:
-        kernel(x.to(normals.dtype).contiguous(), planes, signs)
+        kernel((x if x.dtype == normals.dtype else x.to(normals.dtype)).contiguous(), planes, signs)
         return out
     height = max(1, _CHUNK_ELEMENTS // (len(signs) * signs.shape[2]))
     for rows, place in zip(x.split(height, 1), signs.split(height, 1), strict=True):
@@ -72,6 +76,10 @@ def _vmap(info: Any, in_dims: Sequence[Any], x: Tensor, *args: Any) -> Any:
     if in_dims[1] is None and in_dims[2] is None:
         x = x.movedim(in_dims[0], 1)
         return _OP(x.flatten(1, 2), *args).unflatten(1, x.shape[1:3]), 1
+    if not info.batch_size:
+        pairs = zip((x, *args), in_dims, strict=True)
+        one = _OP(*(arg if dim is None else arg.sum(dim) for arg, dim in pairs))
+        return one[None][:0], 0
     return map_over_batch(_OP, info.batch_size, in_dims, (x, *args))
 
 

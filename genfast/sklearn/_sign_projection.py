@@ -30,8 +30,8 @@ class SignProjection(TransformerMixin, BaseEstimator):
         alpha: for α-shapes, 1 / the radius of the smallest hollow, in the data's units. 0 gives
             the hull, and "auto" chooses for each shape from the spacing of its rows.
         subspace_dim: a class that spans more dimensions than this gets its shapes in subspaces of
-            this many. "auto" is exact up to 3 dimensions, and uses 2 beyond. None is always exact,
-            and refuses a shape with too many facets.
+            this many. "auto" is exact up to 3 dimensions, and uses 2 beyond or for a shape with
+            too many facets. None is always exact, and refuses such a shape.
 
     Attributes:
         normals_: (k, n_features_in_), of unit length. A shape's point outward: -1 is inside.
