@@ -46,7 +46,7 @@ def classifiers(rows: np.ndarray, seed: int) -> dict[str, Any]:
     return {
         "Perceptron": Perceptron(**shared),
         "SVM": SGDClassifier(
-            learning_rate="constant", eta0=0.1, alpha=1e-6, average=True, **shared
+            learning_rate="constant", eta0=1.0, alpha=1e-7, average=True, **shared
         ),
     }
 
