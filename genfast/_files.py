@@ -20,7 +20,15 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        raise OSError(f"cannot write {path}: {error.strerror or error}") from error
     finally:
+        partial.unlink(missing_ok=True)
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Those that a killed process left behind."""
+    for partial in folder.glob(f".{'[0-9a-f]' * 32}.partial"):
         partial.unlink(missing_ok=True)
 
 

@@ -1,3 +1,4 @@
+import gzip
 import io
 import json
 import shutil
@@ -6,14 +7,18 @@ import warnings
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.image import imread
 
 import genfast
 from genfast import cli
 from genfast.backends import BACKENDS
+from genfast.gen import files
 
 from .test_gen import DATA
+from .test_images import IMAGES, write_folder
+from .test_tables import ANIMALS
 
 QUICK = "--num-frequencies=64 --ball-steps=5 --generator-steps=60 --batch-size=16 --device=cpu"
 
@@ -79,8 +84,96 @@ def test_files_saved_in_other_ways_give_the_same_scores(command):
     np.save("big_endian.npy", DATA.astype(">f8"))
     np.savez_compressed("one.npz", DATA)
     np.savez("two.npz", labels=np.arange(3), X=DATA)
-    names = "data.npy", "DATA.NPY", "columns.npy", "big_endian.npy", "one.npz", "two.npz --key X"
+    names = (
+        "data.npy",
+        "DATA.NPY",
+        "columns.npy",
+        "big_endian.npy",
+        "one.npz",
+        "two.npz --key X",
+        "two.npz",
+    )
     assert len({command(f"score run {name}").out for name in names}) == 1
+
+
+def test_images_in_and_out(command, tmp_path):
+    write_folder(tmp_path / "photos")
+    assert command("train photos -o run --autoencoder-steps 5").exit == 0
+    for output in "new.npy", "grid.png", "singles":
+        assert command(f"sample run -n 12 -o {output} --seed 1").exit == 0
+    samples = np.load("new.npy")
+    assert np.array_equal(255 * imread("singles/sample-11.png"), samples[11])
+    assert np.array_equal(255 * imread("grid.png")[1:13, 17:31], samples[1])
+    _assert_refused(command("sample run -o singles"), "--overwrite")
+    _assert_refused(command("sample run -o new.csv"), "write them to a .npy file")
+    scores = pd.read_csv(io.StringIO(command("score run photos --device cpu").out))
+    assert np.array_equal(np.float32(scores.score), genfast.load("run").score(IMAGES))
+    assert scores.file[3] == "03.png"
+
+
+def test_a_table_in_and_out(command):
+    ANIMALS.to_csv("birds.tsv", sep="\t", index_label="ID")
+    _assert_refused(command("train birds.tsv -o run"), "--drop 'ID'")
+    assert command("train birds.tsv -o run --drop id").exit == 0
+    assert command("sample run -n 50 -o new.csv").exit == 0
+    assert list(pd.read_csv("new.csv")) == list(ANIMALS)
+    assert len(command("score run new.csv").out.splitlines()) == 51
+    _assert_refused(command("sample run -o new.npy"), ".csv or .tsv")
+    scores = pd.read_csv(io.StringIO(command("score run birds.tsv --device cpu").out))
+    assert np.array_equal(np.float32(scores.score), genfast.load("run").score(ANIMALS))
+    assert scores.line[0] == 2
+
+
+_IDX = b"\0\0\x08\x03" + np.array([40, 12, 14], ">u4").tobytes() + IMAGES[..., 0].tobytes()
+
+
+@pytest.mark.parametrize("content", [_IDX, gzip.compress(_IDX)], ids=["plain", "gzip"])
+def test_idx_files(content, tmp_path):
+    (tmp_path / "images-idx3-ubyte").write_bytes(content)
+    assert np.array_equal(files.read(tmp_path / "images-idx3-ubyte")[0], IMAGES[..., 0])
+
+
+def test_resuming(command, monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr("genfast.gen.fitting.train_generator", interrupt)
+        assert command("train data.npy -o run --nu 0.1").exit == 130
+    _assert_refused(command("train data.npy -o run"), "--resume")
+    _assert_refused(command("train data.npy -o run --resume --nu 0.2"), "nu=0.1")
+    assert command("train data.npy -o run --resume").exit == 0
+    assert genfast.load("run").nu == 0.1
+    assert "nothing to resume" in command("train data.npy -o run --resume").out
+
+
+def test_a_failed_overwrite_keeps_the_checkpoint(command, tmp_path):
+    command("train data.npy -o run")
+    (checkpoint := tmp_path / "run/checkpoint.safetensors").write_bytes(b"an earlier run's")
+    np.save("bad.npy", DATA * np.nan)
+    _assert_refused(command("train bad.npy -o run --overwrite"), "NaN")
+    assert checkpoint.read_bytes() == b"an earlier run's"
+    assert "unfinished run" in command("sample run -o rows.npy").err
+    assert command("train data.npy -o run --overwrite").exit == 0
+
+
+def test_row_numbers_are_refused_and_decimal_places_kept(command, tmp_path):
+    rows = "".join(f"{n},{n % 4 / 4},0.0000{n % 3}\n" for n in range(30))
+    (tmp_path / "a.csv").write_text(f"id,price,dose\n{rows}")
+    _assert_refused(command("train a.csv -o run"), "--drop 'id'")
+    command("train a.csv -o run --drop id")
+    command("sample run -o b.csv")
+    cells = pd.read_csv("b.csv", dtype=str)
+    assert set(cells.price) == {"0.00", "0.25", "0.50", "0.75"}
+    assert set(cells.dose) == {"0.00000", "0.00001", "0.00002"}
+
+
+def test_fewer_images_replace_all_earlier_ones(command, tmp_path):
+    np.save("images.npy", IMAGES[:, :8, :8, 0])
+    command("train images.npy -o run")
+    command("sample run -o new -n 12")
+    command("sample run -o new -n 2 --overwrite")
+    assert {file.name for file in (tmp_path / "new").iterdir()} == {"sample-0.png", "sample-1.png"}
 
 
 def _saved(array):
@@ -104,6 +197,8 @@ def _zipped(**arrays):
         (_saved(DATA)[:30], "cut short"),
         (_zipped(X=DATA)[:-30], "cut short"),
         (_zipped(X=DATA, y=DATA), "choose with --key from X, y"),
+        (_IDX[:-1], "cut short"),
+        (gzip.compress(_IDX)[:-20], "cut short"),
         (_zipped(), "no NumPy arrays"),
         (b"1,2\n3,4\n", "not a .npy or .npz file"),
         (b"", "is empty"),

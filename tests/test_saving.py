@@ -1,7 +1,9 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from safetensors import safe_open
@@ -71,6 +73,14 @@ def test_a_cut_file(file, length):
         genfast.load(file)
 
 
+def test_a_changed_byte(file):
+    content = bytearray(file.read_bytes())
+    content[-100] ^= 1
+    file.write_bytes(content)
+    with pytest.raises(ValueError, match="checksum"):
+        genfast.load(file)
+
+
 def test_a_pickle_is_not_opened(tmp_path):
     torch.save({"weight": torch.ones(2)}, tmp_path / "model.pt")
     with pytest.raises(ValueError, match="not a genfast model"):
@@ -98,6 +108,26 @@ def test_a_model_of_format_1():
     assert model.settings.items() >= expected["settings"].items()
     assert model.diagnostics.items() >= expected["diagnostics"].items()
     assert len(model.history["matching"]) == model.settings["generator_steps"]
+
+
+@pytest.mark.parametrize("name", ["table", "codes", "preset"])
+def test_a_model_of_format_2(name):
+    model = genfast.load(SAVED / f"{name}-2.safetensors")
+    expected = json.loads((SAVED / "models-2.json").read_text())[name]
+    samples = model.sample(4, seed=0)
+    np.testing.assert_allclose(model.score(samples), expected["scores"], atol=1e-4)
+    found, saved = (samples if name == "table" else samples.reshape(4, -1)), expected["samples"]
+    found, saved = (pd.DataFrame(rows).astype(object).fillna(-1) for rows in (found, saved))
+    pd.testing.assert_frame_equal(found, saved, check_dtype=False, atol=1e-3)
+
+
+def test_a_checkpoint_of_format_2(tmp_path):
+    file = shutil.copy(SAVED / "checkpoint-2.safetensors", tmp_path)
+    saved = load_file(file)["generator.matching.value"].clone()
+    sizes = {"num_frequencies": 8, "ball_steps": 3, "generator_steps": 3, "batch_size": 8}
+    model = genfast.GEN(preset="1d", **sizes).fit(np.arange(20.0) ** 2, checkpoint=file)
+    assert model.settings["seed"] == 0
+    np.testing.assert_array_equal(model.history["matching"], saved)
 
 
 @pytest.mark.parametrize("learn_scale", [False, True, "shape"])

@@ -1,13 +1,18 @@
 """The settings that are taken from the data when the user leaves them out."""
 
 import dataclasses
+import enum
 import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from . import autoencoder, presets
+from .rows import Rows
 from .settings import Settings
+from .shapes import image_layout
+from .units import Units
 
 _ROWS_COMPARED = 2000
 # The finest bandwidth is the distance within which this share of all pairs lies.
@@ -22,14 +27,96 @@ _ONE_OCTAVE = 1.0, 2.0, 2.0, 3.0
 _NARROW = 3
 # Data with more columns gets a wider network, and fewer and smaller steps.
 _WIDE = 16
+# Images and other smooth rows of more numbers than this get a code space.
+MOST_UNCODED = 128
+_SMOOTH = 0.5  # the mean correlation of neighbouring columns
+# Nine in ten of an image's varying pixels span at least this share of the whole range.
+_LEAST_SPAN = 0.1
+_MOST_EPOCHS, _LEAST_AUTOENCODER_STEPS, _MOST_AUTOENCODER_STEPS = 200, 1500, 6000
+# The autoencoder's steps are fewer for images of more numbers, which bounds its time.
+_FULL_STEPS_UP_TO = 1536
+
+
+class Kind(enum.Enum):
+    """What a fit works on. Each has defaults of its own."""
+
+    NUMBERS = enum.auto()
+    TABLE = enum.auto()
+    CODES = enum.auto()
+    PIXELS = enum.auto()
+    # For a preset, or the user's generator.
+    GIVEN = enum.auto()
+
+    @property
+    def is_mixture(self) -> bool:
+        return self in (Kind.TABLE, Kind.CODES, Kind.PIXELS)
+
+
+# A mixture starts close to the data, so it takes small steps and sees fine differences.
+_FOR_MIXTURES = {
+    "noise": "normal",
+    "coarse_to_fine": False,
+    "generator_steps": 1000,
+    "batch_size": 1024,
+    "lr": 1e-3,
+}
+_FINE, _MOST_NOISE = (2.0, 3.0, 4.0, 5.0), 64
+
+
+def kind_of(settings: Settings, rows: Rows, units: Units, is_table: bool, own: bool) -> Kind:
+    if own or settings.preset:
+        return Kind.GIVEN
+    if settings.code_dim:
+        return Kind.CODES
+    if is_table:
+        return Kind.TABLE
+    if len(units.mean) > MOST_UNCODED and _are_images_or_smooth(rows, units):
+        return Kind.CODES if settings.code_dim is None else Kind.PIXELS
+    return Kind.NUMBERS
+
+
+def could_be_images(rows: Rows, units: Units) -> bool:
+    """Pixels share one range. A table's columns do not, nor a recording's channels."""
+    spans = (units.high - units.low).double()
+    if not (image_layout(rows.shape) and spans.isfinite().all()):
+        return False
+    return rows.are_bytes or bool(
+        spans[spans > 0].quantile(0.1) >= _LEAST_SPAN * units.whole_range()[1]
+    )
+
+
+def _are_images_or_smooth(rows: Rows, units: Units) -> bool:
+    if len(rows.shape) > 1 and could_be_images(rows, units):
+        return True
+    some = units.to_standard(rows.draw(256, torch.Generator().manual_seed(0)))
+    return bool((some[:, 1:] * some[:, :-1]).mean() > _SMOOTH * some.square().mean())
+
+
+def for_networks(settings: Settings, rows: Rows, kind: Kind) -> Settings:
+    """Fills in what the networks need before there is a code space to measure."""
+    settings = _filled(settings, presets.SETTINGS.get(settings.preset or "", {}))
+    layout = image_layout(rows.shape)
+    code_dim = 64 if layout and layout.channels > 1 else 32
+    settings = _filled(settings, {"code_dim": code_dim if kind is Kind.CODES else 0})
+    steps = min(
+        _MOST_EPOCHS * len(rows) // autoencoder.BATCH_SIZE,
+        _MOST_AUTOENCODER_STEPS * min(1, _FULL_STEPS_UP_TO / math.prod(rows.shape)),
+    )
+    steps = max(_LEAST_AUTOENCODER_STEPS, round(steps)) if settings.code_dim else 0
+    noise_dim = 16
+    if kind.is_mixture:
+        noise_dim = settings.code_dim or min(_MOST_NOISE, max(16, math.prod(rows.shape)))
+    return _filled(settings, {"autoencoder_steps": steps, "noise_dim": noise_dim})
 
 
 def hidden_widths(dims: int) -> list[int]:
     return [256 if dims > _WIDE else 128] * 3
 
 
-def complete(settings: Settings, data: Tensor, rng: torch.Generator) -> Settings:
+def complete(settings: Settings, data: Tensor, rng: torch.Generator, kind: Kind) -> Settings:
     """Fills in what is None, apart from the seed, for standardised data."""
+    settings = _filled(settings, {"batch_size": 256} if kind is Kind.PIXELS else {})
+    settings = _filled(settings, _FOR_MIXTURES if kind.is_mixture else {})
     frequencies = settings.num_frequencies or min(16384, 2048 * max(2, data.shape[1]))
     chosen = torch.randperm(len(data), generator=rng, device=rng.device)[:_ROWS_COMPARED]
     distances = torch.pdist(data[chosen].cpu())
@@ -44,7 +131,7 @@ def complete(settings: Settings, data: Tensor, rng: torch.Generator) -> Settings
         mixture = [1.0]
     elif mixture is None:
         octaves = min(_MOST_OCTAVES, max(0, math.log2(median / close / 2)))
-        mixture = _ONE_OCTAVE[:frequencies]
+        mixture = (_FINE if kind.is_mixture else _ONE_OCTAVE)[:frequencies]
         if count := round(octaves):
             mixture = torch.logspace(1, 1 + octaves, min(frequencies, 1 + count), 2).tolist()
     dims = data.shape[1]
@@ -58,5 +145,9 @@ def complete(settings: Settings, data: Tensor, rng: torch.Generator) -> Settings
         "batch_size": 256 if dims > _WIDE else 512,
         "lr": 3e-3 if dims > _WIDE else 5e-3,
     }
-    left_out = {k: v for k, v in chosen_by_data.items() if getattr(settings, k) is None}
+    return _filled(settings, chosen_by_data)
+
+
+def _filled(settings: Settings, values: dict[str, Any]) -> Settings:
+    left_out = {k: v for k, v in values.items() if getattr(settings, k) is None}
     return dataclasses.replace(settings, **left_out)

@@ -1,12 +1,14 @@
-"""The noise, and the network that turns it into samples unless the user brings one."""
+"""The noise, and the perceptron that turns it into rows of plain numbers."""
 
+import contextlib
 import itertools
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
-from .data import Units
 from .settings import Settings
+from .units import Units
 
 # In mixed noise the signs choose a mode, and the narrower normal part fills it. A continuous map
 # of continuous noise alone has to leave samples on the way from one mode to the next.
@@ -14,6 +16,7 @@ _MIXED_DEVIATION = 0.3
 
 
 def draw_noise(settings: Settings, rows: int, rng: torch.Generator | None) -> Tensor:
+    assert settings.noise_dim is not None
     noise = torch.empty(
         rows, settings.noise_dim, dtype=torch.float32, device=rng.device if rng else "cpu"
     )
@@ -46,6 +49,14 @@ class DefaultGenerator(torch.nn.Module):
         for layer in hidden:
             noise = torch.nn.functional.silu(layer(noise))
         return self.units.from_standard(last(noise))
+
+
+@contextlib.contextmanager
+def seeded_weights(seed: int) -> Iterator[None]:
+    """Layers made within start from this seed, and leave torch's global generator as it was."""
+    with torch.random.fork_rng(devices=[]), torch.device("cpu"):
+        torch.default_generator.manual_seed(seed)
+        yield
 
 
 def generate(generator: torch.nn.Module, noise: Tensor, units: Units) -> Tensor:

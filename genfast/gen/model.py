@@ -1,7 +1,6 @@
 """The estimator: fit, sample, score, save and load."""
 
 import os
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -12,19 +11,22 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from genfast._checks import require_count, seeded_generator
+from genfast._files import require_writable
 from genfast.backends.reference import without_autocast
 from genfast.nn import EnclosingBall
 
-from . import storage
-from .data import Units, as_rows
-from .defaults import complete, hidden_widths
-from .diagnostics import diagnose
-from .fitted import Fitted, make_ball
-from .generator import DefaultGenerator, draw_noise, generate
+from . import fitting, storage
+from .defaults import MOST_UNCODED
+from .fitted import Fitted
+from .generator import draw_noise, generate
+from .rows import Rows
+from .schedule import Schedule
 from .settings import Settings, as_plain
-from .training import Steps, train_ball, train_generator
+from .shapes import require_same_shape
 
-_ROWS_SAMPLED_AT_ONCE = 8192
+_ROWS_SAMPLED_AT_ONCE = 2048
+# Sampling inside the ball gives up when a smaller share than this lands there.
+_LEAST_INSIDE = 0.01
 # Rows this far off are all outside alike, and the phases of farther ones would overflow.
 _FARTHEST_UNITS = 1e20
 
@@ -40,8 +42,11 @@ class GEN(Settings):
 
     Args:
         generator: a module from noise (n, noise_dim) to n rows in the data's own units; it is
-            trained in place. None stands for a perceptron sized to the data, whose samples stay
-            within each column's range.
+            trained in place. None stands for one sized to the data, whose samples stay within
+            the data's range.
+        preset: one of the paper's own models: "1d", "mnist", "frey" or "conv".
+        code_dim: the width of an autoencoder's codes, in which the ball then lies; 0 for none.
+            None gives larger images a code space, unless there is a `generator`.
         noise: "normal"; "uniform" on [-1, 1]; or "mixed", half random signs and half normal.
         noise_dim: the width of the noise.
         num_frequencies: D.
@@ -53,7 +58,7 @@ class GEN(Settings):
         nu: the paper's λ, the share of the data left outside the ball.
         hinge_weight: the hinge's weight against feature matching.
         coarse_to_fine: spend the first half of the generator's steps on the low frequencies.
-        ball_steps, generator_steps: the length of each phase.
+        autoencoder_steps, ball_steps, generator_steps: the length of each phase.
         batch_size: the rows generated in a step. The ball's steps take twice as many.
         lr: the generator's peak learning rate.
         seed: None draws one from torch's global generator.
@@ -69,72 +74,72 @@ class GEN(Settings):
     _fitted: Fitted | None = field(default=None, init=False, repr=False)
 
     @torch.inference_mode(False)
-    def fit(self, X: Any, *, progress: bool = False) -> Self:
-        """Train on an array or tensor with one example, of any shape, in each row.
+    def fit(
+        self,
+        X: Any,
+        *,
+        progress: bool = False,
+        checkpoint: str | os.PathLike[str] | None = None,
+        resume: bool = True,
+    ) -> Self:
+        """Train on a DataFrame, or on an array, memory map or tensor with an example in each row.
 
         Afterwards `generator` is the trained network. `progress` shows bars on standard error.
+        The file `checkpoint` is written twice a minute; if it exists, the fit goes on from there,
+        unless `resume` is False.
         """
-        settings = Settings(**as_plain(self))
-        rows = as_rows(X).to(self.device)
-        if (rows == rows[0]).all():
-            raise ValueError("the data needs at least two different rows")
-        with torch.enable_grad(), without_autocast(rows.device):
-            steps = _steps_with_bar if progress else _steps
-            self._fitted = self._train(rows, settings, isinstance(X, Tensor), steps)
+        settings, path = Settings(**as_plain(self)), Path(checkpoint) if checkpoint else None
+        if path:
+            require_writable(path)
+        device = torch.device(self.device or (X.device if isinstance(X, Tensor) else "cpu"))
+        with torch.enable_grad(), without_autocast(device):
+            schedule = Schedule(progress, path, resume)
+            self._fitted = fitting.fit(X, settings, self.generator, device, schedule)
         self.generator = self._fitted.generator
         return self
 
-    def _train(self, rows: Tensor, settings: Settings, as_tensors: bool, steps: Steps) -> Fitted:
-        if settings.seed is None:
-            settings.seed = int(torch.randint(2**31, (), device="cpu"))
-        # A stream each, or the frequencies, weights and noise would be the same numbers.
-        seeds = np.random.SeedSequence(settings.seed).generate_state(3).tolist()
-        rng = torch.Generator(rows.device).manual_seed(seeds[0])
-        units = Units(tuple(rows.shape[1:]), rows.dtype).to(rows.device)
-        units.measure(rows)
-        data = units.to_standard(rows)
-        settings = complete(settings, data, rng)
-
-        generator = self.generator
-        if generator is None or isinstance(generator, DefaultGenerator):
-            hidden = hidden_widths(data.shape[1])
-            generator = DefaultGenerator(settings.noise_dim, hidden, units, seeds[1])
-        _require_trainable(generator)
-        generator.to(rows.device).eval()
-        # A generator that does not fit the data should fail now, not after the ball is learned.
-        try:
-            generate(generator, draw_noise(settings, 2, rng), units)
-        except RuntimeError as error:
-            message = f"the generator fails on noise of noise_dim={settings.noise_dim}: {error}"
-            raise ValueError(message) from error
-
-        ball = make_ball(settings, data.shape[1], seeds[2]).to(rows.device)
-        ball_loss = train_ball(ball, data, settings, rng, steps)
-        matching, hinge = train_generator(generator, ball, units, data, settings, rng, steps)
-        history = {"ball_loss": ball_loss.cpu(), "matching": matching.cpu(), "hinge": hinge.cpu()}
-        return Fitted(settings, units, ball, generator, history, diagnose(ball, data), as_tensors)
-
     @torch.no_grad()
-    def sample(self, n: int, *, seed: int | None = None) -> Any:
-        """`n` new rows: a tensor on the model's device if `fit` was given one, else an array."""
+    def sample(self, n: int, *, seed: int | None = None, inside: bool = False) -> Any:
+        """`n` new rows, of the kind that `fit` was given: a DataFrame, an array or a tensor.
+
+        `inside` draws again for each sample that falls outside the ball.
+        """
         require_count("n", n, 0)
         fitted, rng = self._require_fitted(), seeded_generator(seed)
-        samples = fitted.units.mean.new_empty(n, *fitted.units.shape)
+        # Narrow rows give floats, whatever they were: programs rely on that.
+        as_bytes = fitted.as_bytes and len(fitted.units.mean) > MOST_UNCODED
+        dtype = torch.uint8 if as_bytes else None
+        samples = fitted.units.mean.new_empty(n, *fitted.units.shape, dtype=dtype)
         fitted.generator.eval()
+        kept = drawn = 0
         with without_autocast(samples.device):
-            for part in samples.split(_ROWS_SAMPLED_AT_ONCE) if n else ():
-                noise = draw_noise(fitted.settings, len(part), rng)
-                part.copy_(generate(fitted.generator, noise, fitted.units))
+            while kept < n:
+                count = _ROWS_SAMPLED_AT_ONCE if inside else min(n - kept, _ROWS_SAMPLED_AT_ONCE)
+                noise = draw_noise(fitted.settings, count, rng)
+                part = generate(fitted.generator, noise, fitted.units)
+                part = (part.round().clamp(0, 255) if as_bytes else part).to(samples)
+                if inside:
+                    scores = self.score(fitted.table.decode(part) if fitted.table else part)
+                    part = part[torch.as_tensor(scores) <= 0][: n - kept]
+                samples[kept : kept + len(part)] = part
+                kept, drawn = kept + len(part), drawn + count
+                if kept < min(n, _LEAST_INSIDE * drawn):
+                    raise RuntimeError(f"only {kept} of {drawn} samples fell inside the ball")
+        if fitted.table:
+            return fitted.table.decode(samples)
         return samples if fitted.as_tensors else samples.cpu().numpy()
 
     @torch.no_grad()
     def score(self, X: Any) -> Any:
         """distance² - R² for each row; positive is outside the ball. A tensor gives a tensor."""
         fitted = self._require_fitted()
-        rows = as_rows(X)
-        fitted.units.require_same_shape(rows)
-        standard = fitted.units.to_standard(rows.to(fitted.units.mean.device))
-        scores = fitted.ball(standard.clamp(-_FARTHEST_UNITS, _FARTHEST_UNITS))
+        rows = Rows(fitted.table.encode(X) if fitted.table else X, fitted.units.mean.device)
+        rows.require_finite()
+        require_same_shape(fitted.units.shape, rows.shape)
+        to_ball, far = fitted.encoder or fitted.units.to_standard, _FARTHEST_UNITS
+        with without_autocast(rows.device):
+            points = (to_ball(chunk).nan_to_num(far).clamp(-far, far) for chunk in rows.chunks())
+            scores = torch.cat([fitted.ball(chunk) for chunk in points])
         return scores.to(X.device) if isinstance(X, Tensor) else scores.cpu().numpy()
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -145,7 +150,7 @@ class GEN(Settings):
 
     @property
     def ball(self) -> EnclosingBall:
-        """The frozen ball. It takes standardised, flattened rows; `score` takes the data's own."""
+        """The frozen ball. It takes standardised rows, or codes; `score` takes the data's own."""
         return self._require_fitted().ball
 
     @property
@@ -155,7 +160,7 @@ class GEN(Settings):
 
     @property
     def history(self) -> dict[str, NDArray[np.float32]]:
-        """For each step: "ball_loss"; and the generator's "matching" and "hinge"."""
+        """For each step: "reconstruction" if there are codes, "ball_loss", "matching", "hinge"."""
         return {name: values.numpy() for name, values in self._require_fitted().history.items()}
 
     @property
@@ -181,26 +186,9 @@ def load(
     architecture as `generator`, whose weights are then filled in.
     """
     fitted = Fitted.from_parts(*storage.read(Path(path)), generator)
-    for module in fitted.units, fitted.ball, fitted.generator:
-        module.to(device or "cpu")
+    for module in fitted.units, fitted.ball, fitted.generator, fitted.encoder:
+        if module is not None:
+            module.to(device or "cpu")
     model = GEN(**as_plain(fitted.settings), generator=fitted.generator, device=device)
     model._fitted = fitted
     return model
-
-
-def _require_trainable(generator: object) -> None:
-    if not isinstance(generator, torch.nn.Module):
-        raise TypeError(f"generator must be a torch.nn.Module, not {type(generator).__name__}")
-    if not any(parameter.requires_grad for parameter in generator.parameters()):
-        raise ValueError("the generator has no parameters that require gradients")
-
-
-def _steps(phase: str, count: int) -> Iterable[int]:
-    return range(count)
-
-
-def _steps_with_bar(phase: str, count: int) -> Iterable[int]:
-    from rich.console import Console
-    from rich.progress import track
-
-    return track(range(count), f"{phase:<9}", console=Console(stderr=True), refresh_per_second=4)

@@ -9,47 +9,60 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from .files import images
+from .fitting import is_frame
 from .model import GEN
+from .shapes import image_layout
 
 Array = NDArray[Any]
 
-_POINTS = 5000
+_POINTS, _MOST_NUMBERS = 5000, 1 << 23
 _TILES = 10  # images along a side
 _CONTOUR_CELLS = 300
 _COLOURS = "tab:blue", "tab:orange"
-_TERMS = {"ball_loss": "Ball: λR² + hinge", "matching": "Feature matching", "hinge": "Hinge"}
+_MOST_COLUMNS, _MOST_BARS = 16, 12
+_TERMS = {
+    "reconstruction": "Reconstruction",
+    "ball_loss": "Ball: λR² + hinge",
+    "matching": "Feature matching",
+    "hinge": "Hinge",
+}
 
 
 def losses(history: dict[str, Array]) -> Figure:
-    figure = Figure(figsize=(12, 3.6), layout="constrained")
-    for axes, (term, title) in zip(figure.subplots(1, 3), _TERMS.items(), strict=True):
+    terms = {term: title for term, title in _TERMS.items() if term in history}
+    figure = Figure(figsize=(4 * len(terms), 3.6), layout="constrained")
+    for axes, (term, title) in zip(figure.subplots(1, len(terms)), terms.items(), strict=True):
         values = history[term]
         axes.plot(values, linewidth=0.4, alpha=0.4)
         if window := len(values) // 50:
             smooth = np.convolve(values, np.full(window, 1 / window), "valid")
             axes.plot(np.arange(len(smooth)) + window / 2, smooth, color=_COLOURS[0])
-        axes.set(title=title, xlabel="ball step" if term == "ball_loss" else "generator step")
+        axes.set(title=title, xlabel="step")
         if term == "matching":
             # The unbiased estimate ends up around zero, on both sides.
             axes.set_yscale("symlog", linthresh=1e-3)
     return figure
 
 
-def samples_beside_data(model: GEN, data: Array) -> Figure:
+def samples_beside_data(model: GEN, data: Any) -> Figure:
     """Histograms in 1-D, the ball's contour in 2-D; else principal components, and any images."""
-    chosen = np.random.default_rng(0).permutation(len(data))[:_POINTS]
+    if is_frame(data):
+        return _columns(data, model.sample(_POINTS, seed=0))
+    most = max(_TILES**2, min(_POINTS, _MOST_NUMBERS // math.prod(data.shape[1:])))
+    chosen = np.random.default_rng(0).choice(len(data), min(len(data), most), replace=False)
     pair = [
         np.asarray(rows, np.float64).reshape(len(rows), -1)
-        for rows in (data[chosen], model.sample(max(len(chosen), 1000), seed=0))
+        for rows in (data[chosen], model.sample(max(len(chosen), min(most, 1000)), seed=0))
     ]
-    dims, layout = pair[0].shape[1], _image_layout(data.shape[1:])
+    dims, layout = pair[0].shape[1], image_layout(data.shape[1:])
     figure = Figure(figsize=(11, 9 if layout else 5.5), layout="constrained")
     panels = figure.subplots(
         2 if layout else 1, 2, sharex="row", sharey="row", squeeze=False,
         height_ratios=[5, 3] if layout else None,
     )  # fmt: skip
     if layout:
-        _images(panels[0], pair, *layout)
+        _images(panels[0], pair, data.shape[1:])
     if dims == 1:
         _histograms(panels[-1], pair)
     elif dims == 2:
@@ -95,26 +108,43 @@ def _principal_components(panels: Sequence[Axes], pair: list[Array]) -> None:
     panels[0].set_ylabel("second")
 
 
-def _image_layout(shape: tuple[int, ...]) -> tuple[tuple[int, ...], int] | None:
-    """An image's shape and the place of its channels, if rows of this shape could be images."""
-    if len(shape) == 1 and shape[0] >= 64 and math.isqrt(shape[0]) ** 2 == shape[0]:
-        shape = (math.isqrt(shape[0]),) * 2
-    if len(shape) == 2:
-        shape = (*shape, 1)
-    for channels in (2, 0) if len(shape) == 3 else ():
-        if shape[channels] in (1, 3, 4) and min(np.delete(shape, channels)) >= 4:
-            return shape, channels
-    return None
-
-
-def _images(
-    panels: Sequence[Axes], pair: list[Array], shape: tuple[int, ...], channels: int
-) -> None:
-    low, span = pair[0].min(), np.ptp(pair[0]) or 1
+def _images(panels: Sequence[Axes], pair: list[Array], shape: tuple[int, ...]) -> None:
     for axes, rows in zip(panels, pair, strict=True):
-        images = np.moveaxis(rows[: _TILES**2].reshape(-1, *shape), channels + 1, -1)
-        images = ((images - low) / span).clip(0, 1)
-        tiles = np.pad(images, [(0, _TILES**2 - len(images)), (1, 1), (1, 1), (0, 0)])
-        bands = [np.hstack(list(band)) for band in np.split(tiles, _TILES)]
-        axes.imshow(np.vstack(bands), cmap="gray", vmin=0, vmax=1, interpolation="nearest")
+        pixels = images.as_pixels(
+            rows[: _TILES**2].reshape(-1, *shape), pair[0].min(), pair[0].max()
+        )
+        axes.imshow(images.grid(pixels), cmap="gray", vmin=0, vmax=255, interpolation="nearest")
         axes.set_axis_off()
+
+
+def _columns(data: Any, samples: Any) -> Figure:
+    """A table's first columns: the data as bars, and the samples as a line over them."""
+    names = data.columns[:_MOST_COLUMNS]
+    across = min(4, len(names))
+    down = math.ceil(len(names) / across)
+    figure = Figure(figsize=(3 * across, 2.4 * down + 0.4), layout="constrained")
+    for place, name in enumerate(names):
+        axes = figure.add_subplot(down, across, place + 1)
+        pair = [frame[name].dropna() for frame in (data, samples)]
+        if pair[0].dtype.kind in "iuf" and pair[0].nunique() > _MOST_BARS:
+            # Each bin has equally many of the values that the column can take.
+            values = np.unique(pair[0].to_numpy(float))
+            step = np.diff(values).min()
+            width = step * math.ceil(np.ptp(values) / step / 25)
+            edges = values[0] - step / 2 + width * np.arange(np.ptp(values) // width + 3)
+            shares = [np.histogram(c.to_numpy(float), edges)[0] / max(1, len(c)) for c in pair]
+        else:
+            common = sorted(
+                pair[0].value_counts().index[:_MOST_BARS], key=lambda v: (isinstance(v, str), v)
+            )
+            shares = [
+                np.array([(c == value).sum() / max(1, len(c)) for value in common]) for c in pair
+            ]
+            edges = np.arange(len(common) + 1) - 0.5
+            labels = [str(value)[:12] for value in common]
+            axes.set_xticks(range(len(common)), labels, rotation=30, ha="right", parse_math=False)
+        axes.stairs(shares[0], edges, fill=True, alpha=0.5, color=_COLOURS[0], label="data")
+        axes.stairs(shares[1], edges, color=_COLOURS[1], linewidth=1.5, label="samples")
+        axes.set_title(str(name)[:30], parse_math=False)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=2)
+    return figure

@@ -5,19 +5,26 @@ import math
 from pathlib import Path
 from typing import Any
 
-from numpy.typing import NDArray
+from genfast._files import remove_partial_files, replacing
 
-from genfast._files import replacing
-
+from . import storage
 from .model import GEN
-from .storage import MODEL_FILE
 
-SAMPLES_PICTURE = "samples.png"
+MODEL_FILE = storage.MODEL_FILE
+SAMPLES_PICTURE, CHECKPOINT = "samples.png", "checkpoint.safetensors"
 _SETTINGS, _LOSSES, _LOSSES_PICTURE = "settings.json", "losses.csv", "losses.png"
 FILES = MODEL_FILE, _SETTINGS, _LOSSES, _LOSSES_PICTURE, SAMPLES_PICTURE
 
 
-def write(folder: Path, model: GEN, data: NDArray[Any], notes: dict[str, Any]) -> None:
+def is_finished(folder: Path) -> bool:
+    return (folder / MODEL_FILE).exists() and not (folder / CHECKPOINT).exists()
+
+
+def saved_settings(folder: Path) -> dict[str, Any]:
+    return storage.read(folder / CHECKPOINT, "checkpoint")[1]["settings"]
+
+
+def write(folder: Path, model: GEN, data: Any, notes: dict[str, Any]) -> None:
     # The model first: nothing that follows may cost it.
     model.save(folder / MODEL_FILE)
     summary = {"settings": model.settings, "diagnostics": model.diagnostics, **notes}
@@ -36,6 +43,8 @@ def write(folder: Path, model: GEN, data: NDArray[Any], notes: dict[str, Any]) -
         plots.losses(model.history).savefig(file, format="png")
     with replacing(folder / SAMPLES_PICTURE) as file:
         plots.samples_beside_data(model, data).savefig(file, format="png")
+    (folder / CHECKPOINT).unlink(missing_ok=True)
+    remove_partial_files(folder)
 
 
 def describe_diagnostics(found: dict[str, float | bool]) -> list[str]:

@@ -8,12 +8,24 @@ from typing import Any, Literal, get_args
 from genfast._checks import require_amount, require_count, require_seed, require_share
 
 Noise = Literal["mixed", "normal", "uniform"]
+Preset = Literal["1d", "mnist", "frey", "conv"]
+_LEAST = {
+    "code_dim": 0,
+    "autoencoder_steps": 0,
+    "noise_dim": 1,
+    "num_frequencies": 1,
+    "generator_steps": 0,
+    "batch_size": 2,
+}
 
 
 @dataclass(kw_only=True, eq=False)
 class Settings:
+    preset: Preset | None = None
+    code_dim: int | None = None
+    autoencoder_steps: int | None = None
     noise: Noise | None = None
-    noise_dim: int = 16
+    noise_dim: int | None = None
     num_frequencies: int | None = None
     scale: float | None = None
     scale_mixture: Sequence[float] | None = None
@@ -34,9 +46,11 @@ class Settings:
             raise ValueError(
                 f"learn_scale must be False, True or 'shape', not {self.learn_scale!r}"
             )
-        require_count("noise_dim", self.noise_dim)
-        if self.num_frequencies is not None:
-            require_count("num_frequencies", self.num_frequencies)
+        if self.preset not in (None, *get_args(Preset)):
+            raise ValueError(f"preset must be one of {get_args(Preset)}, not {self.preset!r}")
+        for name, least in _LEAST.items():
+            if getattr(self, name) is not None:
+                require_count(name, getattr(self, name), least)
         if self.scale is not None:
             require_amount("scale", self.scale)
         for factor in () if self.scale_mixture is None else self.scale_mixture:
@@ -44,10 +58,6 @@ class Settings:
         require_share("nu", self.nu)
         require_amount("hinge_weight", self.hinge_weight, zero_allowed=True)
         require_count("ball_steps", self.ball_steps, 0)
-        if self.generator_steps is not None:
-            require_count("generator_steps", self.generator_steps, 0)
-        if self.batch_size is not None:
-            require_count("batch_size", self.batch_size, 2)
         if self.lr is not None:
             require_amount("lr", self.lr)
         require_seed(self.seed)

@@ -1,0 +1,143 @@
+"""A small code space for wide data, learned by reconstruction."""
+
+import itertools
+import math
+
+import torch
+from torch import Tensor, nn
+
+from .optimizer import Descent
+from .rows import Rows
+from .schedule import Schedule, Stateful
+from .shapes import ImageLayout, image_layout
+from .units import Units
+
+BATCH_SIZE = 128
+_LR, _HIDDEN = 3e-3, 256
+# Blurs the codes in training, so that codes near a row's own also decode to good rows.
+_CODE_NOISE = 0.1
+# Images are halved until no side is longer.
+_SMALLEST_SIDE = 8
+_MOST_WIDTH = 128
+
+
+def convolution_widths(shape: tuple[int, ...]) -> list[int]:
+    """The channels after each halving; none for rows that are not images."""
+    layout = image_layout(shape)
+    if layout is None:
+        return []
+    halvings = max(1, math.ceil(math.log2(max(layout.height, layout.width) / _SMALLEST_SIDE)))
+    first = 16 if layout.channels == 1 else 32
+    return [min(_MOST_WIDTH, first << stage) for stage in range(halvings)]
+
+
+class Encoder(nn.Module):
+    """From rows in the data's units to codes of mean 0 and variance 1."""
+
+    def __init__(self, units: Units, widths: list[int], code_dim: int) -> None:
+        super().__init__()
+        self.units, self.widths = units, widths
+        self.layout = layout = image_layout(units.shape) if widths else None
+        layers: list[nn.Module] = []
+        flat = len(units.mean)
+        if layout:
+            height, width = _halved(layout, len(widths))
+            flat = widths[-1] * height * width
+            right, below = -layout.width % 2 ** len(widths), -layout.height % 2 ** len(widths)
+            layers += [nn.ZeroPad2d((0, right, 0, below))] * bool(right or below)
+            for inputs, outputs in itertools.pairwise([layout.channels, *widths]):
+                layers += [nn.Conv2d(inputs, outputs, 4, 2, 1), nn.LeakyReLU(0.2)]
+        layers += [nn.Flatten(), nn.Linear(flat, _HIDDEN), nn.LeakyReLU(0.2)]
+        layers += [nn.Linear(_HIDDEN, code_dim), nn.BatchNorm1d(code_dim, affine=False)]
+        self.layers = nn.Sequential(*layers).float()
+
+    def inputs(self, rows: Tensor) -> Tensor:
+        """Images as (n, channels, height, width) within 0..1, and other rows in standard units."""
+        if self.layout is None:
+            return self.units.to_standard(rows)
+        low, span = self.units.whole_range()
+        images = ((rows - low) / span).float().reshape(len(rows), *self.layout.shape)
+        return images.movedim(1 + self.layout.channel_axis, 3).contiguous().movedim(3, 1)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        # In parts, since the first layer's output is several times the size of its input.
+        return torch.cat([self.layers(self.inputs(part)) for part in rows.split(4 * BATCH_SIZE)])
+
+
+class Decoder(nn.Module):
+    """From codes to rows within the data's range."""
+
+    def __init__(self, units: Units, widths: list[int], code_dim: int) -> None:
+        super().__init__()
+        self.units = units
+        self.layout = layout = image_layout(units.shape) if widths else None
+        layers: list[nn.Module] = [nn.Linear(code_dim, _HIDDEN), nn.SiLU()]
+        if layout:
+            smallest = widths[-1], *_halved(layout, len(widths))
+            layers += [nn.Linear(_HIDDEN, math.prod(smallest)), nn.SiLU(), _AsImages(smallest)]
+            for inputs, outputs in itertools.pairwise(reversed(widths)):
+                layers += [nn.ConvTranspose2d(inputs, outputs, 4, 2, 1), nn.SiLU()]
+            # On a CPU, this is much faster than a transposed convolution to so few channels.
+            layers += [nn.Conv2d(widths[0], 4 * layout.channels, 3, 1, 1), nn.PixelShuffle(2)]
+        else:
+            layers += [nn.Linear(_HIDDEN, len(units.mean))]
+        self.layers = nn.Sequential(*layers).float()
+
+    def outputs(self, codes: Tensor) -> Tensor:
+        """The encoder's inputs, as logits for images."""
+        outputs = self.layers(codes)
+        return outputs[..., : self.layout.height, : self.layout.width] if self.layout else outputs
+
+    def forward(self, codes: Tensor) -> Tensor:
+        outputs = torch.cat([self.outputs(part) for part in codes.split(4 * BATCH_SIZE)])
+        if self.layout is None:
+            return self.units.from_standard(outputs)
+        low, span = self.units.whole_range()
+        images = outputs.sigmoid().movedim(1, 1 + self.layout.channel_axis)
+        rows = low + span * images.to(low.dtype).flatten(1)
+        return rows.clamp(self.units.low, self.units.high).view(len(codes), *self.units.shape)
+
+
+class _AsImages(nn.Module):
+    """Channels last in memory, which is the layout that convolutions are fastest on."""
+
+    def __init__(self, shape: tuple[int, int, int]) -> None:
+        super().__init__()
+        self.shape = shape
+
+    def forward(self, rows: Tensor) -> Tensor:
+        channels, height, width = self.shape
+        return rows.view(len(rows), height, width, channels).movedim(3, 1)
+
+
+def _halved(layout: ImageLayout, times: int) -> tuple[int, int]:
+    return math.ceil(layout.height / 2**times), math.ceil(layout.width / 2**times)
+
+
+def train_autoencoder(
+    encoder: Encoder,
+    decoder: Decoder,
+    rows: Rows,
+    count: int,
+    rng: torch.Generator,
+    schedule: Schedule,
+) -> Tensor:
+    """Trains both, then freezes them. Returns each step's loss."""
+    both = nn.ModuleList([encoder, decoder]).train()
+    descent = Descent(both, _LR, count, "autoencoder")
+    losses = torch.zeros(count, dtype=torch.float32, device=rows.device)
+    state: dict[str, Stateful] = {"optimizer": descent.optimizer, "rng": rng, "losses": losses}
+    for step in schedule.steps("autoencoder", count, networks=both, **state):
+        inputs = encoder.inputs(rows.draw(BATCH_SIZE, rng))
+        codes = encoder.layers(inputs)
+        blur = torch.empty_like(codes).normal_(0, _CODE_NOISE, generator=rng)
+        outputs = decoder.outputs(codes + blur)
+        if encoder.layout:
+            loss = nn.functional.binary_cross_entropy_with_logits(outputs, inputs)
+        else:
+            loss = nn.functional.mse_loss(outputs, inputs)
+        losses[step] = loss.detach()
+        descent.step(step, loss, losses)
+    descent.require_finite(losses)
+    both.eval().requires_grad_(False).zero_grad()
+    return losses
