@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
 from sklearn.model_selection import train_test_split
 
-_IMAGE_SUFFIXES = ".png", ".jpg", ".jpeg", ".bmp", ".webp"
+from genfast.gen.files import arrays, images
+
+_HELD_OUT_FOLDERS = "test", "val", "valid", "validation"
 _HELD_OUT_SHARE = 0.25
 
 Labelled = tuple[NDArray[Any], NDArray[Any]]
@@ -36,6 +37,8 @@ def split(training: Labelled, held_out: Labelled | None = None) -> Split:
     x, other_x = (rows.reshape(len(rows), -1).astype(np.float32) for rows in (x, other_x))
     mean = x.mean(axis=0, dtype=np.float64).astype(np.float32)
     deviation = (x - mean).std()
+    if not (deviation > 0 and np.isfinite(deviation) and np.isfinite(other_x).all()):
+        raise ValueError("the rows must be finite, and not all the same")
     return Split((x - mean) / deviation, y, (other_x - mean) / deviation, other_y)
 
 
@@ -43,37 +46,23 @@ def read(paths: list[Path], side: int) -> Split:
     """From one path, or from a training and a held-out one."""
     if len(paths) == 1 and paths[0].is_dir():
         parts = {folder.name.lower(): folder for folder in paths[0].iterdir()}
-        if {"train", "test"} <= parts.keys():
-            paths = [parts["train"], parts["test"]]
+        held_out = [parts[name] for name in _HELD_OUT_FOLDERS if name in parts]
+        if "train" in parts and held_out:
+            paths = [parts["train"], held_out[0]]
     return split(*(_images(path, side) if path.is_dir() else _arrays(path) for path in paths))
 
 
 def _arrays(path: Path) -> Labelled:
-    if path.suffix.lower() != ".npz":
-        raise ValueError(f"{path} is neither a folder nor an .npz file; unpack an archive first")
-    with np.load(path) as file:
-        if not {"x", "y"} <= set(file):
-            raise ValueError(f"{path} must hold the arrays x and y, not {', '.join(file)}")
-        return file["x"], file["y"].ravel()
+    x, y = (arrays.read(path, key) for key in "xy")
+    if y.size != len(x):
+        raise ValueError(f"{path} must have one label in y for each of the {len(x)} rows of x")
+    return x, y.ravel()
 
 
 def _images(folder: Path, side: int) -> Labelled:
     """A folder for each class. Images are cropped to a square and resized."""
-    files = [
-        file
-        for file in sorted(folder.glob("*/*"))
-        if file.suffix.lower() in _IMAGE_SUFFIXES
-        and not any(part.startswith(".") for part in file.parts[-2:])
-    ]
-    if not files:
+    classes = [c for c in sorted(folder.iterdir()) if c.is_dir() and not c.name.startswith(".")]
+    if len(classes) < 2:
         raise ValueError(f"{folder} must hold a folder of images for each class")
-    labels = np.array([file.parent.name for file in files])
-    return np.stack([_pixels(file, side) for file in files]), labels
-
-
-def _pixels(file: Path, side: int) -> NDArray[np.uint8]:
-    try:
-        with Image.open(file) as image:
-            return np.asarray(ImageOps.fit(image.convert("RGB"), (side, side)))
-    except OSError as error:
-        raise ValueError(f"{file} cannot be read: {error}") from None
+    pixels = [images.read(each, shape=(side, side, 3))[1] for each in classes]
+    return np.concatenate(pixels), np.repeat([c.name for c in classes], [*map(len, pixels)])

@@ -124,6 +124,8 @@ def main() -> None:
     parser.add_argument("--planes", nargs="+", type=int, help="the numbers of planes to try")
     parser.add_argument("--side", type=int, default=32, help="pixels that images are resized to")
     options = parser.parse_args()
+    if options.side < 4 or min(options.planes or [1]) < 1:
+        parser.error("--side must be at least 4, and --planes at least 1")
     try:
         sets = data_sets(options.data, options.side)
     except (ValueError, OSError) as error:

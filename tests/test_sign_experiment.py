@@ -6,6 +6,8 @@ from PIL import Image
 
 from benchmarks import labelled_data, sign_accuracy
 
+pytestmark = pytest.mark.filterwarnings("ignore:left out")
+
 
 def write_images(folder, count):
     for shade, name in (0, "dark"), (200, "light"):
@@ -20,7 +22,7 @@ def write_images(folder, count):
 
 def test_the_whole_command(tmp_path, monkeypatch):
     write_images(tmp_path / "shades/Train", 9)
-    write_images(tmp_path / "shades/Test", 3)
+    write_images(tmp_path / "shades/Val", 3)
     x = np.random.default_rng(0).standard_normal((200, 2))
     np.savez(tmp_path / "halves.npz", x=x, y=x[:, 0] > 0)
     data = ["--data", "shades", tmp_path / "shades", "--data", "halves", tmp_path / "halves.npz"]
@@ -42,8 +44,24 @@ def test_bad_data_is_named(tmp_path):
         labelled_data.read([tmp_path], 4)
     write_images(tmp_path, 4)
     (tmp_path / "dark/0.png").write_text("cut")
-    with pytest.raises(ValueError, match=r"0\.png cannot be read"):
+    with pytest.warns(UserWarning, match=r"notes\.txt") as warned:
         labelled_data.read([tmp_path], 4)
-    np.savez(tmp_path / "other.npz", images=np.zeros(3))
-    with pytest.raises(ValueError, match="x and y, not images"):
-        labelled_data.read([tmp_path / "other.npz"], 4)
+    assert "0.png" in str(warned[0].message)
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(ValueError, match="empty holds no PNG or JPEG"):
+        labelled_data.read([tmp_path], 4)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ({"images": np.zeros(3)}, "no array named 'x'"),
+        ({"x": np.eye(8), "y": np.eye(8)}, "one label in y"),
+        ({"x": np.ones((8, 2)), "y": np.arange(8) % 2}, "not all the same"),
+        ({"x": np.full((8, 2), np.nan), "y": np.arange(8) % 2}, "finite"),
+    ],
+)
+def test_bad_arrays_are_named(content, cause, tmp_path):
+    np.savez(tmp_path / "data.npz", **content)
+    with pytest.raises(ValueError, match=cause):
+        labelled_data.read([tmp_path / "data.npz"], 4)
