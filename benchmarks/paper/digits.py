@@ -1,0 +1,131 @@
+"""The experiments on MNIST. Each takes .npz files, with images in x and labels in y."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from genfast.gen.files import arrays
+from genfast.gen.generator import seeded_weights
+
+from . import rivals as rival_models
+from .fits import OneAutoencoder, timed_fit
+from .judge import COUNT, Images, Judge, as_floats
+from .output import Lines, report, sheets
+
+# Each rival tries these for a share of its time, on top of that time, and goes on with the best.
+_TRIALS: dict[str, tuple[Callable[..., rival_models.Sampler], list[dict[str, Any]]]] = {
+    "GAN": (
+        rival_models.gan,
+        [{"lr": lr, "batch_size": b} for lr in (1e-3, 2e-3, 4e-3) for b in (32, 64)],
+    ),
+    "VAE": (rival_models.vae, [{"code_dim": d, "beta": b} for d in (10, 20) for b in (0.5, 1, 2)]),
+}
+_TRIAL_SHARE = 0.2
+_ABLATIONS: dict[str, dict[str, Any]] = {
+    "defaults": {},
+    "no hinge": {"hinge_weight": 0},
+    "hinge at weight 1": {"hinge_weight": 1},
+    "hinge alone": {"hinge_weight": 1e9},
+    "Σ fixed": {"learn_scale": False},
+    "Σ free": {"learn_scale": True},
+    "D = 256": {"num_frequencies": 256},
+    "D = 2,048": {"num_frequencies": 2048},
+    "D = 65,536": {"num_frequencies": 65536},
+    "generator untrained": {"generator_steps": 0},
+}
+_IN_PIXELS: dict[str, dict[str, Any]] = {
+    "the paper's net, D = 5,000": {"preset": "mnist"},
+    "no autoencoder": {"code_dim": 0},
+}
+
+
+class _Results:
+    def __init__(self, training: Path, test: Path) -> None:
+        self.images = arrays.read(training, "x")
+        self.judge = Judge(self.images, arrays.read(training, "y"), arrays.read(test, "x"))
+        self.lines: Lines = []
+        self.samples: dict[str, Images] = {}
+
+    def add(
+        self,
+        name: str,
+        samples: Images,
+        seconds: float = 0,
+        seen: Images | None = None,
+        **notes: str,
+    ) -> None:
+        scores = self.judge.scores(samples, self.images if seen is None else seen)
+        self.lines.append(
+            {"model": name, "seconds": f"{seconds:.0f}" * bool(seconds), **scores, **notes}
+        )
+        self.samples[name] = samples
+        print(self.lines[-1], file=sys.stderr, flush=True)
+
+    def add_gen(self, name: str, seen: Images, **settings: Any) -> float:
+        model, seconds = timed_fit(seen, **settings)
+        self.add(name, model.sample(COUNT, seed=0), seconds, seen)
+        return seconds
+
+    def some(self, count: int) -> Images:
+        return self.images[np.sort(np.random.default_rng(0).permutation(len(self.images))[:count])]
+
+
+def mnist(folder: Path, training: Path, test: Path) -> None:
+    """GEN's defaults on 1,000, 5,000 and all training images."""
+    results = _Results(training, test)
+    for count in 1000, 5000, len(results.images):
+        results.add_gen(f"{count:,} images", results.some(count))
+    report(folder, "mnist", results.lines, sheets(results.samples))
+
+
+def pixels(folder: Path, training: Path, test: Path) -> None:
+    """GEN on MNIST's pixels, without a code space."""
+    results = _Results(training, test)
+    for name, settings in _IN_PIXELS.items():
+        results.add_gen(name, results.images, **settings)
+    report(folder, "pixels", results.lines, sheets(results.samples))
+
+
+def rivals(folder: Path, training: Path, test: Path) -> None:
+    """GEN's defaults beside a tuned GAN and VAE, each given the time that GEN took."""
+    results = _Results(training, test)
+    results.add("training images", results.some(COUNT))
+    seconds = results.add_gen("GEN", results.images)
+    for name, (train, trials) in _TRIALS.items():
+        distances = []
+        for settings in trials:
+            samples = _samples_of(train, results.images, _TRIAL_SHARE * seconds, settings)
+            distances.append(results.judge.frechet(samples))
+            print(name, settings, f"{distances[-1]:.1f}", file=sys.stderr, flush=True)
+        best = trials[int(np.argmin(distances))]
+        chosen = ", ".join(f"{key} {value}" for key, value in best.items())
+        results.add(name, _samples_of(train, results.images, seconds, best), seconds, chosen=chosen)
+    report(folder, "rivals", results.lines, sheets(results.samples))
+
+
+def _samples_of(
+    train: Callable[..., rival_models.Sampler],
+    images: Images,
+    seconds: float,
+    settings: dict[str, Any],
+) -> Images:
+    with seeded_weights(0):
+        sample = train(as_floats(images), seconds, **settings)
+        with torch.no_grad():
+            return (255 * sample(COUNT)[:, 0]).round().byte().numpy()
+
+
+def ablation(folder: Path, training: Path, test: Path) -> None:
+    """One change at a time to the defaults, all in one code space."""
+    results, shared = _Results(training, test), OneAutoencoder()
+    for name, settings in _ABLATIONS.items():
+        model, _ = timed_fit(results.images, shared, **settings)
+        results.add(name, model.sample(COUNT, seed=0))
+        if not settings:
+            results.add("only samples inside the ball", model.sample(COUNT, seed=0, inside=True))
+    shown = "defaults", "hinge alone", "D = 256", "generator untrained"
+    report(folder, "ablation", results.lines, sheets({n: results.samples[n] for n in shown}))

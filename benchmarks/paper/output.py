@@ -1,0 +1,33 @@
+"""Writes an experiment's table and picture."""
+
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from genfast.gen.files import images
+
+from ..tables import markdown
+from .judge import Images
+
+Lines = list[dict[str, str]]
+
+_TILES = 8
+
+
+def report(folder: Path, name: str, lines: Lines, figure: Figure | None = None) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / f"{name}.md").write_text(markdown(lines) + "\n", encoding="utf-8")
+    if figure:
+        figure.savefig(folder / f"{name}.png")
+    print(markdown(lines), flush=True)
+
+
+def sheets(samples: dict[str, Images]) -> Figure:
+    """The first images of each set, not chosen ones."""
+    figure = Figure(figsize=(3.1 * len(samples), 3.4), layout="constrained")
+    for place, (title, rows) in enumerate(samples.items(), 1):
+        axes = figure.add_subplot(1, len(samples), place, title=title)
+        tiles = images.grid(images.as_pixels(rows[: _TILES**2], 0, 255))
+        axes.imshow(tiles, cmap="gray", vmin=0, vmax=255)
+        axes.set_axis_off()
+    return figure

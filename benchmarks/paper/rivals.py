@@ -1,0 +1,99 @@
+"""A GAN and a VAE for 28 × 28 grey images, trained for a given time, and the paper's small GAN."""
+
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits, softplus
+from torch.optim import Adam
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
+
+from genfast.gen.autoencoder import Decoder, Encoder, convolution_widths
+from genfast.gen.rows import Rows
+from genfast.gen.units import Units
+
+Sampler = Callable[[int], Tensor]
+
+
+def _gan_step(real: Tensor, fake: Tensor, critic: nn.Module, optimizers: list[Adam]) -> None:
+    """The non-saturating loss. `optimizers` are the generator's and the critic's."""
+    for_generator, for_critic = optimizers
+    for_critic.zero_grad()
+    on_real, on_fake = critic(torch.cat([real, fake.detach()])).chunk(2)
+    (softplus(-on_real).mean() + softplus(on_fake).mean()).backward()
+    for_critic.step()
+    for_generator.zero_grad()
+    critic.requires_grad_(False)
+    softplus(-critic(fake)).mean().backward()
+    critic.requires_grad_(True)
+    for_generator.step()
+
+
+def _for_seconds(seconds: float, optimizers: list[Adam], lr: float) -> Iterator[None]:
+    """Steps until the time is up, with the cosine decay that GEN has too."""
+    started = time.perf_counter()
+    while (share := (time.perf_counter() - started) / seconds) < 1:
+        for optimizer in optimizers:
+            optimizer.param_groups[0]["lr"] = (
+                lr * min(1, 100 * share) * (1 + math.cos(math.pi * share)) / 2
+            )
+        yield
+
+
+def _networks(images: Tensor, code_dim: int, outputs: int) -> tuple[Decoder, nn.Sequential]:
+    """GEN's own decoder and encoder, so that no side has the faster layers."""
+    units = Units(tuple(images.shape[2:]), torch.float32)
+    units.measure(Rows(images[:1000]))
+    widths = convolution_widths(units.shape)
+    return Decoder(units, widths, code_dim), Encoder(units, widths, outputs).layers[:-1]  # type: ignore[return-value]
+
+
+def _batch(images: Tensor, size: int) -> Tensor:
+    return images[torch.randint(len(images), (size,))].movedim(1, 3).contiguous().movedim(3, 1)
+
+
+def gan(images: Tensor, seconds: float, lr: float, batch_size: int, noise_dim: int = 32) -> Sampler:
+    """Convolutional, and sampled from a running average of the generator's weights."""
+    generator, critic = _networks(images, noise_dim, 1)
+    # From the mean image, since a grey start lets the critic win at once.
+    start = images.mean(0).logit(0.01)
+    averaged = AveragedModel(generator, multi_avg_fn=get_ema_multi_avg_fn(0.995))
+    optimizers = [Adam(n.parameters(), betas=(0.5, 0.99), fused=True) for n in (generator, critic)]
+    for _ in _for_seconds(seconds, optimizers, lr):
+        fake = (generator.outputs(torch.randn(batch_size, noise_dim)) + start).sigmoid()
+        _gan_step(_batch(images, batch_size), fake, critic, optimizers)
+        averaged.update_parameters(generator)
+    generator.load_state_dict(averaged.module.state_dict())
+    return lambda n: (generator.outputs(torch.randn(n, noise_dim)) + start).sigmoid()
+
+
+def vae(images: Tensor, seconds: float, code_dim: int, beta: float, lr: float = 3e-3) -> Sampler:
+    """Convolutional, with `beta` as the weight of the KL term."""
+    decoder, encoder = _networks(images, code_dim, 2 * code_dim)
+    optimizer = Adam([*decoder.parameters(), *encoder.parameters()], betas=(0.9, 0.99), fused=True)
+    for _ in _for_seconds(seconds, [optimizer], lr):
+        batch = _batch(images, 128)
+        mean, log_variance = encoder(batch).chunk(2, 1)
+        logits = decoder.outputs(mean + torch.randn_like(mean) * (log_variance / 2).exp())
+        divergence = (mean.square() + log_variance.exp() - log_variance - 1).sum() / 2
+        error = binary_cross_entropy_with_logits(logits, batch, reduction="sum")
+        optimizer.zero_grad()
+        ((error + beta * divergence) / len(batch)).backward()
+        optimizer.step()
+    return lambda n: decoder.outputs(torch.randn(n, code_dim)).sigmoid()
+
+
+def papers_gan(data: Tensor, steps: int, batch_size: int = 512) -> Iterator[nn.Module]:
+    """20 softplus units on uniform noise, against 3 × 40 tanh units. Yields after each step."""
+    dims = data.shape[1]
+    generator = nn.Sequential(nn.Linear(dims, 20), nn.Softplus(), nn.Linear(20, dims))
+    hidden = [(nn.Linear(*pair), nn.Tanh()) for pair in itertools.pairwise([dims, 40, 40, 40])]
+    critic = nn.Sequential(*itertools.chain(*hidden), nn.Linear(40, 1))
+    optimizers = [Adam(n.parameters(), 1e-3, (0.5, 0.999), fused=True) for n in (generator, critic)]
+    for _ in range(steps):
+        fake = generator(torch.empty(batch_size, dims).uniform_(-1, 1))
+        _gan_step(data[torch.randint(len(data), (batch_size,))], fake, critic, optimizers)
+        yield generator

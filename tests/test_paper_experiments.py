@@ -1,0 +1,110 @@
+"""Each experiment's command on small data, with short fits, and the measures that they quote."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from sklearn.datasets import load_digits
+from typer.testing import CliRunner
+
+from benchmarks.paper import digits, fits, judge, mixtures, tabular
+from benchmarks.paper.__main__ import app
+from genfast.gen import fitting
+
+DIGITS = load_digits()
+IMAGES = (DIGITS.images * 15).astype(np.uint8).repeat(2, 1).repeat(2, 2)
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    folder, rng = tmp_path_factory.mktemp("data"), np.random.default_rng(0)
+    np.savez(folder / "train.npz", x=IMAGES[:200], y=DIGITS.target[:200])
+    np.savez(folder / "test.npz", x=IMAGES[200:400], y=DIGITS.target[200:400])
+    np.save(folder / "faces.npy", IMAGES[:70])
+    (folder / "photos").mkdir()
+    for number, pixels in enumerate(rng.integers(256, size=(6, 40, 36, 3), dtype=np.uint8)):
+        Image.fromarray(pixels).save(folder / f"photos/{number}.jpg")
+    pd.DataFrame(rng.normal(size=(2700, 2)), columns=["a", "b"]).to_csv(
+        folder / "wine.csv", index=False
+    )
+    birds = {"species": ["x", "y"] * 30, "island": ["p", "q"] * 30, "mass": rng.random(60)}
+    pd.DataFrame(birds).to_csv(folder / "penguins.csv", index=False)
+    return folder
+
+
+@pytest.fixture
+def short_fits(monkeypatch):
+    whole_fit = fitting.fit
+
+    def short_fit(rows, settings, *others):
+        settings.autoencoder_steps = settings.ball_steps = settings.generator_steps = 2
+        settings.num_frequencies, settings.batch_size = 32, 8
+        return whole_fit(rows, settings, *others)
+
+    monkeypatch.setattr(fitting, "fit", short_fit)
+    monkeypatch.setattr(judge, "_STEPS", 5)
+    monkeypatch.setattr(digits, "COUNT", 100)
+    monkeypatch.setattr(mixtures, "_PAIRED", 50)
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("mixtures --seeds 1 --steps 2", "the paper's GAN"),
+        ("s-shape", "within 0.1"),
+        ("mnist train.npz test.npz", "200 images"),
+        ("rivals train.npz test.npz", "VAE"),
+        ("ablation train.npz test.npz", "generator untrained"),
+        ("pixels train.npz test.npz", "no autoencoder"),
+        ("frey faces.npy", "the paper's model"),
+        ("cifar photos", "the paper's model"),
+        ("celeba photos", "the paper's model"),
+        ("wine wine.csv --seeds 1", "distance to training rows"),
+        ("penguins penguins.csv", "0.500"),
+        ("speed faces.npy", "faces.npy"),
+    ],
+)
+def test_a_command_writes_its_table(command, expected, data, short_fits, tmp_path, monkeypatch):
+    monkeypatch.chdir(data)
+    name, *arguments = command.split()
+    result = CliRunner().invoke(app, [name, str(tmp_path), *arguments], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    assert expected in (tmp_path / f"{name}.md").read_text(encoding="utf-8")
+    assert (tmp_path / f"{name}.png").exists() == (name != "speed")
+
+
+def test_sharing_an_autoencoder_changes_no_result(short_fits):
+    shared = fits.OneAutoencoder()
+    models = [fits.timed_fit(IMAGES[:100], schedule)[0] for schedule in (shared, shared, None)]
+    for model in models[1:]:
+        np.testing.assert_array_equal(model.sample(9, seed=0), models[0].sample(9, seed=0))
+
+
+def test_the_judge_sees_a_lost_class_and_copies(monkeypatch):
+    monkeypatch.setattr(judge, "_STEPS", 150)
+    order = np.random.default_rng(0).permutation(len(IMAGES))
+    training, held_out, fresh = np.array_split(order, 3)
+    its = judge.Judge(IMAGES[training], DIGITS.target[training], IMAGES[held_out])
+    real, narrow, copied = (
+        {name: float(value) for name, value in its.scores(IMAGES[rows], IMAGES[training]).items()}
+        for rows in (fresh, fresh[DIGITS.target[fresh] < 5], training)
+    )
+    assert narrow["Fréchet"] > 5 * real["Fréchet"]
+    assert narrow["recall"] < 0.7 < real["recall"]
+    assert narrow["rarest class"] < 0.02 < real["rarest class"]
+    assert copied["novelty"] < 0.05 < 0.9 < real["novelty"]
+
+
+def test_the_measures_of_tables_see_a_shift_and_copies():
+    training, held_out, fresh = map(pd.DataFrame, np.random.default_rng(0).normal(size=(3, 400, 3)))
+    assert tabular.detection_auc(fresh, held_out) == pytest.approx(0.5, abs=0.07)
+    assert tabular.detection_auc(fresh + 1, held_out) > 0.8
+    assert tabular.closeness(fresh, held_out, training) == pytest.approx(1, abs=0.15)
+    assert tabular.closeness(training, held_out, training) == 0
+
+
+@pytest.mark.parametrize("dims", [1, 2])
+def test_the_distances_of_a_shifted_copy(dims):
+    points = np.random.default_rng(0).normal(0, 0.3, (200, dims))
+    assert mixtures.wasserstein(points, points + 0.5) == pytest.approx(0.5 * dims**0.5)
+    assert mixtures.symmetric_kl(points, points) == 0 < mixtures.symmetric_kl(points, points + 0.5)
