@@ -47,6 +47,15 @@ def test_a_recordings_channels_are_not_pixels():
     assert (abs(model.sample(50)) <= abs(series).max(0)).all()
 
 
+def test_a_generator_behind_an_encoder_makes_no_static():
+    shades = np.linspace(0, 1, 200, dtype=np.float32)[:, None, None] + np.zeros((8, 8), np.float32)
+    torch.manual_seed(0)
+    network = torch.nn.Sequential(torch.nn.Linear(16, 64), torch.nn.Unflatten(1, (8, 8)))
+    settings = {"autoencoder_steps": 100, "generator_steps": 300, "lr": 0.02}
+    samples = quick(generator=network, code_dim=1, **settings).fit(shades).sample(100, seed=0)
+    assert samples.std((1, 2)).mean() < 0.15 < samples.mean((1, 2)).std()
+
+
 def test_narrow_rows_of_bytes_give_floats():
     assert quick().fit(IMAGES[:, :8, :8, 0]).sample(2).dtype == np.float32
 

@@ -52,6 +52,7 @@ def short_fits(monkeypatch):
     [
         ("mixtures --seeds 1 --steps 2", "the paper's GAN"),
         ("s-shape", "within 0.1"),
+        ("ablation-2d", "hinge alone"),
         ("mnist train.npz test.npz", "200 images"),
         ("rivals train.npz test.npz", "VAE"),
         ("ablation train.npz test.npz", "generator untrained"),
@@ -70,7 +71,7 @@ def test_a_command_writes_its_table(command, expected, data, short_fits, tmp_pat
     result = CliRunner().invoke(app, [name, str(tmp_path), *arguments], catch_exceptions=False)
     assert result.exit_code == 0, result.output
     assert expected in (tmp_path / f"{name}.md").read_text(encoding="utf-8")
-    assert (tmp_path / f"{name}.png").exists() == (name != "speed")
+    assert (tmp_path / f"{name}.png").exists() == (name not in ("speed", "ablation-2d"))
 
 
 def test_sharing_an_autoencoder_changes_no_result(short_fits):

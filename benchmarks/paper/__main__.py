@@ -5,6 +5,7 @@ from . import digits, mixtures, pictures, tabular, whole_fits
 EXPERIMENTS = (
     mixtures.mixtures,
     mixtures.s_shape,
+    mixtures.ablation_2d,
     digits.mnist,
     digits.rivals,
     digits.ablation,

@@ -25,7 +25,7 @@ _TRIALS: dict[str, tuple[Callable[..., rival_models.Sampler], list[dict[str, Any
     "VAE": (rival_models.vae, [{"code_dim": d, "beta": b} for d in (10, 20) for b in (0.5, 1, 2)]),
 }
 _TRIAL_SHARE = 0.2
-_ABLATIONS: dict[str, dict[str, Any]] = {
+ABLATIONS: dict[str, dict[str, Any]] = {
     "defaults": {},
     "no hinge": {"hinge_weight": 0},
     "hinge at weight 1": {"hinge_weight": 1},
@@ -122,7 +122,7 @@ def _samples_of(
 def ablation(folder: Path, training: Path, test: Path) -> None:
     """One change at a time to the defaults, all in one code space."""
     results, shared = _Results(training, test), OneAutoencoder()
-    for name, settings in _ABLATIONS.items():
+    for name, settings in ABLATIONS.items():
         model, _ = timed_fit(results.images, shared, **settings)
         results.add(name, model.sample(COUNT, seed=0))
         if not settings:

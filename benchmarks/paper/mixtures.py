@@ -19,6 +19,7 @@ from genfast.gen.generator import draw_noise, seeded_weights
 from .. import synthetic
 from ..synthetic import Points
 from . import rivals
+from .digits import ABLATIONS
 from .fits import Snapshots, timed_fit
 from .output import Lines, report
 
@@ -130,6 +131,16 @@ def _draw(panels: Any, name: str, data: Points, runs: dict[str, _Run]) -> None:
         run = list(runs.values())[1]
         mapping.scatter(*run.noise.T, c=np.arctan2(*run.last.T[::-1]), s=4, cmap="twilight")
         mapping.set_title("Noise, by its sample's angle")
+
+
+def ablation_2d(folder: Path) -> None:
+    """One change at a time to the defaults on the 2-D mixture, where no clusters give a start."""
+    data, fresh, lines = synthetic.mixture_2d(_ROWS, 0), synthetic.mixture_2d(_ROWS, 1000), []
+    for name, settings in ABLATIONS.items():
+        samples = timed_fit(data, **settings)[0].sample(_ROWS, seed=0)
+        found = {key: f"{measure(fresh, samples):.3f}" for key, measure in _MEASURES.items()}
+        lines.append({"model": name, **found})
+    report(folder, "ablation-2d", lines)
 
 
 def s_shape(folder: Path, steps: int = _STEPS) -> None:

@@ -19,6 +19,7 @@ _CODE_NOISE = 0.1
 # Images are halved until no side is longer.
 _SMALLEST_SIDE = 8
 _MOST_WIDTH = 128
+_UNSEEN_WEIGHT = 1.0
 
 
 def convolution_widths(shape: tuple[int, ...]) -> list[int]:
@@ -112,6 +113,14 @@ class _AsImages(nn.Module):
 
 def _halved(layout: ImageLayout, times: int) -> tuple[int, int]:
     return math.ceil(layout.height / 2**times), math.ceil(layout.width / 2**times)
+
+
+def unseen_part(rows: Tensor, codes: Tensor, encoder: Encoder, decoder: Decoder) -> Tensor:
+    """How far rows are from their reconstructions. A generator that is judged by its codes alone
+    fills all that the encoder ignores with static."""
+    with torch.no_grad():
+        rebuilt = encoder.inputs(decoder(codes))
+    return _UNSEEN_WEIGHT * nn.functional.mse_loss(encoder.inputs(rows), rebuilt)
 
 
 def train_autoencoder(

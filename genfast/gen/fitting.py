@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from . import defaults, presets
-from .autoencoder import Decoder, Encoder, convolution_widths, train_autoencoder
+from .autoencoder import Decoder, Encoder, convolution_widths, train_autoencoder, unseen_part
 from .diagnostics import diagnose
 from .fitted import Fitted, make_ball
 from .generator import DefaultGenerator, draw_noise, generate, seeded_weights
@@ -81,10 +81,12 @@ def fit(
         hidden = defaults.hidden_widths(at_hand.shape[1])
         generator = DefaultGenerator(settings.noise_dim, hidden, units, seeds[1]).to(rows.device)
 
-    def to_points(noise: Tensor) -> Tensor:
+    def to_points(noise: Tensor) -> tuple[Tensor, Tensor | None]:
         if isinstance(generator, MixtureGenerator) and decoder:
-            return generator.points(noise)
-        return to_ball(generate(generator, noise, units))
+            return generator.points(noise), None
+        made = generate(generator, noise, units)
+        points = to_ball(made)
+        return points, unseen_part(made, points, encoder, decoder) if encoder and decoder else None
 
     ball = make_ball(settings, at_hand.shape[1], seeds[2]).to(rows.device)
     history["ball_loss"] = train_ball(ball, points, at_hand, settings, rng, schedule)

@@ -86,5 +86,7 @@ def _convolutions(noise_dim: int, layout: ImageLayout) -> nn.Sequential:
     layers = [nn.Linear(noise_dim, first * 16), nn.Unflatten(1, (first, 4, 4)), nn.ReLU()]
     for inputs, outputs in itertools.pairwise(_CONVOLUTION_WIDTHS):
         layers += [nn.ConvTranspose2d(inputs, outputs, 4, 2, 1), nn.BatchNorm2d(outputs), nn.ReLU()]
-    layers += [nn.ConvTranspose2d(last, layout.channels, 4, 2, 1)]
+    layers += [to_pixels := nn.ConvTranspose2d(last, layout.channels, 4, 2, 1)]
+    # Static in the first images would stay, since the network in front hardly sees it.
+    nn.init.normal_(to_pixels.weight, std=1e-3)
     return nn.Sequential(*layers, *[_ChannelsLast()] * bool(layout.channel_axis))

@@ -103,7 +103,7 @@ class _Objective:
 
 def train_generator(
     generator: torch.nn.Module,
-    to_points: Callable[[Tensor], Tensor],
+    to_points: Callable[[Tensor], tuple[Tensor, Tensor | None]],
     ball: EnclosingBall,
     points: Rows,
     settings: Settings,
@@ -113,7 +113,8 @@ def train_generator(
 ) -> tuple[Tensor, Tensor]:
     """Returns each step's matching term and hinge. The hinge is NaN during the coarse steps.
 
-    `to_points` takes noise through the generator, and on to where the ball is.
+    `to_points` takes noise through the generator, and on to where the ball is. It may also give a
+    penalty on what the ball cannot see.
     """
     assert settings.batch_size is not None
     assert settings.generator_steps is not None
@@ -133,16 +134,16 @@ def train_generator(
     state |= {"global_rng": torch.default_generator} if own else {}
     generator.train()
     for step in schedule.steps("generator", total, network=generator, **state):
-        x = to_points(draw_noise(settings, settings.batch_size, rng))
+        x, penalty = to_points(draw_noise(settings, settings.batch_size, rng))
         if step < coarse_steps:
             loss = objective.coarse(x, _FIRST_SHARE + (1 - _FIRST_SHARE) * step / coarse_steps)
             matching[step] = loss.detach()
         else:
             loss, hinge[step], matching[step] = objective.whole(x)
-        descent.step(step, loss, matching)
+        descent.step(step, loss if penalty is None else loss + penalty, matching)
     generator.eval().zero_grad()
     # No loss has seen the last update.
     with torch.no_grad():
-        last = to_points(draw_noise(settings, settings.batch_size, rng))
+        last, _ = to_points(draw_noise(settings, settings.batch_size, rng))
     descent.require_finite(torch.cat([matching, (last * 0).sum().to(matching).view(1)]))
     return matching, hinge
