@@ -51,6 +51,18 @@ def _networks(images: Tensor, code_dim: int, outputs: int) -> tuple[Decoder, nn.
     return Decoder(units, widths, code_dim), Encoder(units, widths, outputs).layers[:-1]  # type: ignore[return-value]
 
 
+def _with_batch_norm(layers: nn.Sequential) -> nn.Sequential:
+    """After each hidden layer. Without it, a GAN's generator is slow to start and unsteady."""
+    normed = nn.Sequential()
+    for layer in layers:
+        normed.append(layer)
+        if isinstance(layer, nn.Linear):
+            normed.append(nn.BatchNorm1d(layer.out_features))
+        elif isinstance(layer, nn.ConvTranspose2d):
+            normed.append(nn.BatchNorm2d(layer.out_channels))
+    return normed
+
+
 def _batch(images: Tensor, size: int) -> Tensor:
     return images[torch.randint(len(images), (size,))].movedim(1, 3).contiguous().movedim(3, 1)
 
@@ -58,6 +70,7 @@ def _batch(images: Tensor, size: int) -> Tensor:
 def gan(images: Tensor, seconds: float, lr: float, batch_size: int, noise_dim: int = 32) -> Sampler:
     """Convolutional, and sampled from a running average of the generator's weights."""
     generator, critic = _networks(images, noise_dim, 1)
+    generator.layers = _with_batch_norm(generator.layers)
     # From the mean image, since a grey start lets the critic win at once.
     start = images.mean(0).logit(0.01)
     averaged = AveragedModel(generator, multi_avg_fn=get_ema_multi_avg_fn(0.995))
