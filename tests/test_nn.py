@@ -9,6 +9,8 @@ from sklearn.svm import OneClassSVM
 from torch.testing import assert_close
 
 from genfast import functional as F
+from genfast.gen.rows import Rows
+from genfast.gen.schedule import Schedule
 from genfast.gen.settings import Settings
 from genfast.gen.training import train_ball
 from genfast.nn import EnclosingBall, FourierFeatures, SignProjection
@@ -17,9 +19,8 @@ from genfast.nn import EnclosingBall, FourierFeatures, SignProjection
 def _trained_ball(x, steps=400, nu=0.1, frequencies=1000, **options):
     ball = EnclosingBall(FourierFeatures(x.shape[1], frequencies, seed=0, **options), nu=nu)
     rng = torch.Generator().manual_seed(0)
-    train_ball(
-        ball, x, Settings(ball_steps=steps, batch_size=512), rng, lambda _, count: range(count)
-    )
+    settings = Settings(ball_steps=steps, batch_size=512)
+    train_ball(ball, Rows(x), x, settings, rng, Schedule(progress=False, checkpoint=None))
     return ball
 
 
