@@ -19,7 +19,6 @@ _CODE_NOISE = 0.1
 # Images are halved until no side is longer.
 _SMALLEST_SIDE = 8
 _MOST_WIDTH = 128
-_UNSEEN_WEIGHT = 1.0
 
 
 def convolution_widths(shape: tuple[int, ...]) -> list[int]:
@@ -120,7 +119,7 @@ def unseen_part(rows: Tensor, codes: Tensor, encoder: Encoder, decoder: Decoder)
     fills all that the encoder ignores with static."""
     with torch.no_grad():
         rebuilt = encoder.inputs(decoder(codes))
-    return _UNSEEN_WEIGHT * nn.functional.mse_loss(encoder.inputs(rows), rebuilt)
+    return nn.functional.mse_loss(encoder.inputs(rows), rebuilt)
 
 
 def train_autoencoder(

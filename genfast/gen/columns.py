@@ -87,11 +87,13 @@ class Numbers:
             raise ValueError(f"the column {self.name!r} must hold numbers: {error}") from None
         gaps, values = np.isnan(cells), np.array(self.values, float)
         edges = np.array([0, *self.shares])
-        place = values.searchsorted(cells).clip(max=len(values) - 1)
-        # In training, equal cells spread over their share, so that the quantiles have no clumps.
-        within = rng.random(len(cells)) if rng else np.full(len(cells), 0.5)
-        share = edges[place] + within * np.diff(edges)[place]
-        if rng is None:
+        if rng:
+            # In training, equal cells spread over their share, so that quantiles have no clumps.
+            within = rng.random(len(cells))
+            place = values.searchsorted(cells).clip(max=len(values) - 1)
+            share = edges[place] + within * np.diff(edges)[place]
+        else:
+            within = np.full(len(cells), 0.5)
             share = np.interp(cells, values, (edges[1:] + edges[:-1]) / 2)
         quantiles = ndtri(np.where(gaps, within, share).clip(1e-6, 1 - 1e-6))
         # Beyond the range, scores must go on growing.

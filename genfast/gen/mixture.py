@@ -49,7 +49,7 @@ class MixtureGenerator(torch.nn.Module):
             _, lengths, axes = torch.linalg.svd(rows - part[-1], full_matrices=False)
             deviations = (lengths[:, None] * axes)[:noise_dim] / math.sqrt(len(rows) - 1)
             part[: len(deviations)] = deviations
-            part[:-1] /= noise.std(0).cpu()[:, None]
+        generator.maps.data[:, :-1] /= noise.std(0).cpu()[:, None]
         counts = torch.tensor([len(rows) for rows in clusters]).cumsum(0)
         generator.bounds.copy_(counts[:-1] / counts[-1])
         return generator.to(points.device)

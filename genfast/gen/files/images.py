@@ -117,8 +117,8 @@ def as_pixels(samples: NDArray[Any], low: float, high: float) -> Pixels:
     return np.moveaxis(samples.reshape(len(samples), *layout.shape), 1 + layout.channel_axis, 3)
 
 
-def grid(pixels: Pixels, columns: int | None = None) -> Pixels:
-    columns = columns or math.ceil(math.sqrt(len(pixels)))
+def grid(pixels: Pixels) -> Pixels:
+    columns = math.ceil(math.sqrt(len(pixels)))
     tiles = np.pad(pixels, [(0, -len(pixels) % columns), (1, 1), (1, 1), (0, 0)])
     return np.vstack([np.hstack(list(band)) for band in np.split(tiles, len(tiles) // columns)])
 
