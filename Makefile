@@ -40,6 +40,8 @@ clean:
 .venv/.installed: requirements.txt
 	$(PYTHON) -m venv .venv
 	.venv/bin/pip install --quiet --disable-pip-version-check -r requirements.txt
+	@# A peer whose torchvision serves only its image loader, and must match torch's own build.
+	.venv/bin/pip install --quiet --disable-pip-version-check --no-deps random-fourier-features-pytorch==1.0.1
 	touch $@
 
 .venv/.built: .venv/.installed $(NATIVE_SOURCES) CMakeLists.txt setup.py pyproject.toml

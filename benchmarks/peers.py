@@ -5,6 +5,8 @@ No one formula is fastest at every shape, so each peer runs several and its best
 
 import functools
 import importlib.util
+import sys
+import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -18,6 +20,17 @@ Sums = Callable[[Tensor, Tensor, Tensor, bool], tuple[Tensor, Tensor | None]]
 
 # Up to this d, a compiler may do better to fuse the projection than to call a matrix product.
 _MOST_DIMS_TO_BROADCAST = 8
+
+
+def gaussian_encoding(**options: Any) -> torch.nn.Module:
+    """random-fourier-features-pytorch's layer, without the torchvision that its loader imports."""
+    if importlib.util.find_spec("torchvision"):
+        return importlib.import_module("rff.layers").GaussianEncoding(**options)
+    sys.modules["torchvision"] = types.ModuleType("torchvision")
+    try:
+        return importlib.import_module("rff.layers").GaussianEncoding(**options)
+    finally:
+        del sys.modules["torchvision"]
 
 
 def _product(rows: Tensor, freq: Tensor) -> Tensor:

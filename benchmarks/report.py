@@ -6,6 +6,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from . import signs
+from .comparisons import Comparison
+from .migrations import MIGRATIONS
 from .tables import markdown
 from .turns import OURS, OURS_AVX2, Timing, Timings
 from .workloads import FEATURES, WORKLOADS, Workload
@@ -47,6 +49,7 @@ def table(timings: dict[str, Timings], product_rate: float) -> str:
         [_against_peers(row, product_rate) for row in rows if row.peers],
         [_scaling(row, product_rate) for row in rows if not row.peers],
         [_signs(w, timings[str(w)]) for w in signs.SIGN_WORKLOADS if OURS in timings[str(w)]],
+        [line for c in MIGRATIONS for line in _compared(c, timings[str(c)])],
     ]
     return "\n\n".join(markdown(lines) for lines in tables if lines)
 
@@ -96,6 +99,29 @@ def _signs(workload: signs.SignWorkload, timings: Timings) -> dict[str, str]:
             f"{_digits(timings[signs.TORCH].seconds / timings[OURS_AVX2].seconds)}×"
         )
     return line | {"MiB": _mebibytes(ours)}
+
+
+def _compared(comparison: Comparison, timings: Timings) -> list[dict[str, str]]:
+    if OURS not in timings:
+        return []
+    ours, lines = timings[OURS], []
+    first = {"work": comparison.label, "ms": _digits(ours.seconds * 1e3), "MiB": _mebibytes(ours)}
+    for peer, target in comparison.peers.items():
+        if peer in timings:
+            ratio = timings[peer].seconds / ours.seconds
+            line = {
+                "peer": peer,
+                "gain": f"{_digits(ratio)}×",
+                "peer's MiB": _mebibytes(timings[peer]),
+            }
+            lines.append(first | line | {"target": _verdict(f"{target:g}×", ratio >= target)})
+    if most := comparison.most_seconds:
+        lines.append(first | {"target": _verdict(f"{most} s", ours.seconds <= most)})
+    return lines
+
+
+def _verdict(target: str, met: bool) -> str:
+    return f"{target} {'met' if met else 'MISSED'}"
 
 
 def _share(row: Row, product_rate: float) -> str:

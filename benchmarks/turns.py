@@ -40,6 +40,19 @@ def take_turn(
     benchmark.pedantic(step, rounds=max(2, round(_SECONDS_PER_TURN / seconds)))
 
 
+def run_once(benchmark: Any, workload: object, name: str, step: Callable[[], Any]) -> Any:
+    """For work that takes seconds. Returns its result."""
+    results: list[Any] = []
+
+    def timed() -> list[Tensor]:
+        results.append(benchmark.pedantic(step, rounds=1))
+        return []
+
+    benchmark.group = str(workload)
+    benchmark.extra_info.update(contender=name, formula="", peak_bytes=machine.peak_bytes(timed))
+    return results[0]
+
+
 def fastest_formulas(benchmarks: list[dict[str, Any]]) -> dict[str, Timings]:
     """For each workload and contender. A formula's time is the median over all its turns."""
     turns = defaultdict(list)

@@ -36,14 +36,15 @@ struct Binding {
     py::class_<Kernels<T>>(module, name)
         .def(
             "features",
-            [](K k, P p, Address offsets, Address out) {
-              k.features(projection(p), at(offsets), at(out));
+            [](K k, P p, Address offsets, T norm, Address out) {
+              k.features(projection(p), at(offsets), norm, at(out));
             },
             without_gil)
         .def(
             "features_backward",
-            [](K k, P p, Address offsets, Address grad_out, Three to, Address grad_offsets) {
-              k.features_backward(projection(p), at(offsets), at(grad_out), grads(to),
+            [](K k, P p, Address offsets, T norm, Address grad_out, Three to,
+               Address grad_offsets) {
+              k.features_backward(projection(p), at(offsets), norm, at(grad_out), grads(to),
                                   at(grad_offsets));
             },
             without_gil)

@@ -4,9 +4,16 @@ _Projection: TypeAlias = tuple[int, int, int, int, int, int, int]
 _Addresses: TypeAlias = list[int]
 
 class Float32Kernels:
-    def features(self, p: _Projection, offsets: int, out: int, /) -> None: ...
+    def features(self, p: _Projection, offsets: int, norm: float, out: int, /) -> None: ...
     def features_backward(
-        self, p: _Projection, offsets: int, grad_out: int, grads: _Addresses, grad_offsets: int, /
+        self,
+        p: _Projection,
+        offsets: int,
+        norm: float,
+        grad_out: int,
+        grads: _Addresses,
+        grad_offsets: int,
+        /,
     ) -> None: ...
     def contract(
         self,

@@ -23,6 +23,12 @@ def require_amount(name: str, value: object, *, zero_allowed: bool = False) -> N
         raise ValueError(f"{name} must be a finite number {bound}, not {value!r}")
 
 
+def require_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
+    if value not in choices:
+        *others, last = map(repr, choices)
+        raise ValueError(f"{name} must be {', '.join(others)} or {last}, not {value!r}")
+
+
 def require_seed(seed: object) -> None:
     if seed is not None and not (isinstance(seed, numbers.Integral) and 0 <= int(seed) < 2**63):
         raise ValueError(f"seed must be None or a whole number from 0 to 2**63 - 1, not {seed!r}")

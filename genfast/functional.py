@@ -34,24 +34,32 @@ __all__ = [
 ]
 
 
-def fourier_features(x: Tensor, freq: Tensor, scale: Tensor | float) -> Tensor:
+def fourier_features(
+    x: Tensor, freq: Tensor, scale: Tensor | float, *, normalize: bool = True
+) -> Tensor:
     """Φ(x), of shape (..., 2D): all the cosines, then all the sines.
+
+    `normalize=False` leaves out the factor 1/√D.
 
     >>> fourier_features(torch.zeros(1, 1), torch.ones(1, 1), 1.0)
     tensor([[1., 0.]])
     """
     args = Arguments(x=x, freq=freq, scale=scale)
-    return _with_leading(ops.FEATURES(*args.projection(), None, args.dtype)[0], x)
+    return _with_leading(ops.FEATURES(*args.projection(), None, args.dtype, bool(normalize))[0], x)
 
 
-def cosine_features(x: Tensor, freq: Tensor, scale: Tensor | float, offsets: Tensor) -> Tensor:
+def cosine_features(
+    x: Tensor, freq: Tensor, scale: Tensor | float, offsets: Tensor, *, normalize: bool = True
+) -> Tensor:
     """√(2/D) cos(P + offsets), of shape (..., D), for `offsets` of shape (D,).
 
     With offsets uniform on [0, 2π) these are the features of scikit-learn's RBFSampler.
+    `normalize=False` leaves out the factor √(2/D).
     """
     args = Arguments(x=x, freq=freq, scale=scale, offsets=offsets)
     offsets = args.shaped("offsets", (args.frequencies,), "one entry for each row of freq")
-    return _with_leading(ops.FEATURES(*args.projection(), offsets, args.dtype)[0], x)
+    features = ops.FEATURES(*args.projection(), offsets, args.dtype, bool(normalize))[0]
+    return _with_leading(features, x)
 
 
 def feature_dot(x: Tensor, freq: Tensor, scale: Tensor | float, weight: Tensor) -> Tensor:

@@ -115,7 +115,7 @@ def test_no_operator_needs_a_value_on_the_host(dims, interpreter):
     p = Projection(pool["x"], pool["freq"], pool["scale"])
     with _Operators() as operators:
         backend.features_backward(
-            p, pool["offsets"], backend.features(p, pool["offsets"]), [True] * 4
+            p, pool["offsets"], 1.0, backend.features(p, pool["offsets"], 1.0), [True] * 4
         )
         for weight in pool["narrow"], pool["wide"]:
             backend.contract(p, weight, torch.ones(20, weight.shape[1]), [True] * 5)

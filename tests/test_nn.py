@@ -1,5 +1,4 @@
 import copy
-import math
 
 import numpy as np
 import pytest
@@ -22,18 +21,6 @@ def _trained_ball(x, steps=400, nu=0.1, frequencies=1000, **options):
     settings = Settings(ball_steps=steps, batch_size=512)
     train_ball(ball, Rows(x), x, settings, rng, Schedule(progress=False, checkpoint=None))
     return ball
-
-
-@pytest.mark.parametrize(
-    ("options", "kernel"),
-    [
-        ({"scale": math.sqrt(2)}, math.exp(-1)),
-        ({"scale_mixture": [1, 2]}, (math.exp(-0.5) + math.exp(-2)) / 2),
-    ],
-)
-def test_features_approximate_the_kernel(options, kernel):
-    at_0, at_1 = FourierFeatures(1, 100_000, seed=0, **options)(torch.tensor([[0.0], [1.0]]))
-    assert (at_0 @ at_1).item() == pytest.approx(kernel, abs=0.01)
 
 
 @pytest.mark.parametrize("learn_scale", [False, True, "shape"])
@@ -117,6 +104,12 @@ def test_long_training_does_not_collapse():
         {"scale_mixture": []},
         {"learn_scale": "yes"},
         {"seed": -1},
+        {"gamma": 1, "lengthscale": 1},
+        {"gamma": 1, "kernel": "matern"},
+        {"lengthscale": 0},
+        {"kernel": "rbf"},
+        {"nu": 0.1},
+        {"sampling": "sobol"},
     ],
     ids=str,
 )

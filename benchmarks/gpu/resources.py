@@ -104,8 +104,8 @@ def exercise(backend: TritonBackend, rows: int, dims: int, columns: int) -> None
 
     p, center = Projection(make(rows, dims), make(columns, dims), make(dims)), make(2 * columns)
     for offsets in None, make(columns):
-        grad = make(*backend.features(p, offsets).shape)
-        backend.features_backward(p, offsets, grad, [True, True, True, offsets is not None])
+        grad = make(*backend.features(p, offsets, 1.0).shape)
+        backend.features_backward(p, offsets, 1.0, grad, [True, True, True, offsets is not None])
     for wanted, target in itertools.product([False, True], [None, center]):
         loss = Loss(center, make(), target, 1.0, True, False)
         backend.enclosing_loss(p, loss, [wanted] * 6)

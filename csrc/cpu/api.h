@@ -71,9 +71,9 @@ struct Signs {
 
 template <class T>
 struct Kernels {
-  // With offsets the features are √(2/D) cos(P + offsets), N × D.
-  void (*features)(const Projection<T>&, const T* offsets, T* out);
-  void (*features_backward)(const Projection<T>&, const T* offsets, const T* grad_out,
+  // norm · [cos P | sin P], or with offsets norm · cos(P + offsets).
+  void (*features)(const Projection<T>&, const T* offsets, T norm, T* out);
+  void (*features_backward)(const Projection<T>&, const T* offsets, T norm, const T* grad_out,
                             const ProjectionGrads<T>&, T* grad_offsets);
   void (*contract)(const Projection<T>&, const Contraction<T>&, const ProjectionGrads<T>&);
   void (*ball_distance_sq)(const Projection<T>&, const T* center, T* out);

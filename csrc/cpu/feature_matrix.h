@@ -26,9 +26,8 @@ class Shifts {
 };
 
 template <class T>
-void features(const Projection<T>& p, const T* offsets, T* out) {
+void features(const Projection<T>& p, const T* offsets, T norm, T* out) {
   const Index half = p.frequencies, width = offsets ? half : 2 * half;
-  const T norm = T(__builtin_sqrt(2.0 / width));
   const Shifts<T> shifts(offsets, half);
   prefer_huge_pages(out, p.rows * width * sizeof(T));
 
@@ -57,10 +56,9 @@ void features(const Projection<T>& p, const T* offsets, T* out) {
 }
 
 template <class T>
-void features_backward(const Projection<T>& p, const T* offsets, const T* grad_out,
+void features_backward(const Projection<T>& p, const T* offsets, T norm, const T* grad_out,
                        const ProjectionGrads<T>& out, T* grad_offsets) {
   const Index half = p.frequencies, width = offsets ? half : 2 * half;
-  const T norm = T(__builtin_sqrt(2.0 / width));
   const Shifts<T> shifts(offsets, half);
   const Gradients<T> grads(p, out);
   fill_zero(grad_offsets, half);

@@ -58,18 +58,18 @@ class CpuBackend:
         note = "" if _C.threaded else ", built without OpenMP"
         return f"cpu ({instruction_set()}, {threads} thread{'s' * (threads > 1)}{note})"
 
-    def features(self, p: Projection, offsets: Tensor | None) -> Tensor:
+    def features(self, p: Projection, offsets: Tensor | None, norm: float) -> Tensor:
         out = p.x.new_empty(p.x.shape[0], p.freq.shape[0] * (2 if offsets is None else 1))
-        _kernels(p.x).features(_arguments(p), _address(offsets), out.data_ptr())
+        _kernels(p.x).features(_arguments(p), _address(offsets), norm, out.data_ptr())
         return out
 
     def features_backward(
-        self, p: Projection, offsets: Tensor | None, grad: Tensor, wanted: Wanted
+        self, p: Projection, offsets: Tensor | None, norm: float, grad: Tensor, wanted: Wanted
     ) -> Gradients:
         grads = empty_gradients((*p, offsets), wanted)
         to = _addresses(grads)
         _kernels(p.x).features_backward(
-            _arguments(p), _address(offsets), grad.data_ptr(), to[:3], to[3]
+            _arguments(p), _address(offsets), norm, grad.data_ptr(), to[:3], to[3]
         )
         return grads
 

@@ -49,11 +49,11 @@ class Backend(Protocol):
     def describe(self) -> str:
         """Its name, and what else decides which code runs."""
 
-    def features(self, p: Projection, offsets: Tensor | None) -> Tensor:
-        """Φ, or √(2/D) cos(P + offsets)."""
+    def features(self, p: Projection, offsets: Tensor | None, norm: float) -> Tensor:
+        """norm · [cos P | sin P], or norm · cos(P + offsets)."""
 
     def features_backward(
-        self, p: Projection, offsets: Tensor | None, grad: Tensor, wanted: Wanted
+        self, p: Projection, offsets: Tensor | None, norm: float, grad: Tensor, wanted: Wanted
     ) -> Gradients:
         """Gradients of Σ grad ⊙ features, for x, freq, scale and offsets."""
 

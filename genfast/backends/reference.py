@@ -84,9 +84,8 @@ class ReferenceBackend(ComposedLosses):
     def describe(self) -> str:
         return "reference (plain PyTorch)"
 
-    def features(self, p: Projection, offsets: Tensor | None) -> Tensor:
+    def features(self, p: Projection, offsets: Tensor | None, norm: float) -> Tensor:
         width = p.freq.shape[0] * (2 if offsets is None else 1)
-        norm = (2 / width) ** 0.5
         out = _Total(p.x.shape[0], width)
         with without_autocast(p.x.device):
             for rows, columns, phases in _tiles(p):
@@ -99,9 +98,8 @@ class ReferenceBackend(ComposedLosses):
         return out.value
 
     def features_backward(
-        self, p: Projection, offsets: Tensor | None, grad: Tensor, wanted: Wanted
+        self, p: Projection, offsets: Tensor | None, norm: float, grad: Tensor, wanted: Wanted
     ) -> Gradients:
-        norm = (2 / grad.shape[1]) ** 0.5
         grads, grad_offsets = _ProjectionGradients(p, wanted), _Total(p.freq.shape[0])
         with without_autocast(p.x.device):
             for rows, columns, phases in _tiles(p):

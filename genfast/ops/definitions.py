@@ -22,19 +22,24 @@ def _row_chunks(p: Projection, width: int) -> Iterator[tuple[slice, Projection]]
         yield rows, Projection(p.x[rows], p.freq, p.scale)
 
 
+def _norm(p: Projection, offsets: Tensor | None, normalize: bool) -> float:
+    return ((1 if offsets is None else 2) / p.freq.shape[0]) ** 0.5 if normalize else 1.0
+
+
 class _Features(DifferentiableOperator):
     name = "features"
     tensors = ("Tensor? offsets",)
-    options = ("ScalarType dtype",)
+    options = ("ScalarType dtype", "bool normalize")
     rowwise = True
 
     def forward(self, backend: Backend, p: Projection, wanted: Wanted, *rest: Any) -> Results:
-        offsets, dtype = rest
+        offsets, dtype, normalize = rest
+        norm = _norm(p, offsets, normalize)
         if dtype == p.x.dtype:
-            return [backend.features(p, offsets)]
+            return [backend.features(p, offsets, norm)]
         out = None
         for rows, chunk in _row_chunks(p, 2 * p.freq.shape[0]):
-            part = backend.features(chunk, offsets)
+            part = backend.features(chunk, offsets, norm)
             if out is None:
                 out = part.new_empty(p.x.shape[0], part.shape[1], dtype=dtype)
             out[rows] = part.to(dtype)
@@ -43,13 +48,14 @@ class _Features(DifferentiableOperator):
     def backward(
         self, backend: Backend, p: Projection, wanted: Wanted, grad: Tensor, *rest: Any
     ) -> Gradients:
-        offsets = rest[0]
+        offsets, _, normalize = rest
+        norm = _norm(p, offsets, normalize)
         if grad.is_contiguous() and grad.dtype == p.x.dtype:
-            return backend.features_backward(p, offsets, grad, wanted)
+            return backend.features_backward(p, offsets, norm, grad, wanted)
         grads_x, totals = [], None
         for rows, chunk in _row_chunks(p, grad.shape[1]):
             part = grad[rows].to(p.x.dtype).contiguous()
-            grad_x, *others = backend.features_backward(chunk, offsets, part, wanted)
+            grad_x, *others = backend.features_backward(chunk, offsets, norm, part, wanted)
             if grad_x is not None:
                 grads_x.append(grad_x)
             if totals is None:
@@ -61,7 +67,7 @@ class _Features(DifferentiableOperator):
         return [torch.cat(grads_x) if wanted[0] else None, *(totals or [])]
 
     def empty_result(self, p: Projection, *rest: Any) -> Tensor:
-        offsets, dtype = rest
+        offsets, dtype, _ = rest
         width = p.freq.shape[0] * (2 if offsets is None else 1)
         return p.x.new_empty(p.x.shape[0], width, dtype=dtype)
 

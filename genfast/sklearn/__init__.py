@@ -1,5 +1,7 @@
 """scikit-learn estimators on the fused kernels."""
 
+from ._rbf_sampler import RBFSampler
 from ._sign_projection import SignProjection
+from ._svdd import SVDD
 
-__all__ = ["SignProjection"]
+__all__ = ["SVDD", "RBFSampler", "SignProjection"]

@@ -3,7 +3,6 @@
 from typing import Any, Literal, Self
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import check_random_state
@@ -11,7 +10,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from genfast import _signs, hyperplanes
-from genfast._checks import require_amount, require_count
+from genfast._checks import require_amount, require_choice, require_count
+from genfast._tensors import viewed
 from genfast.hyperplanes.facets import MOST_DIMS
 
 _FLOATS = [np.float64, np.float32]
@@ -88,11 +88,7 @@ class SignProjection(TransformerMixin, BaseEstimator):
         """[X, signs], in float32 for float32 input and otherwise in float64."""
         check_is_fitted(self, "normals_")
         rows = validate_data(self, X, dtype=_FLOATS, reset=False)
-        # torch takes neither read-only arrays nor negative strides.
-        x, normals, offsets = (
-            torch.from_numpy(np.require(array, requirements=["C", "A", "W"]))
-            for array in (rows, self.normals_, self.offsets_)
-        )
+        x, normals, offsets = map(viewed, (rows, self.normals_, self.offsets_))
         return _signs.project(x, normals, offsets, "appended").numpy()
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[np.object_]:
@@ -112,10 +108,8 @@ class SignProjection(TransformerMixin, BaseEstimator):
 
     def _check_settings(self) -> None:
         require_count("n_planes", self.n_planes)
-        if self.method not in ("random", "hull", "alpha"):
-            raise ValueError(f"method must be 'random', 'hull' or 'alpha', not {self.method!r}")
-        if self.through_origin not in (False, True):
-            raise ValueError(f"through_origin must be True or False, not {self.through_origin!r}")
+        require_choice("method", self.method, ("random", "hull", "alpha"))
+        require_choice("through_origin", self.through_origin, (True, False))
         if self.alpha != "auto":
             require_amount("alpha, unless 'auto',", self.alpha, zero_allowed=True)
         if self.subspace_dim is not None and self.subspace_dim != "auto":

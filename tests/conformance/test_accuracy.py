@@ -1,3 +1,4 @@
+import functools
 import math
 
 import pytest
@@ -196,3 +197,12 @@ def test_discrepancy_of_a_set_with_itself(device):
     x = torch.tensor([[0], [math.pi / 2]], device=device)
     assert F.mmd_loss(x, x, **unit_circle(device), unbiased=False).item() == 0
     assert F.mmd_loss(x, x, **unit_circle(device)).item() == pytest.approx(-1, abs=1e-6)
+
+
+@pytest.mark.parametrize(("name", "gain"), [("features", 4), ("cosines", 8**0.5)])
+def test_features_that_are_not_normalised(name, gain, device):
+    case = CASES[name]
+    inputs = case.inputs(make_inputs(9, 3, 16, device=device))
+    expected = {key: gain * value for key, value in evaluate(case.ours, inputs).items()}
+    bare = functools.partial(getattr(F, case.function), normalize=False)
+    torch.testing.assert_close(evaluate(bare, inputs), expected)

@@ -77,9 +77,9 @@ class Check {
 
   void features() {
     Array out(N * 2 * D), incoming = random(N * 2 * D);
-    k.features(p, nullptr, out.data());
+    k.features(p, nullptr, T(1 / std::sqrt(D)), out.data());
     expect("features", out, phi);
-    k.features_backward(p, nullptr, incoming.data(), grads, nullptr);
+    k.features_backward(p, nullptr, T(1 / std::sqrt(D)), incoming.data(), grads, nullptr);
     expect_gradients({incoming.begin(), incoming.end()});
   }
 
@@ -96,9 +96,10 @@ class Check {
         on_phi[at + D] = -g * sin;
       }
     }
-    k.features(p, offsets.data(), out.data());
+    k.features(p, offsets.data(), T(std::sqrt(2.0 / D)), out.data());
     expect("cosines", out, exact);
-    k.features_backward(p, offsets.data(), incoming.data(), grads, grad_offsets.data());
+    k.features_backward(p, offsets.data(), T(std::sqrt(2.0 / D)), incoming.data(), grads,
+                        grad_offsets.data());
     expect("offsets' gradient", grad_offsets, on_offsets);
     expect_gradients(on_phi);
   }

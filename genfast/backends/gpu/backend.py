@@ -22,13 +22,13 @@ _MOST_SWEEPS = 8
 class GpuBackend:
     kernels: Kernels
 
-    def features(self, p: Projection, offsets: Tensor | None) -> Tensor:
-        return self.kernels.features(self._operands(p, offsets), sines=offsets is None)
+    def features(self, p: Projection, offsets: Tensor | None, norm: float) -> Tensor:
+        return self.kernels.features(self._operands(p, offsets), norm, sines=offsets is None)
 
     def features_backward(
-        self, p: Projection, offsets: Tensor | None, grad: Tensor, wanted: Wanted
+        self, p: Projection, offsets: Tensor | None, norm: float, grad: Tensor, wanted: Wanted
     ) -> Gradients:
-        o, grads = self._operands(p, offsets), _Gradients(p, wanted, (2 / grad.shape[1]) ** 0.5)
+        o, grads = self._operands(p, offsets), _Gradients(p, wanted, norm)
         if grads.for_rows:
             grads.add_rows(self.kernels.sweep(Kind.MATRIX_ROWS, o, grad)[1])
         if not (wanted[1] or wanted[3]):

@@ -39,25 +39,29 @@ def contract_in_blocks(
             w = weight if weight is None else weight.view(2, columns, rank)[:, some].flatten(0, 1)
             u = row_weight if row_weight is None else row_weight[few]
             with without_autocast(p.x.device):
-                parts = _contract(backend, block, w, u, wanted)
-            # A block's features are normalised by its own width.
-            share = (len(block.freq) / columns) ** 0.5
+                parts = _contract(backend, block, columns**-0.5, w, u, wanted)
             places: tuple[Any, ...] = few, some, slice(None), (slice(None), some), few
             for k, (total, part, place) in enumerate(zip(totals, parts, places, strict=True)):
                 if total is not None and part is not None:
                     into = (total.view(2, columns, rank) if k == 3 else total)[place]
-                    into.add_(part.view(into.shape), alpha=share)
+                    into.add_(part.view(into.shape))
     return totals
 
 
 def _contract(
-    backend: "GpuBackend", p: Projection, w: Tensor | None, u: Tensor | None, wanted: Wanted
+    backend: "GpuBackend",
+    p: Projection,
+    norm: float,
+    w: Tensor | None,
+    u: Tensor | None,
+    wanted: Wanted,
 ) -> Gradients:
     grads: Gradients = [None] * 5
     if w is not None and u is not None and any(wanted[:3]):
-        grads[:3] = backend.features_backward(p, None, torch.mm(u, w.T), [*wanted[:3], False])[:3]
+        on_features = torch.mm(u, w.T)
+        grads[:3] = backend.features_backward(p, None, norm, on_features, [*wanted[:3], False])[:3]
     if wanted[3] or wanted[4]:
-        features = backend.features(p, None)
+        features = backend.features(p, None, norm)
         grads[3] = features.T @ u if wanted[3] and u is not None else None
         grads[4] = features @ w if wanted[4] and w is not None else None
     return grads

@@ -106,11 +106,11 @@ class Kernels(ABC):
             return torch.nn.functional.pad(matrix, (0, missing))
         return matrix.clone() if matrix.data_ptr() % 16 else matrix
 
-    def features(self, o: Operands, sines: bool) -> Tensor:
+    def features(self, o: Operands, norm: float, sines: bool) -> Tensor:
         out = o.rows.new_empty(len(o.rows), len(o.freq) * (1 + sines))
         if len(out):
             with _on(out.device):
-                self.launch_features(o, (2 / out.shape[1]) ** 0.5, sines, out)
+                self.launch_features(o, norm, sines, out)
         return out
 
     def signs(self, x: Tensor, planes: Planes, out: Tensor) -> None:

@@ -1,0 +1,87 @@
+"""The enclosing ball."""
+
+import torch
+from torch import Tensor
+
+from genfast import functional as F
+from genfast._checks import require_share
+from genfast._tensors import Device
+
+from ._features import FourierFeatures, adopted
+
+
+class EnclosingBall(torch.nn.Module):
+    """A ball around the data in the space of `features`, which are never stored.
+
+    Calling it maps (..., in_features) to distance² - R², of shape (...,): positive is outside.
+    Minimise `loss` to learn it. Learning the scale freely lets that loss fall to zero by shrinking
+    the scale, so give `features` a fixed scale or learn_scale="shape".
+
+    Args:
+        nu: the share of the data to leave outside; λ in the GEN paper.
+        device, dtype: those of `features` by default. For others, the layer holds a copy of them.
+
+    >>> x = torch.randn(1000, 2)
+    >>> ball = EnclosingBall(FourierFeatures(2, 256), nu=0.1)
+    >>> ball.fit_center(x)
+    >>> ball.fit_radius(x)
+    >>> int((ball(x) > 0).sum())
+    100
+    """
+
+    def __init__(
+        self,
+        features: FourierFeatures,
+        *,
+        nu: float = 0.1,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        require_share("nu", nu)
+        self.features, self.nu = adopted(features, device, dtype, on_sphere=True), nu
+        zeros = self.features.base_scale.new_zeros
+        self.center = torch.nn.Parameter(zeros(features.out_features))
+        self.radius_sq = torch.nn.Parameter(zeros(()))
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        """Shrink the ball to the origin. `features` has a method of its own."""
+        self.center.zero_()
+        self.radius_sq.zero_()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._distance_sq(x) - self.radius_sq
+
+    def loss(self, x: Tensor) -> Tensor:
+        """nu · R² + mean(relu(distance² - R²))."""
+        freq, scale = self.features.freq, self.features.scale
+        hinge = F.ball_hinge_loss(x, freq, scale, self.center, self.radius_sq)
+        return self.nu * self.radius_sq + hinge
+
+    @torch.no_grad()
+    def fit_center(self, x: Tensor) -> None:
+        """Move the centre to the mean of x's features: a good start for minimising `loss`."""
+        _require_rows(x)
+        self.center.copy_(F.mean_embedding(x, self.features.freq, self.features.scale))
+
+    @torch.no_grad()
+    def fit_radius(self, x: Tensor) -> None:
+        """Set R² to its best value for the current centre, leaving the share `nu` of x outside."""
+        _require_rows(x)
+        distances = self._distance_sq(x).flatten()
+        outside = min(round(self.nu * len(distances)), len(distances) - 1)
+        farthest = distances.topk(outside + 1).values
+        # Midway between two rows, so that rounding decides the side of neither.
+        self.radius_sq.copy_(farthest[-2:].mean())
+
+    def _distance_sq(self, x: Tensor) -> Tensor:
+        return F.ball_distance_sq(x, self.features.freq, self.features.scale, self.center)
+
+    def extra_repr(self) -> str:
+        return f"nu={self.nu}"
+
+
+def _require_rows(x: Tensor) -> None:
+    if x.numel() == 0:
+        raise ValueError("x has no rows")

@@ -1,0 +1,231 @@
+"""The layer that holds frequencies and a scale. The other Fourier layers are built on one."""
+
+import copy
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, Self
+
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from genfast import functional as F
+from genfast._checks import require_choice, require_count, require_seed, seeded_generator
+from genfast._spectra import Kernel, Sampling, Spectrum, checked_mixture
+from genfast._tensors import Device, copied, floating, positive
+
+from . import _bandwidth, _foreign
+
+# With learn_scale="shape", no dimension's scale moves by more than this factor.
+_SHAPE_FACTOR = 2.0
+
+Numbers = float | Sequence[float] | Tensor
+
+
+class FourierFeatures(torch.nn.Module):
+    """Random Fourier features, whose dot products approximate a kernel of Δ = scale * (x - y).
+
+    Maps (..., in_features) to (..., 2 * num_frequencies), all cosines first.
+
+    Args:
+        kernel: "gaussian", exp(-½ ‖Δ‖²); "laplacian", exp(-Σ|Δ|); "cauchy", Π 1 / (1 + Δ²); or
+            "matern", of smoothness `nu`.
+        scale, lengthscale, gamma: at most one of them, as one positive number or one for each
+            input. The lengthscale is 1/scale, and gamma is scikit-learn's. `fit_scale` takes the
+            scale from data instead.
+        per_dimension: keep a scale for each input, even if one number is given.
+        scale_mixture: multiples of `scale` that the frequencies take in turn. The kernel becomes
+            the average of the kernels at those scales.
+        learn_scale: False keeps the scale fixed, and True learns it freely. "shape" learns the
+            ratios between inputs, each within a factor of 2, and holds their geometric mean.
+        sampling: "independent" frequencies; "orthogonal" ones, which suit many inputs; or
+            "quasi-random" ones, which suit few.
+        learn_frequencies: make `freq` a parameter rather than a buffer.
+        cosine_only: give num_frequencies cosines with random `offsets`, as RBFSampler does.
+        normalize: False leaves the waves between -1 and 1.
+        seed: for the frequencies; None draws them from torch's global generator.
+
+    >>> FourierFeatures(3, 64, seed=0)(torch.zeros(5, 3)).shape
+    torch.Size([5, 128])
+    """
+
+    freq: Tensor
+    base_scale: Tensor
+    offsets: Tensor
+    # For layers that were pickled whole, without these attributes.
+    cosine_only, normalize = False, True
+    _spectrum: Spectrum | None = None
+
+    def __init__(
+        self,
+        in_features: int,
+        num_frequencies: int,
+        *,
+        kernel: Kernel = "gaussian",
+        nu: float = 1.5,
+        scale: Numbers | None = None,
+        lengthscale: Numbers | None = None,
+        gamma: Numbers | None = None,
+        per_dimension: bool = False,
+        scale_mixture: Sequence[float] = (1.0,),
+        learn_scale: bool | Literal["shape"] = False,
+        sampling: Sampling = "independent",
+        learn_frequencies: bool = False,
+        cosine_only: bool = False,
+        normalize: bool = True,
+        seed: int | None = None,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        require_count("in_features", in_features)
+        require_count("num_frequencies", num_frequencies)
+        require_choice("learn_scale", learn_scale, (False, True, "shape"))
+        require_seed(seed)
+        self.in_features, self.num_frequencies = in_features, num_frequencies
+        self.out_features = num_frequencies * (1 if cosine_only else 2)
+        self.learn_scale, self.cosine_only, self.normalize = learn_scale, cosine_only, normalize
+        mixture = checked_mixture(scale_mixture, num_frequencies)
+        self._spectrum, self._seed = Spectrum(kernel, nu, sampling, mixture), seed
+        first = _bandwidth.given(self._spectrum, in_features, scale, lengthscale, gamma)
+        self._first_scale = (first.expand(in_features) if per_dimension else first).tolist()
+
+        where = floating(device, dtype)
+        freq = where.new_empty(num_frequencies, in_features)
+        self.freq = torch.nn.Parameter(freq) if learn_frequencies else torch.nn.Buffer(freq)
+        self.register_buffer("base_scale", where.new_tensor(self._first_scale))
+        if cosine_only:
+            self.register_buffer("offsets", where.new_empty(num_frequencies))
+        # Each way of learning has its own key, so that state cannot be loaded into the wrong one.
+        if learn_scale == "shape":
+            self.scale_shape = torch.nn.Parameter(where.new_empty(in_features))
+        elif learn_scale:
+            self.log_gain = torch.nn.Parameter(where.new_empty(self.base_scale.shape))
+        self.reset_parameters()
+
+    @classmethod
+    def from_frequencies(
+        cls,
+        freq: Tensor | ArrayLike,
+        offsets: Tensor | ArrayLike | None = None,
+        *,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+        **options: Any,
+    ) -> Self:
+        """A layer with a copy of `freq`, (D, d). With `offsets`, (D,), it has cosines only.
+
+        It has freq's device and type by default. `options` are the constructor's, apart from those
+        that say how to draw frequencies.
+        """
+        drawing = {"kernel", "nu", "scale_mixture", "sampling", "cosine_only", "seed"}
+        if unusable := sorted(drawing & options.keys()):
+            raise TypeError(f"{unusable[0]} does not apply to frequencies that are given")
+        freq = copied(freq, device, dtype)
+        if freq.ndim != 2 or not freq.numel():
+            raise ValueError(f"freq must have shape (D, d), not {tuple(freq.shape)}")
+        count, dims = freq.shape
+        options |= {"cosine_only": offsets is not None, "device": "meta", "dtype": freq.dtype}
+        layer = cls(dims, count, **options).to_empty(device=freq.device)
+        layer._spectrum = None
+        layer.reset_parameters()
+        layer.freq.data = freq
+        if offsets is not None:
+            layer.offsets = copied(offsets, freq.device, freq.dtype)
+            if layer.offsets.shape != (count,):
+                raise ValueError(f"offsets must have shape ({count},), one for each row of freq")
+        return layer
+
+    @classmethod
+    def from_sklearn(cls, sampler: Any, **options: Any) -> Self:
+        """The layer whose output is a fitted RBFSampler's `transform`."""
+        return cls.from_frequencies(**_foreign.of_sampler(sampler), **options)
+
+    @classmethod
+    def from_gpytorch(cls, kernel: Any, **options: Any) -> Self:
+        """The features Z of a GPyTorch RFFKernel, whose matrix is Z @ Z.T."""
+        return cls.from_frequencies(**_foreign.of_kernel(kernel), **options)
+
+    @classmethod
+    def from_rff(cls, encoding: Any, **options: Any) -> Self:
+        """The layer that equals a GaussianEncoding of random-fourier-features-pytorch."""
+        return cls.from_frequencies(**_foreign.of_encoding(encoding), **options)
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        """Return to the constructor's scale, and draw the frequencies unless they were given."""
+        if self.base_scale.is_meta:
+            return
+        self._set_scale(self.base_scale.new_tensor(self._first_scale))
+        if self._spectrum is None:
+            return
+        rng = seeded_generator(self._seed)
+        self.freq.copy_(self._spectrum.draw(self.num_frequencies, self.in_features, rng))
+        if self.cosine_only:
+            shares = torch.empty_like(self.offsets, dtype=torch.float32, device="cpu")
+            self.offsets.copy_(shares.uniform_(0, 2 * math.pi, generator=rng))
+
+    @torch.no_grad()
+    def fit_scale(self, x: Tensor, *, rule: Literal["median", "scale"] = "median") -> Self:
+        """Take the scale from the rows of x, (..., in_features), and return the layer.
+
+        "median" makes the median distance one lengthscale, and "scale" is scikit-learn's
+        gamma="scale". A scale for each input also evens out the inputs' standard deviations.
+        """
+        spectrum = self._spectrum or Spectrum()
+        scale = _bandwidth.fitted(x, self.in_features, self.base_scale.numel() > 1, rule, spectrum)
+        self._set_scale(positive("the scale that x gives", scale.to(self.base_scale.dtype)))
+        return self
+
+    def _set_scale(self, scale: Tensor) -> None:
+        self.base_scale.copy_(scale)
+        if self.learn_scale:
+            (self.scale_shape if self.learn_scale == "shape" else self.log_gain).zero_()
+
+    @property
+    def scale(self) -> Tensor:
+        """The current scale: the square root of Σ's diagonal."""
+        if self.learn_scale == "shape":
+            shape = self.scale_shape.tanh()
+            return self.base_scale * _SHAPE_FACTOR ** ((shape - shape.mean()) / 2)
+        return self.base_scale * self.log_gain.exp() if self.learn_scale else self.base_scale
+
+    def forward(self, x: Tensor) -> Tensor:
+        projection = x, self.freq, self.scale
+        if self.cosine_only:
+            return F.cosine_features(*projection, self.offsets, normalize=self.normalize)
+        return F.fourier_features(*projection, normalize=self.normalize)
+
+    def extra_repr(self) -> str:
+        spectrum = self._spectrum or Spectrum()
+        with_usual = {
+            "kernel": (spectrum.kernel, "gaussian"),
+            "nu": (spectrum.nu if spectrum.kernel == "matern" else None, None),
+            "scale_mixture": (spectrum.mixture, (1.0,)),
+            "sampling": (spectrum.sampling, "independent"),
+            "learn_frequencies": (isinstance(self.freq, torch.nn.Parameter), False),
+            "cosine_only": (self.cosine_only, False),
+            "normalize": (self.normalize, True),
+        }
+        parts = [f"{self.in_features}, {self.num_frequencies}"]
+        if not self.base_scale.is_meta:
+            low, high = (f"{float(end):.4g}" for end in self.scale.detach().aminmax())
+            parts += [f"scale={low}" if low == high else f"scale={low}..{high}"]
+        parts += [f"learn_scale={self.learn_scale!r}"]
+        parts += [f"{k}={value!r}" for k, (value, usual) in with_usual.items() if value != usual]
+        return ", ".join(parts)
+
+
+def adopted(
+    features: FourierFeatures, device: Device, dtype: torch.dtype | None, on_sphere: bool
+) -> FourierFeatures:
+    """A layer's `features`. They are copied if they must move, since another may share them."""
+    if not isinstance(features, FourierFeatures):
+        raise TypeError(f"features must be FourierFeatures, not {type(features).__name__}")
+    if on_sphere and (features.cosine_only or not features.normalize):
+        raise ValueError("features must have length 1: not cosine_only, and not normalize=False")
+    now = features.base_scale
+    where = floating(device or now.device, dtype or now.dtype)
+    if (where.device, where.dtype) == (now.device, now.dtype):
+        return features
+    return copy.deepcopy(features).to(where)

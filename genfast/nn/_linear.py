@@ -1,0 +1,72 @@
+"""Features and a linear head in one kernel."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from genfast import functional as F
+from genfast._checks import require_count, require_seed, seeded_generator
+from genfast._tensors import Device
+
+from ._features import FourierFeatures, adopted
+
+
+class FourierLinear(torch.nn.Module):
+    """`features` followed by a torch.nn.Linear, without storing the features.
+
+    Maps (..., in_features) to (..., out_features). `weight` and `bias` have the shapes and the
+    starting distribution of that Linear's.
+
+    Args:
+        seed: for the weights; None draws them from torch's global generator.
+        device, dtype: those of `features` by default. For others, the layer holds a copy of them.
+
+    >>> FourierLinear(FourierFeatures(2, 100_000), 3)(torch.zeros(5, 2)).shape
+    torch.Size([5, 3])
+    """
+
+    bias: Tensor | None
+
+    def __init__(
+        self,
+        features: FourierFeatures,
+        out_features: int,
+        *,
+        bias: bool = True,
+        seed: int | None = None,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        require_count("out_features", out_features)
+        require_seed(seed)
+        self.features, self._seed = adopted(features, device, dtype, on_sphere=False), seed
+        self.in_features, self.out_features = features.in_features, out_features
+        empty = self.features.base_scale.new_empty
+        self.weight = torch.nn.Parameter(empty(out_features, features.out_features))
+        self.register_parameter("bias", torch.nn.Parameter(empty(out_features)) if bias else None)
+        self.reset_parameters()
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        """Draw the head's weights. `features` has a method of its own."""
+        rng, bound = seeded_generator(self._seed), self.features.out_features**-0.5
+        for parameter in () if self.weight.is_meta else self.parameters(recurse=False):
+            drawn = torch.empty_like(parameter, dtype=torch.float32, device="cpu")
+            parameter.copy_(drawn.uniform_(-bound, bound, generator=rng))
+
+    def forward(self, x: Tensor) -> Tensor:
+        features, weight = self.features, self.weight.T
+        gain = 1.0 if features.normalize else math.sqrt(features.num_frequencies)
+        if features.cosine_only:
+            # cos(p + b) = cos b · cos p - sin b · sin p
+            offsets = features.offsets[:, None]
+            weight = torch.cat([weight * offsets.cos(), weight * -offsets.sin()])
+            gain = math.sqrt(2) if features.normalize else gain
+        out = F.feature_dot(x, features.freq, features.scale, weight)
+        out = out if gain == 1 else out * gain
+        return out if self.bias is None else out + self.bias
+
+    def extra_repr(self) -> str:
+        return f"out_features={self.out_features}, bias={self.bias is not None}"

@@ -1,0 +1,42 @@
+"""The maximum mean discrepancy as a loss."""
+
+import torch
+from torch import Tensor
+
+from genfast import functional as F
+from genfast._tensors import Device
+
+from ._features import FourierFeatures, adopted
+
+
+class MMDLoss(torch.nn.Module):
+    """The squared maximum mean discrepancy under the kernel of `features`, in linear time.
+
+    Maps two samples, each of shape (..., in_features), to one number. Minimising it over a learned
+    scale would only shrink the scale.
+
+    Args:
+        unbiased: leave out each row's product with itself. The result can then be negative.
+        device, dtype: those of `features` by default. For others, the layer holds a copy of them.
+
+    >>> x = torch.randn(1000, 2)
+    >>> MMDLoss(FourierFeatures(2, 256), unbiased=False)(x, x)
+    tensor(0.)
+    """
+
+    def __init__(
+        self,
+        features: FourierFeatures,
+        *,
+        unbiased: bool = True,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        self.features, self.unbiased = adopted(features, device, dtype, on_sphere=True), unbiased
+
+    def forward(self, x: Tensor, y: Tensor) -> Tensor:
+        return F.mmd_loss(x, y, self.features.freq, self.features.scale, unbiased=self.unbiased)
+
+    def extra_repr(self) -> str:
+        return f"unbiased={self.unbiased}"

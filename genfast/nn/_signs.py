@@ -1,0 +1,89 @@
+"""The sign projection as a layer."""
+
+from typing import Self
+
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from genfast import _signs
+from genfast._checks import require_count, seeded_generator
+from genfast._tensors import Device, copied, floating, standard_normal
+
+
+class SignProjection(torch.nn.Module):
+    """Appends to each point its side of each plane, so that a linear head can draw a curve.
+
+    Maps (..., in_features) to (..., in_features + num_planes): x, then ±1 as `F.sign_projection`
+    gives. The planes are the buffers `normals` and `offsets`. They start as random planes through
+    standard normal points, which suits standardised data; `from_planes` takes any others.
+
+    Args:
+        through_origin: no offsets, as in the paper. Such signs cannot see a point's length.
+        straight_through: backpropagate as if each sign were its projection. Otherwise the signs
+            have zero gradient. Either way x gets the gradient of its own copy.
+        seed: for the planes; None draws them from torch's global generator.
+
+    >>> square = SignProjection.from_planes([[1, 0], [0, 1]], [-1, -1])
+    >>> square(torch.tensor([2.0, 0.5]))
+    tensor([ 2.0000,  0.5000,  1.0000, -1.0000])
+    """
+
+    normals: Tensor
+    offsets: Tensor
+
+    def __init__(
+        self,
+        in_features: int,
+        num_planes: int,
+        *,
+        through_origin: bool = False,
+        straight_through: bool = False,
+        seed: int | None = None,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        require_count("in_features", in_features)
+        require_count("num_planes", num_planes)
+        self.in_features, self.num_planes = in_features, num_planes
+        self.out_features = in_features + num_planes
+        self.straight_through = straight_through
+        drawn = standard_normal(num_planes, in_features + 1, seeded_generator(seed))
+        normals = drawn[:, 1:] / drawn[:, 1:].norm(dim=1, keepdim=True)
+        where = floating(device, dtype)
+        self.register_buffer("normals", normals.to(where))
+        self.register_buffer("offsets", (drawn[:, 0] * (not through_origin)).to(where))
+
+    @classmethod
+    def from_planes(
+        cls,
+        normals: Tensor | ArrayLike,
+        offsets: Tensor | ArrayLike | None = None,
+        *,
+        straight_through: bool = False,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> Self:
+        """A layer with copies of these planes: `normals` (k, d), and `offsets` (k,) or None.
+
+        For example, the `normals_` and `offsets_` of a fitted genfast.sklearn.SignProjection. By
+        default the layer has the device of `normals`, and its type if that is a floating one.
+        """
+        normals = copied(normals, device, dtype)
+        if normals.ndim != 2 or not normals.numel():
+            raise ValueError(f"normals must have shape (k, d), not {tuple(normals.shape)}")
+        count, dims = normals.shape
+        offsets = normals.new_zeros(count) if offsets is None else offsets
+        offsets = copied(offsets, normals.device, normals.dtype)
+        if offsets.shape != (count,):
+            raise ValueError(f"offsets must have shape ({count},), not {tuple(offsets.shape)}")
+        layer = cls(dims, count, straight_through=straight_through, seed=0, device="meta")
+        layer.normals, layer.offsets = normals, offsets
+        return layer
+
+    def forward(self, x: Tensor) -> Tensor:
+        return _signs.project(x, self.normals, self.offsets, "appended", self.straight_through)
+
+    def extra_repr(self) -> str:
+        return f"{self.in_features}, {self.num_planes}, straight_through={self.straight_through}"

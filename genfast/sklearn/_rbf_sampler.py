@@ -1,0 +1,57 @@
+"""scikit-learn's RBFSampler, with its transform on the fused kernels."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+from sklearn import kernel_approximation
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from genfast import functional as F
+from genfast._tensors import viewed
+
+# With fewer rows, packing the weights for the kernel costs more than the product.
+_LEAST_FUSED_ROWS = 16
+# The share of stored entries from which a dense product is faster than SciPy's sparse one.
+_LEAST_DENSITY = 0.05
+
+
+class RBFSampler(kernel_approximation.RBFSampler):
+    """scikit-learn's RBFSampler, whose arguments, attributes and output it has, but faster.
+
+    >>> RBFSampler(n_components=500, random_state=0).fit_transform([[0, 0], [1, 1]]).shape
+    (2, 500)
+    """
+
+    random_weights_: NDArray[np.floating]
+
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
+        """Draws the weights that scikit-learn's does."""
+        super().fit(X, y)
+        if not _stays_sparse(X, self.n_components):
+            # The kernel reads a frequency at a time.
+            self.random_weights_ = np.asfortranarray(self.random_weights_)
+        return self
+
+    def transform(self, X: ArrayLike) -> NDArray[np.floating]:
+        """(n_samples, n_components): √(2 / n_components) cos(X @ weights + offsets)."""
+        check_is_fitted(self, "random_weights_")
+        rows = validate_data(self, X, accept_sparse="csr", reset=False)
+        weights, width = self.random_weights_, len(self.random_offset_)
+        dtype = np.float32 if np.result_type(rows.dtype, weights) == np.float32 else np.float64
+        offsets = viewed(self.random_offset_, dtype)
+        if sparse.issparse(rows) and not _stays_sparse(rows, width):
+            rows = rows.toarray()
+        if sparse.issparse(rows) or len(rows) < _LEAST_FUSED_ROWS:
+            phases = viewed(rows @ weights, dtype)
+            return phases.add_(offsets).cos_().mul_((2 / width) ** 0.5).numpy()
+        x, freq = viewed(rows, dtype), viewed(weights.T, dtype)
+        return F.cosine_features(x, freq, 1.0, offsets).numpy()
+
+
+def _stays_sparse(X: Any, width: int) -> bool:
+    """A dense copy must be faster, and no larger than the output."""
+    return sparse.issparse(X) and (
+        X.shape[1] > width or X.nnz < _LEAST_DENSITY * X.shape[0] * X.shape[1]
+    )

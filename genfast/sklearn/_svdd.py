@@ -1,0 +1,223 @@
+"""The enclosing ball as an outlier detector."""
+
+import math
+import warnings
+from typing import Any, Literal, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from scipy.spatial.distance import pdist, squareform
+from sklearn.base import BaseEstimator, OutlierMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_array, check_random_state, gen_batches
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from genfast._checks import require_amount, require_count, require_share
+from genfast._spectra import Spectrum
+
+from ._ball_solver import Points, Solver, Vector
+
+_FLOATS = [np.float64, np.float32]
+_ROWS_COMPARED, _EDGE_ROWS = 1000, (20, 100)
+_NUMBERS_AT_ONCE = 1 << 22
+# Up to this many columns, quasi-random frequencies have the smaller kernel error.
+_FEW = 8
+# The exponents that gamma="adaptive" tries for a pair of rows at the median distance.
+_EXPONENTS = np.geomspace(6, 1, 36)
+# A far row scores 0, give or take ‖c‖ / √n_components, and the boundary scores about ‖c‖². These
+# are the number of such deviations between the two that we aim for, and that we warn below.
+_WANTED_MARGIN, _LEAST_MARGIN = 5, 2
+# In lengthscales. Rows this far off are all alike, and the phases of farther ones would overflow.
+_FARTHEST = 1e20
+
+
+class SVDD(OutlierMixin, BaseEstimator):
+    """Support vector data description: the smallest ball around the data's random features.
+
+    It converges to OneClassSVM with the RBF kernel as `n_components` grows, and has its
+    conventions. Time is linear in the rows, and their features are never stored.
+
+    Args:
+        nu: the share of the training rows to leave outside.
+        gamma: of the kernel exp(-gamma ‖x - y‖²). "scale" and "auto" are scikit-learn's rules.
+            "adaptive" is 6 / the median squared distance, or as much less as keeps the boundary
+            clear of the features' noise.
+        n_components: the number of features, rounded up to even: cosines and sines come in pairs.
+        tol: stop when a round moves the scores by less than this share of their spread.
+        max_iter: the most steps on all rows, or -1 for no limit.
+        verbose: print a line for each round.
+
+    Attributes:
+        gamma_: the gamma used.
+        offset_: (1,). decision_function is score_samples - offset_.
+        n_iter_: the steps taken on all rows.
+
+    >>> X = np.random.default_rng(0).normal(size=(1000, 3))
+    >>> SVDD(random_state=0).fit(X).predict([[0, 0, 0], [4, 4, 4]])
+    array([ 1, -1])
+    """
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.1,
+        gamma: float | Literal["adaptive", "scale", "auto"] = "adaptive",
+        n_components: int = 4096,
+        tol: float = 0.02,
+        max_iter: int = 1000,
+        verbose: bool = False,
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.nu = nu
+        self.gamma = gamma
+        self.n_components = n_components
+        self.tol = tol
+        self.max_iter = max_iter
+        self.verbose = verbose
+        self.random_state = random_state
+
+    def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Finds the ball. A weight of 2 is the same as a second copy of the row."""
+        self._check_settings()
+        given = validate_data(self, X, dtype=_FLOATS, order="C")
+        rng = check_random_state(self.random_state)
+        rows, weights = _distinct(given, _checked_weights(sample_weight, len(given)), rng)
+        self.gamma_ = self._chosen_gamma(given, rows)
+        # The kernel sees differences alone, and float32 would lose them under a large offset.
+        self._origin = np.median(rows[:_ROWS_COMPARED].astype(np.float64), axis=0)
+        seeded = torch.Generator().manual_seed(int(rng.randint(2**31)))
+        count = math.ceil(self.n_components / 2)
+        spectrum = Spectrum(sampling="quasi-random" if rows.shape[1] <= _FEW else "orthogonal")
+        self._freq = spectrum.draw(count, rows.shape[1], seeded).numpy()
+
+        most_steps = 2**62 if self.max_iter == -1 else self.max_iter
+        solver = Solver(self.nu, self.tol, most_steps, self._report)
+        solver.solve(self._points(rows, torch.float32), weights)
+        self.n_iter_ = solver.steps
+        # OneClassSVM's α add up to this, not to 1.
+        self._center = solver.center * (self.nu * weights.sum())
+        self._report(f"{len(rows)} rows: placing the boundary")
+        self.offset_ = np.array([_level(self._scores(rows), weights, self.nu)])
+        if not solver.converged:
+            message = f"SVDD did not converge in {self.max_iter} steps; raise max_iter or tol"
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        if np.square(solver.center).sum() * 2 * count < _LEAST_MARGIN**2:
+            warnings.warn(
+                f"gamma={self.gamma_:.3g} is too large for n_components={self.n_components}: "
+                "scores near the boundary are mostly noise. Lower gamma, or raise n_components.",
+                stacklevel=2,
+            )
+        return self
+
+    def score_samples(self, X: ArrayLike) -> Vector:
+        """(n_samples,): Σ α k(row, training row), as in OneClassSVM. Low is abnormal."""
+        check_is_fitted(self, "offset_")
+        return self._scores(validate_data(self, X, dtype=_FLOATS, reset=False))
+
+    def decision_function(self, X: ArrayLike) -> Vector:
+        """(n_samples,): negative outside the ball."""
+        return self.score_samples(X) - self.offset_
+
+    def predict(self, X: ArrayLike) -> NDArray[np.intp]:
+        """(n_samples,): 1 inside the ball, and -1 outside."""
+        return np.where(self.decision_function(X) >= 0, 1, -1)
+
+    def _scores(self, rows: NDArray[Any]) -> Vector:
+        dtype = torch.float32 if rows.dtype == np.float32 else torch.float64
+        parts = [self._points(rows[some], dtype).scores(self._center) for some in _batches(rows)]
+        return np.concatenate(parts)
+
+    def _points(self, rows: NDArray[Any], dtype: torch.dtype) -> Points:
+        scaled = torch.empty(rows.shape, dtype=dtype, device="cpu")
+        for some in _batches(rows):
+            with np.errstate(over="ignore"):
+                part = (rows[some] - self._origin) * math.sqrt(2 * self.gamma_)
+            scaled.numpy()[some] = part.clip(-_FARTHEST, _FARTHEST)
+        return Points(scaled, torch.tensor(self._freq, dtype=dtype, device="cpu"))
+
+    def _chosen_gamma(self, given: NDArray[Any], distinct: NDArray[Any]) -> float:
+        if self.gamma == "adaptive":
+            gamma = _adaptive_gamma(distinct, self.n_components)
+        elif self.gamma == "scale":
+            variance = given.var(dtype=np.float64)
+            gamma = 1 / (given.shape[1] * variance) if variance else 1.0
+        else:
+            return 1 / given.shape[1] if self.gamma == "auto" else float(self.gamma)
+        if not 0 < gamma < math.inf:
+            raise ValueError("X's squared distances are beyond float64's range; rescale it")
+        return float(gamma)
+
+    def _report(self, line: str) -> None:
+        if self.verbose:
+            print(f"[SVDD] {line}", flush=True)
+
+    def _check_settings(self) -> None:
+        require_share("nu", self.nu)
+        if self.gamma not in ("adaptive", "scale", "auto"):
+            name = "gamma, unless 'adaptive', 'scale' or 'auto',"
+            require_amount(name, self.gamma, zero_allowed=True)
+        require_count("n_components", self.n_components)
+        require_amount("tol", self.tol)
+        if self.max_iter != -1:
+            require_count("max_iter, unless -1,", self.max_iter)
+
+
+def _batches(rows: NDArray[Any]) -> list[slice]:
+    return list(gen_batches(len(rows), max(1, _NUMBERS_AT_ONCE // rows.shape[1])))
+
+
+def _checked_weights(sample_weight: ArrayLike | None, count: int) -> Vector:
+    if sample_weight is None:
+        return np.ones(count)
+    weights = check_array(
+        sample_weight,
+        dtype=np.float64,
+        ensure_2d=False,
+        ensure_non_negative=True,
+        input_name="sample_weight",
+    )
+    if weights.shape != (count,):
+        raise ValueError(f"sample_weight must have shape ({count},), not {weights.shape}")
+    if not weights.any():
+        raise ValueError("every entry of sample_weight is zero")
+    return weights
+
+
+def _distinct(
+    rows: NDArray[Any], weights: Vector, rng: np.random.RandomState
+) -> tuple[NDArray[Any], Vector]:
+    """Each row that has weight once, in a random order that does not depend on the given one."""
+    as_bytes = rows.view(np.dtype((np.void, rows.itemsize * rows.shape[1]))).ravel()
+    _, firsts, groups = np.unique(as_bytes, return_index=True, return_inverse=True)
+    totals = np.bincount(groups, weights)
+    order = rng.permutation(np.flatnonzero(totals))
+    return rows[firsts[order]], totals[order]
+
+
+def _adaptive_gamma(rows: NDArray[Any], width: int) -> float:
+    """Narrow kernels find more outliers, until the boundary's score sinks into the noise."""
+    pairs = pdist(rows[:_ROWS_COMPARED], "sqeuclidean")
+    if not pairs.any():
+        return 1.0
+    median = np.median(pairs)
+    if not 0 < median < math.inf:
+        return math.nan
+    # The centre is about the mean of the loneliest rows. A new row like them then scores their mean
+    # kernel, and ‖c‖² adds each row's product with itself.
+    matrix = squareform(pairs / median)
+    edge = np.exp(-2 * matrix).sum(1).argsort()[: np.clip(len(matrix) // 5, *_EDGE_ROWS)]
+    between = squareform(matrix[np.ix_(edge, edge)])
+    scores = np.exp(-_EXPONENTS[:, None] * between).mean(1)
+    clear = _EXPONENTS[scores >= _WANTED_MARGIN * np.sqrt((scores + 1 / len(rows)) / width)]
+    return clear.max(initial=_EXPONENTS[-1]) / median
+
+
+def _level(scores: Vector, weights: Vector, nu: float) -> float:
+    """The score below which the share `nu` of the weight lies. One row stays above it."""
+    order = scores.argsort()
+    below = weights[order][:-1].cumsum()
+    outside = np.searchsorted(below, nu * weights.sum() + weights.min() / 2)
+    # Midway between two rows, so that rounding decides the side of neither.
+    lower = scores[order[outside - 1]] if outside else scores.min() - 1e-4 * np.abs(scores).max()
+    return (lower + scores[order[outside]]) / 2
