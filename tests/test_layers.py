@@ -9,6 +9,7 @@ from torch.testing import assert_close
 from genfast.nn import EnclosingBall, FourierFeatures, FourierLinear, MMDLoss
 
 from . import plain
+from .ranks import on_ranks
 
 
 def features(seed=0, **options):
@@ -139,3 +140,19 @@ def test_the_discrepancy_is_the_formula(unbiased):
 def test_losses_need_features_of_length_one(layer, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         layer(features(**options))
+
+
+def _compare_with_data_parallel(rank):
+    for make in LAYERS.values():
+        alone, layer = make(0), make(rank)
+        # Wrapping gives every rank the first one's frequencies.
+        wrapped = torch.nn.parallel.DistributedDataParallel(layer)
+        batches = [[x[part] for x in inputs(layer)] for part in range(2)]
+        for _ in range(2):
+            wrapped(*batches[rank]).square().sum().backward()
+        sum(alone(*batch).square().sum() for batch in batches).backward()
+        assert_close(*([p.grad for p in each.parameters()] for each in (layer, alone)))
+
+
+def test_distributed_data_parallel(tmp_path):
+    on_ranks(_compare_with_data_parallel, 2, tmp_path)
