@@ -23,6 +23,7 @@ class Comparison:
     peers: dict[str, float] = field(default_factory=dict)  # with the least gain over each
     takes_seconds: bool = False
     most_seconds: int | None = None
+    most_mebibytes: int | None = None
 
     def __str__(self) -> str:
         return self.name
@@ -33,7 +34,7 @@ def agreeing(steps: dict[str, Step], exact: list[Tensor]) -> Contest:
 
     def is_right(_: str, found: list[Tensor]) -> bool:
         pairs = zip(found, exact, strict=True)
-        return all(torch.dist(a.double(), b.double()) <= 1e-4 * b.norm() for a, b in pairs)
+        return all(torch.dist(a.detach().double(), b.double()) <= 1e-4 * b.norm() for a, b in pairs)
 
     return Contest(steps, is_right)
 

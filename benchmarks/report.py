@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 from . import signs
 from .comparisons import Comparison
+from .hadamard import HADAMARD
 from .migrations import MIGRATIONS
 from .tables import markdown
 from .turns import OURS, OURS_AVX2, Timing, Timings
@@ -49,7 +50,10 @@ def table(timings: dict[str, Timings], product_rate: float) -> str:
         [_against_peers(row, product_rate) for row in rows if row.peers],
         [_scaling(row, product_rate) for row in rows if not row.peers],
         [_signs(w, timings[str(w)]) for w in signs.SIGN_WORKLOADS if OURS in timings[str(w)]],
-        [line for c in MIGRATIONS for line in _compared(c, timings[str(c)])],
+        *(
+            [line for c in each for line in _compared(c, timings[str(c)])]
+            for each in (MIGRATIONS, HADAMARD)
+        ),
     ]
     return "\n\n".join(markdown(lines) for lines in tables if lines)
 
@@ -117,7 +121,9 @@ def _compared(comparison: Comparison, timings: Timings) -> list[dict[str, str]]:
             lines.append(first | line | {"target": _verdict(f"{target:g}×", ratio >= target)})
     if most := comparison.most_seconds:
         lines.append(first | {"target": _verdict(f"{most} s", ours.seconds <= most)})
-    return lines
+    if (most := comparison.most_mebibytes) and ours.peak_bytes is not None:
+        lines.append(first | {"target": _verdict(f"{most} MiB", ours.peak_bytes < most << 20)})
+    return lines or [first]
 
 
 def _verdict(target: str, met: bool) -> str:

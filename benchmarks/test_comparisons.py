@@ -10,6 +10,7 @@ import torch
 import genfast
 
 from .comparisons import Comparison, Contest
+from .hadamard import HADAMARD
 from .migrations import MIGRATIONS
 from .turns import OURS, TURNS, run_once, take_turn
 
@@ -21,7 +22,7 @@ def _prepare(comparison: Comparison) -> Contest:
 
 
 def _turns() -> Iterator[Any]:
-    for comparison in MIGRATIONS:
+    for comparison in *MIGRATIONS, *HADAMARD:
         for turn in range(1 if comparison.takes_seconds else TURNS):
             for name in OURS, *comparison.peers:
                 label = f"{comparison}-{name.replace(' ', '')}-{turn}"

@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -83,18 +84,22 @@ WORKLOADS = [
 class Problem:
     """A workload's seeded inputs."""
 
-    def __init__(self, workload: Workload, device: str = "cpu") -> None:
+    def __init__(self, workload: Workload, device: str = "cpu", is_hadamard: bool = False) -> None:
         self.workload = workload
         rng = torch.Generator().manual_seed(0)
         rows, dims = workload.rows, workload.dims
         x = torch.randn(rows, dims, generator=rng)
-        freq = torch.randn(workload.frequencies, dims, generator=rng)
+        freq: Any = (
+            genfast.HadamardFrequencies(dims, workload.frequencies, seed=0)
+            if is_hadamard
+            else torch.randn(workload.frequencies, dims, generator=rng)
+        )
         scale = (0.5 + torch.rand(dims, generator=rng)) / dims**0.5
         x, freq, scale = x.to(device), freq.to(device), scale.to(device)
-        self.inputs = {"x": x, "freq": freq, "scale": scale}
+        self.inputs: dict[str, Any] = {"x": x, "freq": freq, "scale": scale}
         self.incoming = None
         if workload.operation == FEATURES:
-            self.incoming = torch.randn(rows, 2 * len(freq), generator=rng).to(device)
+            self.incoming = torch.randn(rows, 2 * workload.frequencies, generator=rng).to(device)
             return
         center = F.mean_embedding(
             torch.randn(256, dims, generator=rng).to(device) + 0.3, freq, scale
@@ -113,6 +118,8 @@ class Problem:
     def leaves(self, dtype: torch.dtype = torch.float32) -> dict[str, Tensor]:
         return {
             name: value.detach().to(dtype).requires_grad_(name in self.workload.gradients)
+            if isinstance(value, Tensor)
+            else value
             for name, value in self.inputs.items()
         }
 

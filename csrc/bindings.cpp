@@ -14,8 +14,8 @@ namespace genfast {
 namespace {
 
 using Address = std::uintptr_t;
-// x, freq, scale, N, d, D, threads
-using ProjectionArgs = std::tuple<Address, Address, Address, Index, Index, Index, int>;
+// x, freq, scale, N, d, D, threads, Hadamard block
+using ProjectionArgs = std::tuple<Address, Address, Address, Index, Index, Index, int, Index>;
 using Three = std::array<Address, 3>;
 
 template <class T>
@@ -23,8 +23,8 @@ struct Binding {
   static T* at(Address address) { return reinterpret_cast<T*>(address); }
 
   static Projection<T> projection(const ProjectionArgs& args) {
-    const auto& [x, freq, scale, rows, dims, frequencies, threads] = args;
-    return {at(x), at(freq), at(scale), rows, dims, frequencies, threads};
+    const auto& [x, freq, scale, rows, dims, frequencies, threads, block] = args;
+    return {at(x), at(freq), at(scale), rows, dims, frequencies, threads, block};
   }
 
   static ProjectionGrads<T> grads(const Three& to) { return {at(to[0]), at(to[1]), at(to[2])}; }

@@ -1,6 +1,6 @@
 from typing import TypeAlias
 
-_Projection: TypeAlias = tuple[int, int, int, int, int, int, int]
+_Projection: TypeAlias = tuple[int, ...]
 _Addresses: TypeAlias = list[int]
 
 class Float32Kernels:

@@ -4,11 +4,12 @@ import importlib
 from typing import TYPE_CHECKING
 
 from . import functional, nn
+from ._hadamard import HadamardFrequencies
 from ._version import __version__
 from .backends import backend
 from .gen.model import GEN, load
 
-__all__ = ["GEN", "__version__", "backend", "functional", "load", "nn"]
+__all__ = ["GEN", "HadamardFrequencies", "__version__", "backend", "functional", "load", "nn"]
 
 if not TYPE_CHECKING:
 

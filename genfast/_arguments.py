@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ._hadamard import HadamardFrequencies
+
 _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 _MAY_BE_NUMBERS = ("scale", "radius_sq")
 
@@ -43,16 +45,18 @@ class Arguments:
     def __init__(self, **named: Any) -> None:
         self._named = named
         x, freq = named["x"], named["freq"]
-        dtype = promoted_type(named)
-        if freq.ndim != 2 or freq.shape[0] == 0 or freq.shape[1] == 0:
-            raise ValueError(f"freq must have shape (D, d) with D, d ≥ 1, not {tuple(freq.shape)}")
-        self.frequencies, self.dims = freq.shape
+        if isinstance(freq, HadamardFrequencies):
+            named["freq"] = freq._checked_table()
+        dtype, shape = promoted_type(named), freq.shape
+        if len(shape) != 2 or shape[0] == 0 or shape[1] == 0:
+            raise ValueError(f"freq must have shape (D, d) with D, d ≥ 1, not {tuple(shape)}")
+        self.frequencies, self.dims = shape
         self.device = x.device
         self.working = torch.float64 if dtype == torch.float64 else torch.float32
         self.dtype: torch.dtype = dtype or self.working
 
     def projection(self, name: str = "x") -> tuple[Tensor, Tensor, Tensor]:
-        """Rows (N, d), freq (D, d) and scale (d,)."""
+        """Rows (N, d), freq (D, d) or its Hadamard table, and scale (d,)."""
         x, scale = self._get(name), self._get("scale")
         if x.ndim == 0 or x.shape[-1] != self.dims:
             raise ValueError(

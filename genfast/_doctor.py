@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from . import functional as F
+from ._hadamard import Frequencies, HadamardFrequencies
 from ._version import __version__
 from .backends import BACKENDS, backend, select
 
@@ -50,15 +51,24 @@ def _check(name: str, device: torch.device) -> tuple[str, bool]:
 def largest_error(name: str, device: torch.device, shapes: list[tuple[int, int, int]]) -> float:
     """Over every kernel's results and gradients, at each N, d and D."""
     errors = []
-    for shape in shapes:
-        found = _results(name, device, torch.float32, *shape)
-        exact = _results("reference", torch.device("cpu"), torch.float64, *shape)
+    trials = [(False, *shape) for shape in shapes]
+    if not BACKENDS[name].refusal(device, torch.float32, shapes[-1][1], True):
+        trials.append((True, *shapes[-1]))
+    for trial in trials:
+        found = _results(name, device, torch.float32, *trial)
+        exact = _results("reference", torch.device("cpu"), torch.float64, *trial)
         errors += [(a.cpu() - b).norm() / b.norm() for a, b in zip(found, exact, strict=True)]
     return float(torch.stack(errors).max())
 
 
 def _results(
-    name: str, device: torch.device, dtype: torch.dtype, rows: int, dims: int, frequencies: int
+    name: str,
+    device: torch.device,
+    dtype: torch.dtype,
+    is_hadamard: bool,
+    rows: int,
+    dims: int,
+    frequencies: int,
 ) -> list[Tensor]:
     """The value and the gradients of one operation on each kernel."""
     rng = torch.Generator().manual_seed(0)
@@ -66,7 +76,11 @@ def _results(
         torch.randn(shape, generator=rng).to(device, dtype).requires_grad_()
         for shape in [(rows, dims), (frequencies, dims), (dims,), (2 * frequencies,)]
     ]
-    projection, center = (x, freq, scale / dims**0.5), weight / (2 * frequencies) ** 0.5
+    waves: Frequencies = freq
+    if is_hadamard:
+        waves = HadamardFrequencies(dims, frequencies, seed=0, device=device, dtype=dtype)
+        del leaves[1]
+    projection, center = (x, waves, scale / dims**0.5), weight / (2 * frequencies) ** 0.5
     with backend(name):
         outputs = [
             F.fourier_features(*projection) * weight,

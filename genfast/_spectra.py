@@ -11,12 +11,13 @@ from torch.quasirandom import SobolEngine
 
 from ._checks import require_amount, require_choice
 from ._tensors import positive, standard_normal
+from .backends import hadamard
 
 Kernel = Literal["gaussian", "laplacian", "cauchy", "matern"]
-Sampling = Literal["independent", "orthogonal", "quasi-random"]
+Sampling = Literal["independent", "orthogonal", "quasi-random", "hadamard"]
 
-# Heavy tails wrap round here, so that every frequency is finite in float16.
-_LARGEST = 65504.0
+# Heavy tails wrap round here, so that up to 8 times any frequency is finite in float16.
+_LARGEST = 8187.0
 # Below this, so many frequencies wrap that the kernel changes.
 _LEAST_NU = 0.25
 
@@ -48,6 +49,10 @@ class Spectrum:
             require_amount("nu", self.nu)
         if self.nu < _LEAST_NU:
             raise ValueError(f"nu must be at least {_LEAST_NU}, not {self.nu}")
+        if self.sampling == "hadamard" and self.kernel in ("laplacian", "cauchy"):
+            raise ValueError(
+                f"sampling='hadamard' cannot give the {self.kernel} kernel's frequencies"
+            )
 
     def scale_of_gamma(self, gamma: Tensor) -> Tensor:
         if self.kernel == "matern":
@@ -57,9 +62,11 @@ class Spectrum:
         return (2 * gamma if self.kernel == "gaussian" else gamma).sqrt()
 
     def draw(self, count: int, dims: int, rng: torch.Generator | None) -> Tensor:
-        """count × dims, in float32 on the CPU, for a scale of 1."""
+        """count × dims, or a Hadamard table; in float32 on the CPU, for a scale of 1."""
         # Matérn takes one more coordinate, for each row's length.
         extra = self.kernel == "matern" and self.nu != math.inf
+        if self.sampling == "hadamard":
+            return self._hadamard_table(count, hadamard.block_size(dims), extra, rng)
         if self.sampling == "independent":
             normal = standard_normal(count, dims + extra, rng)
         else:
@@ -72,7 +79,22 @@ class Spectrum:
         factors = in_turn(self.mixture, count)[:, None]
         if self.kernel == "gaussian" or (self.kernel == "matern" and not extra):
             return normal.mul_(factors)
-        return (self._from_normal(normal.double()) * factors).fmod(_LARGEST).float()
+        return self._from_normal(normal.double()).fmod(_LARGEST).float() * factors
+
+    def _hadamard_table(
+        self, count: int, block: int, extra: bool, rng: torch.Generator | None
+    ) -> Tensor:
+        shape = math.ceil(count / block), 4, block
+        table = 2 * torch.randint(2, shape, generator=rng, dtype=torch.float32, device="cpu") - 1
+        # The lengths of normal rows of this size: χ² is twice a gamma variable.
+        halves = torch.full((count, 1), block / 2, dtype=torch.float32, device="cpu")
+        lengths = (2 * torch._standard_gamma(halves, generator=rng)).sqrt()
+        if extra:
+            pairs = torch.cat([lengths, standard_normal(count, 1, rng)], 1)
+            lengths = self._from_normal(pairs.double()).fmod(_LARGEST).float()
+        lengths = lengths[:, 0] * in_turn(self.mixture, count)
+        table[:, 3] = torch.nn.functional.pad(lengths, (0, -count % block)).view(-1, block)
+        return table.flatten()[: hadamard.table_size(count, block)]
 
     def _from_normal(self, normal: Tensor) -> Tensor:
         """Quantile for quantile, which keeps the even spread of a quasi-random set."""
@@ -104,12 +126,12 @@ def _quasi_random(count: int, dims: int, extra: bool, rng: torch.Generator | Non
         raise ValueError(f"quasi-random sampling takes up to {SobolEngine.MAXDIM - extra} inputs")
     seed = int(torch.randint(2**31, (), generator=rng, device="cpu"))
     with torch.device("cpu"):
-        points = SobolEngine(dims + extra, scramble=True, seed=seed).draw(
-            count, dtype=torch.float64
-        )
-    # The points lie on a grid that includes 0. Its first is rounded, and may be 1.
-    edge = 0.5 ** (SobolEngine.MAXBIT + 1)
-    points = points.clamp(edge, 1 - edge)
+        engine = SobolEngine(dims + extra, scramble=True, seed=seed)
+        points = engine.draw(count, dtype=torch.float64)
+    # The engine rounds its first point to the default type.
+    points[0] = engine.shift.double() / 2**SobolEngine.MAXBIT
+    # The points lie on a grid that includes 0.
+    points += 0.5 ** (SobolEngine.MAXBIT + 1)
     # ω and -ω are one feature, so the first coordinate need only cover its positive half.
     points[:, 0] = (1 + points[:, 0]) / 2
     return torch.special.ndtri(points)

@@ -6,6 +6,7 @@ With `x` of shape (..., d), `freq` of shape (D, d), and `scale` one number or d 
     Φ(x) = [cos P | sin P] / √D
 
 For standard normal `freq`, Φ(x)·Φ(y) ≈ exp(-½ ‖scale * (x - y)‖²).
+A genfast.HadamardFrequencies may take freq's place.
 
 No function holds an N × D matrix unless that is its result. Every tensor argument gets its
 gradient. Results other than signs have the promoted type of the arguments; half-precision arguments
@@ -20,6 +21,7 @@ from torch import Tensor
 
 from . import _signs, ops
 from ._arguments import Arguments
+from ._hadamard import Frequencies
 
 __all__ = [
     "ball_distance_sq",
@@ -35,7 +37,7 @@ __all__ = [
 
 
 def fourier_features(
-    x: Tensor, freq: Tensor, scale: Tensor | float, *, normalize: bool = True
+    x: Tensor, freq: Frequencies, scale: Tensor | float, *, normalize: bool = True
 ) -> Tensor:
     """Φ(x), of shape (..., 2D): all the cosines, then all the sines.
 
@@ -49,7 +51,7 @@ def fourier_features(
 
 
 def cosine_features(
-    x: Tensor, freq: Tensor, scale: Tensor | float, offsets: Tensor, *, normalize: bool = True
+    x: Tensor, freq: Frequencies, scale: Tensor | float, offsets: Tensor, *, normalize: bool = True
 ) -> Tensor:
     """√(2/D) cos(P + offsets), of shape (..., D), for `offsets` of shape (D,).
 
@@ -62,7 +64,7 @@ def cosine_features(
     return _with_leading(features, x)
 
 
-def feature_dot(x: Tensor, freq: Tensor, scale: Tensor | float, weight: Tensor) -> Tensor:
+def feature_dot(x: Tensor, freq: Frequencies, scale: Tensor | float, weight: Tensor) -> Tensor:
     """Φ(x) @ weight: shape (...,) for `weight` of shape (2D,), and (..., k) for (2D, k)."""
     args = Arguments(x=x, freq=freq, scale=scale, weight=weight)
     dots = ops.FEATURE_DOT(*args.projection(), args.weight_matrix())[0]
@@ -70,7 +72,7 @@ def feature_dot(x: Tensor, freq: Tensor, scale: Tensor | float, weight: Tensor) 
 
 
 def mean_embedding(
-    x: Tensor, freq: Tensor, scale: Tensor | float, *, weights: Tensor | None = None
+    x: Tensor, freq: Frequencies, scale: Tensor | float, *, weights: Tensor | None = None
 ) -> Tensor:
     """The mean of Φ(x) over all leading dimensions, of shape (2D,).
 
@@ -86,7 +88,7 @@ def mean_embedding(
     return args.result(ops.FEATURE_SUM(*projection, weights)[0][:, 0] / weights.sum())
 
 
-def ball_distance_sq(x: Tensor, freq: Tensor, scale: Tensor | float, center: Tensor) -> Tensor:
+def ball_distance_sq(x: Tensor, freq: Frequencies, scale: Tensor | float, center: Tensor) -> Tensor:
     """‖Φ(x) - center‖², of shape (...,), for `center` of shape (2D,).
 
     It is computed as 1 + ‖center‖² - 2 Φ(x)·center, so rounding can take it just below zero.
@@ -98,7 +100,7 @@ def ball_distance_sq(x: Tensor, freq: Tensor, scale: Tensor | float, center: Ten
 
 def ball_hinge_loss(
     x: Tensor,
-    freq: Tensor,
+    freq: Frequencies,
     scale: Tensor | float,
     center: Tensor,
     radius_sq: Tensor | float,
@@ -128,7 +130,7 @@ def ball_hinge_loss(
 @overload
 def generator_loss(
     x: Tensor,
-    freq: Tensor,
+    freq: Frequencies,
     scale: Tensor | float,
     center: Tensor,
     radius_sq: Tensor | float,
@@ -143,7 +145,7 @@ def generator_loss(
 @overload
 def generator_loss(
     x: Tensor,
-    freq: Tensor,
+    freq: Frequencies,
     scale: Tensor | float,
     center: Tensor,
     radius_sq: Tensor | float,
@@ -157,7 +159,7 @@ def generator_loss(
 
 def generator_loss(
     x: Tensor,
-    freq: Tensor,
+    freq: Frequencies,
     scale: Tensor | float,
     center: Tensor,
     radius_sq: Tensor | float,
@@ -196,7 +198,7 @@ def generator_loss(
 
 
 def mmd_loss(
-    x: Tensor, y: Tensor, freq: Tensor, scale: Tensor | float, *, unbiased: bool = True
+    x: Tensor, y: Tensor, freq: Frequencies, scale: Tensor | float, *, unbiased: bool = True
 ) -> Tensor:
     """The squared maximum mean discrepancy between the rows of `x` and of `y`, in linear time.
 
@@ -204,11 +206,11 @@ def mmd_loss(
     leaves out each row's product with itself, needs two rows on each side, and can be negative.
     """
     args = Arguments(x=x, y=y, freq=freq, scale=scale)
-    (x, freq, scale), y = args.projection("x"), args.projection("y")[0]
+    (x, *waves), y = args.projection("x"), args.projection("y")[0]
     if unbiased:
         _require_two_rows("x", x)
         _require_two_rows("y", y)
-    mean_x, mean_y = _mean(x, freq, scale), _mean(y, freq, scale)
+    mean_x, mean_y = _mean(x, *waves), _mean(y, *waves)
     # Subtracting before squaring keeps the digits of a small discrepancy.
     loss = (mean_x - mean_y).square().sum()
     if unbiased:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import pytest
 import torch
 
+from genfast import HadamardFrequencies
 from genfast import functional as F
 
 from . import plain
@@ -16,16 +17,21 @@ class Case:
     function: str
     extra: dict = field(default_factory=dict)  # argument -> key in make_inputs
     options: dict = field(default_factory=dict)
+    hadamard: HadamardFrequencies | None = None  # takes freq's place, and is no input
 
     def inputs(self, pool):
         keys = {"x": "x", "freq": "freq", "scale": "scale", **self.extra}
-        return {argument: pool[key] for argument, key in keys.items()}
+        return {
+            name: pool[key] for name, key in keys.items() if not (self.hadamard and key == "freq")
+        }
 
     def ours(self, **inputs):
-        return getattr(F, self.function)(**inputs, **self.options)
+        freq = {"freq": self.hadamard} if self.hadamard else {}
+        return getattr(F, self.function)(**inputs, **freq, **self.options)
 
     def plain(self, **inputs):
-        return getattr(plain, self.function)(**inputs, **self.options)
+        freq = {"freq": plain.dense(self.hadamard).to(inputs["x"])} if self.hadamard else {}
+        return getattr(plain, self.function)(**inputs, **freq, **self.options)
 
 
 _BALL = {"center": "center", "radius_sq": "radius_sq"}
@@ -53,7 +59,9 @@ def each_case(*names):
     return pytest.mark.parametrize("case", [CASES[n] for n in names or CASES], ids=names or CASES)
 
 
-def make_inputs(rows, dims, frequencies, *, dtype=torch.float32, device="cpu", outside=0.3, seed=0):
+def make_inputs(
+    rows, dims, frequencies, *, dtype=torch.float32, device="cpu", outside=0.3, seed=0, freq=None
+):
     """Inputs for every case. R² lies in a gap between distances, so no row is within rounding."""
     rng = torch.Generator().manual_seed(seed)
 
@@ -71,6 +79,7 @@ def make_inputs(rows, dims, frequencies, *, dtype=torch.float32, device="cpu", o
         "wide": normal(2 * frequencies, 19),
         "weights": normal(rows).abs() + 0.1,
     }
+    pool["freq"] = pool["freq"] if freq is None else freq
     pool["target"] = plain.mean_embedding(pool["y"], pool["freq"], pool["scale"])
     pool["center"] = 0.7 * pool["target"] + normal(2 * frequencies) * 0.3 / math.sqrt(frequencies)
     pool = {key: value.to(dtype).double() for key, value in pool.items()}

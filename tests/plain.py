@@ -1,6 +1,21 @@
 """The formulas written out in PyTorch, sharing no code with genfast: the tests' oracle."""
 
+import functools
+
+import scipy.linalg
 import torch
+
+
+@functools.lru_cache(maxsize=1)
+def dense(hadamard):
+    """The matrix that the table of HadamardFrequencies stands for."""
+    size = max(64, 1 << (hadamard.in_features - 1).bit_length())
+    walsh, blocks = torch.tensor(scipy.linalg.hadamard(size) / size**0.5), []
+    for block in hadamard.table.to("cpu", torch.float64).split(4 * size):
+        first, second, third, lengths = block.split(size)
+        rows = lengths[:, None] * walsh[: len(lengths)] * third
+        blocks.append((rows @ walsh * second) @ walsh * first)
+    return torch.cat(blocks)[:, : hadamard.in_features]
 
 
 def fourier_features(x, freq, scale):

@@ -2,19 +2,23 @@
 
 import os
 import sys
+import tempfile
 
 import torch
 import torch.distributed as dist
 
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+
 
 def on_ranks(function, count, folder, *args):
     """Calls function(rank, *args) in each of `count` processes. Any rank's failure is raised."""
-    torch.multiprocessing.spawn(_rank, (function, count, folder / "store", args), count)
+    store = f"file://{tempfile.mkdtemp(dir=folder)}/store"
+    torch.multiprocessing.spawn(_rank, (function, count, store, args), count)
 
 
 def _rank(rank, function, count, store, args):
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    os.environ.update(LOOPBACK)
     torch.set_num_threads(1)
-    dist.init_process_group("gloo", f"file://{store}", world_size=count, rank=rank)
+    dist.init_process_group("gloo", store, world_size=count, rank=rank)
     function(rank, *args)
     dist.destroy_process_group()

@@ -133,7 +133,7 @@ def test_no_operator_needs_a_value_on_the_host(dims, interpreter):
 
 def test_many_weights_across_several_blocks(interpreter, monkeypatch):
     monkeypatch.setattr("genfast.backends.gpu.blocks._BLOCK_PHASES", 600)
-    monkeypatch.setattr("genfast.backends.gpu.blocks._LEAST_BLOCK_COLUMNS", 20)
+    monkeypatch.setattr("genfast.backends.protocol._LEAST_TILE_COLUMNS", 20)
     assert_accurate(CASES["dot_19"], CASES["dot_19"].inputs(make_inputs(70, 3, 50)))
 
 

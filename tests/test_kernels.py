@@ -71,6 +71,8 @@ def test_the_kernel_between_0_and_1(options, kernel):
 
 
 def test_a_scale_from_data():
+    repeats = torch.tensor([0.0] * 50 + [2.0] * 50 + [90, 200, 500])[:, None]
+    assert FourierFeatures(1, 8).fit_scale(repeats).scale == 1 / 2
     x = torch.tensor([[0.0], [4.0]])
     assert FourierFeatures(1, 8).fit_scale(x, rule="scale").scale ** 2 / 2 == pytest.approx(0.25)
     layer = FourierFeatures(1, 8, learn_scale=True)

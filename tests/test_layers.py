@@ -34,6 +34,12 @@ LAYERS = {
     ),
     "linear": lambda seed=0, **where: FourierLinear(features(seed), 2, seed=seed, **where),
     "ball": _ball,
+    "shape": lambda seed=0, **where: FourierFeatures(
+        3, 20, learn_scale="shape", seed=seed, **where
+    ),
+    "hadamard": lambda seed=0, **where: FourierLinear(
+        features(seed, sampling="hadamard"), 2, seed=seed, **where
+    ),
     "mmd": lambda seed=0, **where: MMDLoss(features(seed), **where),
 }
 each_layer = pytest.mark.parametrize("make", LAYERS.values(), ids=LAYERS)
@@ -45,7 +51,7 @@ def inputs(layer, dtype=torch.float32):
 
 
 def _gradients(layer, call):
-    return torch.autograd.grad(call(*inputs(layer)).square().sum(), list(layer.parameters()))
+    return torch.autograd.grad(call(*inputs(layer)).sin().sum(), list(layer.parameters()))
 
 
 @each_layer
@@ -90,7 +96,7 @@ def test_built_on_the_meta_device_and_filled_later(make):
 def test_compiled_whole(make):
     torch.compiler.reset()
     layer = make()
-    compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
+    compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")
     assert_close(_gradients(layer, compiled), _gradients(layer, layer))
     assert all(grad.any() for grad in _gradients(layer, layer))
 
@@ -106,6 +112,15 @@ def test_the_repr_shows_what_is_unusual():
     assert repr(FourierFeatures(2, 8, kernel="matern", lengthscale=[2, 4])) == (
         "FourierFeatures(2, 8, scale=0.25..0.5, learn_scale=False, kernel='matern', nu=1.5)"
     )
+
+
+def test_a_subclass_may_have_its_own_reset():
+    class Own(FourierFeatures):
+        def reset_parameters(self):
+            raise AssertionError
+
+    assert torch.equal(Own(3, 8, seed=0).freq, FourierFeatures(3, 8, seed=0).freq)
+    assert FourierFeatures.__module__ == "genfast.nn"
 
 
 def test_frequencies_train_only_when_asked():

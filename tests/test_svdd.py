@@ -130,3 +130,20 @@ def test_the_outlier_benchmark(tmp_path):
     y = np.arange(200) % 10 == 0
     np.savez(tmp_path / "table.npz", x=normal(200, 3) + 9 * y[:, None], y=y.astype(int))
     assert min(outliers.areas(tmp_path / "table.npz")) > 0.95
+
+
+@pytest.mark.parametrize("gamma", [1e-5, 1e-9, "scale"])
+def test_very_wide_kernels_converge(gamma):
+    X = np.exp(normal(1000, 5))
+    X[0, 0] = 9999 if gamma == "scale" else 1
+    ours = SVDD(gamma=gamma, random_state=0).fit(X)
+    # In that limit the ball is one in X's own space, which libsvm resolves at this gamma.
+    exact = OneClassSVM(nu=0.1, gamma=max(ours.gamma_, 1e-5), tol=1e-8).fit(X)
+    assert spearmanr(ours.score_samples(X), exact.score_samples(X)).statistic >= 0.98
+
+
+@pytest.mark.parametrize(("nu", "weight"), [(1e-12, 1), (0.1, 1e-170), (0.1, 1e200)])
+def test_extreme_shares_and_weights(nu, weight):
+    detector = SVDD(nu=nu, random_state=0).fit(normal(300, 4), sample_weight=np.full(300, weight))
+    assert (detector.predict(normal(50, 4) + 20) == -1).all()
+    assert (detector.predict(normal(300, 4)) == -1).sum() == round(300 * nu)

@@ -1,5 +1,6 @@
 """The experiments on MNIST. Each takes .npz files, with images in x and labels in y."""
 
+import itertools
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -8,13 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from genfast._files import replacing
 from genfast.gen.files import arrays
 from genfast.gen.generator import seeded_weights
 
 from . import rivals as rival_models
 from .fits import OneAutoencoder, timed_fit
 from .judge import COUNT, Images, Judge, as_floats
-from .output import Lines, report, sheets
+from .output import Lines, against_frequencies, report, sheets
 
 # Each rival tries these for a share of its time, on top of that time, and goes on with the best.
 _TRIALS: dict[str, tuple[Callable[..., rival_models.Sampler], list[dict[str, Any]]]] = {
@@ -38,9 +40,10 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "generator untrained": {"generator_steps": 0},
 }
 _IN_PIXELS: dict[str, dict[str, Any]] = {
-    "the paper's net, D = 5,000": {"preset": "mnist"},
-    "no autoencoder": {"code_dim": 0},
+    "default generator": {"code_dim": 0},
+    "the paper's net": {"preset": "mnist"},
 }
+_FREQUENCIES = 5000, 2**14, 2**16, 2**18, 2**20
 
 
 class _Results:
@@ -82,12 +85,28 @@ def mnist(folder: Path, training: Path, test: Path) -> None:
     report(folder, "mnist", results.lines, sheets(results.samples))
 
 
-def pixels(folder: Path, training: Path, test: Path) -> None:
-    """GEN on MNIST's pixels, without a code space."""
-    results = _Results(training, test)
-    for name, settings in _IN_PIXELS.items():
-        results.add_gen(name, results.images, **settings)
-    report(folder, "pixels", results.lines, sheets(results.samples))
+def pixels(folder: Path, training: Path, test: Path, most: int = _FREQUENCIES[-1]) -> None:
+    """GEN on MNIST's pixels with up to `most` Hadamard frequencies. It keeps each fit's samples in
+    FOLDER, and a second run goes on from them."""
+    results, counts = _Results(training, test), [n for n in _FREQUENCIES if n <= most]
+    curves: dict[str, list[float]] = {name: [] for name in _IN_PIXELS}
+    folder.mkdir(parents=True, exist_ok=True)
+    for count, (place, name) in itertools.product(counts, enumerate(_IN_PIXELS)):
+        kept = folder / f"pixels-{place}-{count}.npy"
+        if not kept.exists():
+            settings = _IN_PIXELS[name] | {"num_frequencies": count, "sampling": "hadamard"}
+            samples = timed_fit(results.images, **settings)[0].sample(COUNT, seed=0)
+            with replacing(kept) as file:
+                np.save(file, samples)
+        results.add(f"{name}, D = {count:,}", np.load(kept))
+        curves[name].append(results.judge.frechet(np.load(kept)))
+    report(folder, "pixels", results.lines, against_frequencies(counts, curves))
+    ends = {
+        n: s
+        for n, s in results.samples.items()
+        if n.endswith((f"{counts[0]:,}", f"{counts[-1]:,}"))
+    }
+    sheets(ends).savefig(folder / "pixel-samples.png")
 
 
 def rivals(folder: Path, training: Path, test: Path) -> None:

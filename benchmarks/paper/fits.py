@@ -31,7 +31,7 @@ class Snapshots(Schedule):
         self._every = every
         self.generators: dict[int, torch.nn.Module] = {}
 
-    def steps(self, phase: str, count: int, **state: Any) -> Iterator[int]:
+    def steps(self, phase: str, count: int, every: int = 1, /, **state: Any) -> Iterator[int]:
         for step in range(count):
             yield step
             if phase == "generator" and (step + 1) % self._every == 0:
@@ -45,7 +45,7 @@ class OneAutoencoder(Schedule):
         super().__init__(progress=False, checkpoint=None)
         self._trained: dict[str, Any] = {}
 
-    def steps(self, phase: str, count: int, **state: Any) -> Iterator[int]:
+    def steps(self, phase: str, count: int, every: int = 1, /, **state: Any) -> Iterator[int]:
         if phase != "autoencoder":
             yield from range(count)
         elif self._trained:

@@ -31,3 +31,18 @@ def sheets(samples: dict[str, Images]) -> Figure:
         axes.imshow(tiles, cmap="gray", vmin=0, vmax=255)
         axes.set_axis_off()
     return figure
+
+
+def against_frequencies(counts: list[int], curves: dict[str, list[float]]) -> Figure:
+    figure = Figure(figsize=(6.4, 4), layout="constrained")
+    axes = figure.add_subplot(xscale="log", yscale="log", title="MNIST in pixel space")
+    for name, distances in curves.items():
+        axes.plot(counts, distances, "o-", label=name)
+        for point in zip(counts, distances, strict=True):
+            axes.annotate(f"{point[1]:.0f}", point, (4, 5), textcoords="offset points")
+    axes.set(xlabel="Hadamard frequencies, D", ylabel="Fréchet distance (lower is better)")
+    axes.margins(0.08, 0.12)
+    axes.set_xticks(counts, [f"{count:,}" for count in counts])
+    axes.set_xticks([], minor=True)
+    axes.legend()
+    return figure

@@ -15,10 +15,11 @@ using Index = std::int64_t;
 template <class T>
 struct Projection {
   const T* x;      // N × d
-  const T* freq;   // D × d
+  const T* freq;   // D × d, or the table of Hadamard frequencies, which has no gradient
   const T* scale;  // d
   Index rows, dims, frequencies;
   int threads;
+  Index hadamard_block = 0;  // 0 for a dense freq
 };
 
 template <class T>

@@ -47,19 +47,18 @@ class LossEvaluation {
   bool is_outside(Index row) const { return !(distances_[row] <= *loss_.radius_sq); }
   bool needs_backward() const { return grads_.wanted() || loss_.grad_center; }
 
+  bool phases_are_cheap() const { return p_.hadamard_block || p_.dims < kLeastDimsToKeepPhases; }
+
   Index rows_to_keep() const {
-    if (!needs_backward() || p_.dims < kLeastDimsToKeepPhases) return 0;
+    if (!needs_backward() || phases_are_cheap()) return 0;
     return min(p_.rows, KeptPhases<T>::most_rows(p_.frequencies));
   }
 
   Projection<T> some_rows(Span rows) const {
-    return {p_.x + rows.begin * p_.dims,
-            p_.freq,
-            p_.scale,
-            rows.size(),
-            p_.dims,
-            p_.frequencies,
-            p_.threads};
+    Projection<T> some = p_;
+    some.x += rows.begin * p_.dims;
+    some.rows = rows.size();
+    return some;
   }
 
   Sweep<T> sweep_over(Span rows) const {
@@ -136,9 +135,8 @@ class LossEvaluation {
   // One sweep for the means and distances, and one for the gradients of both terms together.
   void match_in_two_sweeps() {
     const KeptPhases<T> kept(rows_to_keep(), p_.frequencies);
-    sweep_sums(forward_sweep(), loss_.center, 0, [&](const Worker<T>& worker, const Tile& tile) {
-      return kept.project(worker, tile);
-    });
+    sweep_sums(forward_sweep(), loss_.center, 0,
+               [&](Worker<T>& worker, const Tile& tile) { return kept.project(worker, tile); });
     center_.to_distances(distances_, p_.rows);
     if (!grads_.wanted()) return pull_outside_rows({0, p_.rows}, kept);
 
@@ -163,15 +161,15 @@ class LossEvaluation {
 
   // By columns, each thread holds all of x, its gradient and a block's tiles.
   bool columns_fit() const {
-    const Index row_bytes = (4 * p_.dims + 4 * kProductRows) * sizeof(T);
+    const Index row_bytes = (4 * p_.dims + p_.hadamard_block + 4 * kProductRows) * sizeof(T);
     return p_.rows * row_bytes * p_.threads <= kScratchBytes &&
-           p_.frequencies >= kProductRows * p_.threads;
+           p_.frequencies >= max(kProductRows, p_.hadamard_block) * p_.threads;
   }
 
   // For wide rows the matrix products decide: 2 + 2·(share outside) by columns, against
   // 3 - (share kept) in two sweeps. The first panel of rows stands for the rest.
   bool columns_are_cheaper() const {
-    if (p_.dims < kLeastDimsToKeepPhases || slope_ == 0) return true;
+    if (phases_are_cheap() || slope_ == 0) return true;
     const Index probed = kPanel<T>, not_kept = p_.rows - rows_to_keep();
     if (not_kept < 4 * probed) return false;
     T distances[probed];

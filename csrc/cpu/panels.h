@@ -22,6 +22,7 @@ struct Operand {
   Index count = 0, width = 0, row_step = 0;
   const T* scale = nullptr;
   const Index* pick = nullptr;
+  Index hadamard_block = 0;  // if `data` is a table of Hadamard frequencies, which has no rows
 
   Index source(Index i) const { return pick ? pick[i] : i; }
   const T* row(Index i) const { return data + source(i) * row_step; }

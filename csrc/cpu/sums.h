@@ -22,13 +22,13 @@ class KeptPhases {
   }
 
   // For a tile of unpicked rows.
-  Phases<T> project(const Worker<T>& worker, const Tile& tile) const {
+  Phases<T> project(Worker<T>& worker, const Tile& tile) const {
     T* phases = tile.lanes.end <= rows_ ? at(tile.lanes.begin, tile.block.begin) : worker.cos(tile);
     return worker.project(tile, phases);
   }
 
   // Finds a tile's phases again. Picked rows ascend.
-  Phases<T> recall(const Worker<T>& worker, const Tile& tile) const {
+  Phases<T> recall(Worker<T>& worker, const Tile& tile) const {
     const Operand<T>& rows = worker.sweep().lanes;
     T* phases = worker.cos(tile);
     if (rows.source(tile.lanes.end - 1) >= rows_) return worker.project(tile, phases);
@@ -143,7 +143,8 @@ void pull_back_shallow(Worker<T>& worker, const Tile& tile, const BlockWeights<T
 // With ∂Φ = gain · lane_weights @ w.T, forms ∂P = ∂sin · cos - ∂cos · sin and passes it on.
 template <class T>
 void pull_back_features(Worker<T>& worker, const Tile& tile, BlockWeights<T> w, T gain) {
-  if (w.rank == 1 && worker.depth() <= kMostShallowDepth && !worker.stream_grad) {
+  if (w.rank == 1 && worker.depth() <= kMostShallowDepth && !worker.stream_grad &&
+      !worker.is_hadamard()) {
     return pull_back_shallow(worker, tile, w, gain);
   }
   T* cos = worker.cos(tile);
@@ -195,7 +196,7 @@ template <class T>
 void sweep_sums(const Sweep<T>& sweep, const T* weight, double gain,
                 const KeptPhases<T>& kept = KeptPhases<T>()) {
   sweep_sums(sweep, weight, gain,
-             [&](const Worker<T>& worker, const Tile& tile) { return kept.recall(worker, tile); });
+             [&](Worker<T>& worker, const Tile& tile) { return kept.recall(worker, tile); });
 }
 
 // Narrows a sweep to the rows that pass `test`.

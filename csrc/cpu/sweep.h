@@ -7,8 +7,7 @@
 // added in a fixed order.
 #pragma once
 
-#include "panels.h"
-#include "trig.h"
+#include "hadamard.h"
 
 namespace genfast {
 namespace {
@@ -18,6 +17,8 @@ constexpr Index kBlockRows = 48;
 
 // A worker's panels and lane totals, which it revisits for every block, should stay in L2.
 constexpr Index kStripeBytes = 512 << 10;
+// Hadamard frequencies revisit them only once in many blocks, so L3 will do.
+constexpr Index kHadamardStripeBytes = 1 << 20;
 constexpr Index kMostStripePanels = 32;
 
 // Up to this depth a product is too short to be worth a pass of its own.
@@ -36,6 +37,11 @@ struct Sweep {
   T* stream_grad = nullptr;
   // Each worker sees every lane row, and keeps a block's tiles for all of them at once.
   bool whole_columns = false;
+  // Each block of the stream is a whole Hadamard block.
+  bool whole_blocks = false;
+
+  // Workers' ranges of the stream start at multiples of this.
+  Index grain() const { return max(kProductRows, stream.hadamard_block); }
 };
 
 // A tile's phases, a stream row at a time: from memory, or for shallow operands computed on the
@@ -63,6 +69,7 @@ class Worker {
   Panels<T> lane_weights;
   LaneTotals<T> lane_sums, lane_grad;
   StreamTotals<T> cos_sums, sin_sums;
+  HadamardTiles<T> hadamard;
   // Where this worker's stream-side results go: the sweep's outputs, or its own copy of them.
   double* stream_sums = nullptr;
   T* stream_grad = nullptr;
@@ -73,6 +80,7 @@ class Worker {
     const Index depth = sweep.lanes.width;
     packed_.allocate(panels, depth, sweep.stream_grad);
     tiles_.allocate(2 * block_rows * kPanel<T> * (sweep.whole_columns ? panels : 1));
+    if (is_hadamard()) hadamard.allocate(sweep.stream, panels);
     if (sweep.stream.scale) scaled_block_.allocate(block_rows * depth);
     if (sweep.lane_weights.data) lane_weights.allocate(panels, sweep.rank, sweep.stream_sums);
     if (sweep.lane_sums) lane_sums.allocate(panels, sweep.rank, blocks);
@@ -95,12 +103,13 @@ class Worker {
     }
     lane_sums.start();
     lane_grad.start();
-    for (Index j = stream.begin; j < stream.end; j += block_rows_) {
-      start_block({j, min(j + block_rows_, stream.end)});
+    for (Index j = stream.begin; j < stream.end; j = block_.end) {
+      const Index end = min(j + block_rows_, stream.end);
+      start_block({j, is_hadamard() ? min(end, round_up(j + 1, sweep_->grain())) : end});
       work(*this);
       if (stream_grad) block_grad_.add_block_to(block_, stream_grad);
       lane_sums.end_block();
-      lane_grad.end_block();
+      if (!is_hadamard() || hadamard.ends_block(block_)) lane_grad.end_block();
     }
     lane_sums.finish();
     lane_grad.finish();
@@ -108,6 +117,7 @@ class Worker {
 
   const Sweep<T>& sweep() const { return *sweep_; }
   Index depth() const { return sweep_->lanes.width; }
+  bool is_hadamard() const { return sweep_->stream.hadamard_block; }
   Span block() const { return block_; }
   const T* block_data() const { return block_data_; }
   Index panels() const { return ceil_div(lanes_.size(), kPanel<T>); }
@@ -124,8 +134,9 @@ class Worker {
   }
   T* sin(const Tile& tile) const { return cos(tile) + block_rows_ * kPanel<T>; }
 
-  // Deep phases are written to `phases`.
-  Phases<T> project(const Tile& tile, T* phases) const {
+  // Deep phases of a dense freq are written to `phases`.
+  Phases<T> project(const Tile& tile, T* phases) {
+    if (is_hadamard()) return {hadamard.project(tile, packed_.panel(tile.panel))};
     if (phases_are_small_ && depth() <= kMostShallowDepth) {
       return {packed_.panel(tile.panel), block_data_, depth()};
     }
@@ -143,6 +154,10 @@ class Worker {
 
   // Passes the gradient of a tile's phases on to both operands.
   void pull_back(const Tile& tile, const T* slopes) {
+    if (is_hadamard()) {
+      if (sweep_->lane_grad) hadamard.pull_back(tile, slopes, lane_grad.panel(tile.panel));
+      return;
+    }
     if (sweep_->lane_grad) lane_grad.add(tile, slopes, {block_data_, 1, depth()});
     if (stream_grad) block_grad_.add(tile, slopes, packed_);
   }
@@ -170,6 +185,7 @@ class Worker {
   void start_block(Span block) {
     const Operand<T>& stream = sweep_->stream;
     block_ = block;
+    if (is_hadamard()) return;
     block_data_ = stream.scale ? scaled_block_ : stream.row(block.begin);
     for (Index j = 0; stream.scale && j < block.size(); ++j) {
       const T* row = stream.row(block.begin + j);
@@ -202,30 +218,32 @@ Grid plan_grid(const Sweep<T>& sweep) {
   // In vector operations: less work than this does not pay for waking a thread.
   constexpr double kLeastWork = 40e3;
   const Index depth = sweep.lanes.width, all_panels = ceil_div(sweep.lanes.count, kPanel<T>);
-  const double work =
-      double(ceil_div(sweep.lanes.count, kLanes<T>)) * sweep.stream.count * (depth + 16);
+  const Index hadamard = sweep.stream.hadamard_block,
+              grains = ceil_div(sweep.stream.count, sweep.grain());
+  const double work = double(ceil_div(sweep.lanes.count, kLanes<T>)) * sweep.stream.count *
+                      ((hadamard ? 32 : depth) + 16);
   const Index threads = max(1, Index(__builtin_fmin(sweep.threads, work / kLeastWork)));
   const Index column_bytes = all_panels * kPanel<T> * sizeof(T);
 
   if (sweep.whole_columns) {
     const Index rows = kStripeBytes / 2 / (2 * column_bytes) / kProductRows * kProductRows;
-    return {1, min(threads, ceil_div(sweep.stream.count, kProductRows)), all_panels,
-            min(kBlockRows, max(2 * kProductRows, rows))};
+    return {1, min(threads, grains), all_panels, min(kBlockRows, max(2 * kProductRows, rows))};
   }
   // Workers that share a stripe each pack it, which pays only over a few blocks.
+  const Index least_range = max(4 * kBlockRows, 8 * hadamard);
   Index stream_groups = threads;
   while (stream_groups > 1 &&
-         (threads % stream_groups || (sweep.stream.count < stream_groups * 4 * kBlockRows &&
+         (threads % stream_groups || (sweep.stream.count < stream_groups * least_range &&
                                       threads / stream_groups < all_panels))) {
     --stream_groups;
   }
-  stream_groups = min(stream_groups, ceil_div(sweep.stream.count, kProductRows));
+  stream_groups = min(stream_groups, grains);
   const Index lane_groups = min(threads / stream_groups, all_panels);
   const Index panel_bytes =
-      (depth * (sweep.lane_grad ? 2 : 1) + 2 * sweep.rank) * kPanel<T> * sizeof(T);
+      (depth * (sweep.lane_grad ? 2 : 1) + 2 * sweep.rank + hadamard) * kPanel<T> * sizeof(T);
   const Index panels = min(min(kMostStripePanels, ceil_div(all_panels, lane_groups)),
-                           max(1, kStripeBytes / panel_bytes));
-  return {lane_groups, stream_groups, panels, kBlockRows};
+                           max(1, (hadamard ? kHadamardStripeBytes : kStripeBytes) / panel_bytes));
+  return {lane_groups, stream_groups, panels, sweep.whole_blocks ? hadamard : kBlockRows};
 }
 
 // Copies of a stream-side output for all lane groups but the first, which writes the output itself.
@@ -274,7 +292,7 @@ void run_sweep(const Sweep<T>& sweep, const Work& work) {
     const Span stripe{first, min(first + stripe_rows, sweep.lanes.count)};
     run_tasks(grid.workers(), sweep.threads, [&](Index w) {
       team.workers[w].run(stripe.piece(w / grid.stream_groups, grid.lane_groups, kPanel<T>),
-                          stream.piece(w % grid.stream_groups, grid.stream_groups, kProductRows),
+                          stream.piece(w % grid.stream_groups, grid.stream_groups, sweep.grain()),
                           work);
     });
     if (!sweep.lane_sums && !sweep.lane_grad) continue;

@@ -51,12 +51,12 @@ def backend(name: str) -> Iterator[None]:
         _choice.name = previous
 
 
-def select(device: torch.device, dtype: torch.dtype, dims: int) -> str:
+def select(device: torch.device, dtype: torch.dtype, dims: int, is_hadamard: bool = False) -> str:
     """The name of the back end that runs operations on such tensors of width d."""
     name = _choice.name or os.environ.get("GENFAST_BACKEND")
     if name:
         _check_name(name, "GENFAST_BACKEND")
-        refusal = BACKENDS[name].refusal(device, dtype, dims)
+        refusal = BACKENDS[name].refusal(device, dtype, dims, is_hadamard)
         if refusal:
             raise RuntimeError(f"the {name} back end cannot run: {refusal}")
         return name
@@ -64,6 +64,6 @@ def select(device: torch.device, dtype: torch.dtype, dims: int) -> str:
     if device.type == "cuda":
         preferred = ["cuda", "triton"] if dims <= CUDA_UP_TO_DIMS else ["triton", "cuda"]
     for name in preferred:
-        if BACKENDS[name].refusal(device, dtype, dims) is None:
+        if BACKENDS[name].refusal(device, dtype, dims, is_hadamard) is None:
             return name
     return "reference"

@@ -42,15 +42,16 @@ def _addresses(tensors: Iterable[Tensor | None]) -> list[int]:
     return [0 if t is None else t.data_ptr() for t in tensors]
 
 
-def _arguments(p: Projection) -> tuple[int, int, int, int, int, int, int]:
+def _arguments(p: Projection) -> tuple[int, ...]:
     x, freq, scale = p
-    rows, dims = x.shape
-    threads = torch.get_num_threads()
-    return x.data_ptr(), freq.data_ptr(), scale.data_ptr(), rows, dims, freq.shape[0], threads
+    sizes = *x.shape, p.frequencies, torch.get_num_threads(), p.hadamard_block
+    return x.data_ptr(), freq.data_ptr(), scale.data_ptr(), *sizes
 
 
 class CpuBackend:
-    def refusal(self, device: torch.device, dtype: torch.dtype, dims: int) -> str | None:
+    def refusal(
+        self, device: torch.device, dtype: torch.dtype, dims: int, is_hadamard: bool = False
+    ) -> str | None:
         return _IMPORT_PROBLEM if device.type == "cpu" else f"the tensors are on {device}"
 
     def describe(self) -> str:
@@ -59,7 +60,7 @@ class CpuBackend:
         return f"cpu ({instruction_set()}, {threads} thread{'s' * (threads > 1)}{note})"
 
     def features(self, p: Projection, offsets: Tensor | None, norm: float) -> Tensor:
-        out = p.x.new_empty(p.x.shape[0], p.freq.shape[0] * (2 if offsets is None else 1))
+        out = p.x.new_empty(p.x.shape[0], p.frequencies * (2 if offsets is None else 1))
         _kernels(p.x).features(_arguments(p), _address(offsets), norm, out.data_ptr())
         return out
 
@@ -79,7 +80,7 @@ class CpuBackend:
         rank = next(t.shape[1] for t in (weight, row_weight) if t is not None)
         grads = [
             *empty_gradients(p, wanted[:3]),
-            p.x.new_empty(2 * p.freq.shape[0], rank) if wanted[3] else None,
+            p.x.new_empty(2 * p.frequencies, rank) if wanted[3] else None,
             p.x.new_empty(p.x.shape[0], rank) if wanted[4] else None,
         ]
         to = _addresses(grads)

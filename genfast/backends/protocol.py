@@ -6,22 +6,55 @@ changes none of them and returns fresh contiguous tensors, unless it is given an
 method's own; the result has the gradient or None in the same place.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
+from . import hadamard
+
 Wanted = Sequence[bool]
 Gradients = list[Tensor | None]
+
+_LEAST_TILE_COLUMNS = 2048
 
 
 class Projection(NamedTuple):
     """The phases P = (x * scale) @ freq.T, and the features Φ = [cos P | sin P] / √D."""
 
     x: Tensor  # N × d
-    freq: Tensor  # D × d
+    freq: Tensor  # D × d; or the flat table of hadamard.py, whose gradient is never wanted
     scale: Tensor  # d
+
+    @property
+    def hadamard_block(self) -> int:
+        """0 for a dense freq."""
+        return hadamard.block_size(self.x.shape[1]) if self.freq.ndim == 1 else 0
+
+    @property
+    def frequencies(self) -> int:
+        block = self.hadamard_block
+        return hadamard.frequency_count(self.freq, block) if block else self.freq.shape[0]
+
+    def part(self, rows: slice, columns: slice) -> "Projection":
+        """`columns` lie within D, and start where a Hadamard block does."""
+        freq = (
+            hadamard.part(self.freq, columns, self.hadamard_block)
+            if self.hadamard_block
+            else self.freq[columns]
+        )
+        return Projection(self.x[rows], freq, self.scale)
+
+    def tiles(self, phases: int) -> Iterator[tuple[slice, slice]]:
+        """Rows and columns of about so many phases each. With no rows there is one, empty, tile."""
+        rows, columns, grain = max(self.x.shape[0], 1), self.frequencies, self.hadamard_block or 1
+        width = min(columns, max(_LEAST_TILE_COLUMNS, phases // rows))
+        width = (width + grain - 1) // grain * grain
+        height = max(1, phases // width)
+        for i in range(0, rows, height):
+            for j in range(0, columns, width):
+                yield slice(i, i + height), slice(j, min(j + width, columns))
 
 
 class Loss(NamedTuple):
@@ -43,7 +76,9 @@ class Planes(NamedTuple):
 
 
 class Backend(Protocol):
-    def refusal(self, device: torch.device, dtype: torch.dtype, dims: int) -> str | None:
+    def refusal(
+        self, device: torch.device, dtype: torch.dtype, dims: int, is_hadamard: bool = False
+    ) -> str | None:
         """Why this back end cannot run on such tensors of width d, or None if it can."""
 
     def describe(self) -> str:

@@ -11,12 +11,13 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from . import hadamard
 from .composed import ComposedLosses
 from .protocol import Gradients, Planes, Projection, Wanted
 
 # About eight temporaries of this size are alive at once.
 _TILE_ELEMENTS = 1 << 20
-_LEAST_TILE_COLUMNS = 2048
+_LEAST_PLANES = 2048
 
 
 def without_autocast(device: torch.device) -> contextlib.AbstractContextManager[object]:
@@ -26,19 +27,15 @@ def without_autocast(device: torch.device) -> contextlib.AbstractContextManager[
 
 
 def _tiles(p: Projection) -> Iterator[tuple[slice, slice, Tensor]]:
-    """The rows, columns and phases of each tile. With no rows there is still one, empty, tile."""
-    rows, columns = max(p.x.shape[0], 1), p.freq.shape[0]
-    width = min(columns, max(_LEAST_TILE_COLUMNS, _TILE_ELEMENTS // rows))
-    height = _TILE_ELEMENTS // width
-    for i in range(0, rows, height):
-        scaled = p.x[i : i + height] * p.scale
-        for j in range(0, columns, width):
-            some = slice(j, min(j + width, columns))
-            yield slice(i, i + height), some, scaled @ p.freq[some].T
+    """The rows, columns and phases of each tile."""
+    for rows, columns in p.tiles(_TILE_ELEMENTS):
+        x, freq, scale = p.part(rows, columns)
+        phases = hadamard.project(x * scale, freq) if p.hadamard_block else (x * scale) @ freq.T
+        yield rows, columns, phases
 
 
 def _sines(columns: slice, p: Projection) -> slice:
-    return slice(columns.start + p.freq.shape[0], columns.stop + p.freq.shape[0])
+    return slice(columns.start + p.frequencies, columns.stop + p.frequencies)
 
 
 class _Total:
@@ -62,11 +59,13 @@ class _ProjectionGradients:
         self.scaled_rows, self.freq = _Total(*p.x.shape), _Total(*p.freq.shape)
 
     def add(self, rows: slice, columns: slice, slopes: Tensor) -> None:
-        x, freq, scale = self.p
-        if self.wanted[0] or self.wanted[2]:
-            self.scaled_rows.add(rows, slopes @ freq[columns])
+        x, freq, scale = self.p.part(rows, columns)
+        if self.p.hadamard_block:
+            self.scaled_rows.add(rows, hadamard.pull_back(slopes, freq, x.shape[1]))
+        elif self.wanted[0] or self.wanted[2]:
+            self.scaled_rows.add(rows, slopes @ freq)
         if self.wanted[1]:
-            self.freq.add(columns, slopes.T @ (x[rows] * scale))
+            self.freq.add(columns, slopes.T @ (x * scale))
 
     def finish(self) -> Gradients:
         g = self.scaled_rows.value
@@ -78,14 +77,16 @@ class _ProjectionGradients:
 
 
 class ReferenceBackend(ComposedLosses):
-    def refusal(self, device: torch.device, dtype: torch.dtype, dims: int) -> str | None:
+    def refusal(
+        self, device: torch.device, dtype: torch.dtype, dims: int, is_hadamard: bool = False
+    ) -> str | None:
         return None
 
     def describe(self) -> str:
         return "reference (plain PyTorch)"
 
     def features(self, p: Projection, offsets: Tensor | None, norm: float) -> Tensor:
-        width = p.freq.shape[0] * (2 if offsets is None else 1)
+        width = p.frequencies * (2 if offsets is None else 1)
         out = _Total(p.x.shape[0], width)
         with without_autocast(p.x.device):
             for rows, columns, phases in _tiles(p):
@@ -100,7 +101,7 @@ class ReferenceBackend(ComposedLosses):
     def features_backward(
         self, p: Projection, offsets: Tensor | None, norm: float, grad: Tensor, wanted: Wanted
     ) -> Gradients:
-        grads, grad_offsets = _ProjectionGradients(p, wanted), _Total(p.freq.shape[0])
+        grads, grad_offsets = _ProjectionGradients(p, wanted), _Total(p.frequencies)
         with without_autocast(p.x.device):
             for rows, columns, phases in _tiles(p):
                 on_cos = grad[rows, columns]
@@ -118,9 +119,9 @@ class ReferenceBackend(ComposedLosses):
         self, p: Projection, weight: Tensor | None, row_weight: Tensor | None, wanted: Wanted
     ) -> Gradients:
         rank = weight.shape[1] if weight is not None else row_weight.shape[1]  # type: ignore[union-attr]
-        norm = p.freq.shape[0] ** -0.5
+        norm = p.frequencies**-0.5
         grads = _ProjectionGradients(p, wanted)
-        column_sums, row_sums = _Total(2 * p.freq.shape[0], rank), _Total(p.x.shape[0], rank)
+        column_sums, row_sums = _Total(2 * p.frequencies, rank), _Total(p.x.shape[0], rank)
         with without_autocast(p.x.device):
             for rows, columns, phases in _tiles(p):
                 cos, sin, sines = phases.cos(), phases.sin(), _sines(columns, p)
@@ -139,7 +140,7 @@ class ReferenceBackend(ComposedLosses):
     def signs(self, x: Tensor, planes: Planes, out: Tensor) -> None:
         sets, count, _ = planes.normals.shape
         # Whole bytes of planes at a time.
-        width = min(count, max(_LEAST_TILE_COLUMNS, _TILE_ELEMENTS // x.shape[1] // 8 * 8))
+        width = min(count, max(_LEAST_PLANES, _TILE_ELEMENTS // x.shape[1] // 8 * 8))
         height = _TILE_ELEMENTS // width
         corners = range(len(out)), range(0, x.shape[1], height), range(0, count, width)
         with without_autocast(x.device):

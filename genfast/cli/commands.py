@@ -1,9 +1,11 @@
 """The commands, their arguments and their messages."""
 
 import enum
+import functools
 import sys
 import time
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -18,6 +20,9 @@ from genfast.backends import BACKENDS, select
 from genfast.gen import files, run
 from genfast.gen.files import samples
 from genfast.gen.settings import Settings
+from genfast.gen.team import Team
+
+from . import devices
 
 app = typer.Typer(
     help="Train Geometric Enclosing Networks on fused random-feature kernels.",
@@ -45,6 +50,18 @@ class Preset(enum.StrEnum):
     mnist = "mnist"
     frey = "frey"
     conv = "conv"
+
+
+class Sampling(enum.StrEnum):
+    independent = "independent"
+    orthogonal = "orthogonal"
+    quasi_random = "quasi-random"
+    hadamard = "hadamard"
+
+
+class Split(enum.StrEnum):
+    batch = "batch"
+    frequencies = "frequencies"
 
 
 _LEARN_SCALE: dict[str, bool | Literal["shape"]] = {"shape": "shape", "fixed": False, "free": True}
@@ -87,6 +104,7 @@ def train(
     device: Device = None,
     overwrite: Overwrite = False,
     resume: Annotated[bool, Option("--resume", help="Go on from the run's checkpoint.")] = False,
+    split: Annotated[Split | None, _setting("What the ranks of torchrun divide.", "batch")] = None,
     preset: Annotated[Preset | None, Option(help="One of the paper's own models.")] = None,
     code_dim: Annotated[
         int | None, _setting("The width of an autoencoder's codes; 0 for none.")
@@ -94,6 +112,7 @@ def train(
     noise: Annotated[Noise | None, _setting("The noise's distribution.")] = None,
     noise_dim: Annotated[int | None, _setting("The noise's width.")] = None,
     num_frequencies: Annotated[int | None, _setting("D.")] = None,
+    sampling: Annotated[Sampling | None, _setting("How the frequencies are drawn.")] = None,
     scale: Annotated[
         float | None, _setting("One 1/lengthscale, in standard units.", "a mixture")
     ] = None,
@@ -120,6 +139,7 @@ def train(
         "noise": noise and noise.value,
         "noise_dim": noise_dim,
         "num_frequencies": num_frequencies,
+        "sampling": sampling and sampling.value,
         "scale": scale,
         "learn_scale": learn_scale and _LEARN_SCALE[learn_scale],
         "nu": nu,
@@ -133,7 +153,22 @@ def train(
         "seed": seed,
     }
     given = {name: value for name, value in options.items() if value is not None}
-    where, checkpoint = _device(device), output / run.CHECKPOINT
+    with devices.launched(device, split.value if split else None) as (where, team):
+        read = functools.partial(files.read, data, key, drop or (), image_size)
+        _train(read, data.name, output, given, where, team, resume, overwrite)
+
+
+def _train(
+    read: Callable[[], tuple[Any, Any]],
+    data_name: str,
+    output: Path,
+    given: dict[str, Any],
+    where: torch.device,
+    team: Team,
+    resume: bool,
+    overwrite: bool,
+) -> None:
+    checkpoint = output / run.CHECKPOINT
     if resume and run.is_finished(output) and not overwrite:
         print(f"{output} is finished; there is nothing to resume.")
         return
@@ -144,16 +179,23 @@ def train(
     goes_on = resume and checkpoint.exists()
     saved = run.saved_settings(output) if goes_on else {}
     model = genfast.GEN(**saved | given, device=where)
-    for name in run.FILES:
+    for name in run.FILES if team.is_leader else ():
         _require_free(output / name, overwrite or goes_on)
-    rows, _ = files.read(data, key, drop or (), image_size)
+    rows, _ = read()
 
     started = time.perf_counter()
     try:
-        model.fit(rows, progress=True, checkpoint=checkpoint, resume=resume)
+        model.fit(rows, progress=True, checkpoint=checkpoint, resume=resume, split=team.split)
+        if not team.is_leader:
+            return
         seconds = time.perf_counter() - started
-        backend = BACKENDS[select(where, torch.float32, model.ball.features.in_features)].describe()
-        run.write(output, model, rows, {"data": data.name, "backend": backend, "seconds": seconds})
+        dims, is_hadamard = (
+            model.ball.features.in_features,
+            model.settings["sampling"] == "hadamard",
+        )
+        backend = BACKENDS[select(where, torch.float32, dims, is_hadamard)].describe()
+        backend += f" on each of {team.size} ranks" * (team.size > 1)
+        run.write(output, model, rows, {"data": data_name, "backend": backend, "seconds": seconds})
     except KeyboardInterrupt:
         print("genfast: interrupted; the same command with --resume goes on", file=sys.stderr)
         raise typer.Exit(_INTERRUPTED) from None
@@ -224,22 +266,12 @@ def doctor() -> None:
 
 
 def _load(path: Path, device: str | None) -> genfast.GEN:
-    model = genfast.load(path, device=_device(device))
+    model = genfast.load(path, device=devices.usable(device))
     if (path / run.CHECKPOINT).exists():
         warnings.warn(
             f"{path} has an unfinished run; this is the model that it will replace", stacklevel=1
         )
     return model
-
-
-def _device(name: str | None) -> torch.device:
-    try:
-        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
-        torch.zeros(1, device=device).item()
-    except (RuntimeError, AssertionError, ImportError) as error:
-        reason = str(error).splitlines()[0].split(". ")[0]
-        raise ValueError(f"the device {name!r} cannot be used: {reason}") from None
-    return device
 
 
 def _require_free(path: Path, overwrite: bool) -> None:

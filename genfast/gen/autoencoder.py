@@ -147,5 +147,7 @@ def train_autoencoder(
         losses[step] = loss.detach()
         descent.step(step, loss, losses)
     descent.require_finite(losses)
+    # Its batches are too small to be worth splitting.
+    schedule.team.follow_leader(both)
     both.eval().requires_grad_(False).zero_grad()
     return losses

@@ -27,6 +27,9 @@ _ONE_OCTAVE = 1.0, 2.0, 2.0, 3.0
 _NARROW = 3
 # Data with more columns gets a wider network, and fewer and smaller steps.
 _WIDE = 16
+# Hadamard frequencies are as fast at half this width, and twice as fast beyond it. They are the
+# better choice only where their blocks are large enough to pass for normal rows.
+_MOST_FOR_DENSE = 64
 # Images and other smooth rows of more numbers than this get a code space.
 MOST_UNCODED = 128
 _SMOOTH = 0.5  # the mean correlation of neighbouring columns
@@ -140,7 +143,10 @@ def complete(settings: Settings, data: Tensor, rng: torch.Generator, kind: Kind)
         "scale": 1 / median,
         "scale_mixture": mixture,
         "noise": "normal" if dims > _NARROW else "mixed",
-        "coarse_to_fine": dims <= _NARROW,
+        "sampling": "hadamard"
+        if dims > _MOST_FOR_DENSE and not settings.coarse_to_fine
+        else "independent",
+        "coarse_to_fine": dims <= _NARROW and settings.sampling != "hadamard",
         "generator_steps": 2000 if dims > _WIDE else 4000,
         "batch_size": 256 if dims > _WIDE else 512,
         "lr": 3e-3 if dims > _WIDE else 5e-3,

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from genfast._hadamard import Frequencies
 from genfast.nn import EnclosingBall
 
 # Theorem 1's bound is stated at this confidence.
@@ -12,10 +13,10 @@ _CONFIDENCE = 0.95
 
 
 @torch.no_grad()
-def diagnose(ball: EnclosingBall, data: Tensor) -> dict[str, float | bool]:
+def diagnose(ball: EnclosingBall, data: Tensor, share_outside: float) -> dict[str, float | bool]:
     features = ball.features
     count, dims = features.freq.shape
-    freq, scale = features.freq.cpu().double(), features.scale.expand(dims)
+    scale = features.scale.expand(dims)
     # An upper bound, which is the safe side for both theorems.
     diameter = min(
         float((data.amax(0) - data.amin(0)).norm()),
@@ -23,16 +24,27 @@ def diagnose(ball: EnclosingBall, data: Tensor) -> dict[str, float | bool]:
     )
     reach = diameter * float(scale.norm())
     # With a mixture of bandwidths, the rows of freq are wider than the paper's standard normals.
-    spread = float(freq.square().mean().sqrt())
-    condition = reach * float(freq.norm(dim=1).max())
-    full_rank = int(torch.linalg.matrix_rank(freq.T @ freq, hermitian=True)) == dims
+    spread, longest, full_rank = _sizes(features.freq)
+    condition = reach * longest
     return {
-        "share_outside": float((ball(data) > 0).float().mean()),
+        "share_outside": share_outside,
         "scale_ratio": scale_ratio(ball),
         "theorem_1_kernel_error": kernel_error_bound(reach * spread, count, dims),
         "theorem_3_value": condition,
         "theorem_3_holds": condition < 2 * math.pi and full_rank and bool((scale > 0).all()),
     }
+
+
+def _sizes(freq: Frequencies) -> tuple[float, float, bool]:
+    """The entries' root mean square, a bound on a row's length, and whether the rank is full."""
+    if isinstance(freq, Tensor):
+        freq = freq.cpu().double()
+        lengths, width = freq.norm(dim=1), freq.shape[1]
+        full_rank = int(torch.linalg.matrix_rank(freq.T @ freq, hermitian=True)) == width
+    else:
+        lengths, width = freq._row_lengths().cpu().double(), freq._block
+        full_rank = len(lengths) >= width
+    return math.sqrt(lengths.square().mean() / width), float(lengths.max()), full_rank
 
 
 def scale_ratio(ball: EnclosingBall) -> float:

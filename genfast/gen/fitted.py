@@ -21,6 +21,12 @@ if TYPE_CHECKING:
 
 # What a file of format 1 does not say.
 _FORMAT_1 = {"as_bytes": False, "encoder_widths": None, "mixture_parts": None, "table": None}
+# The settings that formats 1 and 2 may lack.
+_EARLIER_SETTINGS: dict[str, Any] = {
+    "code_dim": 0,
+    "autoencoder_steps": 0,
+    "sampling": "independent",
+}
 
 
 def make_ball(settings: Settings, dims: int, seed: int) -> EnclosingBall:
@@ -33,6 +39,7 @@ def make_ball(settings: Settings, dims: int, seed: int) -> EnclosingBall:
         settings.num_frequencies,
         scale=[settings.scale] * dims,
         scale_mixture=settings.scale_mixture,
+        sampling=settings.sampling or "independent",
         learn_scale=settings.learn_scale,
         seed=seed,
         dtype=torch.float32,
@@ -87,7 +94,7 @@ class Fitted:
     ) -> Self:
         about = _FORMAT_1 | about
         try:
-            settings = Settings(**{"code_dim": 0, "autoencoder_steps": 0} | about["settings"])
+            settings = Settings(**_EARLIER_SETTINGS | about["settings"])
             units = Units(tuple(about["row_shape"]), tensors["units.mean"].dtype)
             units.load_state_dict(group(tensors, "units"))
             dims = settings.code_dim or len(units.mean)

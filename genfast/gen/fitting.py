@@ -38,10 +38,11 @@ def fit(
     own = None if isinstance(generator, _BUILT_IN) else generator
     if own is not None:
         _require_trainable(own, settings)
+    for name in "seed", "sampling":
+        if getattr(settings, name) is None:
+            setattr(settings, name, schedule.saved_settings.get(name))
     if settings.seed is None:
-        settings.seed = schedule.saved_settings.get("seed")
-    if settings.seed is None:
-        settings.seed = int(torch.randint(2**31, (), device="cpu"))
+        settings.seed = int(schedule.team.from_leader(torch.randint(2**31, (), device="cpu")))
     # A stream each, or the frequencies, weights and noise would be the same numbers.
     seeds = np.random.SeedSequence(settings.seed).generate_state(5).tolist()
     rows, table = _rows(data, own is not None, device, seeds[3])
@@ -74,6 +75,9 @@ def fit(
     at_hand = points.in_memory()
     settings = defaults.complete(settings, at_hand, rng, kind)
     assert settings.noise_dim is not None
+    assert settings.batch_size is not None
+    if schedule.team.split == "batch" and settings.batch_size < schedule.team.size:
+        raise ValueError(f"batch_size must be at least the number of ranks, {schedule.team.size}")
     if generator is None and kind.is_mixture:
         noise = draw_noise(settings, 1 << 14, rng)
         generator = MixtureGenerator.near(at_hand, noise, units, decoder)
@@ -89,7 +93,7 @@ def fit(
         return points, unseen_part(made, points, encoder, decoder) if encoder and decoder else None
 
     ball = make_ball(settings, at_hand.shape[1], seeds[2]).to(rows.device)
-    history["ball_loss"] = train_ball(ball, points, at_hand, settings, rng, schedule)
+    history["ball_loss"], outside = train_ball(ball, points, at_hand, settings, rng, schedule)
     history["matching"], history["hinge"] = train_generator(
         generator, to_points, ball, points, settings, rng, schedule, own=own is not None
     )
@@ -103,7 +107,7 @@ def fit(
         ball,
         generator,
         {name: values.cpu() for name, values in history.items()},
-        diagnose(ball, at_hand),
+        diagnose(ball, at_hand, outside),
         as_tensors=isinstance(data, Tensor),
         as_bytes=rows.are_bytes and image_layout(rows.shape) is not None,
         encoder=encoder,

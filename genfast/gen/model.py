@@ -23,6 +23,7 @@ from .rows import Rows
 from .schedule import Schedule
 from .settings import Settings, as_plain
 from .shapes import require_same_shape
+from .team import Split, Team
 
 _ROWS_SAMPLED_AT_ONCE = 2048
 # Sampling inside the ball gives up when a smaller share than this lands there.
@@ -50,6 +51,8 @@ class GEN(Settings):
         noise: "normal"; "uniform" on [-1, 1]; or "mixed", half random signs and half normal.
         noise_dim: the width of the noise.
         num_frequencies: D.
+        sampling: as in FourierFeatures. None takes "hadamard" for more than 64 numbers in a row
+            or a code, and otherwise "independent".
         scale: the kernel's 1/lengthscale in standard units. None takes 1/(median distance).
         scale_mixture: multiples of `scale` to mix. None takes octaves down to the data's fine
             structure, or just 1 if `scale` is given.
@@ -81,19 +84,24 @@ class GEN(Settings):
         progress: bool = False,
         checkpoint: str | os.PathLike[str] | None = None,
         resume: bool = True,
+        split: Split | None = None,
     ) -> Self:
         """Train on a DataFrame, or on an array, memory map or tensor with an example in each row.
 
         Afterwards `generator` is the trained network. `progress` shows bars on standard error.
         The file `checkpoint` is written twice a minute; if it exists, the fit goes on from there,
         unless `resume` is False.
+
+        With `split`, the ranks of torch.distributed's default group share the work, by "batch" or
+        by "frequencies". Each calls `fit` with the same data and settings, and gets the same model.
         """
         settings, path = Settings(**as_plain(self)), Path(checkpoint) if checkpoint else None
-        if path:
-            require_writable(path)
         device = torch.device(self.device or (X.device if isinstance(X, Tensor) else "cpu"))
+        team = Team.of(split, device)
+        if path and team.is_leader:
+            require_writable(path)
         with torch.enable_grad(), without_autocast(device):
-            schedule = Schedule(progress, path, resume)
+            schedule = Schedule(progress, path, resume, team)
             self._fitted = fitting.fit(X, settings, self.generator, device, schedule)
         self.generator = self._fitted.generator
         return self

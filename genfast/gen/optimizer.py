@@ -1,6 +1,7 @@
 """Adam with a warm-up and a cosine decay, which stops when the loss is no longer finite."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -18,12 +19,21 @@ class Descent:
         # A generator's loss and gradients are tiny, so Adam's usual eps would damp the steps.
         self.optimizer = torch.optim.Adam(parameters, betas=(0.9, 0.99), eps=1e-10, fused=fused)
 
-    def step(self, step: int, loss: Tensor, losses: Tensor) -> None:
+    def step(
+        self,
+        step: int,
+        loss: Tensor,
+        losses: Tensor,
+        combine: Callable[[list[Tensor]], None] | None = None,
+    ) -> None:
+        """`combine` may change the parameters' gradients before they are used."""
         warm_up = min(1, (step + 1) / min(_WARM_UP_STEPS, self._steps / 10))
         decay = (1 + math.cos(math.pi * step / self._steps)) / 2
         self.optimizer.param_groups[0]["lr"] = self._lr * warm_up * decay
         self.optimizer.zero_grad()
         loss.backward()
+        if combine:
+            combine(self.optimizer.param_groups[0]["params"])
         self.optimizer.step()
         if step % _STEPS_BETWEEN_CHECKS == 0:
             self.require_finite(losses)

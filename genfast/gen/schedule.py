@@ -1,7 +1,8 @@
 """Counts each phase's steps, shows progress, and writes and restores checkpoints.
 
 A resumed fit runs from its start. All that lies between the phases' loops is repeatable, and each
-loop begins with the state and the step that the checkpoint has for it.
+loop begins with the state and the step that the checkpoint has for it. All ranks read it, and
+the leader alone writes it.
 """
 
 import time
@@ -14,6 +15,7 @@ from torch import Tensor
 
 from . import storage
 from .rows import Rows
+from .team import Team
 
 Stateful = torch.nn.Module | torch.optim.Optimizer | torch.Generator | Tensor
 
@@ -21,12 +23,18 @@ _SECONDS_BETWEEN_CHECKPOINTS = 30.0
 
 
 class Schedule:
-    def __init__(self, progress: bool, checkpoint: Path | None, resume: bool = True) -> None:
-        self._progress, self._path = progress, checkpoint
+    def __init__(
+        self, progress: bool, checkpoint: Path | None, resume: bool = True, team: Team | None = None
+    ) -> None:
+        self.team = team or Team()
+        self._progress, self._path = progress and self.team.is_leader, checkpoint
         self._tensors: dict[str, Tensor] = {}
         self._about: dict[str, Any] = {"steps_done": {}}
         if resume and checkpoint and checkpoint.exists():
             self._tensors, self._about = storage.read(checkpoint, "checkpoint")
+            # Fits from before format 3 had no choice.
+            self._about["settings"].setdefault("sampling", "independent")
+        self.team.require_same("checkpoint; put it on a file system that they share", self._about)
 
     @property
     def saved_settings(self) -> dict[str, Any]:
@@ -34,24 +42,28 @@ class Schedule:
         return self._about.get("settings", {})
 
     def belongs_to(self, settings: dict[str, Any], rows: Rows) -> None:
-        """Refuses the checkpoint of another fit."""
-        if self._path is None:
+        """Refuses the checkpoint of another fit, and ranks that were given different ones."""
+        if self._path is None and not self.team.split:
             return
+        data_checksum = rows.checksum()
+        self.team.require_same("settings", settings)
+        self.team.require_same("data", data_checksum)
         for name, saved in self._about.setdefault("settings", settings).items():
             if settings[name] != saved:
                 raise ValueError(
                     f"{self._path} is the checkpoint of a fit with {name}={saved!r}, "
                     f"not {settings[name]!r}{' (None is the default)' * (saved is None)}"
                 )
-        data_checksum = rows.checksum()
         if self._about.setdefault("data_checksum", data_checksum) != data_checksum:
             raise ValueError(
                 f"{self._path} is the checkpoint of a fit on other data; give the same rows, "
                 "with the same --key, --drop or --image-size"
             )
 
-    def steps(self, phase: str, count: int, **state: Stateful | None) -> Iterator[int]:
-        """The steps left to take. `state` is all that they change."""
+    def steps(
+        self, phase: str, count: int, every: int = 1, /, **state: Stateful | None
+    ) -> Iterator[int]:
+        """The steps left. `state` is all that they change, and is whole after `every` few."""
         parts = {f"{phase}.{name}": part for name, part in state.items() if part is not None}
         done = self._about["steps_done"].get(phase, 0)
         for name, part in parts.items() if done else ():
@@ -64,7 +76,8 @@ class Schedule:
         due = time.monotonic() + _SECONDS_BETWEEN_CHECKPOINTS * bool(self._tensors)
         for step in self._shown(phase, done, count):
             yield step
-            if self._path and (step + 1 == count or time.monotonic() >= due):
+            is_due = step + 1 == count or ((step + 1) % every == 0 and time.monotonic() >= due)
+            if self._path and is_due and self.team.is_leader:
                 self._save(self._path, parts, phase, step + 1)
                 due = time.monotonic() + _SECONDS_BETWEEN_CHECKPOINTS
 

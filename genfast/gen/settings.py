@@ -5,7 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal, get_args
 
-from genfast._checks import require_amount, require_count, require_seed, require_share
+from genfast._checks import (
+    require_amount,
+    require_choice,
+    require_count,
+    require_seed,
+    require_share,
+)
+from genfast._spectra import Sampling
 
 Noise = Literal["mixed", "normal", "uniform"]
 Preset = Literal["1d", "mnist", "frey", "conv"]
@@ -27,6 +34,7 @@ class Settings:
     noise: Noise | None = None
     noise_dim: int | None = None
     num_frequencies: int | None = None
+    sampling: Sampling | None = None
     scale: float | None = None
     scale_mixture: Sequence[float] | None = None
     learn_scale: bool | Literal["shape"] = "shape"
@@ -40,14 +48,14 @@ class Settings:
     seed: int | None = None
 
     def __post_init__(self) -> None:
-        if self.noise not in (None, *get_args(Noise)):
-            raise ValueError(f"noise must be one of {get_args(Noise)}, not {self.noise!r}")
-        if self.learn_scale not in (False, True, "shape"):
+        require_choice("noise", self.noise, (None, *get_args(Noise)))
+        require_choice("learn_scale", self.learn_scale, (False, True, "shape"))
+        require_choice("preset", self.preset, (None, *get_args(Preset)))
+        require_choice("sampling", self.sampling, (None, *get_args(Sampling)))
+        if self.sampling == "hadamard" and self.coarse_to_fine:
             raise ValueError(
-                f"learn_scale must be False, True or 'shape', not {self.learn_scale!r}"
+                "coarse_to_fine sorts the frequencies, so sampling cannot be 'hadamard'"
             )
-        if self.preset not in (None, *get_args(Preset)):
-            raise ValueError(f"preset must be one of {get_args(Preset)}, not {self.preset!r}")
         for name, least in _LEAST.items():
             if getattr(self, name) is not None:
                 require_count(name, getattr(self, name), least)

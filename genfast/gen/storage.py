@@ -11,7 +11,7 @@ from torch import Tensor
 from genfast._files import replacing
 from genfast._version import __version__
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MODEL_FILE = "model.safetensors"
 _HEADER_KEY, _CHECKSUM_KEY = "genfast", "crc32"
 

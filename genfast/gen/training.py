@@ -7,21 +7,25 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from genfast import functional as F
 from genfast.nn import EnclosingBall
 
 from .diagnostics import scale_ratio
 from .generator import draw_noise
+from .objectives import Objective, SharedBall
 from .optimizer import Descent
 from .rows import Rows
 from .schedule import Schedule, Stateful
 from .settings import Settings
+from .team import Team
 
 _SCALE_LR = 1e-2
 # A freely learned scale has collapsed when it ends below this share of its start.
 _COLLAPSED = 0.8
 # Coarse-to-fine training starts with this share of the frequencies.
 _FIRST_SHARE = 0.15
+# With split frequencies, ranks gather the ball's centre this often, for a checkpoint. They also
+# copy the leader's generator now and then, in case their devices round differently.
+_STEPS_BETWEEN_GATHERS, _STEPS_BETWEEN_COPIES = 25, 200
 
 
 def train_ball(
@@ -31,8 +35,8 @@ def train_ball(
     settings: Settings,
     rng: torch.Generator,
     schedule: Schedule,
-) -> Tensor:
-    """Learns c, R² and Σ, then freezes them. Returns each step's loss.
+) -> tuple[Tensor, float]:
+    """Learns c, R² and Σ, then freezes them. Returns each step's loss, and the share outside.
 
     `at_hand` holds all of the points, or as many as memory allows.
     """
@@ -42,15 +46,13 @@ def train_ball(
     losses = at_hand.new_zeros(settings.ball_steps)
     # Only the few rows outside move the centre, and the others cost no backward work.
     batch_size = 2 * settings.batch_size
-    ball.fit_center(at_hand)
+    shared = SharedBall(ball, schedule.team)
+    schedule.team.follow_leader(ball)
+    shared.fit_center(at_hand)
+    every = _STEPS_BETWEEN_GATHERS if schedule.team.split == "frequencies" else 1
     state: dict[str, Stateful | None] = {"optimizer": optimizer, "rng": rng, "losses": losses}
-    for step in schedule.steps("ball", settings.ball_steps, ball=ball, **state):
-        batch = points.draw(batch_size, rng)
-        ball.fit_radius(batch)
-        ball.zero_grad()
-        loss = ball.loss(batch)
-        loss.backward()
-        losses[step] = loss.detach()
+    for step in schedule.steps("ball", settings.ball_steps, every, ball=ball, **state):
+        losses[step] = shared.backward(points.draw(batch_size, rng))
         with torch.no_grad():
             # At the best radius the gradient is 2λ (c - the mean of the rows outside). Stepping
             # towards that mean by 2/t is Frank-Wolfe on the dual, which needs no learning rate.
@@ -59,8 +61,10 @@ def train_ball(
         # The centre then has the second half to settle at the final scale.
         if optimizer and step < settings.ball_steps / 2:
             optimizer.step()
-    ball.fit_radius(at_hand)
+        if (step + 1) % every == 0 or step + 1 == settings.ball_steps:
+            shared.gather()
     ball.requires_grad_(False).zero_grad()
+    outside = shared.fit_radius(at_hand) > 0
     if scale_ratio(ball) < _COLLAPSED:
         warnings.warn(
             f"Σ is collapsing: the scale fell to {scale_ratio(ball):.2g} of its start, since the "
@@ -68,37 +72,7 @@ def train_ball(
             RuntimeWarning,
             stacklevel=5,
         )
-    return losses
-
-
-class _Objective:
-    """The generator's loss against a frozen ball, on all frequencies or on the lowest ones."""
-
-    def __init__(self, ball: EnclosingBall, points: Rows, hinge_weight: float) -> None:
-        features = ball.features
-        order = features.freq.norm(dim=1).argsort(stable=True)
-        self.freq, self.scale = features.freq[order], features.scale
-        self.center, self.radius_sq = ball.center.view(2, -1)[:, order].flatten(), ball.radius_sq
-        self.target = torch.zeros_like(self.center)
-        for chunk in points.chunks():
-            self.target += len(chunk) / len(points) * F.mean_embedding(chunk, self.freq, self.scale)
-        self.hinge_weight = hinge_weight
-
-    def whole(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        ball = self.freq, self.scale, self.center, self.radius_sq
-        return F.generator_loss(
-            x, *ball, target=self.target, hinge_weight=self.hinge_weight, return_terms=True
-        )
-
-    def coarse(self, x: Tensor, share: float) -> Tensor:
-        """The part of the matching term that comes from this share of the frequencies."""
-        count = math.ceil(share * len(self.freq))
-        share = count / len(self.freq)
-        target = self.target.view(2, -1)[:, :count].flatten() / math.sqrt(share)
-        unused_ball = target, self.radius_sq
-        return share * F.generator_loss(
-            x, self.freq[:count], self.scale, *unused_ball, target=target, hinge_weight=0.0
-        )
+    return losses, float(outside.float().mean())
 
 
 def train_generator(
@@ -121,8 +95,12 @@ def train_generator(
     assert settings.lr is not None
     total = settings.generator_steps
     coarse_steps = total // 2 if settings.coarse_to_fine else 0
-    objective = _Objective(ball, points, settings.hinge_weight)
+    team, batch_size = schedule.team, settings.batch_size
+    objective = Objective(ball, points, settings.hinge_weight, batch_size, team)
     descent = Descent(generator, settings.lr, total, "generator")
+    team.follow_leader(generator)
+    if own and team.split == "frequencies":
+        _share_global_generators(team, ball.center.device)
     matching, hinge = ball.center.new_zeros(total), ball.center.new_full((total,), math.nan)
     state: dict[str, Stateful] = {
         "optimizer": descent.optimizer,
@@ -134,16 +112,27 @@ def train_generator(
     state |= {"global_rng": torch.default_generator} if own else {}
     generator.train()
     for step in schedule.steps("generator", total, network=generator, **state):
-        x, penalty = to_points(draw_noise(settings, settings.batch_size, rng))
+        x, penalty = to_points(draw_noise(settings, batch_size, rng)[team.rows(batch_size)])
         if step < coarse_steps:
             loss = objective.coarse(x, _FIRST_SHARE + (1 - _FIRST_SHARE) * step / coarse_steps)
             matching[step] = loss.detach()
         else:
             loss, hinge[step], matching[step] = objective.whole(x)
-        descent.step(step, loss if penalty is None else loss + penalty, matching)
+        loss = loss if penalty is None else loss + penalty * (len(x) / batch_size)
+        descent.step(step, loss, matching, team.sum_gradients if team.split == "batch" else None)
+        if team.split == "frequencies" and (step + 1) % _STEPS_BETWEEN_COPIES == 0:
+            team.follow_leader(generator)
+    team.follow_leader(generator)
     generator.eval().zero_grad()
     # No loss has seen the last update.
     with torch.no_grad():
         last, _ = to_points(draw_noise(settings, settings.batch_size, rng))
     descent.require_finite(torch.cat([matching, (last * 0).sum().to(matching).view(1)]))
     return matching, hinge
+
+
+def _share_global_generators(team: Team, device: torch.device) -> None:
+    """Every rank makes the whole batch, so all must drop out the same units."""
+    torch.set_rng_state(team.from_leader(torch.get_rng_state()))
+    if device.type == "cuda":
+        torch.cuda.set_rng_state(team.from_leader(torch.cuda.get_rng_state(device)), device)

@@ -1,5 +1,7 @@
 """Layers over genfast.functional."""
 
+import torch  # noqa: F401 (for the layers' examples)
+
 from ._ball import EnclosingBall
 from ._features import FourierFeatures
 from ._linear import FourierLinear
@@ -7,3 +9,7 @@ from ._mmd import MMDLoss
 from ._signs import SignProjection
 
 __all__ = ["EnclosingBall", "FourierFeatures", "FourierLinear", "MMDLoss", "SignProjection"]
+
+# The path under which whole layers are pickled, and which torch's safe_globals goes by.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

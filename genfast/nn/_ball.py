@@ -69,7 +69,10 @@ class EnclosingBall(torch.nn.Module):
     def fit_radius(self, x: Tensor) -> None:
         """Set R² to its best value for the current centre, leaving the share `nu` of x outside."""
         _require_rows(x)
-        distances = self._distance_sq(x).flatten()
+        self._place_radius(self._distance_sq(x).flatten())
+
+    @torch.no_grad()
+    def _place_radius(self, distances: Tensor) -> None:
         outside = min(round(self.nu * len(distances)), len(distances) - 1)
         farthest = distances.topk(outside + 1).values
         # Midway between two rows, so that rounding decides the side of neither.

@@ -21,6 +21,10 @@ def given(
     if len(named) > 1:
         raise ValueError(f"{' and '.join(named)} say the same thing; give one of them")
     ((name, value),) = named.items()
+    if isinstance(value, str):
+        raise TypeError(
+            f"{name} must be numbers; to take it from data, call fit_scale(x, rule=...)"
+        )
     numbers = positive(name, value)
     if numbers.shape not in ((), (1,), (dims,)):
         raise ValueError(f"{name} must be one number or {dims}, not of shape {(*numbers.shape,)}")
@@ -51,7 +55,8 @@ def fitted(x: Tensor, dims: int, per_dimension: bool, rule: str, spectrum: Spect
         return evening * of.scale_of_gamma(gamma)
     chosen = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0), device="cpu")
     # With two rows that differ, in case nearly all are the same.
-    some = torch.cat([rows[chosen[:_ROWS_COMPARED]], rows[:1], rows[differs.any(1)][:1]]).unique(
-        dim=0
+    some = torch.cat([rows[chosen[:_ROWS_COMPARED]], rows[:1], rows[differs.any(1)][:1]])
+    distances = torch.pdist(
+        some if len(rows) > _ROWS_COMPARED else rows, p=1 if spectrum.kernel == "laplacian" else 2
     )
-    return evening / torch.pdist(some, p=1 if spectrum.kernel == "laplacian" else 2).median()
+    return evening / distances[distances > 0].median()

@@ -11,13 +11,11 @@ from torch import Tensor
 
 from genfast import functional as F
 from genfast._checks import require_choice, require_count, require_seed, seeded_generator
+from genfast._hadamard import HadamardFrequencies
 from genfast._spectra import Kernel, Sampling, Spectrum, checked_mixture
 from genfast._tensors import Device, copied, floating, positive
 
 from . import _bandwidth, _foreign
-
-# With learn_scale="shape", no dimension's scale moves by more than this factor.
-_SHAPE_FACTOR = 2.0
 
 Numbers = float | Sequence[float] | Tensor
 
@@ -38,8 +36,8 @@ class FourierFeatures(torch.nn.Module):
             the average of the kernels at those scales.
         learn_scale: False keeps the scale fixed, and True learns it freely. "shape" learns the
             ratios between inputs, each within a factor of 2, and holds their geometric mean.
-        sampling: "independent" frequencies; "orthogonal" ones, which suit many inputs; or
-            "quasi-random" ones, which suit few.
+        sampling: "independent" frequencies; "orthogonal" ones, which suit many inputs;
+            "quasi-random" ones, which suit few; or "hadamard" ones, which are fastest for many.
         learn_frequencies: make `freq` a parameter rather than a buffer.
         cosine_only: give num_frequencies cosines with random `offsets`, as RBFSampler does.
         normalize: False leaves the waves between -1 and 1.
@@ -49,12 +47,14 @@ class FourierFeatures(torch.nn.Module):
     torch.Size([5, 128])
     """
 
-    freq: Tensor
+    freq: Any  # a Tensor, or HadamardFrequencies
     base_scale: Tensor
     offsets: Tensor
     # For layers that were pickled whole, without these attributes.
     cosine_only, normalize = False, True
-    _spectrum: Spectrum | None = None
+    _first_scale: float | list[float] | None = None
+    # A Spectrum's fields, unless the frequencies were given. Plain, so that torch.load takes them.
+    _drawing: tuple[Any, ...] = ()
 
     def __init__(
         self,
@@ -86,13 +86,22 @@ class FourierFeatures(torch.nn.Module):
         self.out_features = num_frequencies * (1 if cosine_only else 2)
         self.learn_scale, self.cosine_only, self.normalize = learn_scale, cosine_only, normalize
         mixture = checked_mixture(scale_mixture, num_frequencies)
-        self._spectrum, self._seed = Spectrum(kernel, nu, sampling, mixture), seed
+        self._drawing, self._seed = (kernel, nu, sampling, mixture), seed
         first = _bandwidth.given(self._spectrum, in_features, scale, lengthscale, gamma)
         self._first_scale = (first.expand(in_features) if per_dimension else first).tolist()
 
         where = floating(device, dtype)
-        freq = where.new_empty(num_frequencies, in_features)
-        self.freq = torch.nn.Parameter(freq) if learn_frequencies else torch.nn.Buffer(freq)
+        positive(f"scale, in {where.dtype},", first.to(where.dtype))
+        if sampling != "hadamard":
+            freq = where.new_empty(num_frequencies, in_features)
+            self.freq = torch.nn.Parameter(freq) if learn_frequencies else torch.nn.Buffer(freq)
+        elif learn_frequencies:
+            raise ValueError("learn_frequencies needs dense frequencies, not Hadamard ones")
+        else:
+            self.freq = HadamardFrequencies(
+                in_features, num_frequencies, device="meta", dtype=dtype
+            )
+            self.freq.to_empty(device=where.device)._mixture = ()
         self.register_buffer("base_scale", where.new_tensor(self._first_scale))
         if cosine_only:
             self.register_buffer("offsets", where.new_empty(num_frequencies))
@@ -101,12 +110,12 @@ class FourierFeatures(torch.nn.Module):
             self.scale_shape = torch.nn.Parameter(where.new_empty(in_features))
         elif learn_scale:
             self.log_gain = torch.nn.Parameter(where.new_empty(self.base_scale.shape))
-        self.reset_parameters()
+        self._initialize()
 
     @classmethod
     def from_frequencies(
         cls,
-        freq: Tensor | ArrayLike,
+        freq: Tensor | ArrayLike | HadamardFrequencies,
         offsets: Tensor | ArrayLike | None = None,
         *,
         device: Device = None,
@@ -121,15 +130,18 @@ class FourierFeatures(torch.nn.Module):
         drawing = {"kernel", "nu", "scale_mixture", "sampling", "cosine_only", "seed"}
         if unusable := sorted(drawing & options.keys()):
             raise TypeError(f"{unusable[0]} does not apply to frequencies that are given")
+        shape = None
+        if isinstance(freq, HadamardFrequencies):
+            freq, shape, options["sampling"] = freq.table, freq.shape, "hadamard"
         freq = copied(freq, device, dtype)
-        if freq.ndim != 2 or not freq.numel():
+        if not shape and (freq.ndim != 2 or not freq.numel()):
             raise ValueError(f"freq must have shape (D, d), not {tuple(freq.shape)}")
-        count, dims = freq.shape
+        count, dims = shape or freq.shape
         options |= {"cosine_only": offsets is not None, "device": "meta", "dtype": freq.dtype}
         layer = cls(dims, count, **options).to_empty(device=freq.device)
-        layer._spectrum = None
-        layer.reset_parameters()
-        layer.freq.data = freq
+        layer._drawing = ()
+        layer._initialize()
+        layer._stored_freq().data = freq
         if offsets is not None:
             layer.offsets = copied(offsets, freq.device, freq.dtype)
             if layer.offsets.shape != (count,):
@@ -139,28 +151,36 @@ class FourierFeatures(torch.nn.Module):
     @classmethod
     def from_sklearn(cls, sampler: Any, **options: Any) -> Self:
         """The layer whose output is a fitted RBFSampler's `transform`."""
-        return cls.from_frequencies(**_foreign.of_sampler(sampler), **options)
+        return cls.from_frequencies(**_foreign.joined(_foreign.of_sampler(sampler), options))
 
     @classmethod
     def from_gpytorch(cls, kernel: Any, **options: Any) -> Self:
         """The features Z of a GPyTorch RFFKernel, whose matrix is Z @ Z.T."""
-        return cls.from_frequencies(**_foreign.of_kernel(kernel), **options)
+        return cls.from_frequencies(**_foreign.joined(_foreign.of_kernel(kernel), options))
 
     @classmethod
     def from_rff(cls, encoding: Any, **options: Any) -> Self:
         """The layer that equals a GaussianEncoding of random-fourier-features-pytorch."""
-        return cls.from_frequencies(**_foreign.of_encoding(encoding), **options)
+        return cls.from_frequencies(**_foreign.joined(_foreign.of_encoding(encoding), options))
 
-    @torch.no_grad()
+    @property
+    def _spectrum(self) -> Spectrum:
+        return Spectrum(*self._drawing)
+
     def reset_parameters(self) -> None:
         """Return to the constructor's scale, and draw the frequencies unless they were given."""
+        self._initialize()
+
+    @torch.no_grad()
+    def _initialize(self) -> None:
+        """Apart from reset_parameters, which a subclass may have for parameters of its own."""
         if self.base_scale.is_meta:
             return
-        self._set_scale(self.base_scale.new_tensor(self._first_scale))
-        if self._spectrum is None:
+        self._set_scale(self.base_scale.new_tensor(self._first_scale or self.base_scale.tolist()))
+        if not self._drawing:
             return
         rng = seeded_generator(self._seed)
-        self.freq.copy_(self._spectrum.draw(self.num_frequencies, self.in_features, rng))
+        self._stored_freq().copy_(self._spectrum.draw(self.num_frequencies, self.in_features, rng))
         if self.cosine_only:
             shares = torch.empty_like(self.offsets, dtype=torch.float32, device="cpu")
             self.offsets.copy_(shares.uniform_(0, 2 * math.pi, generator=rng))
@@ -172,10 +192,13 @@ class FourierFeatures(torch.nn.Module):
         "median" makes the median distance one lengthscale, and "scale" is scikit-learn's
         gamma="scale". A scale for each input also evens out the inputs' standard deviations.
         """
-        spectrum = self._spectrum or Spectrum()
+        spectrum = self._spectrum
         scale = _bandwidth.fitted(x, self.in_features, self.base_scale.numel() > 1, rule, spectrum)
         self._set_scale(positive("the scale that x gives", scale.to(self.base_scale.dtype)))
         return self
+
+    def _stored_freq(self) -> Tensor:
+        return self.freq if isinstance(self.freq, Tensor) else self.freq.table
 
     def _set_scale(self, scale: Tensor) -> None:
         self.base_scale.copy_(scale)
@@ -187,7 +210,7 @@ class FourierFeatures(torch.nn.Module):
         """The current scale: the square root of Σ's diagonal."""
         if self.learn_scale == "shape":
             shape = self.scale_shape.tanh()
-            return self.base_scale * _SHAPE_FACTOR ** ((shape - shape.mean()) / 2)
+            return self.base_scale * 2 ** ((shape - shape.mean()) / 2)
         return self.base_scale * self.log_gain.exp() if self.learn_scale else self.base_scale
 
     def forward(self, x: Tensor) -> Tensor:
@@ -197,7 +220,7 @@ class FourierFeatures(torch.nn.Module):
         return F.fourier_features(*projection, normalize=self.normalize)
 
     def extra_repr(self) -> str:
-        spectrum = self._spectrum or Spectrum()
+        spectrum = self._spectrum
         with_usual = {
             "kernel": (spectrum.kernel, "gaussian"),
             "nu": (spectrum.nu if spectrum.kernel == "matern" else None, None),
@@ -225,7 +248,7 @@ def adopted(
     if on_sphere and (features.cosine_only or not features.normalize):
         raise ValueError("features must have length 1: not cosine_only, and not normalize=False")
     now = features.base_scale
-    where = floating(device or now.device, dtype or now.dtype)
+    where = floating(now.device if device is None else device, dtype or now.dtype)
     if (where.device, where.dtype) == (now.device, now.dtype):
         return features
     return copy.deepcopy(features).to(where)

@@ -26,6 +26,12 @@ def of_encoding(encoding: Any) -> dict[str, Any]:
     return {"freq": encoding.b, "scale": 2 * math.pi, "normalize": False}
 
 
+def joined(carried: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
+    if fixed := sorted(options.keys() & {"scale", "lengthscale", "gamma", "normalize", "offsets"}):
+        raise TypeError(f"{fixed[0]} comes with the weights; use from_frequencies to choose it")
+    return carried | options
+
+
 def _require(source: object, name: str, weights: str, advice: str) -> None:
     # Attributes would not do: SkewedChi2Sampler has RBFSampler's, with another formula.
     if name not in (cls.__name__ for cls in type(source).__mro__):

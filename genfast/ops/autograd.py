@@ -32,7 +32,7 @@ class DifferentiableOperator(Operator):
     def __call__(self, *args: Any) -> Sequence[Tensor]:
         """The results for the operation's tensors followed by its options."""
         tensors, x = args[: self.arity], args[0]
-        backend = select(x.device, x.dtype, x.shape[1])
+        backend = select(x.device, x.dtype, x.shape[1], args[1].ndim == 1)
         compiling = torch.compiler.is_compiling()
         if needs_formula():
             first, *others = self.formula(*args)

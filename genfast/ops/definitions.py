@@ -23,7 +23,7 @@ def _row_chunks(p: Projection, width: int) -> Iterator[tuple[slice, Projection]]
 
 
 def _norm(p: Projection, offsets: Tensor | None, normalize: bool) -> float:
-    return ((1 if offsets is None else 2) / p.freq.shape[0]) ** 0.5 if normalize else 1.0
+    return ((1 if offsets is None else 2) / p.frequencies) ** 0.5 if normalize else 1.0
 
 
 class _Features(DifferentiableOperator):
@@ -38,7 +38,7 @@ class _Features(DifferentiableOperator):
         if dtype == p.x.dtype:
             return [backend.features(p, offsets, norm)]
         out = None
-        for rows, chunk in _row_chunks(p, 2 * p.freq.shape[0]):
+        for rows, chunk in _row_chunks(p, 2 * p.frequencies):
             part = backend.features(chunk, offsets, norm)
             if out is None:
                 out = part.new_empty(p.x.shape[0], part.shape[1], dtype=dtype)
@@ -68,7 +68,7 @@ class _Features(DifferentiableOperator):
 
     def empty_result(self, p: Projection, *rest: Any) -> Tensor:
         offsets, dtype, _ = rest
-        width = p.freq.shape[0] * (2 if offsets is None else 1)
+        width = p.frequencies * (2 if offsets is None else 1)
         return p.x.new_empty(p.x.shape[0], width, dtype=dtype)
 
 
@@ -107,7 +107,7 @@ class _FeatureSum(DifferentiableOperator):
         return [*grads[:3], grads[4]]
 
     def empty_result(self, p: Projection, *rest: Any) -> Tensor:
-        return p.x.new_empty(2 * p.freq.shape[0], rest[0].shape[1])
+        return p.x.new_empty(2 * p.frequencies, rest[0].shape[1])
 
 
 class _BallDistanceSq(DifferentiableOperator):

@@ -30,10 +30,11 @@ _GROWTH, _LEAST_SAMPLE = 8, 1000
 _FIRST_RAMP, _NARROWING = 0.5, 0.4
 _MOST_STEPS_IN_A_ROUND, _STEPS_REMEMBERED = 40, 5
 # A narrow kernel makes the scores inside the ball flat, and their last ripples take hundreds of
-# steps. So their spread counts as at least a share of their level, ‖c‖², that grows with the cost
-# of a step; and at least a share of ‖c‖, which sets their rounding.
-_ROWS_AND_LEAST_SPREADS = (2_000, 100_000), (0.02, 0.3)
-_ROUNDING = 1e-5
+# steps. So their spread counts as at least a share of ‖c‖² (1 - ‖c‖²), which is about their range.
+# That share, and the tolerance, are finer for few rows, whose steps cost little.
+_ROWS, _LEAST_SPREADS, _FINENESS = (2_000, 50_000), (0.06, 0.3), (0.25, 1)
+# It also counts as at least this many roundings of a score.
+_ROUNDINGS = 100
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,8 @@ class _Ramp:
 
 
 class Solver:
-    """After `solve`: `center`, the `steps` taken on all rows, and whether they `converged`."""
+    """After `solve`: `center`, the `steps` taken on all rows, whether they `converged`, and
+    whether the rows' type `lacks_digits` to tell their scores apart."""
 
     def __init__(
         self, nu: float, tol: float, most_steps: int, report: Callable[[str], None]
@@ -96,16 +98,20 @@ class Solver:
 
     def solve(self, points: Points, weights: Vector) -> None:
         """The rows are in random order."""
-        self._least_spread = float(np.interp(len(weights), *_ROWS_AND_LEAST_SPREADS))
+        self._least_spread = float(np.interp(len(weights), _ROWS, _LEAST_SPREADS))
+        self._tol = self.tol * float(np.interp(len(weights), _ROWS, _FINENESS))
+        self._epsilon, self.lacks_digits = torch.finfo(points.rows.dtype).eps, False
         self._solve(points, weights)
 
     def _solve(self, points: Points, weights: Vector) -> None:
-        caps, sample = weights / (self.nu * weights.sum()), slice(len(weights) // _GROWTH)
+        # No α can exceed 1, whatever its cap.
+        caps = np.minimum(weights / (self.nu * weights.sum()), 1)
+        sample = slice(len(weights) // _GROWTH)
         is_warm = sample.stop >= _LEAST_SAMPLE and self.nu < 1
         if is_warm:
             self._solve(points[sample], weights[sample])
         else:
-            self.center = points.total(caps * self.nu)
+            self.center = points.total(weights / weights.sum())
         self.steps, self.converged = int(self.nu == 1), self.nu == 1
         # The gradient is center - pull, where pull = Σ αΦ for the current shares.
         shares, self._pull = np.zeros(len(caps)), np.zeros_like(self.center)
@@ -123,15 +129,15 @@ class Solver:
             ramp = _Ramp(anchor, caps[near], width, _dot(caps[near], shares[near]))
             part = points[torch.from_numpy(near)]
             shares[near], settled = self._descend(
-                part, ramp, scores[near], reach, self.tol * spread
+                part, ramp, scores[near], reach, self._tol * spread
             )
 
             shift = points.scores(self.center) - scores
             scores, moved = scores + shift, shift.std() / spread
             self.report(f"{len(caps)} rows, step {self.steps}: the scores moved by {moved:.2g}")
-            self.converged = settled and moved <= self.tol
-            reach = max(2 * np.abs(shift - shift.mean()).max(), self.tol * spread)
-            narrowness = max(narrowness * _NARROWING**settled, 2 * self.tol)
+            self.converged = settled and moved <= self._tol
+            reach = max(2 * np.abs(shift - shift.mean()).max(), self._tol * spread)
+            narrowness = max(narrowness * _NARROWING**settled, 2 * self._tol)
 
     def _descend(
         self, points: Points, ramp: _Ramp, scores: Vector, reach: float, precision: float
@@ -167,8 +173,11 @@ class Solver:
 
     def _spread(self, scores: Vector) -> float:
         low, high = np.quantile(scores, [0.25, 0.75])
-        length = _length(self.center)
-        return max(high - low, self._least_spread * length**2, _ROUNDING * length, 1e-30)
+        level = _dot(self.center, self.center)
+        spread = max(high - low, self._least_spread * level * (1 - level))
+        rounding = max(_ROUNDINGS * self._epsilon * level**0.5, 1e-30)
+        self.lacks_digits = spread < rounding
+        return max(spread, rounding)
 
 
 def _best_step(

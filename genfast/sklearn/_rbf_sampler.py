@@ -44,10 +44,18 @@ class RBFSampler(kernel_approximation.RBFSampler):
         if sparse.issparse(rows) and not _stays_sparse(rows, width):
             rows = rows.toarray()
         if sparse.issparse(rows) or len(rows) < _LEAST_FUSED_ROWS:
-            phases = viewed(rows @ weights, dtype)
+            phases = viewed(_product(rows, weights), dtype)
             return phases.add_(offsets).cos_().mul_((2 / width) ** 0.5).numpy()
         x, freq = viewed(rows, dtype), viewed(weights.T, dtype)
         return F.cosine_features(x, freq, 1.0, offsets).numpy()
+
+
+def _product(rows: Any, weights: NDArray[np.floating]) -> NDArray[np.floating]:
+    if not sparse.issparse(rows) or weights.flags.c_contiguous:
+        return rows @ weights
+    # SciPy would copy all of the weights into its own order.
+    used = np.unique(rows.indices)
+    return rows[:, used] @ weights[used]
 
 
 def _stays_sparse(X: Any, width: int) -> bool:

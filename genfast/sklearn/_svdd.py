@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from genfast._checks import require_amount, require_count, require_share
 from genfast._spectra import Spectrum
+from genfast._tensors import viewed
 
 from ._ball_solver import Points, Solver, Vector
 
@@ -23,6 +24,8 @@ _ROWS_COMPARED, _EDGE_ROWS = 1000, (20, 100)
 _NUMBERS_AT_ONCE = 1 << 22
 # Up to this many columns, quasi-random frequencies have the smaller kernel error.
 _FEW = 8
+# gamma="adaptive" passes over rows with less than this share of a usual weight.
+_LEAST_WEIGHT = 1e-3
 # The exponents that gamma="adaptive" tries for a pair of rows at the median distance.
 _EXPONENTS = np.geomspace(6, 1, 36)
 # A far row scores 0, give or take ‖c‖ / √n_components, and the boundary scores about ‖c‖². These
@@ -41,8 +44,8 @@ class SVDD(OutlierMixin, BaseEstimator):
     Args:
         nu: the share of the training rows to leave outside.
         gamma: of the kernel exp(-gamma ‖x - y‖²). "scale" and "auto" are scikit-learn's rules.
-            "adaptive" is 6 / the median squared distance, or as much less as keeps the boundary
-            clear of the features' noise.
+            "adaptive" is 6 / the median squared distance, or down to 1 / it if that keeps the
+            boundary clear of the features' noise.
         n_components: the number of features, rounded up to even: cosines and sines come in pairs.
         tol: stop when a round moves the scores by less than this share of their spread.
         max_iter: the most steps on all rows, or -1 for no limit.
@@ -78,12 +81,12 @@ class SVDD(OutlierMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Finds the ball. A weight of 2 is the same as a second copy of the row."""
+        """Finds the ball. A weight of 2 counts as a second copy of the row, except to "scale"."""
         self._check_settings()
         given = validate_data(self, X, dtype=_FLOATS, order="C")
         rng = check_random_state(self.random_state)
         rows, weights = _distinct(given, _checked_weights(sample_weight, len(given)), rng)
-        self.gamma_ = self._chosen_gamma(given, rows)
+        self.gamma_ = self._chosen_gamma(given, rows, weights)
         # The kernel sees differences alone, and float32 would lose them under a large offset.
         self._origin = np.median(rows[:_ROWS_COMPARED].astype(np.float64), axis=0)
         seeded = torch.Generator().manual_seed(int(rng.randint(2**31)))
@@ -93,10 +96,13 @@ class SVDD(OutlierMixin, BaseEstimator):
 
         most_steps = 2**62 if self.max_iter == -1 else self.max_iter
         solver = Solver(self.nu, self.tol, most_steps, self._report)
-        solver.solve(self._points(rows, torch.float32), weights)
+        for self._dtype in np.float32, np.float64:
+            solver.solve(self._points(rows, self._dtype), weights)
+            if not solver.lacks_digits:
+                break
         self.n_iter_ = solver.steps
-        # OneClassSVM's α add up to this, not to 1.
-        self._center = solver.center * (self.nu * weights.sum())
+        # OneClassSVM's α add up to this gain, not to 1.
+        self._center, self._gain = solver.center, self.nu * weights.sum()
         self._report(f"{len(rows)} rows: placing the boundary")
         self.offset_ = np.array([_level(self._scores(rows), weights, self.nu)])
         if not solver.converged:
@@ -124,21 +130,22 @@ class SVDD(OutlierMixin, BaseEstimator):
         return np.where(self.decision_function(X) >= 0, 1, -1)
 
     def _scores(self, rows: NDArray[Any]) -> Vector:
-        dtype = torch.float32 if rows.dtype == np.float32 else torch.float64
+        dtype = np.promote_types(rows.dtype, self._dtype)
         parts = [self._points(rows[some], dtype).scores(self._center) for some in _batches(rows)]
-        return np.concatenate(parts)
+        return np.concatenate(parts) * self._gain
 
-    def _points(self, rows: NDArray[Any], dtype: torch.dtype) -> Points:
-        scaled = torch.empty(rows.shape, dtype=dtype, device="cpu")
+    def _points(self, rows: NDArray[Any], dtype: Any) -> Points:
+        scaled = np.empty(rows.shape, dtype)
         for some in _batches(rows):
             with np.errstate(over="ignore"):
                 part = (rows[some] - self._origin) * math.sqrt(2 * self.gamma_)
-            scaled.numpy()[some] = part.clip(-_FARTHEST, _FARTHEST)
-        return Points(scaled, torch.tensor(self._freq, dtype=dtype, device="cpu"))
+            scaled[some] = part.clip(-_FARTHEST, _FARTHEST)
+        return Points(viewed(scaled), viewed(self._freq, dtype))
 
-    def _chosen_gamma(self, given: NDArray[Any], distinct: NDArray[Any]) -> float:
+    def _chosen_gamma(self, given: NDArray[Any], distinct: NDArray[Any], weights: Vector) -> float:
         if self.gamma == "adaptive":
-            gamma = _adaptive_gamma(distinct, self.n_components)
+            heavy = weights >= _LEAST_WEIGHT * np.quantile(weights, 0.9, method="lower")
+            gamma = _adaptive_gamma(distinct if heavy.all() else distinct[heavy], self.n_components)
         elif self.gamma == "scale":
             variance = given.var(dtype=np.float64)
             gamma = 1 / (given.shape[1] * variance) if variance else 1.0
@@ -154,7 +161,7 @@ class SVDD(OutlierMixin, BaseEstimator):
 
     def _check_settings(self) -> None:
         require_share("nu", self.nu)
-        if self.gamma not in ("adaptive", "scale", "auto"):
+        if not (isinstance(self.gamma, str) and self.gamma in ("adaptive", "scale", "auto")):
             name = "gamma, unless 'adaptive', 'scale' or 'auto',"
             require_amount(name, self.gamma, zero_allowed=True)
         require_count("n_components", self.n_components)
@@ -188,6 +195,7 @@ def _distinct(
     rows: NDArray[Any], weights: Vector, rng: np.random.RandomState
 ) -> tuple[NDArray[Any], Vector]:
     """Each row that has weight once, in a random order that does not depend on the given one."""
+    rows = rows + 0.0  # -0 and 0 are one number
     as_bytes = rows.view(np.dtype((np.void, rows.itemsize * rows.shape[1]))).ravel()
     _, firsts, groups = np.unique(as_bytes, return_index=True, return_inverse=True)
     totals = np.bincount(groups, weights)

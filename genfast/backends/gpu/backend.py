@@ -9,7 +9,7 @@ from torch import Tensor
 from genfast.backends.protocol import Gradients, Loss, Planes, Projection, Wanted
 
 from .blocks import contract_in_blocks
-from .sweeps import Kernels, Kind, Operands
+from .sweeps import Kernels, Kind, Operands, aligned
 
 # Up to this d, carrying every row's gradient beside its distance costs less than picking out the
 # rows outside the ball and sweeping them again.
@@ -35,15 +35,16 @@ class GpuBackend:
             return [*grads.finish(), None]
         columns = self.kernels.sweep(Kind.MATRIX_COLUMNS, o, grad)[1]
         grads.add_columns(columns)
-        return [*grads.finish(), columns[:, p.x.shape[1]] * grads.norm if wanted[3] else None]
+        for_offsets = 0 if o.is_hadamard else p.x.shape[1]
+        return [*grads.finish(), columns[:, for_offsets] * grads.norm if wanted[3] else None]
 
     def contract(
         self, p: Projection, weight: Tensor | None, row_weight: Tensor | None, wanted: Wanted
     ) -> Gradients:
         rank = next(t.shape[1] for t in (weight, row_weight) if t is not None)
-        if rank > max(1, _MOST_SWEEPS * 32 // max(32, p.x.shape[1])):
+        if rank > max(1, _MOST_SWEEPS * 32 // (32 if p.hadamard_block else max(32, p.x.shape[1]))):
             return contract_in_blocks(self, p, weight, row_weight, wanted)
-        o, grads = self._operands(p), _Gradients(p, wanted, len(p.freq) ** -0.5)
+        o, grads = self._operands(p), _Gradients(p, wanted, p.frequencies**-0.5)
         row_sums, column_sums = [], []
         for k in range(rank):
             w, u = (t if t is None else t[:, k].contiguous() for t in (weight, row_weight))
@@ -66,7 +67,7 @@ class GpuBackend:
     def enclosing_loss(
         self, p: Projection, loss: Loss, wanted: Wanted
     ) -> tuple[list[Tensor], Gradients]:
-        o, grads = self._operands(p), _Gradients(p, wanted, len(p.freq) ** -0.5)
+        o, grads = self._operands(p), _Gradients(p, wanted, p.frequencies**-0.5)
         rows, dims = p.x.shape
         slope = loss.hinge_weight / (max(rows, 1) if loss.mean else 1)
         one_pass = loss.target is None and dims <= _MOST_DIMS_FOR_ONE_PASS
@@ -91,7 +92,7 @@ class GpuBackend:
         grad_center = torch.zeros_like(loss.center) if wanted[3] and not slope else None
         if slope and (sweeps_rows or sweeps_columns):
             order = outside.to(torch.uint8).argsort(descending=True, stable=True)
-            picked, pull = Operands(o.rows[order], o.freq, count), loss.center * (-2 * slope)
+            picked, pull = o._replace(rows=o.rows[order], limit=count), loss.center * (-2 * slope)
             if sweeps_rows:
                 along = self.kernels.sweep(Kind.ROWS, picked, pull, pull)[1]
                 grads.add_rows(torch.empty_like(along).index_copy_(0, order, along))
@@ -112,17 +113,20 @@ class GpuBackend:
 
     def _operands(self, p: Projection, offsets: Tensor | None = None) -> Operands:
         rows, freq = p.x * p.scale, p.freq
+        if block := p.hadamard_block:
+            rows = torch.nn.functional.pad(rows, (0, block - rows.shape[1]))
+            return Operands(aligned(rows), aligned(freq), p.frequencies, offsets)
         if offsets is not None:
             # As one more dimension, offsets need no code in the kernels.
             rows = torch.nn.functional.pad(rows, (0, 1), value=1)
             freq = torch.cat([freq, offsets[:, None]], 1)
-        return Operands(self.kernels.padded(rows), self.kernels.padded(freq))
+        return Operands(self.kernels.padded(rows), self.kernels.padded(freq), p.frequencies)
 
     def _distances(self, o: Operands, center: Tensor, wave: Tensor | None) -> tuple[Tensor, Tensor]:
         """Squared distances, and from the same sweep the rows' gradients of Φ·wave."""
         dots, along = self.kernels.sweep(Kind.ROWS, o, center, wave)
         lengths = 1 + center.double().square().sum()
-        return lengths.sub(dots[:, 0], alpha=2 * len(o.freq) ** -0.5), along
+        return lengths.sub(dots[:, 0], alpha=2 * o.columns**-0.5), along
 
     def _column_sums(
         self, o: Operands, row_weight: Tensor, wave: Tensor | None, grads: "_Gradients"

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from .backend import GpuBackend
 
 _BLOCK_PHASES = SCRATCH_BYTES // 8
-_LEAST_BLOCK_COLUMNS = 2048
 
 
 def contract_in_blocks(
@@ -25,26 +24,20 @@ def contract_in_blocks(
     row_weight: Tensor | None,
     wanted: Wanted,
 ) -> Gradients:
-    rows, columns = len(p.x), len(p.freq)
+    rows, columns = len(p.x), p.frequencies
     rank = next(t.shape[1] for t in (weight, row_weight) if t is not None)
     shapes = [*(t.shape for t in p), (2 * columns, rank), (rows, rank)]
     totals = [p.x.new_zeros(s) if want else None for s, want in zip(shapes, wanted, strict=True)]
-    width = min(columns, max(_LEAST_BLOCK_COLUMNS, _BLOCK_PHASES // max(rows, 1)))
-    height = _BLOCK_PHASES // width
-    for j in range(0, columns, width):
-        some = slice(j, j + width)
-        for i in range(0, rows, height):
-            few = slice(i, i + height)
-            block = Projection(p.x[few], p.freq[some], p.scale)
-            w = weight if weight is None else weight.view(2, columns, rank)[:, some].flatten(0, 1)
-            u = row_weight if row_weight is None else row_weight[few]
-            with without_autocast(p.x.device):
-                parts = _contract(backend, block, columns**-0.5, w, u, wanted)
-            places: tuple[Any, ...] = few, some, slice(None), (slice(None), some), few
-            for k, (total, part, place) in enumerate(zip(totals, parts, places, strict=True)):
-                if total is not None and part is not None:
-                    into = (total.view(2, columns, rank) if k == 3 else total)[place]
-                    into.add_(part.view(into.shape))
+    for few, some in p.tiles(_BLOCK_PHASES):
+        w = weight if weight is None else weight.view(2, columns, rank)[:, some].flatten(0, 1)
+        u = row_weight if row_weight is None else row_weight[few]
+        with without_autocast(p.x.device):
+            parts = _contract(backend, p.part(few, some), columns**-0.5, w, u, wanted)
+        places: tuple[Any, ...] = few, some, slice(None), (slice(None), some), few
+        for k, (total, part, place) in enumerate(zip(totals, parts, places, strict=True)):
+            if total is not None and part is not None:
+                into = (total.view(2, columns, rank) if k == 3 else total)[place]
+                into.add_(part.view(into.shape))
     return totals
 
 

@@ -27,7 +27,7 @@ class CudaKernels(Kernels):
     def width(self, dims: int) -> int:
         return dims
 
-    def tile_shape(self, kind: Kind, width: int, with_grads: bool) -> tuple[int, int]:
+    def tile_shape(self, kind: Kind, o: Operands, with_grads: bool) -> tuple[int, int]:
         return _extension().block, _extension().tile
 
     def launch_features(self, o: Operands, norm: float, sines: bool, out: Tensor) -> None:
@@ -35,9 +35,9 @@ class CudaKernels(Kernels):
         _extension().features(_queue(out), _addresses(o.rows, o.freq, out), *sizes, norm, sines)
 
     def launch_sweep(self, sweep: Sweep, work: Work) -> None:
-        kind, owner, stream, weights, wave, sines, sums, grads = sweep
-        tensors = _addresses(owner, stream, weights, wave, sums, grads)
-        _extension().sweep(_queue(owner), kind, tensors, owner.shape[1], sines, _sharing(work))
+        kind, o, weights, wave, sines, sums, grads = sweep
+        tensors = _addresses(*o.sides(kind), weights, wave, sums, grads)
+        _extension().sweep(_queue(o.rows), kind, tensors, o.width, sines, _sharing(work))
 
     def launch_gather(self, partial: Tensor, out: Tensor, work: Work) -> None:
         tensors, doubles = _addresses(partial, out), out.dtype == torch.float64
@@ -69,9 +69,13 @@ def _sharing(work: Work) -> tuple[int, ...]:
 class CudaBackend(GpuBackend):
     kernels = CudaKernels()
 
-    def refusal(self, device: torch.device, dtype: torch.dtype, dims: int) -> str | None:
+    def refusal(
+        self, device: torch.device, dtype: torch.dtype, dims: int, is_hadamard: bool = False
+    ) -> str | None:
         if problem := _problem(device.type, device.index):
             return problem
+        if is_hadamard:
+            return "it has no kernels for Hadamard frequencies; use triton"
         if dtype == torch.float64:
             return "it has no float64 kernels"
         return f"it takes d up to {MOST_DIMS}; use triton" if dims > MOST_DIMS else None

@@ -47,11 +47,35 @@ class Kind(enum.IntEnum):
 
 
 class Operands(NamedTuple):
-    """The phases rows @ freq.T, both padded to the kernels' width."""
+    """The phases rows @ freq.T, both padded to the kernels' width.
+
+    For Hadamard frequencies, `freq` is their table and the width is their block's. A gradient for
+    their columns is one number, the sum of its slopes.
+    """
 
     rows: Tensor
     freq: Tensor
+    columns: int
+    offsets: Tensor | None = None  # for Hadamard frequencies; a dense freq holds its own
     limit: Tensor | None = None  # int64, on the device: only so many leading rows count
+
+    @property
+    def is_hadamard(self) -> bool:
+        return self.freq.ndim == 1
+
+    @property
+    def width(self) -> int:
+        return self.rows.shape[1]
+
+    def sides(self, kind: Kind) -> tuple[Tensor, Tensor]:
+        """The owner and the stream."""
+        return (self.rows, self.freq) if kind.owns_rows else (self.freq, self.rows)
+
+    def counts(self, kind: Kind) -> tuple[int, int]:
+        return (len(self.rows), self.columns) if kind.owns_rows else (self.columns, len(self.rows))
+
+    def grad_width(self, kind: Kind) -> int:
+        return 1 if self.is_hadamard and not kind.owns_rows else self.width
 
 
 class Work(NamedTuple):
@@ -68,8 +92,7 @@ class Work(NamedTuple):
 
 class Sweep(NamedTuple):
     kind: Kind
-    owner: Tensor
-    stream: Tensor
+    operands: Operands
     weights: Tensor
     wave: Tensor | None
     sines: bool  # whether a matrix of weights has its second half
@@ -87,7 +110,7 @@ class Kernels(ABC):
         """The width that operands are padded to."""
 
     @abstractmethod
-    def tile_shape(self, kind: Kind, width: int, with_grads: bool) -> tuple[int, int]: ...
+    def tile_shape(self, kind: Kind, o: Operands, with_grads: bool) -> tuple[int, int]: ...
 
     @abstractmethod
     def launch_features(self, o: Operands, norm: float, sines: bool, out: Tensor) -> None: ...
@@ -104,10 +127,10 @@ class Kernels(ABC):
     def padded(self, matrix: Tensor) -> Tensor:
         if missing := self.width(matrix.shape[-1]) - matrix.shape[-1]:
             return torch.nn.functional.pad(matrix, (0, missing))
-        return matrix.clone() if matrix.data_ptr() % 16 else matrix
+        return aligned(matrix)
 
     def features(self, o: Operands, norm: float, sines: bool) -> Tensor:
-        out = o.rows.new_empty(len(o.rows), len(o.freq) * (1 + sines))
+        out = o.rows.new_empty(len(o.rows), o.columns * (1 + sines))
         if len(out):
             with _on(out.device):
                 self.launch_features(o, norm, sines, out)
@@ -124,35 +147,31 @@ class Kernels(ABC):
     ) -> tuple[Tensor, Tensor]:
         """Each owner's sums and gradient. What was not asked for has no columns, and owners
         beyond the limit get zeros."""
-        owner, stream = (o.rows, o.freq) if kind.owns_rows else (o.freq, o.rows)
-        with_grads = wave is not None or not kind.sums
-        outputs = (kind.sums, torch.float64), (owner.shape[1] * with_grads, torch.float32)
+        with_grads, owners = wave is not None or not kind.sums, o.counts(kind)[0]
+        outputs = (kind.sums, torch.float64), (o.grad_width(kind) * with_grads, torch.float32)
         if not len(o.rows):
-            sums, grads = (owner.new_zeros(len(owner), n, dtype=dtype) for n, dtype in outputs)
+            sums, grads = (o.rows.new_zeros(owners, n, dtype=dtype) for n, dtype in outputs)
             return sums, grads
-        work = self._plan(kind, owner, stream, o.limit, with_grads)
+        work = self._plan(kind, o, with_grads)
         slots = work.programs * work.block
-        sums, grads = (owner.new_empty(slots, n, dtype=dtype) for n, dtype in outputs)
-        sines = weights.shape[-1] == 2 * len(o.freq)
+        sums, grads = (o.rows.new_empty(slots, n, dtype=dtype) for n, dtype in outputs)
+        sines = weights.shape[-1] == 2 * o.columns
         wanted = sums if kind.sums else None, grads if with_grads else None
-        with _on(owner.device):
-            self.launch_sweep(Sweep(kind, owner, stream, weights, wave, sines, *wanted), work)
+        with _on(o.rows.device):
+            self.launch_sweep(Sweep(kind, o, weights, wave, sines, *wanted), work)
             return self._gather(sums, work), self._gather(grads, work)
 
-    def _plan(
-        self, kind: Kind, owner: Tensor, stream: Tensor, limit: Tensor | None, with_grads: bool
-    ) -> Work:
-        width = owner.shape[1]
-        block, tile = self.tile_shape(kind, width, with_grads)
-        blocks, tiles = -(-len(owner) // block), -(-len(stream) // tile)
-        processors = _processors(owner.device)
+    def _plan(self, kind: Kind, o: Operands, with_grads: bool) -> Work:
+        (owners, streamed), (block, tile) = o.counts(kind), self.tile_shape(kind, o, with_grads)
+        blocks, tiles = -(-owners // block), -(-streamed // tile)
+        processors = _processors(o.rows.device)
         wanted = processors * self.programs_per_processor
-        affordable = SCRATCH_BYTES // (4 * block * width)
+        affordable = SCRATCH_BYTES // (4 * block * o.grad_width(kind))
         if with_grads and affordable < wanted:
             wanted = affordable // processors * processors or affordable
         programs = min(max(blocks, wanted), blocks * min(tiles, MOST_SPLITS))
-        side = 0 if limit is None else 1 if kind.owns_rows else 2
-        return Work(len(owner), len(stream), limit, side, programs, block, tile)
+        side = 0 if o.limit is None else 1 if kind.owns_rows else 2
+        return Work(owners, streamed, o.limit, side, programs, block, tile)
 
     def _gather(self, partial: Tensor, work: Work) -> Tensor:
         unsplit = work.limit is None and work.programs < 2 * -(-work.owners // work.block)
@@ -161,6 +180,10 @@ class Kernels(ABC):
         out = partial.new_empty(work.owners, partial.shape[1])
         self.launch_gather(partial, out, work)
         return out
+
+
+def aligned(tensor: Tensor) -> Tensor:
+    return tensor.clone() if tensor.data_ptr() % 16 else tensor
 
 
 def _on(device: torch.device) -> contextlib.AbstractContextManager[object]:

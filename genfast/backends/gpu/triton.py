@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     from .triton_launch import TritonKernels
 
 
+# A program keeps a whole row of a block in its registers.
+MOST_HADAMARD_DIMS = 4096
+
+
 class TritonBackend(GpuBackend):
     @functools.cached_property
     def kernels(self) -> "TritonKernels":  # type: ignore[override]
@@ -20,9 +24,13 @@ class TritonBackend(GpuBackend):
 
         return TritonKernels()
 
-    def refusal(self, device: torch.device, dtype: torch.dtype, dims: int) -> str | None:
+    def refusal(
+        self, device: torch.device, dtype: torch.dtype, dims: int, is_hadamard: bool = False
+    ) -> str | None:
         if dtype == torch.float64:
             return "it has no float64 kernels"
+        if is_hadamard and dims > MOST_HADAMARD_DIMS:
+            return f"it takes Hadamard frequencies for d up to {MOST_HADAMARD_DIMS}"
         return _problem(device.type, device.index)
 
     def describe(self) -> str:

@@ -3,11 +3,15 @@
 A tile holds the phases of BLOCK owners against TILE streamed rows, in registers. Its products take
 DEPTH coordinates at a time; operands that are not WIDE have exactly that many. Pointers advance in
 64 bits, so that offsets within a tile can stay in 32.
+
+ROUNDS is 0 for a dense freq. For Hadamard frequencies it is log2 of their block, which is then both
+DEPTH and a tile's count of frequencies.
 """
 
 import triton
 import triton.language as tl
 
+from . import triton_hadamard as hadamard
 from .sweeps import MOST_SPLITS
 from .triton_trig import cos_sin
 
@@ -121,10 +125,11 @@ def _valid(count: tl.tensor, first: tl.tensor, SIZE: tl.constexpr) -> tl.tensor:
     return tl.arange(0, SIZE) < tl.minimum(count - first, SIZE).to(tl.int32)
 
 
-@triton.jit(do_not_specialize=["out", "rows", "columns", "sines"])
+@triton.jit(do_not_specialize=["offsets", "out", "rows", "columns", "sines"])
 def features(
     x: tl.tensor,
     freq: tl.tensor,
+    offsets: tl.tensor,
     out: tl.tensor,
     rows: tl.int64,
     columns: tl.int64,
@@ -137,6 +142,7 @@ def features(
     WIDE: tl.constexpr,
     PRECISION: tl.constexpr,
     HARDWARE_TRIG: tl.constexpr,
+    ROUNDS: tl.constexpr,
 ) -> None:
     program = tl.program_id(0).to(tl.int64)
     tiles = (columns + TILE - 1) // TILE
@@ -144,7 +150,12 @@ def features(
     j = program % tiles * TILE
     owned = _valid(rows, i, BLOCK)
     present = _valid(columns, j, TILE)
-    phases = _tile(x + i * width, owned, freq + j * width, present, width, DEPTH, WIDE, PRECISION)
+    x += i * width
+    if ROUNDS:
+        own = _coordinates(x, owned, width, 0, DEPTH, WIDE)
+        phases = hadamard.project(own, freq + 4 * j, offsets + j, present, sines == 0, ROUNDS)
+    else:
+        phases = _tile(x, owned, freq + j * width, present, width, DEPTH, WIDE, PRECISION)
     cos, sin = cos_sin(phases, HARDWARE_TRIG)
     out += (i + tl.arange(0, BLOCK))[:, None] * columns * (1 + sines)
     out += (j + tl.arange(0, TILE))[None, :]
@@ -198,10 +209,11 @@ def signs(
         )
 
 
-@triton.jit(do_not_specialize=["weights", "wave", "sines", *_SHARING])
+@triton.jit(do_not_specialize=["offsets", "weights", "wave", "sines", *_SHARING])
 def sweep(
     owner: tl.tensor,
     stream: tl.tensor,
+    offsets: tl.tensor,
     weights: tl.tensor,
     wave: tl.tensor,
     sums: tl.tensor,
@@ -222,6 +234,7 @@ def sweep(
     WIDE: tl.constexpr,
     PRECISION: tl.constexpr,
     HARDWARE_TRIG: tl.constexpr,
+    ROUNDS: tl.constexpr,
 ) -> None:
     owners, streamed, blocks, tiles, splits = _share(
         owners, streamed, limit, limited_side, programs, BLOCK, TILE
@@ -234,12 +247,14 @@ def sweep(
     i = program % blocks * BLOCK
     owned = _valid(owners, i, BLOCK)
     lanes = tl.arange(0, BLOCK)
-    owner += i * width
-    if not WIDE:
+    OWNS_TABLE: tl.constexpr = ROUNDS > 0 and not OWNS_ROWS
+    GRAD_WIDTH: tl.constexpr = 1 if OWNS_TABLE else DEPTH
+    owner += i * (4 if OWNS_TABLE else width)
+    if not WIDE and not OWNS_TABLE:
         own = _coordinates(owner, owned, width, 0, DEPTH, WIDE)
     if GRADS:
-        grads += program * BLOCK * width
-        grad = tl.zeros((BLOCK, DEPTH), tl.float32)
+        grads += program * BLOCK * (1 if OWNS_TABLE else width)
+        grad = tl.zeros((BLOCK, GRAD_WIDTH), tl.float32)
         if SUMS == 2:
             own_a = tl.load(wave + i + lanes, mask=owned, other=0.0)[:, None]
             own_b = tl.load(wave + columns + i + lanes, mask=owned, other=0.0)[:, None]
@@ -251,7 +266,13 @@ def sweep(
         j = (start + step) * TILE
         present = _valid(streamed, j, TILE)
         passing = j + tl.arange(0, TILE)
-        if WIDE:
+        shifted = (sines == 0) & (SUMS == 0)
+        if OWNS_TABLE:
+            other = _coordinates(stream + j * width, present, width, 0, DEPTH, WIDE)
+            phases = tl.trans(hadamard.project(other, owner, offsets + i, owned, shifted, ROUNDS))
+        elif ROUNDS:
+            phases = hadamard.project(own, stream + 4 * j, offsets + j, present, shifted, ROUNDS)
+        elif WIDE:
             phases = _phases(owner, owned, stream + j * width, present, width, DEPTH, PRECISION)
         else:
             other = _coordinates(stream + j * width, present, width, 0, DEPTH, WIDE)
@@ -292,6 +313,10 @@ def sweep(
                 tl.store(slots, so_far, mask=depth < width)
             # The thread that stored an element need not be the one that loads it next.
             tl.debug_barrier()
+        elif GRADS and OWNS_TABLE:
+            grad += tl.sum(slopes, 1, keep_dims=True)
+        elif GRADS and ROUNDS:
+            grad += hadamard.pull_back(slopes, stream + 4 * j, present, ROUNDS)
         elif GRADS:
             grad += _dot(slopes, other, PRECISION)
 
@@ -300,7 +325,7 @@ def sweep(
     if SUMS == 2:
         tl.store(sums + (program * BLOCK + lanes) * SUMS + 1, second_sum)
     if GRADS and not WIDE:
-        tl.store(grads + (lanes[:, None] * DEPTH + tl.arange(0, DEPTH)[None, :]), grad)
+        tl.store(grads + (lanes[:, None] * GRAD_WIDTH + tl.arange(0, GRAD_WIDTH)[None, :]), grad)
 
 
 @triton.jit(do_not_specialize=["width", "block", "tile", *_SHARING])

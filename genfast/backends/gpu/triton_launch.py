@@ -19,6 +19,7 @@ from .sweeps import Kernels, Kind, Operands, Sweep, Work
 _WIDEST_IN_REGISTERS = 32
 # The interpreter's cost is by the program, not by the element.
 _GATHERED_AT_ONCE = 16384 if kernels.INTERPRETED else 256
+_HADAMARD_PHASES = 16384 if kernels.INTERPRETED else 2048
 
 
 class Tiles(NamedTuple):
@@ -40,6 +41,13 @@ def default_tiles(kind: Kind | None, width: int, with_grads: bool) -> Tiles:
     return Tiles(128, 64, 8, 2)
 
 
+def hadamard_tiles(kind: Kind | None, width: int, with_grads: bool) -> Tiles:
+    """Whole rows of one block, of which each thread holds 16 phases."""
+    rows = max(1, _HADAMARD_PHASES // width)
+    warps = min(16, rows * width // (16 * 32))
+    return Tiles(*((rows, width) if kind is None or kind.owns_rows else (width, rows)), warps, 1)
+
+
 def sign_tiles(width: int) -> Tiles:
     """With no trig beside them, more projections fit the registers."""
     return Tiles(64, 128, 4, 2) if width <= _WIDEST_IN_REGISTERS else Tiles(128, 128, 8, 2)
@@ -58,27 +66,29 @@ class TritonKernels(Kernels):
     def width(self, dims: int) -> int:
         return -(-dims // 16) * 16
 
-    def tile_shape(self, kind: Kind, width: int, with_grads: bool) -> tuple[int, int]:
-        return self.choose_tiles(kind, width, with_grads)[:2]
+    def tile_shape(self, kind: Kind, o: Operands, with_grads: bool) -> tuple[int, int]:
+        return self._tiles(kind, o, with_grads)[:2]
+
+    def _tiles(self, kind: Kind | None, o: Operands, with_grads: bool) -> Tiles:
+        return (hadamard_tiles if o.is_hadamard else self.choose_tiles)(kind, o.width, with_grads)
 
     def launch_features(self, o: Operands, norm: float, sines: bool, out: Tensor) -> None:
-        (rows, width), columns = o.rows.shape, len(o.freq)
-        tiles = self.choose_tiles(None, width, False)
-        programs = triton.cdiv(rows, tiles.block) * triton.cdiv(columns, tiles.tile)
+        rows, tiles = len(o.rows), self._tiles(None, o, False)
+        programs = triton.cdiv(rows, tiles.block) * triton.cdiv(o.columns, tiles.tile)
         kernels.features[(programs,)](
-            o.rows, o.freq, out, rows, columns, width, norm, int(sines), **_settings(tiles, width)
+            *(o.rows, o.freq, _offsets(o), out, rows, o.columns, o.width, norm, int(sines)),
+            **_settings(tiles, o),
         )
 
     def launch_sweep(self, sweep: Sweep, work: Work) -> None:
-        kind, owner, stream, weights, wave, sines, sums, grads = sweep
-        width = owner.shape[1]
+        kind, o, weights, wave, sines, sums, grads = sweep
         kernels.sweep[(work.programs,)](
-            *(owner, stream, weights, wave, sums, grads, width, int(sines)),
-            *_sharing(work, owner),
+            *(*o.sides(kind), _offsets(o), weights, wave, sums, grads, o.width, int(sines)),
+            *_sharing(work, o.rows),
             OWNS_ROWS=kind.owns_rows,
             SUMS=kind.sums,
             GRADS=grads is not None,
-            **_settings(self.choose_tiles(kind, width, grads is not None), width),
+            **_settings(self._tiles(kind, o, grads is not None), o),
         )
 
     def launch_gather(self, partial: Tensor, out: Tensor, work: Work) -> None:
@@ -107,9 +117,18 @@ def _precision() -> str:
     return "tf32" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "bf16x6"
 
 
-def _settings(tiles: Tiles, width: int) -> dict[str, Any]:
+def _offsets(o: Operands) -> Tensor:
+    """Read only for Hadamard frequencies without sines. None would make a second binary."""
+    return o.freq if o.offsets is None else o.offsets
+
+
+def _settings(tiles: Tiles, o: Operands) -> dict[str, Any]:
     hardware_trig = tiles.hardware_trig and not kernels.INTERPRETED
-    return _product_settings(tiles, width) | {"HARDWARE_TRIG": hardware_trig}
+    settings = _product_settings(tiles, o.width) | {"HARDWARE_TRIG": hardware_trig, "ROUNDS": 0}
+    if o.is_hadamard:
+        rounds = o.width.bit_length() - 1
+        settings |= {"DEPTH": o.width, "WIDE": False, "PRECISION": "", "ROUNDS": rounds}
+    return settings
 
 
 def _product_settings(tiles: Tiles, width: int) -> dict[str, Any]:

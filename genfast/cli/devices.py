@@ -1,0 +1,38 @@
+"""Where a command runs: on which device, and with which other processes."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+import torch
+import torch.distributed as dist
+
+from genfast.gen.team import Split, Team
+
+
+def usable(name: str | None) -> torch.device:
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+        torch.zeros(1, device=device).item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        reason = str(error).splitlines()[0].split(". ")[0]
+        raise ValueError(f"the device {name!r} cannot be used: {reason}") from None
+    return device
+
+
+@contextlib.contextmanager
+def launched(name: str | None, split: Split | None) -> Iterator[tuple[torch.device, Team]]:
+    """Joins the other ranks under torchrun, or under another launcher if `split` is given."""
+    is_asked = split or "TORCHELASTIC_RUN_ID" in os.environ
+    if not is_asked or int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield usable(name), Team()
+        return
+    if name == "cuda" or (name is None and torch.cuda.is_available()):
+        name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
+    device = usable(name)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    yield device, Team.of(split or "batch", device)
+    # Not after an error, when it could wait for ranks that are gone.
+    dist.destroy_process_group()
