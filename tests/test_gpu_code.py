@@ -67,6 +67,7 @@ def test_every_kernel_compiles_and_fits(architecture, most_shared):
     tiled = [k for k in kernels if k.get("products")]
     native = [k for k in kernels if k["back end"] == "cuda"]
     assert len(tiled) == 9 * 3 * 2  # kernels, widths and precisions
+    assert sum(k["width"].startswith("Hadamard") for k in kernels) == 6 * 7  # kernels and blocks
     assert len(native) == (9 * 5 + 2 if importlib.util.find_spec("genfast._cuda") else 0)
     assert [k for k in kernels if k["shared bytes"] > most_shared] == []
     assert [k for k in (kernels if architecture == 90 else native) if k["stack bytes"]] == []
@@ -81,14 +82,19 @@ def test_the_cuda_module_is_built_and_loads_without_a_driver():
 
 
 def test_the_choice_for_gpu_tensors(monkeypatch):
-    def chosen(dims, dtype=torch.float32):
-        return select(torch.device("cuda"), dtype, dims)
+    def chosen(dims, dtype=torch.float32, is_hadamard=False):
+        return select(torch.device("cuda"), dtype, dims, is_hadamard)
 
     for name in "triton", "cuda":
         monkeypatch.setattr(f"genfast.backends.gpu.{name}._problem", lambda *_: None)
     assert [chosen(2), chosen(8), chosen(2, torch.float64)] == ["cuda", "triton", "reference"]
     with genfast.backend("cuda"), pytest.raises(RuntimeError, match="d up to 32"):
         chosen(33)
+    assert [chosen(d, is_hadamard=True) for d in (2, 4096, 4097)] == [
+        "triton",
+        "triton",
+        "reference",
+    ]
     monkeypatch.setattr("genfast.backends.gpu.triton._problem", lambda *_: "not installed")
     assert [chosen(32), chosen(33)] == ["cuda", "reference"]
 

@@ -19,7 +19,7 @@ def _build_self_check(folder, *options):
 
 @needs("cmake", "ninja")
 def test_under_sanitizers(tmp_path):
-    flags = "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
+    flags = "-O0 -fsanitize=address,undefined -fno-sanitize-recover=all"
     program = _build_self_check(tmp_path, f"-DCMAKE_CXX_FLAGS={flags}")
     assert tuple(run(program).split()) == cpu.INSTRUCTION_SETS
 

@@ -56,7 +56,7 @@ def short_fits(monkeypatch):
         ("mnist train.npz test.npz", "200 images"),
         ("rivals train.npz test.npz", "VAE"),
         ("ablation train.npz test.npz", "generator untrained"),
-        ("pixels train.npz test.npz", "no autoencoder"),
+        ("pixels train.npz test.npz --most 5000", "D = 5,000"),
         ("frey faces.npy", "the paper's model"),
         ("cifar photos", "the paper's model"),
         ("celeba photos", "the paper's model"),

@@ -10,7 +10,8 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import genfast
-from genfast.nn import EnclosingBall, FourierFeatures, SignProjection
+from genfast.gen import storage
+from genfast.nn import EnclosingBall, FourierFeatures, FourierLinear, SignProjection
 
 from .test_gen import DATA, own_generator, quick
 
@@ -119,6 +120,32 @@ def test_a_model_of_format_2(name):
     found, saved = (samples if name == "table" else samples.reshape(4, -1)), expected["samples"]
     found, saved = (pd.DataFrame(rows).astype(object).fillna(-1) for rows in (found, saved))
     pd.testing.assert_frame_equal(found, saved, check_dtype=False, atol=1e-3)
+
+
+def test_a_model_of_format_3():
+    model, expected = (
+        genfast.load(SAVED / "hadamard-3.safetensors"),
+        load_file(SAVED / "layers-3.safetensors"),
+    )
+    np.testing.assert_allclose(model.sample(4, seed=0), expected["model.samples"], atol=1e-5)
+    np.testing.assert_allclose(model.score(expected["x"]), expected["model.scores"], atol=1e-5)
+
+
+@pytest.mark.parametrize("sampling", ["orthogonal", "hadamard"])
+def test_layer_state_of_format_3(sampling):
+    saved = load_file(SAVED / "layers-3.safetensors")
+    layer = FourierLinear(FourierFeatures(3, 70, sampling=sampling, cosine_only=True), 2)
+    layer.load_state_dict(storage.group(saved, sampling))
+    torch.testing.assert_close(layer(saved["x"]), saved[f"expected.{sampling}"])
+
+
+def test_a_wide_fit_from_before_format_3_resumes_with_dense_frequencies(tmp_path):
+    data, path = np.random.default_rng(0).normal(size=(50, 70)), tmp_path / "checkpoint"
+    expected = quick(sampling="independent").fit(data, checkpoint=path)
+    tensors, about = storage.read(path, "checkpoint")
+    del about["settings"]["sampling"]
+    storage.write(path, tensors, about, "checkpoint")
+    np.testing.assert_equal(quick().fit(data, checkpoint=path).score(data), expected.score(data))
 
 
 def test_a_checkpoint_of_format_2(tmp_path):

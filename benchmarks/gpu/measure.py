@@ -7,6 +7,7 @@ soon as it has one, so that running out of time loses only the rest.
 import argparse
 import dataclasses
 import functools
+import itertools
 import json
 import math
 import statistics
@@ -31,6 +32,7 @@ Line = dict[str, Any]
 _TARGETS = {(65536, 2, 16384): 8, (8192, 32, 65536): 4, (4096, 784, 65536): 1.5}
 _LARGEST, _MOST_MIB = (65536, 32, 2**20), 1024
 _CROSSOVER_DIMS = 1, 2, 4, 8, 16, 32
+_HADAMARD_DIMS = 128, 784
 _TILE_CHANGES: list[Line] = [
     {},
     {"hardware_trig": True},
@@ -53,10 +55,12 @@ class Bench:
     def device(self) -> str:
         return "cpu" if self.rehearse else "cuda"
 
-    def problem(self, operation: str, rows: int, dims: int, frequencies: int) -> Problem:
+    def problem(
+        self, operation: str, rows: int, dims: int, frequencies: int, is_hadamard: bool = False
+    ) -> Problem:
         if self.rehearse:
             rows, dims, frequencies = 40, min(dims, 40), 70
-        return Problem(Workload(operation, rows, dims, frequencies), self.device)
+        return Problem(Workload(operation, rows, dims, frequencies), self.device, is_hadamard)
 
     def backends(self, dims: int) -> list[str]:
         where = torch.device(self.device), torch.float32, dims
@@ -173,6 +177,14 @@ def crossover(bench: Bench) -> Iterator[Line]:
                     "default": default,
                     **line,
                 }
+    for dims, is_hadamard in itertools.product(_HADAMARD_DIMS, (False, True)):
+        problem = bench.problem(GENERATOR, 1024, dims, 65536, is_hadamard)
+        line = bench.time(problem, F.generator_loss, "triton")
+        yield {
+            "workload": str(problem.workload),
+            "back end": "triton" + ", Hadamard" * is_hadamard,
+            **line,
+        }
 
 
 def tiles(bench: Bench) -> Iterator[Line]:

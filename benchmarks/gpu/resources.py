@@ -12,7 +12,7 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,8 @@ from triton.backends.compiler import GPUTarget
 from benchmarks.tables import markdown
 from genfast.backends.gpu import TritonBackend, triton_kernels
 from genfast.backends.gpu.sweeps import Kind
+from genfast.backends.gpu.triton import MOST_HADAMARD_DIMS
+from genfast.backends.hadamard import block_size, table_size
 from genfast.backends.protocol import Loss, Planes, Projection
 
 _SHAPES = (1, 3, 16), (300, 29, 257), (4096, 100, 1024)
@@ -75,7 +77,8 @@ def _describe(binary: Any, options: dict[str, Any]) -> dict[str, Any]:
     return {
         "back end": "triton",
         "kernel": name,
-        "width": "wide" if options.get("WIDE") else options.get("DEPTH", ""),
+        "width": "Hadamard " * bool(options.get("ROUNDS"))
+        + str("wide" if options.get("WIDE") else options.get("DEPTH", "")),
         "products": options.get("PRECISION", ""),
         **usage,
         "shared bytes": binary.metadata.shared,
@@ -96,20 +99,25 @@ def _usage(path: str, *options: str) -> Iterator[tuple[str, dict[str, int]]]:
         yield name, dict(zip(keys, map(int, numbers), strict=True))
 
 
-def exercise(backend: TritonBackend, rows: int, dims: int, columns: int) -> None:
+def exercise(
+    backend: TritonBackend, rows: int, dims: int, columns: int, is_hadamard: bool = False
+) -> None:
     """Every launch that the back end makes at this shape, from operands that are not aligned."""
 
     def make(*shape: int) -> torch.Tensor:
         return torch.ones(1 + torch.Size(shape).numel())[1:].view(shape)
 
-    p, center = Projection(make(rows, dims), make(columns, dims), make(dims)), make(2 * columns)
+    freq = make(table_size(columns, block_size(dims))) if is_hadamard else make(columns, dims)
+    p, center = Projection(make(rows, dims), freq, make(dims)), make(2 * columns)
     for offsets in None, make(columns):
         grad = make(*backend.features(p, offsets, 1.0).shape)
-        backend.features_backward(p, offsets, 1.0, grad, [True, True, True, offsets is not None])
+        backend.features_backward(
+            p, offsets, 1.0, grad, [True, not is_hadamard, True, offsets is not None]
+        )
     for wanted, target in itertools.product([False, True], [None, center]):
         loss = Loss(center, make(), target, 1.0, True, False)
-        backend.enclosing_loss(p, loss, [wanted] * 6)
-    for sets in 1, 2:
+        backend.enclosing_loss(p, loss, [wanted, wanted and not is_hadamard, *[wanted] * 4])
+    for sets in () if is_hadamard else (1, 2):
         planes = Planes(make(sets, columns, dims), make(sets, columns))
         for out in make(sets, rows, columns), make(sets, rows, (columns + 7) // 8).byte():
             backend.signs(make(1, rows, dims), planes, out)
@@ -117,15 +125,22 @@ def exercise(backend: TritonBackend, rows: int, dims: int, columns: int) -> None
 
 def triton_resources(architecture: int) -> list[dict[str, Any]]:
     found, backend = compile_instead_of_launching(architecture), TritonBackend()
+
+    def require_no_more(shapes: Iterable[tuple[int, int, int]], is_hadamard: bool) -> None:
+        known = len(found)
+        for shape in shapes:
+            exercise(backend, *shape, is_hadamard)
+        if len(found) > known:
+            raise AssertionError(f"a change of size compiled {list(found.values())[known:]}")
+
     for precision in "highest", "high":
         torch.set_float32_matmul_precision(precision)
         for shape in _SHAPES:
             exercise(backend, *shape)
-        known = len(found)
-        for shape in _OTHER_SHAPES:
-            exercise(backend, *shape)
-        if len(found) > known:
-            raise AssertionError(f"a change of size compiled {list(found.values())[known:]}")
+        require_no_more(_OTHER_SHAPES, is_hadamard=False)
+    for dims in sorted({block_size(d) for d in range(1, MOST_HADAMARD_DIMS + 1)}):
+        exercise(backend, 33, dims, 5000, is_hadamard=True)
+        require_no_more([(16, dims - 1, 1)], is_hadamard=True)
     return list(found.values())
 
 

@@ -94,7 +94,10 @@ def pixels(folder: Path, training: Path, test: Path, most: int = _FREQUENCIES[-1
     for count, (place, name) in itertools.product(counts, enumerate(_IN_PIXELS)):
         kept = folder / f"pixels-{place}-{count}.npy"
         if not kept.exists():
-            settings = _IN_PIXELS[name] | {"num_frequencies": count, "sampling": "hadamard"}
+            settings: dict[str, Any] = _IN_PIXELS[name] | {
+                "num_frequencies": count,
+                "sampling": "hadamard",
+            }
             samples = timed_fit(results.images, **settings)[0].sample(COUNT, seed=0)
             with replacing(kept) as file:
                 np.save(file, samples)

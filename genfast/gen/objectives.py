@@ -110,13 +110,13 @@ class Objective:
     def whole(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The loss; and its hinge and matching terms, detached."""
         part, team = self.part, self.team
+        ball = part.freq, part.scale, part.center, self.radius_sq
         if not team.split:
-            ball = part.freq, part.scale, part.center, self.radius_sq
             return F.generator_loss(
                 x, *ball, target=self.target, hinge_weight=self.hinge_weight, return_terms=True
             )
         if team.split == "batch":
-            excess = (part.distance_sq(x) - self.radius_sq).relu().sum(0, keepdim=True)
+            excess = F.ball_hinge_loss(x, *ball, reduction="sum")[None]
             means = team.summed(torch.cat([part.total(x), excess])) / self.batch_size
             hinge, matching = means[-1], self._matching_of_mean(means[:-1], self.target)
         else:

@@ -14,6 +14,7 @@ using Exact = std::vector<double>;
 struct Shape {
   Index rows, dims, frequencies, rank;
   int threads;
+  Index hadamard_block = 0;
 };
 
 template <class T>
@@ -24,6 +25,7 @@ class Check {
   Check(const Kernels<T>& kernels, const Shape& shape)
       : k(kernels), N(shape.rows), d(shape.dims), D(shape.frequencies), rank(shape.rank) {
     p = {x.data(), freq.data(), scale.data(), N, d, D, shape.threads};
+    if (shape.hadamard_block) use_hadamard(shape.hadamard_block);
     for (Index i = 0; i < N; ++i) {
       for (Index j = 0; j < D; ++j) {
         double phase = 0;
@@ -36,7 +38,7 @@ class Check {
     cosines();
     contraction();
     for (bool matching : {false, true}) loss(matching);
-    signs();
+    if (!shape.hadamard_block) signs();
   }
 
  private:
@@ -44,6 +46,31 @@ class Check {
     Array values(count);
     for (T& value : values) value = T(std::normal_distribution<double>(0, deviation)(rng));
     return values;
+  }
+
+  // Makes a table, and the equal freq from H's entries one by one.
+  void use_hadamard(Index n) {
+    table = random(D + 3 * n * ((D + n - 1) / n));
+    for (size_t at = 0; at < table.size(); ++at) {
+      if (at / n % 4 < 3) table[at] = table[at] < 0 ? -1 : 1;
+    }
+    for (Index j = 0; j < D; ++j) {
+      T* block = &table[j / n * 4 * n];
+      Exact row(n);
+      row[j % n] = block[3 * n + j % n] *= T(std::sqrt(n));
+      for (Index round : {2, 1, 0}) {
+        Exact next(n);
+        for (Index a = 0; a < n; ++a) {
+          for (Index b = 0; b < n; ++b) next[a] += __builtin_parityll(a & b) ? -row[b] : row[b];
+          next[a] *= block[round * n + a] / std::sqrt(n);
+        }
+        row = next;
+      }
+      for (Index c = 0; c < d; ++c) freq[j * d + c] = T(row[c]);
+    }
+    p.freq = table.data();
+    p.hadamard_block = n;
+    grads.freq = nullptr;
   }
 
   void expect(const char* what, const Array& found, const Exact& exact) const {
@@ -71,7 +98,7 @@ class Check {
       }
     }
     expect("x's gradient", grad_x, on_x);
-    expect("freq's gradient", grad_freq, on_freq);
+    if (grads.freq) expect("freq's gradient", grad_freq, on_freq);
     expect("scale's gradient", grad_scale, on_scale);
   }
 
@@ -187,16 +214,19 @@ class Check {
   std::mt19937 rng{0};
   Array x = random(N * d), freq = random(D * d), scale = random(d, 1 / std::sqrt(d));
   Array grad_x = Array(N * d), grad_freq = Array(D * d), grad_scale = Array(d);
-  const ProjectionGrads<T> grads{grad_x.data(), grad_freq.data(), grad_scale.data()};
+  ProjectionGrads<T> grads{grad_x.data(), grad_freq.data(), grad_scale.data()};
+  Array table;
   Exact phi = Exact(N * 2 * D);
   Projection<T> p;
 };
 
 int main() {
   // On both sides of the vector, panel and block sizes, and of each change of strategy.
-  const Shape shapes[] = {{0, 3, 8, 1, 2},     {1, 1, 1, 1, 1},     {2, 2, 7, 2, 4},
-                          {65, 1, 49, 3, 2},   {63, 5, 97, 19, 1},  {129, 17, 401, 1, 3},
-                          {33, 65, 203, 2, 2}, {2200, 2, 13, 1, 3}, {70, 300, 50, 5, 2}};
+  const Shape shapes[] = {{0, 3, 8, 1, 2},           {1, 1, 1, 1, 1},     {2, 2, 7, 2, 4},
+                          {65, 1, 49, 3, 2},         {63, 5, 97, 19, 1},  {129, 17, 401, 1, 3},
+                          {33, 65, 203, 2, 2},       {2200, 2, 13, 1, 3}, {70, 300, 50, 5, 2},
+                          {1, 1, 3, 1, 1, 64},       {0, 3, 8, 1, 2, 64}, {67, 64, 331, 1, 2, 64},
+                          {130, 65, 130, 19, 3, 128}};
   for (const InstructionSet& set : supported_instruction_sets()) {
     for (const Shape& shape : shapes) {
       Check<float>(set.kernels->float32, shape);

@@ -45,14 +45,19 @@ class GpuBackend:
         if rank > max(1, _MOST_SWEEPS * 32 // (32 if p.hadamard_block else max(32, p.x.shape[1]))):
             return contract_in_blocks(self, p, weight, row_weight, wanted)
         o, grads = self._operands(p), _Gradients(p, wanted, p.frequencies**-0.5)
-        row_sums, column_sums = [], []
+        row_sums, column_sums, order = [], [], None
+        if rank == 1 and weight is not None and row_weight is not None and not wanted[4]:
+            # Rows of weight zero, such as those inside the ball under a hinge, cost nothing. Those
+            # that hold NaN or inf stay in, since they must still spoil the sums.
+            o, order = _picked(o, (row_weight[:, 0] != 0) | ~o.rows.isfinite().all(1))
+            row_weight = row_weight[order]
         for k in range(rank):
             w, u = (t if t is None else t[:, k].contiguous() for t in (weight, row_weight))
             if w is not None and (wanted[4] or grads.for_rows):
                 sums, rows = self.kernels.sweep(Kind.ROWS, o, w, w if grads.for_rows else None)
                 row_sums.append(sums[:, 0])
                 if u is not None and grads.for_rows:
-                    grads.add_rows(rows * u[:, None])
+                    grads.add_rows(rows * u[:, None], order)
             if u is not None and (wanted[3] or wanted[1]):
                 column_sums.append(self._column_sums(o, u, w, grads))
         return [
@@ -91,11 +96,10 @@ class GpuBackend:
         sweeps_rows, sweeps_columns = grads.for_rows and not one_pass, wanted[1] or wanted[3]
         grad_center = torch.zeros_like(loss.center) if wanted[3] and not slope else None
         if slope and (sweeps_rows or sweeps_columns):
-            order = outside.to(torch.uint8).argsort(descending=True, stable=True)
-            picked, pull = o._replace(rows=o.rows[order], limit=count), loss.center * (-2 * slope)
+            picked, order = _picked(o, outside)
+            pull = loss.center * (-2 * slope)
             if sweeps_rows:
-                along = self.kernels.sweep(Kind.ROWS, picked, pull, pull)[1]
-                grads.add_rows(torch.empty_like(along).index_copy_(0, order, along))
+                grads.add_rows(self.kernels.sweep(Kind.ROWS, picked, pull, pull)[1], order)
             if sweeps_columns:
                 sums = self._column_sums(picked, p.x.new_ones(rows), pull, grads)
             if wanted[3]:
@@ -152,6 +156,12 @@ class GpuBackend:
         return (gap @ gap).add(mean @ mean - 1, alpha=bias), gap, wave
 
 
+def _picked(o: Operands, chosen: Tensor) -> tuple[Operands, Tensor]:
+    """Operands in which only the chosen rows count, and the order that moved them to the front."""
+    order = chosen.to(torch.uint8).argsort(descending=True, stable=True)
+    return o._replace(rows=o.rows[order], limit=chosen.sum()), order
+
+
 class _Gradients:
     """Adds up sweeps' padded, unnormalised gradients, and makes those of x, freq and scale."""
 
@@ -161,7 +171,8 @@ class _Gradients:
         self.rows: Tensor | None = None
         self.columns: Tensor | None = None
 
-    def add_rows(self, part: Tensor) -> None:
+    def add_rows(self, part: Tensor, order: Tensor | None = None) -> None:
+        part = part if order is None else torch.empty_like(part).index_copy_(0, order, part)
         self.rows = part if self.rows is None else self.rows.add_(part)
 
     def add_columns(self, part: Tensor) -> None:
