@@ -10,6 +10,7 @@ from . import functional as F
 from ._hadamard import Frequencies, HadamardFrequencies
 from ._version import __version__
 from .backends import BACKENDS, backend, select
+from .backends.gpu.triton import MOST_HADAMARD_DIMS
 
 # Far above float32's rounding at these sizes, and far below any real fault.
 _TOLERANCE = 1e-4
@@ -31,6 +32,7 @@ def examine() -> Iterator[tuple[str, bool]]:
         for name in BACKENDS:
             yield _check(name, device)
     yield "\nSecond and forward-mode derivatives, and float64 on a GPU, use the reference.", True
+    yield f"So do Hadamard frequencies on a GPU, for d above {MOST_HADAMARD_DIMS}.", True
 
 
 def _check(name: str, device: torch.device) -> tuple[str, bool]:

@@ -1,7 +1,7 @@
 """Structured frequencies, which take the place of a dense `freq`."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from ._spectra import Spectrum, checked_mixture
 from ._tensors import Device, floating
 from .backends import hadamard
 
-_PHASES_AT_ONCE = 1 << 20
+_NUMBERS_AT_ONCE = 1 << 20
 
 
 class HadamardFrequencies(torch.nn.Module):
@@ -71,11 +71,33 @@ class HadamardFrequencies(torch.nn.Module):
 
     def dense(self) -> Tensor:
         """The equal matrix, of shape (num_frequencies, in_features)."""
-        table = self.table.to("cpu", torch.float64)
-        identity = torch.eye(self.in_features, dtype=table.dtype, device="cpu")
-        blocks = max(1, _PHASES_AT_ONCE // (self.in_features * self._block))
-        pieces = table.split(4 * self._block * blocks)
-        return torch.cat([hadamard.project(identity, piece).T.to(self.table) for piece in pieces])
+        (count, dims), size = self.shape, self._block
+        blocks = hadamard.as_blocks(self.table.to("cpu", torch.float64), size)
+        rows = self.table.new_empty(len(blocks), min(count, size), dims)
+        at_once = max(1, _NUMBERS_AT_ONCE // blocks[:, 0].numel())
+        for places in torch.arange(rows.shape[1], device="cpu").split(at_once):
+            chosen = torch.nn.functional.one_hot(places, size)[:, None]
+            rows[:, places] = (
+                hadamard.through_blocks(chosen, blocks)[..., :dims].transpose(0, 1).to(rows)
+            )
+        return rows.flatten(0, 1)[:count]
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """Tables for different widths can have one size, but their signs lie in other places."""
+        table, errors = state.get(f"{prefix}table"), rest[-1]
+        fits = isinstance(table, Tensor) and table.shape == self.table.shape and not table.is_meta
+        if (
+            fits
+            and (hadamard.as_blocks(state[f"{prefix}table"], self._block)[:, :3].abs() != 1).any()
+        ):
+            errors.append(f"{prefix}table is not for in_features={self.in_features}")
+        else:
+            super()._load_from_state_dict(state, prefix, *rest)
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("_") and hasattr(Tensor, name):
+            raise AttributeError(f"HadamardFrequencies has no {name}, but its dense() tensor does")
+        return super().__getattr__(name)
 
     def _checked_table(self) -> Tensor:
         if self.table.shape != (hadamard.table_size(self.num_frequencies, self._block),):

@@ -47,7 +47,8 @@ def fourier_features(
     tensor([[1., 0.]])
     """
     args = Arguments(x=x, freq=freq, scale=scale)
-    return _with_leading(ops.FEATURES(*args.projection(), None, args.dtype, bool(normalize))[0], x)
+    op = ops.FEATURES if normalize else ops.WAVES
+    return _with_leading(op(*args.projection(), None, args.dtype)[0], x)
 
 
 def cosine_features(
@@ -60,8 +61,8 @@ def cosine_features(
     """
     args = Arguments(x=x, freq=freq, scale=scale, offsets=offsets)
     offsets = args.shaped("offsets", (args.frequencies,), "one entry for each row of freq")
-    features = ops.FEATURES(*args.projection(), offsets, args.dtype, bool(normalize))[0]
-    return _with_leading(features, x)
+    op = ops.FEATURES if normalize else ops.WAVES
+    return _with_leading(op(*args.projection(), offsets, args.dtype)[0], x)
 
 
 def feature_dot(x: Tensor, freq: Frequencies, scale: Tensor | float, weight: Tensor) -> Tensor:

@@ -13,7 +13,10 @@ LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 def on_ranks(function, count, folder, *args):
     """Calls function(rank, *args) in each of `count` processes. Any rank's failure is raised."""
     store = f"file://{tempfile.mkdtemp(dir=folder)}/store"
-    torch.multiprocessing.spawn(_rank, (function, count, store, args), count)
+    # Ranks fork from a process that has done the slow imports.
+    torch.multiprocessing.set_forkserver_preload(["genfast", "pytest", "torch._dynamo"])
+    arguments = function, count, store, args
+    torch.multiprocessing.start_processes(_rank, arguments, count, start_method="forkserver")
 
 
 def _rank(rank, function, count, store, args):

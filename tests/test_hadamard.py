@@ -10,13 +10,16 @@ import genfast
 from benchmarks import machine
 from genfast import HadamardFrequencies
 from genfast import functional as F
+from genfast.backends import BACKENDS
 from genfast.nn import EnclosingBall, FourierFeatures, FourierLinear, MMDLoss
 
 from . import plain
 from .test_kernels import kernel_error
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (3, 200), (64, 64), (130, 700), (784, 3000)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(1, 1), (3, 200), (64, 64), (130, 700), (784, 3000), (2100, 8)], ids=str
+)
 def test_the_dense_matrix(shape):
     freq = HadamardFrequencies(*shape, dtype=torch.float64)
     assert_close(freq.dense(), plain.dense(freq))
@@ -74,6 +77,10 @@ def test_what_they_cannot_do_is_named():
     freq = HadamardFrequencies(3, 8)
     with pytest.raises(ValueError, match="freq must have shape"):
         F.mean_embedding(torch.ones(2, 3), freq.table, 1)
+    with pytest.raises(AttributeError, match="dense"):
+        freq.norm()
+    with pytest.raises(RuntimeError, match="not for in_features=200"):
+        HadamardFrequencies(200, 256).load_state_dict(HadamardFrequencies(3, 256).state_dict())
     freq.table = freq.table[:-1]
     with pytest.raises(ValueError, match="freq's table"):
         F.mean_embedding(torch.ones(2, 3), freq, 1)
@@ -99,3 +106,16 @@ def test_the_trainer_chooses_by_width_and_learns(dims, sampling, tmp_path):
     assert model.history["matching"][-10:].mean() < 0.05 * model.history["matching"][0]
     model.save(tmp_path)
     np.testing.assert_equal(genfast.load(tmp_path).score(data), model.score(data))
+
+
+def test_presets_and_back_ends_without_kernels_stay_dense(monkeypatch):
+    def chosen(**settings):
+        model = genfast.GEN(ball_steps=0, generator_steps=0, **settings)
+        return model.fit(torch.randn(20, 70)).settings["sampling"]
+
+    assert chosen(preset="frey") == "independent"
+    assert chosen(preset="frey", num_frequencies=6000) == "hadamard"
+    monkeypatch.setattr(
+        BACKENDS["cpu"], "refusal", lambda *a, is_hadamard=False: is_hadamard or None
+    )
+    assert chosen() == "independent"

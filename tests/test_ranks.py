@@ -55,8 +55,8 @@ def _compare_generator_loss(team, sampling):
     assert_close(grad[mine], torch.autograd.grad(expected[0], x)[0][mine], rtol=1e-4, atol=1e-7)
     sizes = [call.args[0].numel() for call in exchanges.call_args_list]
     assert sizes == ([2 * 151 + 1] if team.split == "batch" else [37 + 1, 37 * 5])
-    if sampling == "independent":
-        losses = ours.coarse(x[mine], 0.31), alone.coarse(x, 0.31)
+    for share in (0.005, 0.31) if sampling == "independent" else ():
+        losses = ours.coarse(x[mine], share), alone.coarse(x, share)
         assert_close(*losses, rtol=1e-5, atol=1e-7)
         assert_close(
             *(torch.autograd.grad(each, x)[0][mine] for each in losses), rtol=1e-4, atol=1e-7
@@ -75,6 +75,11 @@ def _compare_ball_loss(team, sampling):
 
 
 def _compare_losses(rank):
+    first, second, unused = parameters = [torch.nn.Parameter(torch.zeros(n)) for n in (2, 3, 4)]
+    (second if rank else first).sum().backward()
+    Team.of("batch", CPU).sum_gradients(parameters)
+    assert (first.grad.tolist(), unused.grad) == ([1, 1], None)
+    assert second.grad.tolist() == [dist.get_world_size() - 1] * 3
     for split in SPLITS:
         for sampling in "independent", "hadamard":
             _compare_generator_loss(Team.of(split, CPU), sampling)

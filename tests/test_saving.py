@@ -173,3 +173,17 @@ def test_sign_layer_state_of_format_1():
     x, expected = state.pop("x"), state.pop("expected")
     layer.load_state_dict(state)
     assert torch.equal(layer(x), expected)
+
+
+def test_the_schemas_that_exported_programs_hold():
+    for line in (SAVED / "schemas.txt").read_text().splitlines():
+        name = line.removeprefix("genfast::").partition("(")[0]
+        assert str(getattr(torch.ops.genfast, name).default._schema) == line
+
+
+def test_a_checkpoint_of_format_3(tmp_path):
+    file = shutil.copy(SAVED / "checkpoint-3.safetensors", tmp_path)
+    saved = load_file(file)["ball.ball.features.freq.table"].clone()
+    sizes = {"num_frequencies": 8, "ball_steps": 3, "generator_steps": 3, "batch_size": 8}
+    model = genfast.GEN(preset="1d", **sizes).fit(np.arange(20.0) ** 2, checkpoint=file)
+    assert torch.equal(model.ball.features.freq.table, saved)

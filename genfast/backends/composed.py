@@ -1,5 +1,5 @@
 """The ball's distances and losses, built from a back end's `contract` with no host
-synchronisation. A back end overrides them where it has a faster way."""
+synchronisation. They are the reference's; the other back ends fuse them."""
 
 from abc import ABC, abstractmethod
 

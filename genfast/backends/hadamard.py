@@ -52,12 +52,18 @@ def project(rows: Tensor, table: Tensor) -> Tensor:
 def pull_back(slopes: Tensor, table: Tensor, dims: int) -> Tensor:
     """slopes @ freq."""
     block = block_size(dims)
-    *signs, lengths = as_blocks(table, block).unbind(1)
-    values = torch.nn.functional.pad(slopes, (0, -slopes.shape[1] % block))
-    values = values.unflatten(1, lengths.shape) * (lengths * block**-1.5)
+    padded = torch.nn.functional.pad(slopes, (0, -slopes.shape[1] % block))
+    blocks = as_blocks(table, block)
+    return through_blocks(padded.unflatten(1, (blocks.shape[0], block)), blocks)[..., :dims].sum(1)
+
+
+def through_blocks(values: Tensor, blocks: Tensor) -> Tensor:
+    """From (..., blocks, n), each row of n times its block's whole matrix."""
+    *signs, lengths = blocks.unbind(1)
+    values = values * (lengths * blocks.shape[2] ** -1.5)
     for flips in reversed(signs):
         values = _walsh(values) * flips
-    return values[..., :dims].sum(1)
+    return values
 
 
 def _walsh(values: Tensor) -> Tensor:

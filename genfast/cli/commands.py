@@ -179,8 +179,8 @@ def _train(
     goes_on = resume and checkpoint.exists()
     saved = run.saved_settings(output) if goes_on else {}
     model = genfast.GEN(**saved | given, device=where)
-    for name in run.FILES if team.is_leader else ():
-        _require_free(output / name, overwrite or goes_on)
+    for name in run.FILES:
+        _require_free(output / name, overwrite or goes_on, writes=team.is_leader)
     rows, _ = read()
 
     started = time.perf_counter()
@@ -197,7 +197,8 @@ def _train(
         backend += f" on each of {team.size} ranks" * (team.size > 1)
         run.write(output, model, rows, {"data": data_name, "backend": backend, "seconds": seconds})
     except KeyboardInterrupt:
-        print("genfast: interrupted; the same command with --resume goes on", file=sys.stderr)
+        if team.is_leader:
+            print("genfast: interrupted; the same command with --resume goes on", file=sys.stderr)
         raise typer.Exit(_INTERRUPTED) from None
     print(f"Trained on {len(rows)} rows in {seconds:.0f} s, with back end {backend}.")
     print(*run.describe_diagnostics(model.diagnostics), sep="\n")
@@ -274,7 +275,8 @@ def _load(path: Path, device: str | None) -> genfast.GEN:
     return model
 
 
-def _require_free(path: Path, overwrite: bool) -> None:
+def _require_free(path: Path, overwrite: bool, writes: bool = True) -> None:
     if path.exists() and not overwrite:
         raise FileExistsError(f"{path} exists; choose another output, or pass --overwrite")
-    require_writable(path)
+    if writes:
+        require_writable(path)

@@ -29,6 +29,8 @@ def launched(name: str | None, split: Split | None) -> Iterator[tuple[torch.devi
         return
     if name == "cuda" or (name is None and torch.cuda.is_available()):
         name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
+    elif (name or "").startswith("cuda") and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > 1:
+        raise ValueError(f"ranks cannot share {name}; pass --device cuda, which gives each its own")
     device = usable(name)
     if device.type == "cuda":
         torch.cuda.set_device(device)

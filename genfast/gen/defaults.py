@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from genfast.backends import BACKENDS, select
+
 from . import autoencoder, presets
 from .rows import Rows
 from .settings import Settings
@@ -27,9 +29,11 @@ _ONE_OCTAVE = 1.0, 2.0, 2.0, 3.0
 _NARROW = 3
 # Data with more columns gets a wider network, and fewer and smaller steps.
 _WIDE = 16
-# Hadamard frequencies are as fast at half this width, and twice as fast beyond it. They are the
-# better choice only where their blocks are large enough to pass for normal rows.
+# Up to this width, Hadamard frequencies gain little speed, and their small blocks bias the kernel.
 _MOST_FOR_DENSE = 64
+# Where Hadamard frequencies have no kernels, a dense matrix of up to this many numbers is faster.
+_MOST_DENSE_NUMBERS = 1 << 29
+_MOST_FREQUENCIES, _FREQUENCIES_FOR_PIXELS = 1 << 14, 1 << 16
 # Images and other smooth rows of more numbers than this get a code space.
 MOST_UNCODED = 128
 _SMOOTH = 0.5  # the mean correlation of neighbouring columns
@@ -97,6 +101,8 @@ def _are_images_or_smooth(rows: Rows, units: Units) -> bool:
 
 def for_networks(settings: Settings, rows: Rows, kind: Kind) -> Settings:
     """Fills in what the networks need before there is a code space to measure."""
+    if settings.preset and settings.num_frequencies is None:
+        settings = _filled(settings, {"sampling": "independent"})
     settings = _filled(settings, presets.SETTINGS.get(settings.preset or "", {}))
     layout = image_layout(rows.shape)
     code_dim = 64 if layout and layout.channels > 1 else 32
@@ -120,7 +126,11 @@ def complete(settings: Settings, data: Tensor, rng: torch.Generator, kind: Kind)
     """Fills in what is None, apart from the seed, for standardised data."""
     settings = _filled(settings, {"batch_size": 256} if kind is Kind.PIXELS else {})
     settings = _filled(settings, _FOR_MIXTURES if kind.is_mixture else {})
-    frequencies = settings.num_frequencies or min(16384, 2048 * max(2, data.shape[1]))
+    sampling = settings.sampling or _sampling(settings, data)
+    frequencies = min(_MOST_FREQUENCIES, 2048 * max(2, data.shape[1]))
+    if kind is Kind.PIXELS and sampling == "hadamard":
+        frequencies = _FREQUENCIES_FOR_PIXELS
+    frequencies = settings.num_frequencies or frequencies
     chosen = torch.randperm(len(data), generator=rng, device=rng.device)[:_ROWS_COMPARED]
     distances = torch.pdist(data[chosen].cpu())
     distances = distances[distances > 0]
@@ -143,15 +153,23 @@ def complete(settings: Settings, data: Tensor, rng: torch.Generator, kind: Kind)
         "scale": 1 / median,
         "scale_mixture": mixture,
         "noise": "normal" if dims > _NARROW else "mixed",
-        "sampling": "hadamard"
-        if dims > _MOST_FOR_DENSE and not settings.coarse_to_fine
-        else "independent",
+        "sampling": sampling,
         "coarse_to_fine": dims <= _NARROW and settings.sampling != "hadamard",
         "generator_steps": 2000 if dims > _WIDE else 4000,
         "batch_size": 256 if dims > _WIDE else 512,
         "lr": 3e-3 if dims > _WIDE else 5e-3,
     }
     return _filled(settings, chosen_by_data)
+
+
+def _sampling(settings: Settings, data: Tensor) -> str:
+    dims = data.shape[1]
+    if dims <= _MOST_FOR_DENSE or settings.coarse_to_fine:
+        return "independent"
+    backend = BACKENDS[select(data.device, torch.float32, dims)]
+    is_affordable = dims * (settings.num_frequencies or _MOST_FREQUENCIES) <= _MOST_DENSE_NUMBERS
+    lacks_kernels = backend.refusal(data.device, torch.float32, dims, is_hadamard=True)
+    return "independent" if lacks_kernels and is_affordable else "hadamard"
 
 
 def _filled(settings: Settings, values: dict[str, Any]) -> Settings:

@@ -43,12 +43,16 @@ class _Part:
         return len(x) * F.mean_embedding(x, self.freq, self.scale)
 
 
+def _own_columns(ball: EnclosingBall, team: Team) -> slice:
+    freq = ball.features.freq
+    return team.columns(freq.shape[0], 1 if isinstance(freq, Tensor) else freq._block)
+
+
 class SharedBall:
     """A ball in training. With split frequencies, a rank keeps only its own up to date."""
 
     def __init__(self, ball: EnclosingBall, team: Team) -> None:
-        self.ball, self.team, freq = ball, team, ball.features.freq
-        self.columns = team.columns(freq.shape[0], 1 if isinstance(freq, Tensor) else freq._block)
+        self.ball, self.team, self.columns = ball, team, _own_columns(ball, team)
 
     @torch.no_grad()
     def fit_center(self, x: Tensor) -> None:
@@ -72,8 +76,8 @@ class SharedBall:
         self.ball.zero_grad()
         hinge = self.fit_radius(batch).relu().mean()
         hinge.backward()
-        summed = self.ball if self.team.split == "batch" else self.ball.features
-        self.team.sum_gradients(summed.parameters())
+        center = [self.ball.center] if self.team.split == "batch" else []
+        self.team.sum_gradients([*center, *self.ball.features.parameters()])
         return (self.ball.nu * self.ball.radius_sq + hinge).detach()
 
     @torch.no_grad()
@@ -94,7 +98,7 @@ class Objective:
     def __init__(
         self, ball: EnclosingBall, points: Rows, hinge_weight: float, batch_size: int, team: Team
     ) -> None:
-        columns: slice | Tensor = SharedBall(ball, team).columns
+        columns: slice | Tensor = _own_columns(ball, team)
         self._first, self._step = (team.rank, team.size) if team.split == "frequencies" else (0, 1)
         if isinstance(ball.features.freq, Tensor):
             # Dealt in turn, so that every rank has some of the lowest.
@@ -130,9 +134,10 @@ class Objective:
         """The part of the matching term that comes from this share of a dense freq."""
         freq, team = self.part.freq, self.team
         assert isinstance(freq, Tensor)
-        count = max(1, len(range(self._first, math.ceil(share * self.frequencies), self._step)))
+        mine = len(range(self._first, math.ceil(share * self.frequencies), self._step))
+        count = max(1, mine)  # a rank with none still joins the exchange, with a share of 0
         target = self.target.view(2, -1)[:, :count].flatten() / math.sqrt(count / len(freq))
-        part = replace(self.part, freq=freq[:count], center=target, share=count / self.frequencies)
+        part = replace(self.part, freq=freq[:count], center=target, share=mine / self.frequencies)
         if team.split != "batch":
             return team.summed(self._matching(part, team.shared(x), target))
         mean = team.summed(part.total(x)) / self.batch_size

@@ -10,13 +10,7 @@ from torch import Tensor, nn
 from .shapes import ImageLayout, image_layout
 from .units import Units
 
-_PAPER = {
-    "noise": "uniform",
-    "num_frequencies": 5000,
-    "lr": 1e-3,
-    "code_dim": 0,
-    "sampling": "independent",
-}
+_PAPER = {"noise": "uniform", "num_frequencies": 5000, "lr": 1e-3, "code_dim": 0}
 SETTINGS: dict[str, dict[str, Any]] = {
     "1d": _PAPER | {"noise_dim": 1, "num_frequencies": 100},
     "mnist": _PAPER | {"noise_dim": 10},

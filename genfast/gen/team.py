@@ -32,6 +32,8 @@ class Team:
         require_choice("split", split, (None, *get_args(Split)))
         if split and not (dist.is_available() and dist.is_initialized()):
             raise RuntimeError("split needs torch.distributed.init_process_group() to come first")
+        if split and dist.get_backend() == "nccl" and device.type != "cuda":
+            raise ValueError(f"NCCL needs a GPU, but the fit's device is {device}; set `device`")
         if split and dist.get_world_size() > 1:
             return cls(split, dist.get_rank(), dist.get_world_size(), device)
         return cls()
@@ -68,11 +70,17 @@ class Team:
         return _Shared.apply(whole) if self.split else whole
 
     def sum_gradients(self, parameters: Iterable[Tensor]) -> None:
-        grads = [p.grad for p in parameters if p.grad is not None] if self.split else []
-        if grads:
-            totals = self.summed(torch.cat([grad.flatten() for grad in grads]))
-            for grad, total in zip(grads, totals.split([g.numel() for g in grads]), strict=True):
-                grad.copy_(total.view(grad.shape))
+        """A rank's rows may reach only some of the parameters. Those that none reach keep None."""
+        tensors = list(parameters) if self.split else []
+        if not tensors:
+            return
+        parts = [torch.zeros_like(p) if p.grad is None else p.grad for p in tensors]
+        uses = [p.new_full((1,), p.grad is not None) for p in tensors]
+        flat = self.summed(torch.cat([part.flatten() for part in (*parts, *uses)]))
+        *totals, users = flat.split([*(part.numel() for part in parts), len(uses)])
+        for p, part, total, count in zip(tensors, parts, totals, users, strict=True):
+            if p.grad is not None or count:
+                p.grad = part.copy_(total.view(part.shape))
 
     def from_leader(self, value: Tensor) -> Tensor:
         if not self.split:

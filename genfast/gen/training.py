@@ -99,8 +99,6 @@ def train_generator(
     objective = Objective(ball, points, settings.hinge_weight, batch_size, team)
     descent = Descent(generator, settings.lr, total, "generator")
     team.follow_leader(generator)
-    if own and team.split == "frequencies":
-        _share_global_generators(team, ball.center.device)
     matching, hinge = ball.center.new_zeros(total), ball.center.new_full((total,), math.nan)
     state: dict[str, Stateful] = {
         "optimizer": descent.optimizer,
@@ -111,7 +109,9 @@ def train_generator(
     # The user's network may draw numbers itself, for dropout.
     state |= {"global_rng": torch.default_generator} if own else {}
     generator.train()
-    for step in schedule.steps("generator", total, network=generator, **state):
+    for taken, step in enumerate(schedule.steps("generator", total, network=generator, **state)):
+        if own and team.split and not taken:
+            _seed_global_generators(team)
         x, penalty = to_points(draw_noise(settings, batch_size, rng)[team.rows(batch_size)])
         if step < coarse_steps:
             loss = objective.coarse(x, _FIRST_SHARE + (1 - _FIRST_SHARE) * step / coarse_steps)
@@ -131,8 +131,7 @@ def train_generator(
     return matching, hinge
 
 
-def _share_global_generators(team: Team, device: torch.device) -> None:
-    """Every rank makes the whole batch, so all must drop out the same units."""
-    torch.set_rng_state(team.from_leader(torch.get_rng_state()))
-    if device.type == "cuda":
-        torch.cuda.set_rng_state(team.from_leader(torch.cuda.get_rng_state(device)), device)
+def _seed_global_generators(team: Team) -> None:
+    """Ranks that all make the whole batch must drop out the same units, and others must not."""
+    seed = int(team.from_leader(torch.randint(2**31, (), device="cpu")))
+    torch.manual_seed(seed + team.rank * (team.split == "batch"))

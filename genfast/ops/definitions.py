@@ -1,4 +1,7 @@
-"""The five operations on Fourier features, in terms of a back end's kernels."""
+"""The operations on Fourier features, in terms of a back end's kernels.
+
+Exported programs hold their names and schemas, so those never change.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -22,19 +25,21 @@ def _row_chunks(p: Projection, width: int) -> Iterator[tuple[slice, Projection]]
         yield rows, Projection(p.x[rows], p.freq, p.scale)
 
 
-def _norm(p: Projection, offsets: Tensor | None, normalize: bool) -> float:
-    return ((1 if offsets is None else 2) / p.frequencies) ** 0.5 if normalize else 1.0
-
-
 class _Features(DifferentiableOperator):
-    name = "features"
     tensors = ("Tensor? offsets",)
-    options = ("ScalarType dtype", "bool normalize")
+    options = ("ScalarType dtype",)
     rowwise = True
 
+    def __init__(self, name: str, normalize: bool) -> None:
+        self.name, self.normalize = name, normalize
+        super().__init__()
+
+    def _norm(self, p: Projection, offsets: Tensor | None) -> float:
+        return ((1 if offsets is None else 2) / p.frequencies) ** 0.5 if self.normalize else 1.0
+
     def forward(self, backend: Backend, p: Projection, wanted: Wanted, *rest: Any) -> Results:
-        offsets, dtype, normalize = rest
-        norm = _norm(p, offsets, normalize)
+        offsets, dtype = rest
+        norm = self._norm(p, offsets)
         if dtype == p.x.dtype:
             return [backend.features(p, offsets, norm)]
         out = None
@@ -48,8 +53,8 @@ class _Features(DifferentiableOperator):
     def backward(
         self, backend: Backend, p: Projection, wanted: Wanted, grad: Tensor, *rest: Any
     ) -> Gradients:
-        offsets, _, normalize = rest
-        norm = _norm(p, offsets, normalize)
+        offsets = rest[0]
+        norm = self._norm(p, offsets)
         if grad.is_contiguous() and grad.dtype == p.x.dtype:
             return backend.features_backward(p, offsets, norm, grad, wanted)
         grads_x, totals = [], None
@@ -67,7 +72,7 @@ class _Features(DifferentiableOperator):
         return [torch.cat(grads_x) if wanted[0] else None, *(totals or [])]
 
     def empty_result(self, p: Projection, *rest: Any) -> Tensor:
-        offsets, dtype, _ = rest
+        offsets, dtype = rest
         width = p.frequencies * (2 if offsets is None else 1)
         return p.x.new_empty(p.x.shape[0], width, dtype=dtype)
 
@@ -153,7 +158,8 @@ class _EnclosingLoss(DifferentiableOperator):
         return p.x.new_empty(())
 
 
-FEATURES = _Features()
+FEATURES = _Features("features", normalize=True)
+WAVES = _Features("waves", normalize=False)
 FEATURE_DOT = _FeatureDot()
 FEATURE_SUM = _FeatureSum()
 BALL_DISTANCE_SQ = _BallDistanceSq()
