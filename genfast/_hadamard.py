@@ -63,10 +63,8 @@ class HadamardFrequencies(torch.nn.Module):
     def reset_parameters(self) -> None:
         """Draw the frequencies, unless a layer owns them."""
         if self._mixture and not self.table.is_meta:
-            spectrum, rng = (
-                Spectrum(sampling="hadamard", mixture=self._mixture),
-                seeded_generator(self._seed),
-            )
+            spectrum = Spectrum(sampling="hadamard", mixture=self._mixture)
+            rng = seeded_generator(self._seed)
             self.table.copy_(spectrum.draw(self.num_frequencies, self.in_features, rng))
 
     def dense(self) -> Tensor:
@@ -77,22 +75,19 @@ class HadamardFrequencies(torch.nn.Module):
         at_once = max(1, _NUMBERS_AT_ONCE // blocks[:, 0].numel())
         for places in torch.arange(rows.shape[1], device="cpu").split(at_once):
             chosen = torch.nn.functional.one_hot(places, size)[:, None]
-            rows[:, places] = (
-                hadamard.through_blocks(chosen, blocks)[..., :dims].transpose(0, 1).to(rows)
-            )
+            found = hadamard.through_blocks(chosen, blocks)
+            rows[:, places] = found[..., :dims].transpose(0, 1).to(rows)
         return rows.flatten(0, 1)[:count]
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         """Tables for different widths can have one size, but their signs lie in other places."""
         table, errors = state.get(f"{prefix}table"), rest[-1]
-        fits = isinstance(table, Tensor) and table.shape == self.table.shape and not table.is_meta
-        if (
-            fits
-            and (hadamard.as_blocks(state[f"{prefix}table"], self._block)[:, :3].abs() != 1).any()
-        ):
-            errors.append(f"{prefix}table is not for in_features={self.in_features}")
-        else:
-            super()._load_from_state_dict(state, prefix, *rest)
+        if isinstance(table, Tensor) and table.shape == self.table.shape and not table.is_meta:
+            signs = hadamard.as_blocks(table, self._block)[:, :3]
+            if (signs.abs() != 1).any():
+                errors.append(f"{prefix}table is not for in_features={self.in_features}")
+                return
+        super()._load_from_state_dict(state, prefix, *rest)
 
     def __getattr__(self, name: str) -> Any:
         if not name.startswith("_") and hasattr(Tensor, name):

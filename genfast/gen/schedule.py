@@ -63,7 +63,7 @@ class Schedule:
     def steps(
         self, phase: str, count: int, every: int = 1, /, **state: Stateful | None
     ) -> Iterator[int]:
-        """The steps left. `state` is all that they change, and is whole after `every` few."""
+        """The steps left. `state` is all that they change; saves fall on multiples of `every`."""
         parts = {f"{phase}.{name}": part for name, part in state.items() if part is not None}
         done = self._about["steps_done"].get(phase, 0)
         for name, part in parts.items() if done else ():

@@ -209,7 +209,7 @@ class FourierFeatures(torch.nn.Module):
     def scale(self) -> Tensor:
         """The current scale: the square root of Σ's diagonal."""
         if self.learn_scale == "shape":
-            shape = self.scale_shape.tanh()
+            shape = self.scale_shape.tanh()  # so the exponent lies within ±1
             return self.base_scale * 2 ** ((shape - shape.mean()) / 2)
         return self.base_scale * self.log_gain.exp() if self.learn_scale else self.base_scale
 
