@@ -62,12 +62,13 @@ def test_cuda_source_conforms_under_sanitizers(tmp_path):
 @pytest.mark.parametrize(("architecture", "most_shared"), [(80, 99 * 1024), (90, 227 * 1024)])
 def test_every_kernel_compiles_and_fits(architecture, most_shared):
     """The limit for sm_80 is that of sm_86 and sm_89, which have the least shared memory."""
-    module = "benchmarks.gpu.resources"
-    kernels = json.loads(run(sys.executable, "-m", module, str(architecture), "--json"))
+    module, in_full = "benchmarks.gpu.resources", architecture == 90
+    options = ["--json"] if in_full else ["--json", "--largest"]
+    kernels = json.loads(run(sys.executable, "-m", module, str(architecture), *options))
     tiled = [k for k in kernels if k.get("products")]
     native = [k for k in kernels if k["back end"] == "cuda"]
-    assert len(tiled) == 9 * 3 * 2  # kernels, widths and precisions
-    assert sum(k["width"].startswith("Hadamard") for k in kernels) == 6 * 7  # kernels and blocks
+    assert len(tiled) == 9 * 3 * (2 if in_full else 1)  # kernels, widths and precisions
+    assert sum(k["width"].startswith("Hadamard") for k in kernels) == 6 * (7 if in_full else 1)
     assert len(native) == (9 * 5 + 2 if importlib.util.find_spec("genfast._cuda") else 0)
     assert [k for k in kernels if k["shared bytes"] > most_shared] == []
     assert [k for k in (kernels if architecture == 90 else native) if k["stack bytes"]] == []

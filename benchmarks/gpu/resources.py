@@ -1,8 +1,9 @@
 """Compiles every GPU kernel without a GPU, and reports its registers, shared memory and spills.
 
-    python -m benchmarks.gpu.resources 90 [--json]
+    python -m benchmarks.gpu.resources 90 [--json] [--largest]
 
 Triton's configurations are found by running the back end itself, with a driver that only compiles.
+--largest leaves out TF32 and all but the widest Hadamard block, which need less shared memory.
 """
 
 import importlib.util
@@ -123,7 +124,7 @@ def exercise(
             backend.signs(make(1, rows, dims), planes, out)
 
 
-def triton_resources(architecture: int) -> list[dict[str, Any]]:
+def triton_resources(architecture: int, only_largest: bool) -> list[dict[str, Any]]:
     found, backend = compile_instead_of_launching(architecture), TritonBackend()
 
     def require_no_more(shapes: Iterable[tuple[int, int, int]], is_hadamard: bool) -> None:
@@ -133,12 +134,13 @@ def triton_resources(architecture: int) -> list[dict[str, Any]]:
         if len(found) > known:
             raise AssertionError(f"a change of size compiled {list(found.values())[known:]}")
 
-    for precision in "highest", "high":
+    for precision in ["highest"] if only_largest else ["highest", "high"]:
         torch.set_float32_matmul_precision(precision)
         for shape in _SHAPES:
             exercise(backend, *shape)
         require_no_more(_OTHER_SHAPES, is_hadamard=False)
-    for dims in sorted({block_size(d) for d in range(1, MOST_HADAMARD_DIMS + 1)}):
+    blocks = sorted({block_size(d) for d in range(1, MOST_HADAMARD_DIMS + 1)})
+    for dims in blocks[-1:] if only_largest else blocks:
         exercise(backend, 33, dims, 5000, is_hadamard=True)
         require_no_more([(16, dims - 1, 1)], is_hadamard=True)
     return list(found.values())
@@ -161,6 +163,7 @@ def cuda_resources(architecture: int) -> Iterator[dict[str, Any]]:
 
 
 if __name__ == "__main__":
-    lines = [*triton_resources(int(sys.argv[1])), *cuda_resources(int(sys.argv[1]))]
+    target = int(sys.argv[1])
+    lines = [*triton_resources(target, "--largest" in sys.argv), *cuda_resources(target)]
     cells = [{key: str(value) for key, value in line.items()} for line in lines]
     print(json.dumps(lines) if "--json" in sys.argv else markdown(cells))
