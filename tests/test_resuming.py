@@ -111,7 +111,10 @@ def test_ctrl_c_and_a_kill(tmp_path):
     for options, stop in (settings, signal.SIGINT), (["--resume"], signal.SIGKILL):
         before = checkpoint.exists() and checkpoint.read_bytes()
         with subprocess.Popen(
-            [*command, tmp_path / "run", *options], stderr=subprocess.PIPE
+            [*command, tmp_path / "run", *options],
+            stderr=subprocess.PIPE,
+            # A shell's background job ignores Ctrl-C, and so would its children.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         ) as run:
             while run.poll() is None and before == (
                 checkpoint.exists() and checkpoint.read_bytes()
