@@ -44,7 +44,7 @@ def with_gradients(
 ) -> Step:
     def step() -> list[Tensor]:
         result = forward()
-        grads = torch.autograd.grad(result, leaves, incoming) if leaves else ()
+        grads = torch.autograd.grad(result, leaves, incoming)
         return [result.detach(), *(grad.flatten() for grad in grads)]
 
     return step

@@ -13,7 +13,7 @@ import genfast
 from genfast.gen import plots
 
 from .synthetic import PROBLEMS, Figure
-from .tables import markdown
+from .tables import markdown, verdict
 
 _ROWS = 10_000
 _SEEDS = range(5)
@@ -45,7 +45,7 @@ def main(folder: Path) -> None:
                     "measure": median.name,
                     "median": f"{median.value:.3g}",
                     "range": f"{min(values):.3g} to {max(values):.3g}",
-                    "target": f"{bound} {'met' if median.met else 'MISSED'}",
+                    "target": verdict(bound, median.met),
                 }
             )
     (folder / "quality.md").write_text(markdown(lines) + "\n", encoding="utf-8")

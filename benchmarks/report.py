@@ -9,7 +9,7 @@ from . import signs
 from .comparisons import Comparison
 from .hadamard import HADAMARD
 from .migrations import MIGRATIONS
-from .tables import markdown
+from .tables import markdown, verdict
 from .turns import OURS, OURS_AVX2, Timing, Timings
 from .workloads import FEATURES, WORKLOADS, Workload
 
@@ -67,7 +67,7 @@ def _against_peers(row: Row, product_rate: float) -> dict[str, str]:
         "workload": row.label,
         "ms": _digits(ours.seconds * 1e3),
         **{f"vs {peer}": f"{_digits(row.ratio(peer=peer))}×" for peer in row.peers},
-        "target": f"{target:g}× {f'{against} ' if against else ''}{'met' if met else 'MISSED'}",
+        "target": verdict(f"{target:g}× {against or ''}".rstrip(), met),
         "AVX2 vs fastest": f"{_digits(row.ratio(OURS_AVX2))}×" if OURS_AVX2 in row.timings else "",
         "MiB": _mebibytes(ours),
         "fastest peer's MiB": _mebibytes(fastest),
@@ -77,13 +77,13 @@ def _against_peers(row: Row, product_rate: float) -> dict[str, str]:
 
 def _scaling(row: Row, product_rate: float) -> dict[str, str]:
     ours, phases = row.timings[OURS], row.workload.rows * row.workload.frequencies
-    verdict = "met" if (ours.peak_bytes or 0) < _MOST_MIB * 2**20 else "MISSED"
+    met = (ours.peak_bytes or 0) < _MOST_MIB * 2**20
     return {
         "workload": row.label,
         "ms": _digits(ours.seconds * 1e3),
         "ns per row and frequency": f"{ours.seconds / phases * 1e9:.2f}",
         "MiB": _mebibytes(ours),
-        "target": "" if ours.peak_bytes is None else f"{_MOST_MIB} MiB {verdict}",
+        "target": "" if ours.peak_bytes is None else verdict(f"{_MOST_MIB} MiB", met),
         "of product rate": _share(row, product_rate),
     }
 
@@ -97,7 +97,7 @@ def _signs(workload: signs.SignWorkload, timings: Timings) -> dict[str, str]:
             ratio = timings[peer].seconds / ours.seconds
             line[f"vs {peer}"] = f"{_digits(ratio)}×"
             if target := workload.targets.get(peer):
-                line[f"vs {peer}"] += f" ({target:.2g}× {'met' if ratio >= target else 'MISSED'})"
+                line[f"vs {peer}"] += f" ({verdict(f'{target:.2g}×', ratio >= target)})"
     if {OURS_AVX2, signs.TORCH} <= timings.keys():
         line["AVX2 vs torch"] = (
             f"{_digits(timings[signs.TORCH].seconds / timings[OURS_AVX2].seconds)}×"
@@ -118,16 +118,12 @@ def _compared(comparison: Comparison, timings: Timings) -> list[dict[str, str]]:
                 "gain": f"{_digits(ratio)}×",
                 "peer's MiB": _mebibytes(timings[peer]),
             }
-            lines.append(first | line | {"target": _verdict(f"{target:g}×", ratio >= target)})
+            lines.append(first | line | {"target": verdict(f"{target:g}×", ratio >= target)})
     if most := comparison.most_seconds:
-        lines.append(first | {"target": _verdict(f"{most} s", ours.seconds <= most)})
+        lines.append(first | {"target": verdict(f"{most} s", ours.seconds <= most)})
     if (most := comparison.most_mebibytes) and ours.peak_bytes is not None:
-        lines.append(first | {"target": _verdict(f"{most} MiB", ours.peak_bytes < most << 20)})
+        lines.append(first | {"target": verdict(f"{most} MiB", ours.peak_bytes < most << 20)})
     return lines or [first]
-
-
-def _verdict(target: str, met: bool) -> str:
-    return f"{target} {'met' if met else 'MISSED'}"
 
 
 def _share(row: Row, product_rate: float) -> str:

@@ -11,3 +11,7 @@ def markdown(lines: list[dict[str, str]]) -> str:
     ]
     padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in zip(*padded, strict=True))
+
+
+def verdict(target: str, met: bool) -> str:
+    return f"{target} {'met' if met else 'MISSED'}"

@@ -21,6 +21,7 @@ import torch
 import genfast
 from benchmarks import peers, synthetic
 from benchmarks.signs import HEADLINE, PRODUCT, SignProblem
+from benchmarks.tables import verdict
 from benchmarks.workloads import GENERATOR, HINGE, Problem, Workload
 from genfast import _doctor
 from genfast import functional as F
@@ -123,7 +124,7 @@ def speed(bench: Bench) -> Iterator[Line]:
                 if "ms" in line:
                     line["vs fastest peer"] = ratio = fastest / line["ms"]
                     if name == bench.default(dims):
-                        line["target"] = f"{target}× {'met' if ratio >= target else 'MISSED'}"
+                        line["target"] = verdict(f"{target}×", ratio >= target)
                 yield {"workload": str(problem.workload), "contender": f"genfast {name}", **line}
 
 
@@ -160,8 +161,11 @@ def memory(bench: Bench) -> Iterator[Line]:
             mebibytes = (torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()) / 2**20
             assert all(t.isfinite().all() for t in results)
             line = {"workload": str(problem.workload), "ms": bench.milliseconds(step)}
-        verdict = "met" if mebibytes < _MOST_MIB else "MISSED"
-        yield {**line, "MiB": mebibytes, "target": f"{_MOST_MIB} MiB {verdict}"}
+        yield {
+            **line,
+            "MiB": mebibytes,
+            "target": verdict(f"{_MOST_MIB} MiB", mebibytes < _MOST_MIB),
+        }
 
 
 def crossover(bench: Bench) -> Iterator[Line]:
@@ -224,8 +228,8 @@ def every_kernel(bench: Bench) -> Iterator[Line]:
     for name, all_dims in widths.items():
         for dims in all_dims:
             error = _doctor.largest_error(name, torch.device(bench.device), [(131, dims, 150)])
-            verdict = {} if error <= _TOLERANCE else {"failure": "wrong"}
-            yield {"back end": name, "d": dims, "error": error, **verdict}
+            failure = {} if error <= _TOLERANCE else {"failure": "wrong"}
+            yield {"back end": name, "d": dims, "error": error, **failure}
 
 
 def machine(bench: Bench) -> Iterator[Line]:

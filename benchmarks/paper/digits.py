@@ -101,8 +101,9 @@ def pixels(folder: Path, training: Path, test: Path, most: int = _FREQUENCIES[-1
             samples = timed_fit(results.images, **settings)[0].sample(COUNT, seed=0)
             with replacing(kept) as file:
                 np.save(file, samples)
-        results.add(f"{name}, D = {count:,}", np.load(kept))
-        curves[name].append(results.judge.frechet(np.load(kept)))
+        samples = np.load(kept)
+        results.add(f"{name}, D = {count:,}", samples)
+        curves[name].append(results.judge.frechet(samples))
     report(folder, "pixels", results.lines, against_frequencies(counts, curves))
     ends = {
         n: s

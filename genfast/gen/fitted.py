@@ -32,6 +32,7 @@ _EARLIER_SETTINGS: dict[str, Any] = {
 def make_ball(settings: Settings, dims: int, seed: int) -> EnclosingBall:
     """An untrained ball, for completed settings."""
     assert settings.num_frequencies is not None
+    assert settings.sampling is not None
     assert settings.scale is not None
     assert settings.scale_mixture is not None
     features = FourierFeatures(
@@ -39,7 +40,7 @@ def make_ball(settings: Settings, dims: int, seed: int) -> EnclosingBall:
         settings.num_frequencies,
         scale=[settings.scale] * dims,
         scale_mixture=settings.scale_mixture,
-        sampling=settings.sampling or "independent",
+        sampling=settings.sampling,
         learn_scale=settings.learn_scale,
         seed=seed,
         dtype=torch.float32,
