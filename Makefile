@@ -13,8 +13,11 @@ setup: .venv/.built
 demo: setup
 	.venv/bin/python -m examples.demo
 
+# Each worker has one core, so tests of threads ask for their own. Huge pages spare large tensors
+# most of their page faults.
 test: setup
-	OMP_WAIT_POLICY=passive .venv/bin/pytest -n 2 --dist worksteal $(ARGS)
+	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive THP_MEM_ALLOC_ENABLE=1 \
+		.venv/bin/pytest -n 2 --dist worksteal $(ARGS)
 
 lint: .venv/.installed
 	.venv/bin/ruff check .

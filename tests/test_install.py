@@ -49,6 +49,7 @@ def test_installs_and_trains(origin, source, tmp_path, monkeypatch):
     launcher.write_text('#!/bin/sh\nexec "$@" -O0\n')
     launcher.chmod(0o755)
     monkeypatch.setenv("CMAKE_CXX_COMPILER_LAUNCHER", str(launcher))
+    monkeypatch.setenv("CUDAFLAGS", "-Xcicc -O0 -Xptxas -O0")
     home = tmp_path / "venv"
     venv.create(home)
     packages = Path(sysconfig.get_path("purelib", "venv", {"base": home}))

@@ -2,6 +2,7 @@
 
 import os
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -19,6 +20,11 @@ needs_memory = pytest.mark.skipif(_MEMORY < 14 * 2**30, reason="needs 14 GiB of 
 each_backend = pytest.mark.parametrize("backend", ["cpu", "reference"])
 
 
+@pytest.fixture(autouse=True)
+def _two_threads(_clean_state):
+    torch.set_num_threads(2)
+
+
 @needs_memory
 @each_backend
 def test_an_output_of_more_than_2_to_the_31_elements(backend):
@@ -32,7 +38,9 @@ def test_an_output_of_more_than_2_to_the_31_elements(backend):
 @needs_memory
 @each_backend
 def test_an_input_of_more_than_2_to_the_31_elements(backend):
-    x, freq, center = torch.zeros(2**21 + 3, 1024), torch.randn(3, 1024), torch.randn(6)
+    # NumPy's zeros take no memory until they are written.
+    x = torch.from_numpy(np.zeros((2**21 + 3, 1024), np.float32))
+    freq, center = torch.randn(3, 1024), torch.randn(6)
     x[-1] = torch.randn(1024)
     with genfast.backend(backend):
         distances = F.ball_distance_sq(x, freq, 0.03, center)

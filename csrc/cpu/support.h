@@ -13,7 +13,12 @@
 
 #include "api.h"
 
+// Without the optimiser, forced inlining only multiplies the time that a build takes.
+#ifdef __OPTIMIZE__
 #define GENFAST_INLINE inline __attribute__((always_inline))
+#else
+#define GENFAST_INLINE inline
+#endif
 #define GENFAST_UNROLL _Pragma("GCC unroll 16")
 
 namespace genfast {

@@ -70,6 +70,8 @@ def target(request, monkeypatch, _clean_state):
         parameters.get("dtype") == torch.float64 or request.node.get_closest_marker("float64")
     ):
         pytest.skip("no float64 kernels")
+    if target.backend == "cpu":
+        torch.set_num_threads(2)
     for name, value in target.environment.items():
         monkeypatch.setenv(name, value)
     for name, backend in BACKENDS.items():
