@@ -1,6 +1,5 @@
 """The commands, their arguments and their messages."""
 
-import enum
 import functools
 import sys
 import time
@@ -16,11 +15,12 @@ from typer import Argument, Option
 import genfast
 from genfast import _doctor
 from genfast._files import require_writable
+from genfast._spectra import Sampling
 from genfast.backends import BACKENDS, select
 from genfast.gen import files, run
 from genfast.gen.files import samples
-from genfast.gen.settings import Settings
-from genfast.gen.team import Team
+from genfast.gen.settings import Noise, Preset, Settings
+from genfast.gen.team import Split, Team
 
 from . import devices
 
@@ -33,37 +33,7 @@ app = typer.Typer(
 )
 
 
-class Noise(enum.StrEnum):
-    mixed = "mixed"
-    normal = "normal"
-    uniform = "uniform"
-
-
-class Learning(enum.StrEnum):
-    shape = "shape"
-    fixed = "fixed"
-    free = "free"
-
-
-class Preset(enum.StrEnum):
-    one_d = "1d"
-    mnist = "mnist"
-    frey = "frey"
-    conv = "conv"
-
-
-class Sampling(enum.StrEnum):
-    independent = "independent"
-    orthogonal = "orthogonal"
-    quasi_random = "quasi-random"
-    hadamard = "hadamard"
-
-
-class Split(enum.StrEnum):
-    batch = "batch"
-    frequencies = "frequencies"
-
-
+Learning = Literal["shape", "fixed", "free"]
 _LEARN_SCALE: dict[str, bool | Literal["shape"]] = {"shape": "shape", "fixed": False, "free": True}
 _INTERRUPTED = 130
 
@@ -134,12 +104,12 @@ def train(
 ) -> None:
     """Train a model; write it with its settings, loss curves and a picture of samples."""
     options: dict[str, Any] = {
-        "preset": preset and preset.value,
+        "preset": preset,
         "code_dim": code_dim,
-        "noise": noise and noise.value,
+        "noise": noise,
         "noise_dim": noise_dim,
         "num_frequencies": num_frequencies,
-        "sampling": sampling and sampling.value,
+        "sampling": sampling,
         "scale": scale,
         "learn_scale": learn_scale and _LEARN_SCALE[learn_scale],
         "nu": nu,
@@ -153,7 +123,7 @@ def train(
         "seed": seed,
     }
     given = {name: value for name, value in options.items() if value is not None}
-    with devices.launched(device, split.value if split else None) as (where, team):
+    with devices.launched(device, split) as (where, team):
         read = functools.partial(files.read, data, key, drop or (), image_size)
         _train(read, data.name, output, given, where, team, resume, overwrite)
 
