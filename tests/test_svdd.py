@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import sparse
 from scipy.stats import spearmanr
 from sklearn.datasets import load_digits, make_moons
 from sklearn.exceptions import ConvergenceWarning
@@ -98,6 +99,21 @@ def test_degenerate_data_gives_finite_scores(X, nu):
     assert np.isfinite(detector.decision_function(X)).all()
     assert (detector.predict(X) == 1).any()
     assert detector.predict([[50, 50]]) == -1
+
+
+@pytest.mark.parametrize("form", [sparse.csr_matrix, sparse.csc_array, sparse.coo_array])
+def test_sparse_rows_score_as_dense_ones(form, monkeypatch):
+    monkeypatch.setattr("genfast.sklearn._svdd._NUMBERS_AT_ONCE", 1000)
+    X = normal(200, 30).clip(1) - 1
+    expected = SVDD(gamma="scale", random_state=0).fit(X).decision_function(X)
+    found = SVDD(gamma="scale", random_state=0).fit(form(X)).decision_function(form(X))
+    np.testing.assert_equal(found, expected)
+
+
+@pytest.mark.parametrize("shape", [(10**6, 1000), (10, 10**6)])
+def test_too_large_a_sparse_matrix_is_refused(shape):
+    with pytest.raises(ValueError, match="TruncatedSVD"):
+        SVDD().fit(sparse.csr_array(shape))
 
 
 def test_doubtful_fits_warn():

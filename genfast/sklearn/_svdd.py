@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
 from scipy.spatial.distance import pdist, squareform
 from sklearn.base import BaseEstimator, OutlierMixin
 from sklearn.exceptions import ConvergenceWarning
@@ -22,6 +23,8 @@ from ._ball_solver import Points, Solver, Vector
 _FLOATS = [np.float64, np.float32]
 _ROWS_COMPARED, _EDGE_ROWS = 1000, (20, 100)
 _NUMBERS_AT_ONCE = 1 << 22
+# A fit keeps a few dense copies of sparse rows, and frequencies as wide as they are.
+_MOST_FROM_SPARSE = 1 << 27
 # Up to this many columns, quasi-random frequencies have the smaller kernel error.
 _FEW = 8
 # gamma="adaptive" passes over rows with less than this share of a usual weight.
@@ -83,14 +86,24 @@ class SVDD(OutlierMixin, BaseEstimator):
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Finds the ball. A weight of 2 counts as a second copy of the row, except to "scale"."""
         self._check_settings()
-        given = validate_data(self, X, dtype=_FLOATS, order="C")
+        count = math.ceil(self.n_components / 2)
+        given = validate_data(self, X, accept_sparse="csr", dtype=_FLOATS, order="C")
+        if (
+            sparse.issparse(given)
+            and max(given.shape[0], count) * given.shape[1] > _MOST_FROM_SPARSE
+        ):
+            raise ValueError(
+                f"sparse X of shape {given.shape} is too large: its dense copy and its {count} "
+                f"frequencies may each have {_MOST_FROM_SPARSE:,} numbers. Reduce its columns "
+                "first, for example with TruncatedSVD"
+            )
+        given = _dense(given)
         rng = check_random_state(self.random_state)
         rows, weights = _distinct(given, _checked_weights(sample_weight, len(given)), rng)
         self.gamma_ = self._chosen_gamma(given, rows, weights)
         # The kernel sees differences alone, and float32 would lose them under a large offset.
         self._origin = np.median(rows[:_ROWS_COMPARED].astype(np.float64), axis=0)
         seeded = torch.Generator().manual_seed(int(rng.randint(2**31)))
-        count = math.ceil(self.n_components / 2)
         spectrum = Spectrum(sampling="quasi-random" if rows.shape[1] <= _FEW else "orthogonal")
         self._freq = spectrum.draw(count, rows.shape[1], seeded).numpy()
 
@@ -119,7 +132,7 @@ class SVDD(OutlierMixin, BaseEstimator):
     def score_samples(self, X: ArrayLike) -> Vector:
         """(n_samples,): Σ α k(row, training row), as in OneClassSVM. Low is abnormal."""
         check_is_fitted(self, "offset_")
-        return self._scores(validate_data(self, X, dtype=_FLOATS, reset=False))
+        return self._scores(validate_data(self, X, accept_sparse="csr", dtype=_FLOATS, reset=False))
 
     def decision_function(self, X: ArrayLike) -> Vector:
         """(n_samples,): negative outside the ball."""
@@ -129,10 +142,15 @@ class SVDD(OutlierMixin, BaseEstimator):
         """(n_samples,): 1 inside the ball, and -1 outside."""
         return np.where(self.decision_function(X) >= 0, 1, -1)
 
-    def _scores(self, rows: NDArray[Any]) -> Vector:
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _scores(self, rows: Any) -> Vector:
         dtype = np.promote_types(rows.dtype, self._dtype)
-        parts = [self._points(rows[some], dtype).scores(self._center) for some in _batches(rows)]
-        return np.concatenate(parts) * self._gain
+        parts = (self._points(_dense(rows[some]), dtype) for some in _batches(rows))
+        return np.concatenate([part.scores(self._center) for part in parts]) * self._gain
 
     def _points(self, rows: NDArray[Any], dtype: Any) -> Points:
         scaled = np.empty(rows.shape, dtype)
@@ -170,8 +188,12 @@ class SVDD(OutlierMixin, BaseEstimator):
             require_count("max_iter, unless -1,", self.max_iter)
 
 
-def _batches(rows: NDArray[Any]) -> list[slice]:
-    return list(gen_batches(len(rows), max(1, _NUMBERS_AT_ONCE // rows.shape[1])))
+def _dense(rows: Any) -> NDArray[Any]:
+    return rows.toarray() if sparse.issparse(rows) else rows
+
+
+def _batches(rows: Any) -> list[slice]:
+    return list(gen_batches(rows.shape[0], max(1, _NUMBERS_AT_ONCE // rows.shape[1])))
 
 
 def _checked_weights(sample_weight: ArrayLike | None, count: int) -> Vector:
