@@ -42,6 +42,15 @@ def test_it_converges_to_the_one_class_svm(X, nu):
     assert (ours.predict(X) == -1).sum() == nu * len(X)
 
 
+@quiet
+def test_many_rows_of_one_column_converge_though_their_scores_are_flat(monkeypatch):
+    # The settings of a fit too large for OneClassSVM to follow in a test.
+    monkeypatch.setattr("genfast.sklearn._ball_solver._ROWS", (2_000, 10_000))
+    X = normal(10_000, 1)
+    ours, exact = SVDD(gamma="scale", random_state=0).fit(X), OneClassSVM(nu=0.1).fit(X)
+    assert spearmanr(ours.score_samples(X), exact.score_samples(X)).statistic >= 0.98
+
+
 def test_a_start_from_a_sample_reaches_the_same_ball(monkeypatch):
     X = normal(9000, 6)
     warm = SVDD(gamma="scale", n_components=1024, random_state=0).fit(X).decision_function(X)
@@ -114,6 +123,12 @@ def test_sparse_rows_score_as_dense_ones(form, monkeypatch):
 def test_too_large_a_sparse_matrix_is_refused(shape):
     with pytest.raises(ValueError, match="TruncatedSVD"):
         SVDD().fit(sparse.csr_array(shape))
+
+
+def test_one_weight_stands_for_every_row():
+    X = normal(50, 2)
+    one, each = (SVDD(random_state=0).fit(X, sample_weight=w) for w in (2.0, np.full(50, 2)))
+    assert one.offset_ == each.offset_
 
 
 def test_doubtful_fits_warn():

@@ -33,7 +33,10 @@ _MOST_STEPS_IN_A_ROUND, _STEPS_REMEMBERED = 40, 5
 # steps. So their spread counts as at least a share of ‖c‖² (1 - ‖c‖²), which is about their range.
 # That share, and the tolerance, are finer for few rows, whose steps cost little.
 _ROWS, _LEAST_SPREADS, _FINENESS = (2_000, 50_000), (0.06, 0.3), (0.25, 1)
-# It also counts as at least this many roundings of a score.
+# The features do resolve such ripples if their number times the rows' mean kernel reaches this.
+# That least spread then falls to a few times the true one, by up to a fixed factor.
+_LEAST_RESOLUTION, _MOST_OVERSTATED, _MOST_FALL = 1000, 5, 50
+# The spread also counts as at least this many roundings of a score.
 _ROUNDINGS = 100
 
 
@@ -112,6 +115,8 @@ class Solver:
             self._solve(points[sample], weights[sample])
         else:
             self.center = points.total(weights / weights.sum())
+            resolution = _dot(self.center, self.center) * len(self.center)
+            self._resolves_ripples = resolution >= _LEAST_RESOLUTION
         self.steps, self.converged = int(self.nu == 1), self.nu == 1
         # The gradient is center - pull, where pull = Σ αΦ for the current shares.
         shares, self._pull = np.zeros(len(caps)), np.zeros_like(self.center)
@@ -174,7 +179,10 @@ class Solver:
     def _spread(self, scores: Vector) -> float:
         low, high = np.quantile(scores, [0.25, 0.75])
         level = _dot(self.center, self.center)
-        spread = max(high - low, self._least_spread * level * (1 - level))
+        least = self._least_spread * level * (1 - level)
+        if self._resolves_ripples:
+            least = max(least / _MOST_FALL, min(least, _MOST_OVERSTATED * (high - low)))
+        spread = max(high - low, least)
         rounding = max(_ROUNDINGS * self._epsilon * level**0.5, 1e-30)
         self.lacks_digits = spread < rounding
         return max(spread, rounding)

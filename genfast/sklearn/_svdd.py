@@ -200,7 +200,7 @@ def _checked_weights(sample_weight: ArrayLike | None, count: int) -> Vector:
     if sample_weight is None:
         return np.ones(count)
     weights = check_array(
-        sample_weight,
+        sample_weight if np.asarray(sample_weight).ndim else np.full(count, sample_weight),
         dtype=np.float64,
         ensure_2d=False,
         ensure_non_negative=True,
