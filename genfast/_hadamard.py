@@ -112,7 +112,8 @@ class HadamardFrequencies(torch.nn.Module):
         return part
 
     def extra_repr(self) -> str:
-        return f"{self.in_features}, {self.num_frequencies}"
+        mixture = f", scale_mixture={self._mixture}" * (self._mixture not in ((), (1.0,)))
+        return f"{self.in_features}, {self.num_frequencies}{mixture}"
 
 
 Frequencies = Tensor | HadamardFrequencies

@@ -49,6 +49,8 @@ class Spectrum:
             require_amount("nu", self.nu)
         if self.nu < _LEAST_NU:
             raise ValueError(f"nu must be at least {_LEAST_NU}, not {self.nu}")
+        if self.kernel != "matern" and self.nu != Spectrum.nu:
+            raise ValueError(f"nu is for kernel='matern', not {self.kernel!r}")
         if self.sampling == "hadamard" and self.kernel in ("laplacian", "cauchy"):
             raise ValueError(
                 f"sampling='hadamard' cannot give the {self.kernel} kernel's frequencies"

@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -99,6 +100,32 @@ def test_compiled_whole(make):
     compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")
     assert_close(_gradients(layer, compiled), _gradients(layer, layer))
     assert all(grad.any() for grad in _gradients(layer, layer))
+
+
+def test_numpy_sizes_compile():
+    torch.compiler.reset()
+    layer = FourierLinear(FourierFeatures(3, np.int64(8), normalize=False), np.int64(2))
+    compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
+    assert_close(compiled(*inputs(layer)), layer(*inputs(layer)))
+
+
+def test_a_head_is_independent_of_features_with_the_same_seed():
+    layer = FourierLinear(FourierFeatures(1, 2**16, normalize=False, seed=0), 1, seed=0)
+    assert layer(torch.linspace(-4, 4, 200)[:, None]).abs().max() < 3
+
+
+def test_smoothness_needs_the_matern_kernel():
+    with pytest.raises(ValueError, match="matern"):
+        FourierFeatures(3, 8, nu=2.5)
+
+
+def test_a_ball_does_not_pass_over_bad_rows():
+    ball, x = EnclosingBall(features()), torch.randn(100, 3)
+    with pytest.raises(TypeError, match="x must be"):
+        ball.fit_center(x.numpy())
+    x[0, 0] = torch.nan
+    ball.fit_radius(x)
+    assert ball.radius_sq.isnan()
 
 
 def test_moving_a_head_leaves_shared_features_alone():

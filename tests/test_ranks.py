@@ -17,6 +17,7 @@ from torch.testing import assert_close
 
 import genfast
 from genfast import functional as F
+from genfast.cli import devices
 from genfast.gen import storage
 from genfast.gen.objectives import Objective, SharedBall
 from genfast.gen.rows import Rows
@@ -176,6 +177,11 @@ def test_a_checkpoint_resumes_on_other_numbers_of_ranks(tmp_path):
     on_ranks(_interrupt, 3, tmp_path, path, "batch", 20)
     assert 0 < storage.read(path, "checkpoint")[1]["steps_done"]["generator"] < 30
     _assert_alike(_fit_until(None, path, None), _fit_until(None, None, None))
+
+
+def test_the_command_says_when_a_split_has_no_launcher():
+    with pytest.warns(UserWarning, match="torchrun"), devices.launched("cpu", "batch") as (_, team):
+        assert team.size == 1
 
 
 def test_a_split_needs_a_process_group():

@@ -139,6 +139,15 @@ def test_layer_state_of_format_3(sampling):
     torch.testing.assert_close(layer(saved["x"]), saved[f"expected.{sampling}"])
 
 
+def test_a_fit_that_has_no_sampling_saves_and_opens(tmp_path):
+    """As when an object from before format 3 is unpickled."""
+    model = quick().fit(np.random.default_rng(0).normal(size=(50, 2)))
+    del model._fitted.settings.sampling
+    model.save(tmp_path / "model")
+    found = genfast.load(tmp_path / "model").sample(3, seed=0)
+    np.testing.assert_equal(found, model.sample(3, seed=0))
+
+
 def test_a_wide_fit_from_before_format_3_resumes_with_dense_frequencies(tmp_path):
     data, path = np.random.default_rng(0).normal(size=(50, 70)), tmp_path / "checkpoint"
     expected = quick(sampling="independent").fit(data, checkpoint=path)

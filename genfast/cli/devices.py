@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import warnings
 from collections.abc import Iterator
 
 import torch
@@ -25,6 +26,10 @@ def launched(name: str | None, split: Split | None) -> Iterator[tuple[torch.devi
     """Joins the other ranks under torchrun, or under another launcher if `split` is given."""
     is_asked = split or "TORCHELASTIC_RUN_ID" in os.environ
     if not is_asked or int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        if split and "WORLD_SIZE" not in os.environ:
+            warnings.warn(
+                "--split needs a launcher such as torchrun; this is one process", stacklevel=1
+            )
         yield usable(name), Team()
         return
     if name == "cuda" or (name is None and torch.cuda.is_available()):

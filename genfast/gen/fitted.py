@@ -21,12 +21,8 @@ if TYPE_CHECKING:
 
 # What a file of format 1 does not say.
 _FORMAT_1 = {"as_bytes": False, "encoder_widths": None, "mixture_parts": None, "table": None}
-# The settings that formats 1 and 2 may lack.
-_EARLIER_SETTINGS: dict[str, Any] = {
-    "code_dim": 0,
-    "autoencoder_steps": 0,
-    "sampling": "independent",
-}
+# The settings that format 1 lacks.
+_EARLIER_SETTINGS: dict[str, Any] = {"code_dim": 0, "autoencoder_steps": 0}
 
 
 def make_ball(settings: Settings, dims: int, seed: int) -> EnclosingBall:
@@ -96,6 +92,8 @@ class Fitted:
         about = _FORMAT_1 | about
         try:
             settings = Settings(**_EARLIER_SETTINGS | about["settings"])
+            # Fits from before format 3 have none, whichever release saved them.
+            settings.sampling = settings.sampling or "independent"
             units = Units(tuple(about["row_shape"]), tensors["units.mean"].dtype)
             units.load_state_dict(group(tensors, "units"))
             dims = settings.code_dim or len(units.mean)

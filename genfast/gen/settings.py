@@ -54,7 +54,8 @@ class Settings:
         require_choice("sampling", self.sampling, (None, *get_args(Sampling)))
         if self.sampling == "hadamard" and self.coarse_to_fine:
             raise ValueError(
-                "coarse_to_fine sorts the frequencies, so sampling cannot be 'hadamard'"
+                "coarse_to_fine sorts the frequencies, so sampling cannot be 'hadamard'; "
+                "set it to 'independent'"
             )
         for name, least in _LEAST.items():
             if getattr(self, name) is not None:

@@ -76,7 +76,9 @@ class EnclosingBall(torch.nn.Module):
         outside = min(round(self.nu * len(distances)), len(distances) - 1)
         farthest = distances.topk(outside + 1).values
         # Midway between two rows, so that rounding decides the side of neither.
-        self.radius_sq.copy_(farthest[-2:].mean())
+        middle = farthest[-2:].mean()
+        # topk puts NaN first, where such rows would pass for outliers.
+        self.radius_sq.copy_(torch.where(farthest[0].isnan(), farthest[0], middle))
 
     def _distance_sq(self, x: Tensor) -> Tensor:
         return F.ball_distance_sq(x, self.features.freq, self.features.scale, self.center)
@@ -86,5 +88,5 @@ class EnclosingBall(torch.nn.Module):
 
 
 def _require_rows(x: Tensor) -> None:
-    if x.numel() == 0:
+    if isinstance(x, Tensor) and x.numel() == 0:
         raise ValueError("x has no rows")

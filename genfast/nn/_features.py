@@ -82,8 +82,8 @@ class FourierFeatures(torch.nn.Module):
         require_count("num_frequencies", num_frequencies)
         require_choice("learn_scale", learn_scale, (False, True, "shape"))
         require_seed(seed)
-        self.in_features, self.num_frequencies = in_features, num_frequencies
-        self.out_features = num_frequencies * (1 if cosine_only else 2)
+        self.in_features, self.num_frequencies = int(in_features), int(num_frequencies)
+        self.out_features = self.num_frequencies * (1 if cosine_only else 2)
         self.learn_scale, self.cosine_only, self.normalize = learn_scale, cosine_only, normalize
         mixture = checked_mixture(scale_mixture, num_frequencies)
         self._drawing, self._seed = (kernel, nu, sampling, mixture), seed

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -42,7 +43,7 @@ class FourierLinear(torch.nn.Module):
         require_count("out_features", out_features)
         require_seed(seed)
         self.features, self._seed = adopted(features, device, dtype, on_sphere=False), seed
-        self.in_features, self.out_features = features.in_features, out_features
+        self.in_features, self.out_features = features.in_features, int(out_features)
         empty = self.features.base_scale.new_empty
         self.weight = torch.nn.Parameter(empty(out_features, features.out_features))
         self.register_parameter("bias", torch.nn.Parameter(empty(out_features)) if bias else None)
@@ -51,7 +52,10 @@ class FourierLinear(torch.nn.Module):
     @torch.no_grad()
     def reset_parameters(self) -> None:
         """Draw the head's weights. `features` has a method of its own."""
-        rng, bound = seeded_generator(self._seed), self.features.out_features**-0.5
+        # A stream of its own: features with the same seed would be in step with the weights.
+        seed = self._seed
+        seed = None if seed is None else int(np.random.SeedSequence(seed).generate_state(1)[0])
+        rng, bound = seeded_generator(seed), self.features.out_features**-0.5
         for parameter in () if self.weight.is_meta else self.parameters(recurse=False):
             drawn = torch.empty_like(parameter, dtype=torch.float32, device="cpu")
             parameter.copy_(drawn.uniform_(-bound, bound, generator=rng))
