@@ -61,5 +61,8 @@ class ComposedLosses(ABC):
         ones = p.x.new_ones(rows, 1) if with_mean else None
         *_, sums, dots = self.contract(p, center[:, None], ones, [False] * 3 + [with_mean, True])
         assert dots is not None
-        distances = 1 + center.square().sum(0, keepdim=True) - 2 * dots[:, 0]
+        # Every row would share a rounding of 1 + ‖c‖², so a small hinge could not average it out.
+        wide = dots.dtype if dots.is_mps else torch.float64
+        shared = 1 + center.to(wide).square().sum(0, keepdim=True)
+        distances = (shared - 2 * dots[:, 0]).to(dots.dtype)
         return distances, None if sums is None else sums[:, 0] / rows
