@@ -42,8 +42,13 @@ def pytest_benchmark_update_json(
     timings = turns.fastest_formulas(output_json["benchmarks"])
     text = f"{heading}\n\n{report.table(timings, rate)}\n"
     stem.with_suffix(".md").write_text(text, encoding="utf-8")
-    report.chart(report.gather(timings), heading).savefig(stem.with_suffix(".png"))
-    config.stash[_SUMMARY] = f"{text}\nWrote {stem.with_suffix('')}.md, .png and .json"
+    picture = stem.with_suffix(".png")
+    picture.unlink(missing_ok=True)  # an earlier run's would not match this table
+    if rows := [row for row in report.gather(timings) if row.peers]:
+        report.chart(rows, heading).savefig(picture)
+    config.stash[_SUMMARY] = (
+        f"{text}\nWrote {stem.with_suffix('.md')}{', .png' if rows else ''} and .json"
+    )
 
 
 @pytest.hookimpl(trylast=True)

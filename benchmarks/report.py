@@ -139,11 +139,10 @@ def _mebibytes(timing: Timing) -> str:
 
 
 def chart(rows: list[Row], heading: str) -> Figure:
-    rows = [row for row in rows if row.peers]
     figure = Figure(figsize=(11, 1.6 + 0.33 * len(rows)), layout="constrained")
     axes, places = figure.subplots(), np.arange(len(rows))
     for name, shift in (OURS, -0.2), (OURS_AVX2, 0.2):
-        if rows and all(name in row.timings for row in rows):
+        if all(name in row.timings for row in rows):
             ratios = np.array([row.ratio(name) for row in rows])
             bars = axes.barh(places + shift, ratios - 1, 0.4, left=1, label=name)
             axes.bar_label(bars, [f"{ratio:.1f}×" for ratio in ratios], padding=3, fontsize=8)
