@@ -1,0 +1,27 @@
+"""Programs written against a release keep working: parameters may be added, never changed."""
+
+import functools
+import json
+
+import pytest
+
+from .record import SAVED, signatures
+
+RELEASED = [
+    pytest.param(name, parameters, id=name)
+    for file in sorted(SAVED.glob("signatures-*.json"))
+    for name, parameters in json.loads(file.read_text()).items()
+]
+current = functools.cache(signatures)
+
+
+def _positional(parameters):
+    return [name for name, kind, *_ in parameters if kind.startswith("POSITIONAL")]
+
+
+@pytest.mark.parametrize(("name", "released"), RELEASED)
+def test_a_released_signature_still_holds(name, released):
+    now = current()[name]
+    assert [p for p in released if p not in now] == []
+    assert _positional(now)[: len(_positional(released))] == _positional(released)
+    assert [p for p in now if p not in released and p[2] == "required"] == []
