@@ -35,7 +35,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 
 if(GENFAST_SELF_CHECK)
-  add_executable(self_check tests/native/self_check.cpp)
+  add_executable(self_check tests/backends/native/self_check.cpp)
   target_link_libraries(self_check PRIVATE cpu_kernels)
 else()
   find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)

@@ -23,11 +23,11 @@ lint: .venv/.installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
-	.venv/bin/clang-format --dry-run --Werror $$(find csrc tests/native -type f ! -name '*.txt')
+	.venv/bin/clang-format --dry-run --Werror $$(find csrc tests/backends/native -type f ! -name '*.txt')
 
 bench: setup
 	mkdir -p runs/bench
-	.venv/bin/pytest benchmarks -q --benchmark-quiet --benchmark-json=runs/bench/speed.json $(ARGS)
+	.venv/bin/pytest benchmarks/speed -q --benchmark-quiet --benchmark-json=runs/bench/speed.json $(ARGS)
 
 quality: setup
 	.venv/bin/python -m benchmarks.quality runs/quality

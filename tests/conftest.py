@@ -37,7 +37,7 @@ if not torch.cuda.is_available() and importlib.util.find_spec("triton"):
 
     interpreter.InterpretedFunction.__call__ = call
 
-# test_gpu_code.py sets this, for a run of the conformance suite on the emulated CUDA kernels.
+# test_builds.py sets this, for a run of the conformance suite on the emulated CUDA kernels.
 if folder := os.environ.get("GENFAST_TEST_EMULATED_CUDA"):
     sys.path.append(folder)
     sys.modules["genfast._cuda"] = importlib.import_module("_cuda")

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from .programs import ROOT, needs, run
+from tests.support.programs import ROOT, needs, run
 
 pytestmark = [
     pytest.mark.slow,

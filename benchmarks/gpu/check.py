@@ -24,7 +24,7 @@ from typing import Any
 
 import pybind11
 
-from benchmarks.tables import markdown
+from benchmarks.harness.tables import markdown
 
 _ROOT = Path(__file__).parents[2]
 _TOTAL_SECONDS = 470
@@ -57,10 +57,11 @@ def _stages(rehearse: bool, scratch: str) -> Iterator[list[Step]]:
     tests = [
         Step(f"{file.stem} on {target}", [*pytest, str(file), "-k", target], 170)
         for target in targets
-        for file in sorted(_ROOT.glob("tests/conformance/test_*.py"))
+        for file in sorted(_ROOT.glob("tests/backends/conformance/test_*.py"))
         if not rehearse or file.stem == "test_autograd"
     ]
-    tests.append(Step("streams, graphs and sizes", [*pytest, "tests/test_on_gpu.py"], 170))
+    on_device = [*pytest, "tests/backends/gpu/test_on_device.py"]
+    tests.append(Step("streams, graphs and sizes", on_device, 170))
     # Without the caching allocator, each tensor has bounds of its own.
     uncached = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
     for tool, extra in ("memcheck", ["--padding=64"]), ("racecheck", []):

@@ -19,10 +19,11 @@ from typing import Any
 import torch
 
 import genfast
-from benchmarks import peers, synthetic
-from benchmarks.signs import HEADLINE, PRODUCT, SignProblem
-from benchmarks.tables import verdict
-from benchmarks.workloads import GENERATOR, HINGE, Problem, Workload
+from benchmarks.harness.tables import verdict
+from benchmarks.quality import synthetic
+from benchmarks.speed import peers
+from benchmarks.speed.signs import HEADLINE, PRODUCT, SignProblem
+from benchmarks.speed.workloads import GENERATOR, HINGE, Problem, Workload
 from genfast import _doctor
 from genfast import functional as F
 from genfast.backends import BACKENDS, select

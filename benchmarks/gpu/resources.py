@@ -21,7 +21,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from benchmarks.tables import markdown
+from benchmarks.harness.tables import markdown
 from genfast.backends.gpu import TritonBackend, triton_kernels
 from genfast.backends.gpu.sweeps import Kind
 from genfast.backends.gpu.triton import MOST_HADAMARD_DIMS

@@ -13,11 +13,11 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 from scipy.stats import wasserstein_distance
 
+from benchmarks.quality import synthetic
+from benchmarks.quality.synthetic import Points
 from genfast.gen import plots
 from genfast.gen.generator import draw_noise, seeded_weights
 
-from .. import synthetic
-from ..synthetic import Points
 from . import rivals
 from .digits import ABLATIONS
 from .fits import Snapshots, timed_fit

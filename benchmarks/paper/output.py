@@ -4,9 +4,9 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from benchmarks.harness.tables import markdown
 from genfast.gen.files import images
 
-from ..tables import markdown
 from .judge import Images
 
 Lines = list[dict[str, str]]

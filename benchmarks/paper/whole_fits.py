@@ -3,9 +3,9 @@
 from pathlib import Path
 
 import genfast
+from benchmarks.quality import synthetic
 from genfast.gen import files
 
-from .. import synthetic
 from .fits import timed_fit
 from .output import report
 

@@ -1,0 +1,1 @@
+"""What every benchmark shares: timing, peak memory and tables."""

@@ -1,0 +1,1 @@
+"""How good the fitted models are: GEN (`make quality`), SVDD and the sign projection."""

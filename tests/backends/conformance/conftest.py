@@ -1,0 +1,102 @@
+"""Runs every test of this folder on every back end."""
+
+import importlib.util
+import inspect
+import os
+from dataclasses import dataclass, field
+
+import pytest
+import torch
+
+import genfast
+from genfast.backends import BACKENDS, cpu
+from genfast.backends.gpu import cuda
+from genfast.backends.protocol import Backend
+
+_KERNELS = [
+    name
+    for name, _ in inspect.getmembers(Backend, inspect.isfunction)
+    if not name.startswith("_") and name not in ("refusal", "describe")
+]
+
+
+@dataclass
+class Target:
+    backend: str
+    device: str = "cpu"
+    environment: dict = field(default_factory=dict)
+    ran: set = field(default_factory=set)  # the back ends that the test reached
+
+    @property
+    def is_gpu_code(self):
+        return self.backend in ("triton", "cuda")
+
+    @property
+    def emulated(self):
+        return self.is_gpu_code and self.device == "cpu"
+
+    @property
+    def dtype(self):
+        """The widest that it has kernels for."""
+        return torch.float32 if self.is_gpu_code else torch.float64
+
+    def dims(self, wanted):
+        """The nearest d that it takes."""
+        return min(wanted, cuda.MOST_DIMS) if self.backend == "cuda" else wanted
+
+
+def _targets():
+    yield pytest.param(("reference",), id="reference")
+    for isa in "baseline", "avx2", "avx512":
+        missing = isa != "baseline" and isa not in cpu.INSTRUCTION_SETS
+        skip = pytest.mark.skipif(missing, reason=f"this processor lacks {isa}")
+        yield pytest.param(("cpu", "cpu", {"GENFAST_CPU_ISA": isa}), id=f"cpu-{isa}", marks=skip)
+    if torch.cuda.is_available():
+        yield pytest.param(("triton", "cuda"), id="triton-device")
+        yield pytest.param(("cuda", "cuda"), id="cuda-device")
+    elif importlib.util.find_spec("triton"):
+        yield pytest.param(("triton", "cpu", {"TRITON_INTERPRET": "1"}), id="triton-interpreted")
+    if "GENFAST_TEST_EMULATED_CUDA" in os.environ:
+        yield pytest.param(("cuda",), id="cuda-emulated")
+
+
+@pytest.fixture(params=list(_targets()), autouse=True)
+def target(request, monkeypatch, _clean_state):
+    """The back end under test. No other may run, except the reference where a test expects it."""
+    target = Target(*request.param)
+    parameters = request.node.callspec.params
+    if target.dtype != torch.float64 and (
+        parameters.get("dtype") == torch.float64 or request.node.get_closest_marker("float64")
+    ):
+        pytest.skip("no float64 kernels")
+    if target.backend == "cpu":
+        torch.set_num_threads(2)
+    for name, value in target.environment.items():
+        monkeypatch.setenv(name, value)
+    for name, backend in BACKENDS.items():
+        for kernel in _KERNELS:
+            monkeypatch.setattr(backend, kernel, _watched(backend, kernel, name, target.ran))
+    # Fresh memory is filled with NaN, so that a kernel must write every output.
+    torch.use_deterministic_algorithms(True, warn_only=target.device != "cpu")
+    with genfast.backend(target.backend):
+        yield target
+    torch.use_deterministic_algorithms(False)
+    allowed = {target.backend}
+    if request.node.get_closest_marker("reaches_reference"):
+        allowed.add("reference")
+    assert target.ran <= allowed
+
+
+@pytest.fixture
+def device(target):
+    return target.device
+
+
+def _watched(backend, kernel, name, ran):
+    original = getattr(backend, kernel)
+
+    def run(*args):
+        ran.add(name)
+        return original(*args)
+
+    return run

@@ -1,0 +1,63 @@
+"""The GPU kernels, compiled and run as far as they can be without a GPU."""
+
+import importlib.util
+import json
+import os
+import sys
+
+import pybind11
+import pytest
+import torch
+
+from tests.support.programs import ROOT, has_triton, needs, run
+
+without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="the real device is tested")
+
+
+@pytest.mark.slow
+@without_gpu
+@needs("cmake", "ninja", "g++")
+def test_cuda_source_conforms_under_sanitizers(tmp_path):
+    run(
+        *("cmake", f"-S{ROOT}", f"-B{tmp_path}", "-GNinja", "-DCMAKE_CXX_COMPILER=g++"),
+        "-DCMAKE_CXX_FLAGS=-O1 -fsanitize=address,undefined -fno-sanitize-recover=all",
+        f"-DGENFAST_CUDA_EMULATOR={ROOT / 'tests/backends/native/cuda_on_host'}",
+        f"-DCMAKE_LIBRARY_OUTPUT_DIRECTORY={tmp_path}",
+        f"-DPython_EXECUTABLE={sys.executable}",
+        f"-Dpybind11_DIR={pybind11.get_cmake_dir()}",
+    )
+    run("cmake", "--build", tmp_path, "--target", "_cuda")
+    # The sanitizer must see torch's allocations, and find C++'s exceptions when it starts.
+    libraries = (run("g++", f"-print-file-name={n}.so").strip() for n in ("libasan", "libstdc++"))
+    environment = os.environ | {
+        "LD_PRELOAD": " ".join(libraries),
+        "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0",
+        "GENFAST_TEST_EMULATED_CUDA": str(tmp_path),
+    }
+    suite = "tests/backends/conformance", "-k", "cuda-emulated", "-q", "--tb=short", "--capture=sys"
+    assert " passed" in run(sys.executable, "-m", "pytest", *suite, env=environment, timeout=1000)
+
+
+@pytest.mark.slow
+@has_triton
+@pytest.mark.parametrize(("architecture", "most_shared"), [(80, 99 * 1024), (90, 227 * 1024)])
+def test_every_kernel_compiles_and_fits(architecture, most_shared):
+    """The limit for sm_80 is that of sm_86 and sm_89, which have the least shared memory."""
+    module, in_full = "benchmarks.gpu.resources", architecture == 90
+    options = ["--json"] if in_full else ["--json", "--largest"]
+    kernels = json.loads(run(sys.executable, "-m", module, str(architecture), *options))
+    tiled = [k for k in kernels if k.get("products")]
+    native = [k for k in kernels if k["back end"] == "cuda"]
+    assert len(tiled) == 9 * 3 * (2 if in_full else 1)  # kernels, widths and precisions
+    assert sum(k["width"].startswith("Hadamard") for k in kernels) == 6 * (7 if in_full else 1)
+    assert len(native) == (9 * 5 + 2 if importlib.util.find_spec("genfast._cuda") else 0)
+    assert [k for k in kernels if k["shared bytes"] > most_shared] == []
+    assert [k for k in (kernels if architecture == 90 else native) if k["stack bytes"]] == []
+    expected = (True, False) if architecture == 90 else (False, True)
+    assert [k for k in tiled if (k["wgmma"], k["mma.sync"]) != expected] == []
+
+
+@needs("nvcc")
+def test_the_cuda_module_is_built_and_loads_without_a_driver():
+    module = importlib.import_module("genfast._cuda")
+    assert bool(module.problem(0)) != torch.cuda.is_available()

@@ -1,0 +1,81 @@
+"""Sizes at which offsets overflow 32 bits, and at which a feature matrix would not fit."""
+
+import os
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+import genfast
+from benchmarks.harness.machine import peak_bytes
+from genfast import functional as F
+from tests.support.accuracy import evaluate
+from tests.support.formulas import each_case, make_inputs
+
+pytestmark = pytest.mark.slow
+
+_MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+needs_memory = pytest.mark.skipif(_MEMORY < 14 * 2**30, reason="needs 14 GiB of memory")
+each_backend = pytest.mark.parametrize("backend", ["cpu", "reference"])
+
+
+@pytest.fixture(autouse=True)
+def _two_threads(_clean_state):
+    torch.set_num_threads(2)
+
+
+@needs_memory
+@each_backend
+def test_an_output_of_more_than_2_to_the_31_elements(backend):
+    x, freq = torch.randn(2**16 + 3, 2), torch.randn(2**14, 2)
+    with genfast.backend(backend):
+        features = F.fourier_features(x, freq, 1.0)
+        assert features.numel() > 2**31
+        assert_close(features[-1], F.fourier_features(x[-1], freq, 1.0))
+
+
+@needs_memory
+@each_backend
+def test_an_input_of_more_than_2_to_the_31_elements(backend):
+    # NumPy's zeros take no memory until they are written.
+    x = torch.from_numpy(np.zeros((2**21 + 3, 1024), np.float32))
+    freq, center = torch.randn(3, 1024), torch.randn(6)
+    x[-1] = torch.randn(1024)
+    with genfast.backend(backend):
+        distances = F.ball_distance_sq(x, freq, 0.03, center)
+        assert_close(distances[-1], F.ball_distance_sq(x[-1], freq, 0.03, center))
+    assert distances[-1] != distances[0]
+
+
+@each_case("dot", "weighted_mean", "distance", "hinge", "generator", "mmd")
+@pytest.mark.parametrize(("backend", "rows"), [("cpu", 4096), ("reference", 1024)])
+def test_scratch_memory_is_far_below_a_feature_matrix(case, backend, rows):
+    pool = make_inputs(4, 8, 2**16)
+    pool.update(x=torch.randn(rows, 8), weights=torch.ones(rows))
+    inputs = case.inputs(pool)
+    with genfast.backend(backend):
+        peak = peak_bytes(lambda: list(evaluate(case.ours, inputs).values()))
+    if peak is None:
+        pytest.skip("this system does not report peak memory")
+    assert peak < 128 * 2**20  # against 512 MiB and more
+
+
+@each_backend
+def test_more_than_2_to_the_31_signs_in_little_memory(backend):
+    x, normals, results = torch.randn(2**16 + 3, 2), torch.randn(2**15, 2), []
+    x[-1] = torch.tensor([1, 0])
+    with genfast.backend(backend):
+        peak = peak_bytes(
+            lambda: results.append(F.sign_projection(x, normals, packed=True)) or results
+        )
+        assert_close(results[0][-1], F.sign_projection(x[-1], normals, packed=True))
+    assert (peak or 0) < 64 * 2**20
+
+
+@needs_memory
+def test_the_sign_layer_makes_no_second_copy():
+    layer, x, results = genfast.nn.SignProjection(2, 2**15), torch.randn(2**16 + 3, 2), []
+    peak = peak_bytes(lambda: results.append(layer(x)) or results)
+    assert_close(results[0][-1], layer(x[-1]))
+    assert (peak or 0) < 64 * 2**20

@@ -1,0 +1,50 @@
+"""The C++ kernels under sanitizers, and on other processors."""
+
+import platform
+
+import pytest
+
+from genfast.backends import cpu
+from tests.support.programs import ROOT, needs, run, run_python
+
+pytestmark = pytest.mark.slow
+
+
+def _build_self_check(folder, *options):
+    run("cmake", f"-S{ROOT}", f"-B{folder}", "-GNinja", "-DGENFAST_SELF_CHECK=ON", *options)
+    run("cmake", "--build", folder)
+    return folder / "self_check"
+
+
+@needs("cmake", "ninja")
+def test_under_sanitizers(tmp_path):
+    flags = "-O0 -fsanitize=address,undefined -fno-sanitize-recover=all"
+    program = _build_self_check(tmp_path, f"-DCMAKE_CXX_FLAGS={flags}")
+    assert tuple(run(program).split()) == cpu.INSTRUCTION_SETS
+
+
+@needs("cmake", "ninja", "aarch64-linux-gnu-g++", "qemu-aarch64")
+def test_on_arm(tmp_path):
+    program = _build_self_check(
+        tmp_path,
+        "-DCMAKE_BUILD_TYPE=Release",
+        "-DCMAKE_SYSTEM_NAME=Linux",
+        "-DCMAKE_SYSTEM_PROCESSOR=aarch64",
+        "-DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++",
+    )
+    assert run("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", program).split() == ["baseline"]
+
+
+@needs("qemu-x86_64")
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="emulates this Python on x86")
+def test_on_a_processor_without_avx(monkeypatch):
+    # Where this is set, NumPy runs the named processor's instructions on any other.
+    monkeypatch.delenv("OPENBLAS_CORETYPE", raising=False)
+    code = """
+        from genfast import _doctor
+        lines, verdicts = zip(*_doctor.examine())
+        print(*lines, all(verdicts))
+    """
+    report = run_python(code, "qemu-x86_64", "-cpu", "Nehalem")
+    assert "cpu (baseline" in report
+    assert report.split()[-1] == "True"

@@ -1,0 +1,12 @@
+"""The outlier benchmark on a small table."""
+
+import numpy as np
+
+from benchmarks.quality import outliers
+
+
+def test_the_outlier_benchmark(tmp_path):
+    y = np.arange(200) % 10 == 0
+    x = np.random.default_rng(0).normal(size=(200, 3)) + 9 * y[:, None]
+    np.savez(tmp_path / "table.npz", x=x, y=y.astype(int))
+    assert min(outliers.areas(tmp_path / "table.npz")) > 0.95

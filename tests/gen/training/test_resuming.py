@@ -1,0 +1,127 @@
+import errno
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import genfast
+from genfast.gen import schedule, storage
+from tests.support.data import ANIMALS, DATA, IMAGES
+from tests.support.models import coded, quick
+
+
+@pytest.fixture
+def fail_on_write(monkeypatch):
+    """Every step writes a checkpoint, until the one with this number fails."""
+    monkeypatch.setattr(schedule, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
+
+    def arrange(number, error):
+        calls = iter(range(1, 1000))
+
+        def sync(_):
+            if next(calls) == number:
+                raise error
+
+        monkeypatch.setattr("os.fsync", sync)
+
+    return arrange
+
+
+def _assert_same_file(first, second):
+    torch.testing.assert_close(load_file(first), load_file(second), rtol=0, atol=0, equal_nan=True)
+
+
+def _with_dropout():
+    torch.manual_seed(0)
+    layers = (
+        torch.nn.Linear(16, 8),
+        torch.nn.BatchNorm1d(8),
+        torch.nn.Dropout(),
+        torch.nn.Linear(8, 2),
+    )
+    return quick(generator=torch.nn.Sequential(*layers))
+
+
+@pytest.mark.parametrize(
+    ("make", "data", "write"),
+    [
+        *((coded, IMAGES, write) for write in (3, 6, 9, 16, 25, 35)),
+        (quick, DATA, 14),
+        (quick, ANIMALS, 14),
+        (_with_dropout, DATA, 14),
+    ],
+)
+def test_a_full_disk_costs_only_the_last_steps(make, data, write, fail_on_write, tmp_path):
+    make().fit(data).save(tmp_path / "unbroken")
+    fail_on_write(write, OSError(errno.ENOSPC, "No space left on device"))
+    with pytest.raises(OSError, match=r"cannot write .*state: No space"):
+        make().fit(data, checkpoint=tmp_path / "state")
+    assert (
+        sum(storage.read(tmp_path / "state", "checkpoint")[1]["steps_done"].values()) == write - 1
+    )
+    make().fit(data, checkpoint=tmp_path / "state").save(tmp_path / "resumed")
+    _assert_same_file(tmp_path / "unbroken", tmp_path / "resumed")
+
+
+def test_the_checkpoint_of_another_fit_is_refused_and_kept(tmp_path):
+    quick().fit(DATA, checkpoint=(file := tmp_path / "state"))
+    before = file.read_bytes()
+    with pytest.raises(ValueError, match=r"nu=0\.02, not 0\.1"):
+        quick(nu=0.1).fit(DATA, checkpoint=file)
+    with pytest.raises(ValueError, match="other data"):
+        quick().fit(DATA[1:], checkpoint=file)
+    with pytest.raises(ValueError, match="is a checkpoint, not a model"):
+        genfast.load(file)
+    assert file.read_bytes() == before
+
+
+def test_a_diverged_fit_keeps_its_last_good_checkpoint(fail_on_write, tmp_path):
+    with pytest.raises(FloatingPointError, match="lower learning rate"):
+        quick(lr=1e30).fit(DATA, checkpoint=tmp_path / "state")
+    tensors, _ = storage.read(tmp_path / "state", "checkpoint")
+    assert all(t.isfinite().all() for key, t in tensors.items() if "hinge" not in key)
+
+
+@pytest.mark.slow
+def test_ctrl_c_and_a_kill(tmp_path):
+    np.save(tmp_path / "data.npy", DATA)
+    command = [
+        sys.executable,
+        "-m",
+        "genfast",
+        "train",
+        tmp_path / "data.npy",
+        "--device=cpu",
+        "-o",
+    ]
+    settings = [
+        "--num-frequencies=64",
+        "--ball-steps=300",
+        "--generator-steps=1500",
+        "--batch-size=16",
+    ]
+    checkpoint = tmp_path / "run/checkpoint.safetensors"
+    for options, stop in (settings, signal.SIGINT), (["--resume"], signal.SIGKILL):
+        before = checkpoint.exists() and checkpoint.read_bytes()
+        with subprocess.Popen(
+            [*command, tmp_path / "run", *options],
+            stderr=subprocess.PIPE,
+            # A shell's background job ignores Ctrl-C, and so would its children.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        ) as run:
+            while run.poll() is None and before == (
+                checkpoint.exists() and checkpoint.read_bytes()
+            ):
+                time.sleep(0.005)
+            run.send_signal(stop)
+            assert (b"--resume goes on" in run.communicate()[1]) == (stop == signal.SIGINT)
+    subprocess.run([*command, tmp_path / "run", "--resume"], check=True)
+    assert not checkpoint.exists()
+    seed = f"--seed={genfast.load(tmp_path / 'run').seed}"
+    subprocess.run([*command, tmp_path / "unbroken", *settings, seed], check=True)
+    _assert_same_file(*(tmp_path / name / "model.safetensors" for name in ("run", "unbroken")))

@@ -1,0 +1,56 @@
+"""The SignProjection layer."""
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+from genfast import functional as F
+from genfast.nn import FourierFeatures, SignProjection
+
+
+def test_sign_planes_travel_in_the_state():
+    first, second = SignProjection(3, 20, seed=0), SignProjection(3, 20, seed=1)
+    x = torch.randn(5, 3)
+    assert not torch.equal(first(x), second(x))
+    second.load_state_dict(first.state_dict())
+    assert torch.equal(first(x), second(x))
+    assert_close(first.double()(x.double()), second(x).double())
+    assert not list(first.parameters())
+
+
+def test_only_planes_with_offsets_see_a_points_length():
+    x = torch.randn(50, 3)
+    for through_origin in False, True:
+        layer = SignProjection(3, 20, through_origin=through_origin)
+        assert torch.equal(layer(x)[:, 3:], layer(2 * x)[:, 3:]) == through_origin
+
+
+def test_given_planes_are_copied_and_checked():
+    normals, state = torch.eye(2), torch.get_rng_state()
+    layer = SignProjection.from_planes(normals)
+    normals.neg_()
+    assert layer(torch.tensor([1.0, -1.0])).tolist() == [1, -1, 1, -1]
+    assert torch.equal(state, torch.get_rng_state())
+    with pytest.raises(ValueError, match="normals must"):
+        SignProjection.from_planes([1, 2])
+    with pytest.raises(ValueError, match="offsets must"):
+        SignProjection.from_planes(normals, [1, 2, 3])
+
+
+@pytest.mark.filterwarnings("error")
+def test_planes_from_reversed_arrays_and_parameters():
+    layer = SignProjection.from_planes(np.eye(2)[::-1], torch.nn.Parameter(torch.ones(2)))
+    assert layer.normals.tolist() == [[0, 1], [1, 0]]
+    assert not layer.offsets.requires_grad
+
+
+@pytest.mark.parametrize("layer", [FourierFeatures, SignProjection])
+def test_a_layer_of_integers_is_refused(layer):
+    with pytest.raises(TypeError, match="floating-point"):
+        layer(3, 2, dtype=torch.int64)
+
+
+def test_signs_mapped_over_an_empty_batch():
+    signs = torch.vmap(F.sign_projection)(torch.ones(0, 5, 3), torch.ones(0, 4, 3))
+    assert signs.shape == (0, 5, 4)

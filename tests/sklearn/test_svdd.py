@@ -1,0 +1,174 @@
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.stats import spearmanr
+from sklearn.datasets import load_digits, make_moons
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import roc_auc_score
+from sklearn.svm import OneClassSVM
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from benchmarks.harness import machine
+from genfast.sklearn import SVDD
+
+quiet = pytest.mark.filterwarnings("error::UserWarning")
+
+
+def normal(*shape):
+    return np.random.default_rng(0).normal(size=shape)
+
+
+@pytest.mark.filterwarnings("ignore:.*mostly noise")
+@parametrize_with_checks([SVDD(n_components=512)])
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("nu", [0.01, 0.1, 0.5])
+@pytest.mark.parametrize(
+    "X",
+    [normal(1000, 2), normal(1000, 20), make_moons(1000, noise=0.1, random_state=0)[0]],
+    ids=["2-D", "20-D", "moons"],
+)
+@quiet
+def test_it_converges_to_the_one_class_svm(X, nu):
+    ours = SVDD(nu=nu, gamma="scale", n_components=16384, random_state=0).fit(X)
+    exact = OneClassSVM(nu=nu, tol=1e-5).fit(X)
+    new = np.concatenate([X, X[:300] + 0.3])
+    assert spearmanr(ours.decision_function(new), exact.decision_function(new)).statistic >= 0.98
+    np.testing.assert_allclose(
+        ours.score_samples(X), exact.score_samples(X), atol=0.1 * ours.offset_[0]
+    )
+    assert (ours.predict(X) == -1).sum() == nu * len(X)
+
+
+@quiet
+def test_many_rows_of_one_column_converge_though_their_scores_are_flat(monkeypatch):
+    # The settings of a fit too large for OneClassSVM to follow in a test.
+    monkeypatch.setattr("genfast.sklearn._ball_solver._ROWS", (2_000, 10_000))
+    X = normal(10_000, 1)
+    ours, exact = SVDD(gamma="scale", random_state=0).fit(X), OneClassSVM(nu=0.1).fit(X)
+    assert spearmanr(ours.score_samples(X), exact.score_samples(X)).statistic >= 0.98
+
+
+def test_a_start_from_a_sample_reaches_the_same_ball(monkeypatch):
+    X = normal(9000, 6)
+    warm = SVDD(gamma="scale", n_components=1024, random_state=0).fit(X).decision_function(X)
+    monkeypatch.setattr("genfast.sklearn._ball_solver._LEAST_SAMPLE", len(X))
+    cold = SVDD(gamma="scale", n_components=1024, tol=1e-3, random_state=0).fit(X)
+    assert (warm - cold.decision_function(X)).std() < 0.03 * warm.std()
+
+
+def test_the_default_rule_finds_more_than_scale_does():
+    x, y = load_digits(return_X_y=True)
+    known = x[::2][y[::2] != 8]
+    ours, theirs = (
+        roc_auc_score(y[1::2] != 8, detector.fit(known).decision_function(x[1::2]))
+        for detector in (SVDD(random_state=0), OneClassSVM(nu=0.1))
+    )
+    assert ours > theirs + 0.1
+
+
+@pytest.mark.parametrize("dims", [2, 20, 200])
+@quiet
+def test_far_rows_are_outside_by_default(dims):
+    detector = SVDD(random_state=0).fit(normal(2000, dims))
+    far = np.concatenate([normal(1000, dims) + 8, np.full((1, dims), 1e300)])
+    assert (detector.predict(far) == -1).all()
+
+
+def test_a_long_fit_does_not_collapse():
+    X = normal(200, 2)
+    detector = SVDD(gamma="scale", tol=1e-3, max_iter=-1, random_state=0).fit(X)
+    assert detector.decision_function(X).std() > 1e-3
+    assert detector.predict([[8, 8]]) == -1
+
+
+def test_scikit_learns_rules_for_gamma():
+    assert SVDD(gamma="scale").fit([[0], [4]]).gamma_ == 0.25
+    assert SVDD(gamma="auto").fit(normal(9, 5)).gamma_ == 0.2
+
+
+def test_units_offsets_and_order_change_nothing():
+    X = normal(500, 3)
+    expected = SVDD(random_state=0).fit(X).decision_function(X)
+    np.testing.assert_equal(SVDD(random_state=0).fit(X[::-1]).decision_function(X), expected)
+    for moved in X * 1e-60, X * 1e60, X + 1e9:
+        found = SVDD(random_state=0).fit(moved).decision_function(moved)
+        assert (found - expected).std() < 0.1 * expected.std()
+
+
+@pytest.mark.parametrize("nu", [1e-6, 0.1, 1])
+@pytest.mark.parametrize(
+    "X", [normal(50, 2) * [1, 0], np.ones((9, 2)), np.ones((1, 2))], ids=["column", "equal", "one"]
+)
+@quiet
+def test_degenerate_data_gives_finite_scores(X, nu):
+    detector = SVDD(nu=nu, random_state=0).fit(X)
+    assert np.isfinite(detector.decision_function(X)).all()
+    assert (detector.predict(X) == 1).any()
+    assert detector.predict([[50, 50]]) == -1
+
+
+@pytest.mark.parametrize("form", [sparse.csr_matrix, sparse.csc_array, sparse.coo_array])
+def test_sparse_rows_score_as_dense_ones(form, monkeypatch):
+    monkeypatch.setattr("genfast.sklearn._svdd._NUMBERS_AT_ONCE", 1000)
+    X = normal(200, 30).clip(1) - 1
+    expected = SVDD(gamma="scale", random_state=0).fit(X).decision_function(X)
+    found = SVDD(gamma="scale", random_state=0).fit(form(X)).decision_function(form(X))
+    np.testing.assert_equal(found, expected)
+
+
+@pytest.mark.parametrize("shape", [(10**6, 1000), (10, 10**6)])
+def test_too_large_a_sparse_matrix_is_refused(shape):
+    with pytest.raises(ValueError, match="TruncatedSVD"):
+        SVDD().fit(sparse.csr_array(shape))
+
+
+def test_one_weight_stands_for_every_row():
+    X = normal(50, 2)
+    one, each = (SVDD(random_state=0).fit(X, sample_weight=w) for w in (2.0, np.full(50, 2)))
+    assert one.offset_ == each.offset_
+
+
+def test_doubtful_fits_warn():
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        SVDD(max_iter=1).fit(normal(300, 2))
+    with pytest.warns(UserWarning, match="mostly noise"):
+        SVDD(gamma=100, n_components=256).fit(normal(200, 5))
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [{"nu": 0}, {"gamma": "wide"}, {"gamma": -1}, {"n_components": 0}, {"tol": 0}, {"max_iter": 0}],
+    ids=str,
+)
+def test_bad_settings_are_named(bad):
+    with pytest.raises(ValueError, match=next(iter(bad))):
+        SVDD(**bad).fit(normal(9, 2))
+
+
+def test_progress_on_request_and_no_stored_features(capsys):
+    X = normal(60_000, 20)  # whose features would take 940 MiB
+    peak = machine.peak_bytes(lambda: SVDD(verbose=True).fit(X) and [])
+    assert (peak or 0) < 200 << 20
+    assert "60000 rows, step" in capsys.readouterr().out
+    SVDD().fit(X[:50])
+    assert not capsys.readouterr().out
+
+
+@pytest.mark.parametrize("gamma", [1e-5, 1e-9, "scale"])
+def test_very_wide_kernels_converge(gamma):
+    X = np.exp(normal(1000, 5))
+    X[0, 0] = 9999 if gamma == "scale" else 1
+    ours = SVDD(gamma=gamma, random_state=0).fit(X)
+    # In that limit the ball is one in X's own space, which libsvm resolves at this gamma.
+    exact = OneClassSVM(nu=0.1, gamma=max(ours.gamma_, 1e-5), tol=1e-8).fit(X)
+    assert spearmanr(ours.score_samples(X), exact.score_samples(X)).statistic >= 0.98
+
+
+@pytest.mark.parametrize(("nu", "weight"), [(1e-12, 1), (0.1, 1e-170), (0.1, 1e200)])
+def test_extreme_shares_and_weights(nu, weight):
+    detector = SVDD(nu=nu, random_state=0).fit(normal(300, 4), sample_weight=np.full(300, weight))
+    assert (detector.predict(normal(50, 4) + 20) == -1).all()
+    assert (detector.predict(normal(300, 4)) == -1).sum() == round(300 * nu)

@@ -1,0 +1,26 @@
+"""Models that fit in a fraction of a second."""
+
+import torch
+
+import genfast
+
+QUICK = {
+    "num_frequencies": 128,
+    "ball_steps": 10,
+    "generator_steps": 20,
+    "batch_size": 32,
+    "seed": 0,
+}
+
+
+def quick(**settings):
+    return genfast.GEN(**{**QUICK, **settings})
+
+
+def own_generator(noise_dim=16):
+    layers = torch.nn.Linear(noise_dim, 32), torch.nn.BatchNorm1d(32), torch.nn.Tanh()
+    return torch.nn.Sequential(*layers, torch.nn.Linear(32, 2))
+
+
+def coded(**settings):
+    return quick(**{"autoencoder_steps": 5} | settings)
