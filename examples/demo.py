@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from sklearn.datasets import load_digits
 
-from benchmarks.synthetic import mixture_2d
+from benchmarks.quality.synthetic import mixture_2d
 
 FOLDER = Path("runs/demo")
 

@@ -1,0 +1,52 @@
+"""Each tutorial's own code draws its picture, and gives the figures that its text claims."""
+
+import operator
+import re
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from examples.tutorials import TUTORIALS, run_page
+
+# The words on the page, with {} where the bound stands, and the variable that it bounds.
+CLAIMS = {
+    "swap-a-layer": [("signal-to-noise ratio is above {} dB", "psnr", operator.gt)],
+    "fused-loss": [("the shift is within {} of the true one", "errors[-1]", operator.lt)],
+    "train-gen": [
+        ("Over {}% of the samples", "100 * precision", operator.gt),
+        ("over {}% of the real points", "100 * recall", operator.gt),
+    ],
+    "find-outliers": [
+        ("the ROC curve is above {}.", "auc", operator.gt),
+        ("flags over {}% of the new benign", "100 * default_false_alarms", operator.gt),
+        ("flags under {}% of the benign", "100 * false_alarms", operator.lt),
+        ("over {}% of the malignant", "100 * detected", operator.gt),
+    ],
+    "hashing": [
+        ("through the origin find over {}%", "100 * through_origin[256]", operator.gt),
+        ("default offsets find under {}%", "100 * with_offsets[256]", operator.lt),
+        ("compress vectors to {} bytes", "codes[0].nbytes", operator.eq),
+    ],
+}
+
+
+def test_every_tutorial_has_claims():
+    assert {page.stem for page in TUTORIALS} == set(CLAIMS)
+
+
+@pytest.mark.parametrize("page", TUTORIALS, ids=lambda page: page.stem)
+def test_a_tutorial_does_what_it_says(page, tmp_path):
+    variables = run_page(page, tmp_path)
+    text = " ".join(page.read_text("utf-8").split())
+    for words, expression, holds in CLAIMS[page.stem]:
+        claim = re.search(r"(\d+(?:\.\d+)?)".join(map(re.escape, words.split("{}"))), text)
+        assert claim, f"the page no longer says {words!r}"
+        figure = eval(expression, variables)
+        assert holds(figure, float(claim[1])), f"{claim[0]!r}, but {expression} is {figure}"
+
+    picture = page.with_suffix(".png")
+    assert f"]({picture.name})" in text
+    with Image.open(tmp_path / picture.name) as drawn, Image.open(picture) as shown:
+        assert drawn.size == shown.size
+        assert np.asarray(drawn.convert("L")).std() > 10
