@@ -56,9 +56,10 @@ def _detector(count: int, dtype: str) -> Contest:
 
     def is_right(name: str, found: list[Tensor]) -> bool:
         outside, lengths = found[0].numpy() < 0, np.linalg.norm(rows, axis=1)
-        # Stochastic descent promises no share.
-        return name == PIPELINE or (
-            abs(outside.mean() - ours.nu) < 0.002
+        # Stochastic descent only comes near the share: 0.09 to 0.12, for nu = 0.1.
+        tolerance = 0.05 if name == PIPELINE else 0.002
+        return bool(
+            abs(outside.mean() - ours.nu) < tolerance
             and lengths[outside].mean() > np.quantile(lengths, 0.8)
         )
 

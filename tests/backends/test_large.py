@@ -12,6 +12,7 @@ from benchmarks.harness.machine import peak_bytes
 from genfast import functional as F
 from tests.support.accuracy import evaluate
 from tests.support.formulas import each_case, make_inputs
+from tests.support.memory import assert_peak_below
 
 pytestmark = pytest.mark.slow
 
@@ -56,26 +57,35 @@ def test_scratch_memory_is_far_below_a_feature_matrix(case, backend, rows):
     inputs = case.inputs(pool)
     with genfast.backend(backend):
         peak = peak_bytes(lambda: list(evaluate(case.ours, inputs).values()))
-    if peak is None:
-        pytest.skip("this system does not report peak memory")
-    assert peak < 128 * 2**20  # against 512 MiB and more
+    assert_peak_below(peak, 128)  # against 512 MiB and more
+
+
+def _rows_with_known_signs():
+    """The first row's projection is a normal's second entry, and the last row's is its first."""
+    x = torch.randn(2**16 + 3, 2)
+    x[0], x[-1] = torch.tensor([0, 1]), torch.tensor([1, 0])
+    return x
 
 
 @each_backend
 def test_more_than_2_to_the_31_signs_in_little_memory(backend):
-    x, normals, results = torch.randn(2**16 + 3, 2), torch.randn(2**15, 2), []
-    x[-1] = torch.tensor([1, 0])
+    x, normals, results = _rows_with_known_signs(), torch.randn(2**15, 2), []
     with genfast.backend(backend):
         peak = peak_bytes(
             lambda: results.append(F.sign_projection(x, normals, packed=True)) or results
         )
-        assert_close(results[0][-1], F.sign_projection(x[-1], normals, packed=True))
-    assert (peak or 0) < 64 * 2**20
+    # The peak leaves out the result, whatever its size.
+    assert (results[0].shape, results[0].dtype) == ((len(x), 2**12), torch.uint8)
+    expected = np.packbits(normals.T.numpy() >= 0, axis=1, bitorder="little")
+    np.testing.assert_array_equal(results[0][[-1, 0]], expected)
+    assert_peak_below(peak, 64)
 
 
 @needs_memory
 def test_the_sign_layer_makes_no_second_copy():
-    layer, x, results = genfast.nn.SignProjection(2, 2**15), torch.randn(2**16 + 3, 2), []
+    layer, x, results = genfast.nn.SignProjection(2, 2**15), _rows_with_known_signs(), []
     peak = peak_bytes(lambda: results.append(layer(x)) or results)
-    assert_close(results[0][-1], layer(x[-1]))
-    assert (peak or 0) < 64 * 2**20
+    assert (results[0].shape, results[0].dtype) == ((len(x), 2 + 2**15), torch.float32)
+    signs = torch.where(layer.normals.T + layer.offsets >= 0, 1.0, -1.0)
+    assert_close(results[0][[-1, 0]], torch.cat([x[[-1, 0]], signs], 1))
+    assert_peak_below(peak, 64)

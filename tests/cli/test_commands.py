@@ -14,14 +14,13 @@ from matplotlib.image import imread
 import genfast
 from genfast import cli
 from genfast.backends import BACKENDS
-from genfast.gen import files
-from tests.support.data import ANIMALS, DATA, IMAGES, write_folder
+from tests.support.data import ANIMALS, DATA, IDX, IMAGES, write_folder
 
 QUICK = "--num-frequencies=64 --ball-steps=5 --generator-steps=60 --batch-size=16 --device=cpu"
 
 
 @pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
+def attempt(tmp_path, monkeypatch, capsys):
     """Runs `genfast ...` in a folder that holds data.npy."""
     monkeypatch.chdir(tmp_path)
     np.save("data.npy", DATA)
@@ -36,16 +35,34 @@ def command(tmp_path, monkeypatch, capsys):
     return run
 
 
-def _assert_refused(result, cause):
-    # Python prints a text given to exit(), and ends with status 1.
-    assert result.exit.startswith("genfast: error: ")
-    assert cause in result.exit
-    assert "\n" not in result.exit
+@pytest.fixture
+def command(attempt):
+    """Runs a command that must succeed."""
+
+    def run(line):
+        result = attempt(line)
+        assert result.exit == 0
+        return result
+
+    return run
+
+
+@pytest.fixture
+def refused(attempt):
+    """Runs a command that must end with one line that names the cause."""
+
+    def run(line, cause):
+        # Python prints a text given to exit(), and ends with status 1.
+        message = str(attempt(line).exit)
+        assert message.startswith("genfast: error: ")
+        assert cause in message
+        assert "\n" not in message
+
+    return run
 
 
 def test_train_sample_score(command, tmp_path):
     trained = command("train data.npy -o run --seed 3 --nu 0.1")
-    assert trained.exit == 0
     assert "back end cpu (" in trained.out
     assert "100%" in trained.err
     model, run = genfast.load("run"), tmp_path / "run"
@@ -55,7 +72,7 @@ def test_train_sample_score(command, tmp_path):
     assert imread(run / "losses.png").std() > 0
 
     for name in "new.npy", "NEW.NPZ":
-        assert command(f"sample run -n 7 -o {name} --seed 1 --device cpu").exit == 0
+        command(f"sample run -n 7 -o {name} --seed 1 --device cpu")
     assert np.array_equal(np.load("new.npy"), model.sample(7, seed=1))
     assert np.array_equal(np.load("NEW.NPZ")["samples"], np.load("new.npy"))
 
@@ -70,7 +87,7 @@ def test_train_sample_score(command, tmp_path):
 )
 def test_a_picture_for_rows_of_any_shape(command, shape):
     np.save("rows.npy", np.random.default_rng(0).integers(256, size=(12, *shape), dtype=np.uint8))
-    assert command("train rows.npy -o run").exit == 0
+    command("train rows.npy -o run")
     assert imread("run/samples.png").std() > 0
 
 
@@ -90,79 +107,79 @@ def test_files_saved_in_other_ways_give_the_same_scores(command):
         "two.npz --key X",
         "two.npz",
     )
-    assert len({command(f"score run {name}").out for name in names}) == 1
+    (printed,) = {command(f"score run {name}").out for name in names}
+    assert len(printed.splitlines()) == 1 + len(DATA)
 
 
-def test_images_in_and_out(command, tmp_path):
+def test_images_in_and_out(command, refused, tmp_path):
     write_folder(tmp_path / "photos")
-    assert command("train photos -o run --autoencoder-steps 5").exit == 0
+    command("train photos -o run --autoencoder-steps 5")
     for output in "new.npy", "grid.png", "singles":
-        assert command(f"sample run -n 12 -o {output} --seed 1").exit == 0
+        command(f"sample run -n 12 -o {output} --seed 1")
     samples = np.load("new.npy")
     assert np.array_equal(255 * imread("singles/sample-11.png"), samples[11])
     assert np.array_equal(255 * imread("grid.png")[1:13, 17:31], samples[1])
-    _assert_refused(command("sample run -o singles"), "--overwrite")
-    _assert_refused(command("sample run -o new.csv"), "write them to a .npy file")
+    refused("sample run -o singles", "--overwrite")
+    refused("sample run -o new.csv", "write them to a .npy file")
     scores = pd.read_csv(io.StringIO(command("score run photos --device cpu").out))
     assert np.array_equal(np.float32(scores.score), genfast.load("run").score(IMAGES))
     assert scores.file[3] == "03.png"
 
 
-def test_a_table_in_and_out(command):
+def test_a_table_in_and_out(command, refused):
     ANIMALS.to_csv("birds.tsv", sep="\t", index_label="ID")
-    _assert_refused(command("train birds.tsv -o run"), "--drop 'ID'")
-    assert command("train birds.tsv -o run --drop id").exit == 0
-    assert command("sample run -n 50 -o new.csv").exit == 0
+    refused("train birds.tsv -o run", "'ID' numbers its rows. Leave it out with --drop 'ID'")
+    command("train birds.tsv -o run --drop id")
+    command("sample run -n 50 -o new.csv")
     assert list(pd.read_csv("new.csv")) == list(ANIMALS)
     assert len(command("score run new.csv").out.splitlines()) == 51
-    _assert_refused(command("sample run -o new.npy"), ".csv or .tsv")
+    refused("sample run -o new.npy", ".csv or .tsv")
     scores = pd.read_csv(io.StringIO(command("score run birds.tsv --device cpu").out))
     assert np.array_equal(np.float32(scores.score), genfast.load("run").score(ANIMALS))
     assert scores.line[0] == 2
 
 
-_IDX = b"\0\0\x08\x03" + np.array([40, 12, 14], ">u4").tobytes() + IMAGES[..., 0].tobytes()
-
-
-@pytest.mark.parametrize("content", [_IDX, gzip.compress(_IDX)], ids=["plain", "gzip"])
-def test_idx_files(content, tmp_path):
-    (tmp_path / "images-idx3-ubyte").write_bytes(content)
-    assert np.array_equal(files.read(tmp_path / "images-idx3-ubyte")[0], IMAGES[..., 0])
-
-
-def test_resuming(command, monkeypatch):
+def test_resuming(command, refused, attempt, monkeypatch):
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
         patch.setattr("genfast.gen.fitting.train_generator", interrupt)
-        assert command("train data.npy -o run --nu 0.1").exit == 130
-    _assert_refused(command("train data.npy -o run"), "--resume")
-    _assert_refused(command("train data.npy -o run --resume --nu 0.2"), "nu=0.1")
-    assert command("train data.npy -o run --resume").exit == 0
+        assert attempt("train data.npy -o run --nu 0.1").exit == 130
+    refused("train data.npy -o run", "--resume")
+    refused("train data.npy -o run --resume --nu 0.2", "nu=0.1")
+    command("train data.npy -o run --resume")
     assert genfast.load("run").nu == 0.1
     assert "nothing to resume" in command("train data.npy -o run --resume").out
 
 
-def test_a_failed_overwrite_keeps_the_checkpoint(command, tmp_path):
+def test_a_failed_overwrite_keeps_the_checkpoint(command, refused, tmp_path):
     command("train data.npy -o run")
     (checkpoint := tmp_path / "run/checkpoint.safetensors").write_bytes(b"an earlier run's")
     np.save("bad.npy", DATA * np.nan)
-    _assert_refused(command("train bad.npy -o run --overwrite"), "NaN")
+    refused("train bad.npy -o run --overwrite", "NaN")
     assert checkpoint.read_bytes() == b"an earlier run's"
-    assert "unfinished run" in command("sample run -o rows.npy").err
-    assert command("train data.npy -o run --overwrite").exit == 0
+    assert "genfast: warning: run has an unfinished run" in command("sample run -o rows.npy").err
+    command("train data.npy -o run --overwrite")
 
 
-def test_row_numbers_are_refused_and_decimal_places_kept(command, tmp_path):
+def test_row_numbers_are_refused_and_decimal_places_kept(command, refused, tmp_path):
     rows = "".join(f"{n},{n % 4 / 4},0.0000{n % 3}\n" for n in range(30))
     (tmp_path / "a.csv").write_text(f"id,price,dose\n{rows}")
-    _assert_refused(command("train a.csv -o run"), "--drop 'id'")
+    refused("train a.csv -o run", "'id' numbers its rows. Leave it out with --drop 'id'")
+    assert not (tmp_path / "run").exists()
     command("train a.csv -o run --drop id")
     command("sample run -o b.csv")
     cells = pd.read_csv("b.csv", dtype=str)
     assert set(cells.price) == {"0.00", "0.25", "0.50", "0.75"}
     assert set(cells.dose) == {"0.00000", "0.00001", "0.00002"}
+
+
+def test_a_doubt_about_another_column_only_warns(command, tmp_path):
+    (tmp_path / "a.csv").write_text("a,b\n1,2.5\n2,3.5\n1,0.5\n#DIV/0!,1.5\n")
+    warning, *_ = command("train a.csv -o run").err.splitlines()
+    assert warning.startswith("genfast: warning: ")
+    assert warning.endswith("the column is read as categories")
 
 
 def test_fewer_images_replace_all_earlier_ones(command, tmp_path):
@@ -194,17 +211,17 @@ def _zipped(**arrays):
         (_saved(DATA)[:30], "cut short"),
         (_zipped(X=DATA)[:-30], "cut short"),
         (_zipped(X=DATA, y=DATA), "choose with --key from X, y"),
-        (_IDX[:-1], "cut short"),
-        (gzip.compress(_IDX)[:-20], "cut short"),
+        (IDX[:-1], "cut short"),
+        (gzip.compress(IDX)[:-20], "cut short"),
         (_zipped(), "no NumPy arrays"),
         (b"1,2\n3,4\n", "not a .npy or .npz file"),
         (b"", "is empty"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_bad_data_gets_one_line_and_leaves_no_run(command, content, cause, tmp_path):
+def test_bad_data_gets_one_line_and_leaves_no_run(refused, content, cause, tmp_path):
     (tmp_path / "bad.npy").write_bytes(content)
-    _assert_refused(command("train bad.npy -o run"), cause)
+    refused("train bad.npy -o run", cause)
     assert not (tmp_path / "run").exists()
 
 
@@ -221,21 +238,21 @@ def test_bad_data_gets_one_line_and_leaves_no_run(command, content, cause, tmp_p
         ("score run data.npy --device abacus", "'abacus' cannot be used"),
     ],
 )
-def test_bad_arguments_get_one_line(command, line, cause):
-    _assert_refused(command(line), cause)
+def test_bad_arguments_get_one_line(refused, line, cause):
+    refused(line, cause)
 
 
-def test_a_run_is_replaced_only_on_request(command):
+def test_a_run_is_replaced_only_on_request(command, refused):
     command("train data.npy -o run --seed 1")
-    _assert_refused(command("train data.npy -o run --seed 2"), "--overwrite")
+    refused("train data.npy -o run --seed 2", "--overwrite")
     assert genfast.load("run").seed == 1
     command("train data.npy -o run --seed 2 --overwrite")
     assert genfast.load("run").seed == 2
 
 
-def test_doctor_passes_right_kernels_and_fails_wrong_ones(command, monkeypatch):
-    assert command("doctor").exit == 0
+def test_doctor_passes_right_kernels_and_fails_wrong_ones(command, attempt, monkeypatch):
+    command("doctor")
     right = BACKENDS["cpu"].features
     monkeypatch.setattr(BACKENDS["cpu"], "features", lambda *args: right(*args) * 1.01)
-    report = command("doctor")
+    report = attempt("doctor")
     assert (report.exit, "WRONG" in report.out) == (1, True)

@@ -81,6 +81,12 @@ def test_categories_score_alike_from_a_frame_and_from_its_file(tmp_path):
     np.testing.assert_equal(model.score(read), model.score(frame))
 
 
+def test_row_numbers_only_warn_in_python():
+    with pytest.warns(UserWarning, match="'id' numbers its rows"):
+        model = quick().fit(ANIMALS.assign(id=range(len(ANIMALS))))
+    assert "id" in model.sample(2)
+
+
 def test_a_table_of_64_columns_is_no_image():
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 64)))
     assert quick(code_dim=4, autoencoder_steps=5).fit(frame).sample(9).notna().all(axis=None)

@@ -12,6 +12,7 @@ from genfast import functional as F
 from genfast.nn import EnclosingBall, FourierFeatures, FourierLinear, MMDLoss
 from tests.support import formulas
 from tests.support.accuracy import kernel_error
+from tests.support.memory import assert_peak_below
 
 
 @pytest.mark.parametrize(
@@ -90,4 +91,4 @@ def test_a_million_frequencies_take_little_memory():
     def step():
         return torch.autograd.grad(F.generator_loss(x, freq, 0.03, center, 1, target=center), x)
 
-    assert (machine.peak_bytes(step) or 0) < 256 << 20
+    assert_peak_below(machine.peak_bytes(step), 256)

@@ -11,16 +11,17 @@ from benchmarks.quality.synthetic import PROBLEMS
 @pytest.mark.slow
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_default_settings_learn(name):
-    """Targets are medians of five seeds, so each must be met by one of any three."""
-    make, judge = PROBLEMS[name]
-    met = {}
-    for seed in 1, 2, 3:
-        data = make(10_000, seed)
-        for figure in judge(data, genfast.GEN(seed=seed).fit(data).sample(10_000, seed=seed)):
-            met[figure.name] = met.get(figure.name) or figure.met
-        if all(met.values()):
-            break
-    assert all(met.values()), met
+    """One fit, with a seed of its own for each problem, must meet every target.
+
+    Targets are medians, and one draw of 10,000 samples is noisy enough to miss or meet one by luck.
+    """
+    (make, judge), seed = PROBLEMS[name], list(PROBLEMS).index(name)
+    data = make(10_000, seed)
+    model = genfast.GEN(seed=seed).fit(data)
+    draws = [judge(data, model.sample(10_000, seed=k)) for k in range(5)]
+    medians = [sorted(same, key=lambda f: f.value)[2] for same in zip(*draws, strict=True)]
+    print(*medians, sep="\n")
+    assert [figure for figure in medians if not figure.met] == []
 
 
 @pytest.mark.slow

@@ -10,6 +10,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from benchmarks.harness import machine
 from genfast.sklearn import SVDD
+from tests.support.memory import assert_peak_below
 
 quiet = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -151,10 +152,10 @@ def test_bad_settings_are_named(bad):
 def test_progress_on_request_and_no_stored_features(capsys):
     X = normal(60_000, 20)  # whose features would take 940 MiB
     peak = machine.peak_bytes(lambda: SVDD(verbose=True).fit(X) and [])
-    assert (peak or 0) < 200 << 20
     assert "60000 rows, step" in capsys.readouterr().out
     SVDD().fit(X[:50])
     assert not capsys.readouterr().out
+    assert_peak_below(peak, 200)
 
 
 @pytest.mark.parametrize("gamma", [1e-5, 1e-9, "scale"])

@@ -1,6 +1,13 @@
 """The accuracy rule, and other measures of error."""
 
+import math
+
 import torch
+
+# Plain PyTorch's error is the yardstick only while it is small: where it has lost its digits, twice
+# its error would admit any result.
+_MOST_ALLOWED = 1e-3
+_DRAWS = 16
 
 
 def evaluate(function, inputs, wanted=None, dtype=None):
@@ -24,28 +31,38 @@ def error(value, exact):
 
 
 def assert_accurate(case, inputs, wanted=None):
-    """Error against float64 is at most twice plain PyTorch's in the same precision, plus 1e-6."""
+    """Error against float64 is at most twice plain PyTorch's in the same precision, plus 1e-6.
+    In float64, plain PyTorch is the oracle itself, and the limit is 1e-11."""
     ours = evaluate(case.ours, inputs, wanted)
     exact = evaluate(case.plain, inputs, wanted, torch.float64)
     in_float64 = inputs["x"].dtype == torch.float64
     theirs = exact if in_float64 else evaluate(case.plain, inputs, wanted)
     for key, value in ours.items():
         assert (value.shape, value.dtype) == (theirs[key].shape, theirs[key].dtype), key
-        allowed = 1e-11 if in_float64 else 2 * error(theirs[key], exact[key]) + 1e-6
-        if value.is_cuda and value.numel() == 1 and error(value, exact[key]) > allowed:
-            allowed = 2 * _plain_error_nearby(case, inputs, wanted, key) + 1e-6
-        assert error(value, exact[key]) <= allowed, key
+        found = error(value, exact[key])
+        allowed = 1e-11 if in_float64 else _allowance(error(theirs[key], exact[key]))
+        if value.is_cuda and value.numel() == 1 and not in_float64 and found > allowed:
+            found, plain_error = _errors_over_draws(case, inputs, wanted, key)
+            allowed = _allowance(plain_error)
+        assert found <= allowed, key
 
 
-def _plain_error_nearby(case, inputs, wanted, key):
-    """The error of one number is one draw of rounding, and each GPU library draws anew. This is
-    plain PyTorch's largest over a few draws."""
-    errors = []
-    for k in range(8):
-        nearby = {**inputs, "x": inputs["x"] * (1 + k * 2**-20)}
-        exact = evaluate(case.plain, nearby, wanted, torch.float64)
-        errors.append(error(evaluate(case.plain, nearby, wanted)[key], exact[key]))
-    return max(errors)
+def _allowance(plain_error):
+    return min(2 * plain_error + 1e-6, _MOST_ALLOWED)
+
+
+def _errors_over_draws(case, inputs, wanted, key):
+    """Our root-mean-square error and plain PyTorch's, on these inputs and on nearly the same ones.
+
+    The error of one number is one draw of rounding, and each GPU library draws anew.
+    """
+    ours, theirs = [], []
+    for k in range(_DRAWS):
+        nearby = {**inputs, "x": inputs["x"] * (1 + k * 2**-21)}
+        exact = evaluate(case.plain, nearby, wanted, torch.float64)[key]
+        ours.append(error(evaluate(case.ours, nearby, wanted)[key], exact))
+        theirs.append(error(evaluate(case.plain, nearby, wanted)[key], exact))
+    return [math.hypot(*errors) / math.sqrt(_DRAWS) for errors in (ours, theirs)]
 
 
 def kernel_error(layer, x, exact):

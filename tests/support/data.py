@@ -32,3 +32,4 @@ def _animals(count=300):
 
 
 ANIMALS = _animals()
+IDX = b"\0\0\x08\x03" + np.array([40, 12, 14], ">u4").tobytes() + IMAGES[..., 0].tobytes()

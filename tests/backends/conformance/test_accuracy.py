@@ -186,6 +186,8 @@ def test_large_phases_through_every_operation(case, device):
     pool.update(
         unit_circle(device), x=torch.tensor([[1e6], [1000.25], [3e9], [1e5]], device=device)
     )
+    # float32 adds this to each phase exactly. Any rounding at 3e9 would leave nothing to compare.
+    pool["offsets"] = torch.tensor([256.0], device=device)
     assert_accurate(case, case.inputs(pool), ["x"])
 
 
