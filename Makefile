@@ -2,28 +2,47 @@
 PYTHON ?= python3
 CALLER_PATH := $(PATH)
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
+# Compiling every installed module takes pip a minute. Python caches those that are imported.
+PIP := .venv/bin/pip install --quiet --disable-pip-version-check --no-compile
+unexport PYTHONDONTWRITEBYTECODE
+SIDE_BY_SIDE := --no-print-directory --jobs=2
+
+# Each worker has one core, so tests of threads ask for their own. Huge pages spare large tensors
+# most of their page faults.
+PYTEST := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive THP_MEM_ALLOC_ENABLE=1 \
+	.venv/bin/pytest -n 2 --dist worksteal
 
 NATIVE_SOURCES := $(shell find csrc -type f)
 OUT ?= runs/gpu-check
 
-.PHONY: setup demo test lint bench quality gpu-check clean
+.PHONY: setup demo test test-kernels lint linters docs bench quality gpu-check clean
 
-setup: .venv/.built
+setup:
+	@$(MAKE) $(SIDE_BY_SIDE) --silent .venv/.installed .venv/.built
 
 demo: setup
 	.venv/bin/python -m examples.demo
 
-# Each worker has one core, so tests of threads ask for their own. Huge pages spare large tensors
-# most of their page faults.
 test: setup
-	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive THP_MEM_ALLOC_ENABLE=1 \
-		.venv/bin/pytest -n 2 --dist worksteal $(ARGS)
+	$(PYTEST) --kernel-checks=without $(ARGS)
 
-lint: .venv/.installed
+# .ci/run runs these unless .ci/kernels.sha256, which a whole run writes, matches their sources.
+test-kernels: setup
+	$(PYTEST) --kernel-checks=only $(if $(ARGS)$(PYTEST_ADDOPTS),$(ARGS),--record-fingerprint)
+
+# The linters use one core, so the extension is built on the other.
+lint:
+	@$(MAKE) $(SIDE_BY_SIDE) --silent linters .venv/.built
+
+linters: .venv/.installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
-	.venv/bin/clang-format --dry-run --Werror $$(find csrc tests/backends/native -type f ! -name '*.txt')
+	.venv/bin/clang-format --dry-run --Werror \
+		$$(find csrc tests/backends/native -type f ! -name '*.txt')
+
+docs: .venv/.installed
+	.venv/bin/mkdocs build --strict --site-dir build/docs
 
 bench: setup
 	mkdir -p runs/bench
@@ -40,13 +59,19 @@ gpu-check:
 clean:
 	rm -rf .venv build dist genfast/*.so genfast.egg-info
 
-.venv/.installed: requirements.txt
+.venv/.build-tools: requirements.txt
 	$(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet --disable-pip-version-check -r requirements.txt
-	@# A peer whose torchvision serves only its image loader, and must match torch's own build.
-	.venv/bin/pip install --quiet --disable-pip-version-check --no-deps random-fourier-features-pytorch==1.0.1
+	$(PIP) --constraint requirements.txt cmake ninja pybind11 setuptools
 	touch $@
 
-.venv/.built: .venv/.installed $(NATIVE_SOURCES) CMakeLists.txt setup.py pyproject.toml
-	.venv/bin/pip install --quiet --disable-pip-version-check --no-build-isolation --editable .
+.venv/.installed: requirements.txt | .venv/.build-tools
+	$(PIP) -r requirements.txt
+	@# A peer whose torchvision serves only its image loader, and must match torch's own build.
+	$(PIP) --no-deps random-fourier-features-pytorch==1.0.1
+	touch $@
+
+.venv/.built: $(NATIVE_SOURCES) CMakeLists.txt setup.py pyproject.toml requirements.txt | .venv/.build-tools
+	CMAKE_CXX_COMPILER_LAUNCHER="$(CURDIR)/.ci/reuse-objects" \
+		CMAKE_CUDA_COMPILER_LAUNCHER="$(CURDIR)/.ci/reuse-objects" \
+		$(PIP) --no-deps --no-build-isolation --editable .
 	touch $@

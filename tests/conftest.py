@@ -8,6 +8,8 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+pytest_plugins = ["tests.support.selection"]
+
 settings.register_profile(
     "seeded",
     derandomize=True,

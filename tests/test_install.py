@@ -44,12 +44,9 @@ def test_installs_and_trains(origin, source, tmp_path, monkeypatch):
     with_nvcc = origin != "git URL" and bool(shutil.which("nvcc"))
     if not with_nvcc:
         monkeypatch.setenv("CUDACXX", str(tmp_path / "no-nvcc"))
-    # The packaging is under test, not the optimiser, which takes most of a build's time.
-    launcher = tmp_path / "unoptimised"
-    launcher.write_text('#!/bin/sh\nexec "$@" -O0\n')
-    launcher.chmod(0o755)
-    monkeypatch.setenv("CMAKE_CXX_COMPILER_LAUNCHER", str(launcher))
-    monkeypatch.setenv("CUDAFLAGS", "-Xcicc -O0 -Xptxas -O0")
+    # The packaging is under test, not the compiler, which takes most of a build's time.
+    for language in "CXX", "CUDA":
+        monkeypatch.setenv(f"CMAKE_{language}_COMPILER_LAUNCHER", str(ROOT / ".ci/reuse-objects"))
     home = tmp_path / "venv"
     venv.create(home)
     packages = Path(sysconfig.get_path("purelib", "venv", {"base": home}))

@@ -14,7 +14,7 @@ from tests.support.accuracy import evaluate
 from tests.support.formulas import each_case, make_inputs
 from tests.support.memory import assert_peak_below
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.kernels, pytest.mark.slow]
 
 _MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 needs_memory = pytest.mark.skipif(_MEMORY < 14 * 2**30, reason="needs 14 GiB of memory")

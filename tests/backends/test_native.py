@@ -7,7 +7,7 @@ import pytest
 from genfast.backends import cpu
 from tests.support.programs import ROOT, needs, run, run_python
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.kernels, pytest.mark.slow]
 
 
 def _build_self_check(folder, *options):

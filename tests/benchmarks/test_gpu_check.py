@@ -10,6 +10,7 @@ from benchmarks.gpu import check
 from tests.support.programs import has_triton, needs, run
 
 
+@pytest.mark.kernels
 @pytest.mark.slow
 @has_triton
 @needs("make", "cmake", "ninja")

@@ -55,7 +55,8 @@ def _targets():
         yield pytest.param(("triton", "cuda"), id="triton-device")
         yield pytest.param(("cuda", "cuda"), id="cuda-device")
     elif importlib.util.find_spec("triton"):
-        yield pytest.param(("triton", "cpu", {"TRITON_INTERPRET": "1"}), id="triton-interpreted")
+        interpreted = "triton", "cpu", {"TRITON_INTERPRET": "1"}
+        yield pytest.param(interpreted, id="triton-interpreted", marks=pytest.mark.kernels)
     if "GENFAST_TEST_EMULATED_CUDA" in os.environ:
         yield pytest.param(("cuda",), id="cuda-emulated")
 

@@ -14,6 +14,7 @@ from tests.support.programs import ROOT, has_triton, needs, run
 without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="the real device is tested")
 
 
+@pytest.mark.kernels
 @pytest.mark.slow
 @without_gpu
 @needs("cmake", "ninja", "g++")
@@ -38,6 +39,7 @@ def test_cuda_source_conforms_under_sanitizers(tmp_path):
     assert " passed" in run(sys.executable, "-m", "pytest", *suite, env=environment, timeout=1000)
 
 
+@pytest.mark.kernels
 @pytest.mark.slow
 @has_triton
 @pytest.mark.parametrize(("architecture", "most_shared"), [(80, 99 * 1024), (90, 227 * 1024)])
