@@ -8,6 +8,8 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+import genfast
+
 pytest_plugins = ["tests.support.selection"]
 
 settings.register_profile(
@@ -54,3 +56,12 @@ def _clean_state(monkeypatch):
     threads = torch.get_num_threads()
     yield
     torch.set_num_threads(threads)
+
+
+@pytest.fixture
+def triton_interpreter(monkeypatch, _clean_state):
+    if torch.cuda.is_available() or not importlib.util.find_spec("triton"):
+        pytest.skip("needs Triton's interpreter")
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    with genfast.backend("triton"):
+        yield

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from benchmarks.gpu import check
+from benchmarks.gpu import check, measure
 from tests.support.programs import has_triton, needs, run
 
 
@@ -24,6 +24,12 @@ def test_rehearsal_of_the_gpu_check(tmp_path):
         for name in ("speed", "signs", "memory", "crossover", "tiles", "training")
     )
     assert "say nothing about a GPU" in (tmp_path / "report.md").read_text()
+
+
+def test_the_gpu_check_can_train(triton_interpreter):
+    """The trainer is not among the sources whose change repeats the whole rehearsal."""
+    (line,) = measure.training(measure.Bench(rehearse=True, compile_only=False))
+    assert list(line) == ["back end", "seconds", "largest error in a mode's share"]
 
 
 def test_a_step_of_the_gpu_check_that_goes_wrong_keeps_what_it_printed():

@@ -1,7 +1,5 @@
 """The Python around the GPU kernels, on Triton's interpreter."""
 
-import importlib.util
-
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -12,15 +10,6 @@ from genfast.backends import BACKENDS, select
 from genfast.backends.protocol import Loss, Planes, Projection
 from tests.support.accuracy import assert_accurate
 from tests.support.formulas import CASES, each_case, make_inputs
-
-
-@pytest.fixture
-def interpreter(monkeypatch, _clean_state):
-    if torch.cuda.is_available() or not importlib.util.find_spec("triton"):
-        pytest.skip("needs Triton's interpreter")
-    monkeypatch.setenv("TRITON_INTERPRET", "1")
-    with genfast.backend("triton"):
-        yield
 
 
 def test_the_choice_for_gpu_tensors(monkeypatch):
@@ -58,7 +47,7 @@ class _Operators(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("dims", [2, 40])
-def test_no_operator_needs_a_value_on_the_host(dims, interpreter):
+def test_no_operator_needs_a_value_on_the_host(dims, triton_interpreter):
     pool, backend = make_inputs(20, dims, 30), BACKENDS["triton"]
     p = Projection(pool["x"], pool["freq"], pool["scale"])
     with _Operators() as operators:
@@ -79,18 +68,18 @@ def test_no_operator_needs_a_value_on_the_host(dims, interpreter):
     assert found == {torch.ops.aten.index.Tensor}
 
 
-def test_many_weights_across_several_blocks(interpreter, monkeypatch):
+def test_many_weights_across_several_blocks(triton_interpreter, monkeypatch):
     monkeypatch.setattr("genfast.backends.gpu.blocks._BLOCK_PHASES", 600)
     monkeypatch.setattr("genfast.backends.protocol._LEAST_TILE_COLUMNS", 20)
     assert_accurate(CASES["dot_19"], CASES["dot_19"].inputs(make_inputs(70, 3, 50)))
 
 
 @each_case("hinge", "generator")
-def test_a_scratch_budget_too_small_for_splitting(case, interpreter, monkeypatch):
+def test_a_scratch_budget_too_small_for_splitting(case, triton_interpreter, monkeypatch):
     monkeypatch.setattr("genfast.backends.gpu.sweeps.SCRATCH_BYTES", 1)
     assert_accurate(case, case.inputs(make_inputs(300, 40, 200)))
 
 
-def test_triton_refuses_float64(interpreter):
+def test_triton_refuses_float64(triton_interpreter):
     with pytest.raises(RuntimeError, match="no float64"):
         F.fourier_features(torch.ones(1, 1).double(), torch.ones(1, 1), 1.0)

@@ -10,6 +10,7 @@ import torch
 from safetensors.torch import load_file
 
 import genfast
+from genfast.cli import app
 from genfast.gen import schedule, storage
 from tests.support.data import ANIMALS, DATA, IMAGES
 from tests.support.models import coded, quick
@@ -90,26 +91,13 @@ def test_a_diverged_fit_keeps_its_last_good_checkpoint(fail_on_write, tmp_path):
 @pytest.mark.slow
 def test_ctrl_c_and_a_kill(tmp_path):
     np.save(tmp_path / "data.npy", DATA)
-    command = [
-        sys.executable,
-        "-m",
-        "genfast",
-        "train",
-        tmp_path / "data.npy",
-        "--device=cpu",
-        "-o",
-    ]
-    settings = [
-        "--num-frequencies=64",
-        "--ball-steps=300",
-        "--generator-steps=1500",
-        "--batch-size=16",
-    ]
+    train = ["train", str(tmp_path / "data.npy"), "--device=cpu", "-o"]
+    settings = "--num-frequencies=64 --ball-steps=300 --generator-steps=1500 --batch-size=16"
     checkpoint = tmp_path / "run/checkpoint.safetensors"
-    for options, stop in (settings, signal.SIGINT), (["--resume"], signal.SIGKILL):
+    for options, stop in (settings, signal.SIGINT), ("--resume", signal.SIGKILL):
         before = checkpoint.exists() and checkpoint.read_bytes()
         with subprocess.Popen(
-            [*command, tmp_path / "run", *options],
+            [sys.executable, "-m", "genfast", *train, tmp_path / "run", *options.split()],
             stderr=subprocess.PIPE,
             # A shell's background job ignores Ctrl-C, and so would its children.
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
@@ -120,8 +108,8 @@ def test_ctrl_c_and_a_kill(tmp_path):
                 time.sleep(0.005)
             run.send_signal(stop)
             assert (b"--resume goes on" in run.communicate()[1]) == (stop == signal.SIGINT)
-    subprocess.run([*command, tmp_path / "run", "--resume"], check=True)
+    app([*train, str(tmp_path / "run"), "--resume"], standalone_mode=False)
     assert not checkpoint.exists()
     seed = f"--seed={genfast.load(tmp_path / 'run').seed}"
-    subprocess.run([*command, tmp_path / "unbroken", *settings, seed], check=True)
+    app([*train, str(tmp_path / "unbroken"), *settings.split(), seed], standalone_mode=False)
     _assert_same_file(*(tmp_path / name / "model.safetensors" for name in ("run", "unbroken")))
