@@ -34,8 +34,10 @@ plugins:
             docstring_section_style: list
             filters: ["!^_"]
             members_order: source
+            group_by_category: false
             merge_init_into_class: true
             separate_signature: true
+            line_length: 88
             show_overloads: false
             show_root_heading: true
             show_root_full_path: false
