@@ -37,6 +37,7 @@ lint:
 linters: .venv/.installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
+	.venv/bin/lint-imports --no-cache
 	.venv/bin/mypy
 	.venv/bin/clang-format --dry-run --Werror \
 		$$(find csrc tests/backends/native -type f ! -name '*.txt')

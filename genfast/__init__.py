@@ -4,12 +4,15 @@ import importlib
 from typing import TYPE_CHECKING
 
 from . import functional, nn
-from ._hadamard import HadamardFrequencies
-from ._version import __version__
+from ._utils.moved import keep_pickles_loading
+from ._utils.version import __version__
 from .backends import backend
+from .frequencies.module import HadamardFrequencies
 from .gen.model import GEN, load
 
 __all__ = ["GEN", "HadamardFrequencies", "__version__", "backend", "functional", "load", "nn"]
+
+keep_pickles_loading(HadamardFrequencies)
 
 if not TYPE_CHECKING:
 

@@ -24,10 +24,10 @@ from benchmarks.quality import synthetic
 from benchmarks.speed import peers
 from benchmarks.speed.signs import HEADLINE, PRODUCT, SignProblem
 from benchmarks.speed.workloads import GENERATOR, HINGE, Problem, Workload
-from genfast import _doctor
 from genfast import functional as F
 from genfast.backends import BACKENDS, select
-from genfast.backends.gpu import TritonBackend
+from genfast.backends.gpu.triton import TritonBackend
+from genfast.cli import doctor
 
 Line = dict[str, Any]
 
@@ -65,7 +65,7 @@ class Bench:
         return Problem(Workload(operation, rows, dims, frequencies), self.device, is_hadamard)
 
     def backends(self, dims: int) -> list[str]:
-        where = torch.device(self.device), torch.float32, dims
+        where = torch.device(self.device), torch.float32, dims, "dense"
         return [name for name in ("triton", "cuda") if not BACKENDS[name].refusal(*where)]
 
     def default(self, dims: int) -> str:
@@ -228,7 +228,7 @@ def every_kernel(bench: Bench) -> Iterator[Line]:
     )
     for name, all_dims in widths.items():
         for dims in all_dims:
-            error = _doctor.largest_error(name, torch.device(bench.device), [(131, dims, 150)])
+            error = doctor.largest_error(name, torch.device(bench.device), [(131, dims, 150)])
             failure = {} if error <= _TOLERANCE else {"failure": "wrong"}
             yield {"back end": name, "d": dims, "error": error, **failure}
 

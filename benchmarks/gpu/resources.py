@@ -22,11 +22,12 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from benchmarks.harness.tables import markdown
-from genfast.backends.gpu import TritonBackend, triton_kernels
+from genfast.backends.gpu import triton_kernels
 from genfast.backends.gpu.sweeps import Kind
-from genfast.backends.gpu.triton import MOST_HADAMARD_DIMS
-from genfast.backends.hadamard import block_size, table_size
-from genfast.backends.protocol import Loss, Planes, Projection
+from genfast.backends.gpu.triton import MOST_HADAMARD_DIMS, TritonBackend
+from genfast.backends.loss import Loss
+from genfast.backends.protocol import Planes, Projection
+from genfast.frequencies.hadamard import block_size, table_size
 
 _SHAPES = (1, 3, 16), (300, 29, 257), (4096, 100, 1024)
 # Other sizes of every divisibility, which must compile nothing new.

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from genfast._files import replacing
-from genfast.gen.files import arrays
-from genfast.gen.generator import seeded_weights
+from genfast._utils.tensors import seeded_weights
+from genfast.io import arrays
+from genfast.io.atomic import replacing
 
 from . import rivals as rival_models
 from .fits import OneAutoencoder, timed_fit

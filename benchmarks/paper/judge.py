@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from sklearn.neighbors import NearestNeighbors
 from torch import Tensor, nn
 
-from genfast.gen.generator import seeded_weights
+from genfast._utils.tensors import seeded_weights
 
 Images = NDArray[np.uint8]
 

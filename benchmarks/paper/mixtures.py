@@ -15,8 +15,9 @@ from scipy.stats import wasserstein_distance
 
 from benchmarks.quality import synthetic
 from benchmarks.quality.synthetic import Points
-from genfast.gen import plots
-from genfast.gen.generator import draw_noise, seeded_weights
+from genfast._utils.tensors import seeded_weights
+from genfast.cli import plots
+from genfast.gen.networks import draw_noise
 
 from . import rivals
 from .digits import ABLATIONS

@@ -5,7 +5,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from benchmarks.harness.tables import markdown
-from genfast.gen.files import images
+from genfast.io import images
 
 from .judge import Images
 

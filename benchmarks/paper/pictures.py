@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from genfast.gen import files
+from genfast.io import formats
 
 from .fits import timed_fit
 from .judge import Images
@@ -26,16 +26,16 @@ def _compare(folder: Path, name: str, images: Images, **paper: Any) -> None:
 
 def frey(folder: Path, faces: Path) -> None:
     """Frey's faces, from an array of images."""
-    _compare(folder, "frey", files.read(faces)[0], preset="frey")
+    _compare(folder, "frey", formats.read(faces)[0], preset="frey")
 
 
 def cifar(folder: Path, images: Path, conv_steps: int = 2000) -> None:
     """CIFAR-10, from a folder of images. --conv-steps is for the paper's slow generator."""
-    pixels, _ = files.read(images, side=_SIDE)
+    pixels, _ = formats.read(images, side=_SIDE)
     _compare(folder, "cifar", pixels, preset="conv", generator_steps=conv_steps)
 
 
 def celeba(folder: Path, images: Path, conv_steps: int = 2000) -> None:
     """CelebA, from a folder of images, each cropped to its middle and resized to 32 × 32."""
-    pixels, _ = files.read(images, side=_SIDE)
+    pixels, _ = formats.read(images, side=_SIDE)
     _compare(folder, "celeba", pixels, preset="conv", generator_steps=conv_steps)

@@ -11,9 +11,9 @@ from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 from torch.optim import Adam
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
-from genfast.gen.autoencoder import Decoder, Encoder, convolution_widths
-from genfast.gen.rows import Rows
-from genfast.gen.units import Units
+from genfast.data import Rows, Standardizer
+from genfast.gen.networks import Decoder, Encoder, convolution_widths
+from genfast.io.image_layout import image_layout
 
 Sampler = Callable[[int], Tensor]
 
@@ -45,9 +45,8 @@ def _for_seconds(seconds: float, optimizers: list[Adam], lr: float) -> Iterator[
 
 def _networks(images: Tensor, code_dim: int, outputs: int) -> tuple[Decoder, nn.Sequential]:
     """GEN's own decoder and encoder, so that no side has the faster layers."""
-    units = Units(tuple(images.shape[2:]), torch.float32)
-    units.measure(Rows(images[:1000]))
-    widths = convolution_widths(units.shape)
+    units = Standardizer(tuple(images.shape[2:]), torch.float32).fit(Rows(images[:1000]))
+    widths = convolution_widths(image_layout(units.shape))
     return Decoder(units, widths, code_dim), Encoder(units, widths, outputs).layers[:-1]  # type: ignore[return-value]
 
 

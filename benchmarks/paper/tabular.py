@@ -9,7 +9,8 @@ from scipy.spatial import KDTree
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 
-from genfast.gen import files, plots
+from genfast.cli import plots
+from genfast.io import formats
 
 from .fits import timed_fit
 from .output import report
@@ -34,7 +35,7 @@ def closeness(rows: pd.DataFrame, held_out: pd.DataFrame, training: pd.DataFrame
 
 def wine(folder: Path, table: Path, seeds: int = 3) -> None:
     """White wine, without duplicates: 2,600 training rows, and the others held out."""
-    rows, lines = files.read(table)[0].drop_duplicates(), []
+    rows, lines = formats.read(table)[0].drop_duplicates(), []
     for seed in range(seeds):
         shuffled = rows.sample(frac=1, random_state=seed)
         training, held_out = shuffled[:_WINE_TRAINING_ROWS], shuffled[_WINE_TRAINING_ROWS:]
@@ -61,7 +62,7 @@ def wine(folder: Path, table: Path, seeds: int = 3) -> None:
 
 def penguins(folder: Path, table: Path) -> None:
     """The share of each species on each island, in the Palmer penguins and in samples."""
-    rows = files.read(table)[0]
+    rows = formats.read(table)[0]
     model, _ = timed_fit(rows)
     frames = {"data": rows, "samples": model.sample(_PENGUINS_DRAWN, seed=0)}
     shares = pd.DataFrame(

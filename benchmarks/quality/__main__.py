@@ -11,7 +11,7 @@ from pathlib import Path
 
 import genfast
 from benchmarks.harness.tables import markdown, verdict
-from genfast.gen import plots
+from genfast.cli import plots
 
 from .synthetic import PROBLEMS, Figure
 

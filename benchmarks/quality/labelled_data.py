@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.model_selection import train_test_split
 
-from genfast.gen.files import arrays, images
+from genfast.io import arrays, formats
 
 _HELD_OUT_FOLDERS = "test", "val", "valid", "validation"
 _HELD_OUT_SHARE = 0.25
@@ -64,5 +64,5 @@ def _images(folder: Path, side: int) -> Labelled:
     classes = [c for c in sorted(folder.iterdir()) if c.is_dir() and not c.name.startswith(".")]
     if len(classes) < 2:
         raise ValueError(f"{folder} must hold a folder of images for each class")
-    pixels = [images.read(each, shape=(side, side, 3))[1] for each in classes]
+    pixels = [formats.read(each, shape=(side, side, 3))[0] for each in classes]
     return np.concatenate(pixels), np.repeat([c.name for c in classes], [*map(len, pixels)])

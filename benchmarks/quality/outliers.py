@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import OneClassSVM
 
 from benchmarks.harness.tables import markdown
-from genfast.gen.files import arrays
+from genfast.io import arrays
 from genfast.sklearn import SVDD
 
 _SEEDS = 5

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 import torch
 
 from .cpu import CpuBackend
-from .gpu import CudaBackend, TritonBackend
+from .gpu.cuda import CudaBackend
+from .gpu.triton import TritonBackend
 from .protocol import Backend
 from .reference import ReferenceBackend
 
@@ -42,6 +43,15 @@ def backend(name: str) -> Iterator[None]:
 
     An operation that the back end cannot run raises; it never falls back. A backward pass uses
     its forward pass's back end, wherever it is called.
+
+    Args:
+        name: "cpu", "triton", "cuda" or "reference".
+
+    Examples:
+        >>> import genfast
+        >>> with genfast.backend("reference"):
+        ...     genfast.functional.fourier_features(torch.zeros(1, 1), torch.ones(1, 1), 1.0)
+        tensor([[1., 0.]])
     """
     _check_name(name, "the back end's name")
     previous, _choice.name = _choice.name, name
@@ -51,12 +61,12 @@ def backend(name: str) -> Iterator[None]:
         _choice.name = previous
 
 
-def select(device: torch.device, dtype: torch.dtype, dims: int, is_hadamard: bool = False) -> str:
-    """The name of the back end that runs operations on such tensors of width d."""
+def select(device: torch.device, dtype: torch.dtype, dims: int, kind: str = "dense") -> str:
+    """The name of the back end that runs operations on such tensors, of width d."""
     name = _choice.name or os.environ.get("GENFAST_BACKEND")
     if name:
         _check_name(name, "GENFAST_BACKEND")
-        refusal = BACKENDS[name].refusal(device, dtype, dims, is_hadamard)
+        refusal = BACKENDS[name].refusal(device, dtype, dims, kind)
         if refusal:
             raise RuntimeError(f"the {name} back end cannot run: {refusal}")
         return name
@@ -64,6 +74,6 @@ def select(device: torch.device, dtype: torch.dtype, dims: int, is_hadamard: boo
     if device.type == "cuda":
         preferred = ["cuda", "triton"] if dims <= CUDA_UP_TO_DIMS else ["triton", "cuda"]
     for name in preferred:
-        if BACKENDS[name].refusal(device, dtype, dims, is_hadamard) is None:
+        if BACKENDS[name].refusal(device, dtype, dims, kind) is None:
             return name
     return "reference"

@@ -1,15 +1,17 @@
 """The C++ kernels of csrc/cpu."""
 
+import importlib
 import os
-from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from .protocol import Gradients, Loss, Planes, Projection, Wanted, empty_gradients
+from .loss import Loss
+from .protocol import Gradients, Planes, Projection, Wanted, addresses, empty_gradients
 
 try:
-    from genfast import _C
+    _C = importlib.import_module("genfast._C")
 except ImportError as error:
     _IMPORT_PROBLEM: str | None = f"the compiled extension did not load ({error})"
     _KERNELS = {}
@@ -30,28 +32,19 @@ def instruction_set() -> str:
     return name
 
 
-def _kernels(x: Tensor) -> "_C.Float32Kernels":
+def _kernels(x: Tensor) -> Any:
+    """csrc/bindings.cpp has their arguments."""
     return _KERNELS[instruction_set()][x.dtype == torch.float64]
 
 
-def _address(tensor: Tensor | None) -> int:
-    return 0 if tensor is None else tensor.data_ptr()
-
-
-def _addresses(tensors: Iterable[Tensor | None]) -> list[int]:
-    return [0 if t is None else t.data_ptr() for t in tensors]
-
-
 def _arguments(p: Projection) -> tuple[int, ...]:
-    x, freq, scale = p
-    sizes = *x.shape, p.frequencies, torch.get_num_threads(), p.hadamard_block
+    (x, freq, scale), matrix = p, p.matrix
+    sizes = *x.shape, matrix.count, torch.get_num_threads(), matrix.block if matrix.block > 1 else 0
     return x.data_ptr(), freq.data_ptr(), scale.data_ptr(), *sizes
 
 
 class CpuBackend:
-    def refusal(
-        self, device: torch.device, dtype: torch.dtype, dims: int, is_hadamard: bool = False
-    ) -> str | None:
+    def refusal(self, device: torch.device, dtype: torch.dtype, dims: int, kind: str) -> str | None:
         return _IMPORT_PROBLEM if device.type == "cpu" else f"the tensors are on {device}"
 
     def describe(self) -> str:
@@ -61,16 +54,16 @@ class CpuBackend:
 
     def features(self, p: Projection, offsets: Tensor | None, norm: float) -> Tensor:
         out = p.x.new_empty(p.x.shape[0], p.frequencies * (2 if offsets is None else 1))
-        _kernels(p.x).features(_arguments(p), _address(offsets), norm, out.data_ptr())
+        _kernels(p.x).features(_arguments(p), *addresses(offsets), norm, out.data_ptr())
         return out
 
     def features_backward(
         self, p: Projection, offsets: Tensor | None, norm: float, grad: Tensor, wanted: Wanted
     ) -> Gradients:
         grads = empty_gradients((*p, offsets), wanted)
-        to = _addresses(grads)
+        to = addresses(*grads)
         _kernels(p.x).features_backward(
-            _arguments(p), _address(offsets), norm, grad.data_ptr(), to[:3], to[3]
+            _arguments(p), *addresses(offsets), norm, grad.data_ptr(), to[:3], to[3]
         )
         return grads
 
@@ -78,14 +71,12 @@ class CpuBackend:
         self, p: Projection, weight: Tensor | None, row_weight: Tensor | None, wanted: Wanted
     ) -> Gradients:
         rank = next(t.shape[1] for t in (weight, row_weight) if t is not None)
-        grads = [
-            *empty_gradients(p, wanted[:3]),
-            p.x.new_empty(2 * p.frequencies, rank) if wanted[3] else None,
-            p.x.new_empty(p.x.shape[0], rank) if wanted[4] else None,
-        ]
-        to = _addresses(grads)
+        sums = p.x.new_empty(2 * p.frequencies, rank) if wanted[3] else None
+        dots = p.x.new_empty(p.x.shape[0], rank) if wanted[4] else None
+        grads = [*empty_gradients(p, wanted[:3]), sums, dots]
+        to = addresses(*grads)
         _kernels(p.x).contract(
-            _arguments(p), rank, _address(weight), _address(row_weight), to[4], to[3], to[:3]
+            _arguments(p), rank, *addresses(weight, row_weight), to[4], to[3], to[:3]
         )
         return grads
 
@@ -100,26 +91,15 @@ class CpuBackend:
         inputs = loss.center, loss.radius_sq, loss.target
         terms = [torch.empty_like(loss.radius_sq) for _ in range(3)]
         grads = empty_gradients((*p, *inputs), wanted)
-        to = _addresses(grads)
+        to = addresses(*grads)
+        weights = loss.hinge_weight, p.x.shape[0] if loss.mean else 1, loss.unbiased
         _kernels(p.x).enclosing_loss(
-            _arguments(p),
-            _addresses(inputs),
-            loss.hinge_weight,
-            p.x.shape[0] if loss.mean else 1,
-            loss.unbiased,
-            _addresses(terms),
-            to[:3],
-            to[3:],
+            _arguments(p), addresses(*inputs), *weights, addresses(*terms), to[:3], to[3:]
         )
         return terms, grads
 
     def signs(self, x: Tensor, planes: Planes, out: Tensor) -> None:
         sets, count, dims = planes.normals.shape
-        _kernels(x).signs(
-            _addresses((x, *planes)),
-            (out.shape[0], x.shape[0], sets, x.shape[1], dims, count),
-            out.data_ptr(),
-            out.dtype == torch.uint8,
-            out.stride(1),
-            torch.get_num_threads(),
-        )
+        sizes = out.shape[0], x.shape[0], sets, x.shape[1], dims, count
+        to = out.data_ptr(), out.dtype == torch.uint8, out.stride(1)
+        _kernels(x).signs(addresses(x, *planes), sizes, *to, torch.get_num_threads())

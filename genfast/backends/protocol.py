@@ -12,7 +12,9 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from . import hadamard
+from genfast.frequencies import FrequencyMatrix, from_stored
+
+from .loss import Loss
 
 Wanted = Sequence[bool]
 Gradients = list[Tensor | None]
@@ -24,48 +26,29 @@ class Projection(NamedTuple):
     """The phases P = (x * scale) @ freq.T, and the features Φ = [cos P | sin P] / √D."""
 
     x: Tensor  # N × d
-    freq: Tensor  # D × d; or the flat table of hadamard.py, whose gradient is never wanted
+    freq: Tensor  # as `matrix` stores it; only a dense one's gradient is ever wanted
     scale: Tensor  # d
 
     @property
-    def hadamard_block(self) -> int:
-        """0 for a dense freq."""
-        return hadamard.block_size(self.x.shape[1]) if self.freq.ndim == 1 else 0
+    def matrix(self) -> FrequencyMatrix:
+        return from_stored(self.freq, self.x.shape[1])
 
     @property
     def frequencies(self) -> int:
-        block = self.hadamard_block
-        return hadamard.frequency_count(self.freq, block) if block else self.freq.shape[0]
+        return self.matrix.count
 
     def part(self, rows: slice, columns: slice) -> "Projection":
-        """`columns` lie within D, and start where a Hadamard block does."""
-        freq = (
-            hadamard.part(self.freq, columns, self.hadamard_block)
-            if self.hadamard_block
-            else self.freq[columns]
-        )
-        return Projection(self.x[rows], freq, self.scale)
+        return Projection(self.x[rows], self.matrix[columns].stored, self.scale)
 
     def tiles(self, phases: int) -> Iterator[tuple[slice, slice]]:
         """Rows and columns of about so many phases each. With no rows there is one, empty, tile."""
-        rows, columns, grain = max(self.x.shape[0], 1), self.frequencies, self.hadamard_block or 1
+        rows, columns, block = max(self.x.shape[0], 1), self.frequencies, self.matrix.block
         width = min(columns, max(_LEAST_TILE_COLUMNS, phases // rows))
-        width = (width + grain - 1) // grain * grain
+        width = (width + block - 1) // block * block
         height = max(1, phases // width)
         for i in range(0, rows, height):
             for j in range(0, columns, width):
                 yield slice(i, i + height), slice(j, min(j + width, columns))
-
-
-class Loss(NamedTuple):
-    """hinge_weight · hinge + matching. Without a target the matching term is zero."""
-
-    center: Tensor  # 2D
-    radius_sq: Tensor  # no dimensions
-    target: Tensor | None  # 2D
-    hinge_weight: float
-    mean: bool  # whether the hinge is averaged over rows, or summed
-    unbiased: bool
 
 
 class Planes(NamedTuple):
@@ -76,10 +59,8 @@ class Planes(NamedTuple):
 
 
 class Backend(Protocol):
-    def refusal(
-        self, device: torch.device, dtype: torch.dtype, dims: int, is_hadamard: bool = False
-    ) -> str | None:
-        """Why this back end cannot run on such tensors of width d, or None if it can."""
+    def refusal(self, device: torch.device, dtype: torch.dtype, dims: int, kind: str) -> str | None:
+        """Why it cannot run on such tensors, of width d and with this kind of frequencies."""
 
     def describe(self) -> str:
         """Its name, and what else decides which code runs."""
@@ -126,3 +107,8 @@ def empty_gradients(tensors: Sequence[Tensor | None], wanted: Wanted) -> Gradien
         else None
         for t, want in zip(tensors, wanted, strict=True)
     ]
+
+
+def addresses(*tensors: Tensor | None) -> list[int]:
+    """As the extensions take tensors."""
+    return [0 if t is None else t.data_ptr() for t in tensors]

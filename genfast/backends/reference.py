@@ -4,15 +4,15 @@ Its forward results are differentiable to any order, so it also supplies the sec
 forward-mode derivatives of every other back end.
 """
 
-import contextlib
 import itertools
 from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
-from . import hadamard
-from .composed import ComposedLosses
+from genfast._utils.tensors import without_autocast
+
+from .loss import Loss
 from .protocol import Gradients, Planes, Projection, Wanted
 
 # About eight temporaries of this size are alive at once.
@@ -20,18 +20,10 @@ _TILE_ELEMENTS = 1 << 20
 _LEAST_PLANES = 2048
 
 
-def without_autocast(device: torch.device) -> contextlib.AbstractContextManager[object]:
-    if device.type != "meta" and torch.is_autocast_enabled(device.type):
-        return torch.autocast(device.type, enabled=False)
-    return contextlib.nullcontext()
-
-
 def _tiles(p: Projection) -> Iterator[tuple[slice, slice, Tensor]]:
     """The rows, columns and phases of each tile."""
     for rows, columns in p.tiles(_TILE_ELEMENTS):
-        x, freq, scale = p.part(rows, columns)
-        phases = hadamard.project(x * scale, freq) if p.hadamard_block else (x * scale) @ freq.T
-        yield rows, columns, phases
+        yield rows, columns, p.matrix[columns].project(p.x[rows] * p.scale)
 
 
 def _sines(columns: slice, p: Projection) -> slice:
@@ -59,13 +51,10 @@ class _ProjectionGradients:
         self.scaled_rows, self.freq = _Total(*p.x.shape), _Total(*p.freq.shape)
 
     def add(self, rows: slice, columns: slice, slopes: Tensor) -> None:
-        x, freq, scale = self.p.part(rows, columns)
-        if self.p.hadamard_block:
-            self.scaled_rows.add(rows, hadamard.pull_back(slopes, freq, x.shape[1]))
-        elif self.wanted[0] or self.wanted[2]:
-            self.scaled_rows.add(rows, slopes @ freq)
+        if self.wanted[0] or self.wanted[2]:
+            self.scaled_rows.add(rows, self.p.matrix[columns].pull_back(slopes))
         if self.wanted[1]:
-            self.freq.add(columns, slopes.T @ (x * scale))
+            self.freq.add(columns, slopes.T @ (self.p.x[rows] * self.p.scale))
 
     def finish(self) -> Gradients:
         g = self.scaled_rows.value
@@ -76,10 +65,8 @@ class _ProjectionGradients:
         ]
 
 
-class ReferenceBackend(ComposedLosses):
-    def refusal(
-        self, device: torch.device, dtype: torch.dtype, dims: int, is_hadamard: bool = False
-    ) -> str | None:
+class ReferenceBackend:
+    def refusal(self, device: torch.device, dtype: torch.dtype, dims: int, kind: str) -> str | None:
         return None
 
     def describe(self) -> str:
@@ -118,7 +105,7 @@ class ReferenceBackend(ComposedLosses):
     def contract(
         self, p: Projection, weight: Tensor | None, row_weight: Tensor | None, wanted: Wanted
     ) -> Gradients:
-        rank = weight.shape[1] if weight is not None else row_weight.shape[1]  # type: ignore[union-attr]
+        rank = next(t.shape[1] for t in (weight, row_weight) if t is not None)
         norm = p.frequencies**-0.5
         grads = _ProjectionGradients(p, wanted)
         column_sums, row_sums = _Total(2 * p.frequencies, rank), _Total(p.x.shape[0], rank)
@@ -136,6 +123,39 @@ class ReferenceBackend(ComposedLosses):
                     slopes = cos * (u @ weight[sines].T) - sin * (u @ weight[columns].T)
                     grads.add(rows, columns, slopes)
         return [*grads.finish(), column_sums.value, row_sums.value]
+
+    def ball_distance_sq(self, p: Projection, center: Tensor) -> Tensor:
+        return self._distances_and_mean(p, center, with_mean=False)[0]
+
+    def enclosing_loss(
+        self, p: Projection, loss: Loss, wanted: Wanted
+    ) -> tuple[list[Tensor], Gradients]:
+        rows = p.x.shape[0]
+        distances, mean = self._distances_and_mean(p, loss.center, loss.target is not None)
+        hinge, outside = loss.hinge(distances)
+        matching = None if mean is None else loss.matching(mean, rows)
+        terms = [term.sum() for term in loss.terms(hinge, matching)]
+        if not any(wanted):
+            return terms, [None] * 6
+        pulls = [(-2 * loss.hinge_slope(rows) * loss.center, outside.to(distances))]
+        if mean is not None:
+            pulls.append((loss.matching_slopes(mean, rows), torch.ones_like(distances)))
+        weight, row_weight = (torch.stack(columns, 1) for columns in zip(*pulls, strict=True))
+        *grads, sums, _ = self.contract(p, weight, row_weight, [*wanted[:4], False])
+        sums = None if sums is None else sums[:, 0]
+        return terms, [*grads, *loss.gradients(outside, sums, mean, wanted[3:])]
+
+    def _distances_and_mean(
+        self, p: Projection, center: Tensor, with_mean: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        ones = p.x.new_ones(p.x.shape[0], 1) if with_mean else None
+        *_, sums, dots = self.contract(p, center[:, None], ones, [False] * 3 + [with_mean, True])
+        assert dots is not None
+        # Every row would share a rounding of 1 + ‖c‖², so a small hinge could not average it out.
+        wide = dots.dtype if dots.is_mps else torch.float64
+        shared = 1 + center.to(wide).square().sum(0, keepdim=True)
+        distances = (shared - 2 * dots[:, 0]).to(dots.dtype)
+        return distances, None if sums is None else sums[:, 0] / p.x.shape[0]
 
     def signs(self, x: Tensor, planes: Planes, out: Tensor) -> None:
         sets, count, _ = planes.normals.shape

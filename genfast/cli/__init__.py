@@ -4,13 +4,26 @@ import sys
 import warnings
 from typing import Any
 
-from .commands import app
+import typer
+
+from genfast.data.tabular import RowNumberWarning
+
+from . import doctor, sample, score, train
+
+app = typer.Typer(
+    help="Train Geometric Enclosing Networks on fused random-feature kernels.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for _command in train.train, sample.sample, score.score, doctor.doctor:
+    app.command()(_command)
 
 
 def main() -> None:
     warnings.showwarning = _show_warning
-    # Python only warns of this, since a frame of numbers has always been taken as it is.
-    warnings.filterwarnings("error", "the column .* numbers its rows")
+    warnings.simplefilter("error", RowNumberWarning)
     try:
         app(prog_name="genfast")
     except (ValueError, OSError, RuntimeError, FloatingPointError, MemoryError, Warning) as error:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import torch
 import torch.distributed as dist
 
-from genfast.gen.team import Split, Team
+from genfast.gen.training.process_group import ProcessGroup
 
 
 def usable(name: str | None) -> torch.device:
@@ -22,7 +22,7 @@ def usable(name: str | None) -> torch.device:
 
 
 @contextlib.contextmanager
-def launched(name: str | None, split: Split | None) -> Iterator[tuple[torch.device, Team]]:
+def launched(name: str | None, split: str | None) -> Iterator[tuple[torch.device, ProcessGroup]]:
     """Joins the other ranks under torchrun, or under another launcher if `split` is given."""
     is_asked = split or "TORCHELASTIC_RUN_ID" in os.environ
     if not is_asked or int(os.environ.get("WORLD_SIZE", 1)) == 1:
@@ -30,7 +30,7 @@ def launched(name: str | None, split: Split | None) -> Iterator[tuple[torch.devi
             warnings.warn(
                 "--split needs a launcher such as torchrun; this is one process", stacklevel=1
             )
-        yield usable(name), Team()
+        yield usable(name), ProcessGroup()
         return
     if name == "cuda" or (name is None and torch.cuda.is_available()):
         name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
@@ -40,6 +40,6 @@ def launched(name: str | None, split: Split | None) -> Iterator[tuple[torch.devi
     if device.type == "cuda":
         torch.cuda.set_device(device)
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    yield device, Team.of(split or "batch", device)
+    yield device, ProcessGroup.default(device)
     # Not after an error, when it could wait for ranks that are gone.
     dist.destroy_process_group()

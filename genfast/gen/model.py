@@ -10,20 +10,19 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from genfast._checks import require_count, seeded_generator
-from genfast._files import require_writable
-from genfast.backends.reference import without_autocast
+from genfast._utils.checks import require_count
+from genfast._utils.tensors import seeded_generator, without_autocast
+from genfast.io.atomic import require_writable
+from genfast.io.tensors import MODEL_FILE
 from genfast.nn import EnclosingBall
 
-from . import fitting, storage
-from .defaults import MOST_UNCODED
-from .fitted import Fitted
-from .generator import draw_noise, generate
-from .rows import Rows
-from .schedule import Schedule
-from .settings import Settings, as_plain
-from .shapes import require_same_shape
-from .team import Split, Team
+from . import serialization
+from .config import Settings, as_plain
+from .networks import draw_noise, generate
+from .serialization import Fitted
+from .training import fit as fitting
+from .training.checkpoints import TrainingLoop
+from .training.splits import SplitName, split_named
 
 _ROWS_SAMPLED_AT_ONCE = 2048
 # Sampling inside the ball gives up when a smaller share than this lands there.
@@ -42,34 +41,44 @@ class GEN(Settings):
     Settings left as None are chosen from the data; `settings` shows the choices after a fit.
 
     Args:
-        generator: a module from noise (n, noise_dim) to n rows in the data's own units; it is
-            trained in place. None stands for one sized to the data, whose samples stay within
-            the data's range.
-        preset: one of the paper's own models: "1d", "mnist", "frey" or "conv".
-        code_dim: the width of an autoencoder's codes, in which the ball then lies; 0 for none.
-            None gives larger images a code space, unless there is a `generator`.
-        noise: "normal"; "uniform" on [-1, 1]; or "mixed", half random signs and half normal.
-        noise_dim: the width of the noise.
-        num_frequencies: D.
-        sampling: as in FourierFeatures. None takes "hadamard" for more than 64 numbers in a row
-            or a code, and otherwise "independent".
-        scale: the kernel's 1/lengthscale in standard units. None takes 1/(median distance).
-        scale_mixture: multiples of `scale` to mix. None takes octaves down to the data's fine
-            structure, or just 1 if `scale` is given.
-        learn_scale: "shape" learns the ratios within Σ; False fixes Σ; True learns it freely, as
-            the paper does, and warns when it collapses.
-        nu: the paper's λ, the share of the data left outside the ball.
-        hinge_weight: the hinge's weight against feature matching.
-        coarse_to_fine: spend the first half of the generator's steps on the low frequencies.
-        autoencoder_steps, ball_steps, generator_steps: the length of each phase.
-        batch_size: the rows generated in a step. The ball's steps take twice as many.
-        lr: the generator's peak learning rate.
-        seed: None draws one from torch's global generator.
-        device: None stands for the data's.
+        preset: A generator and settings from the paper. Choose one to repeat its experiment.
+        code_dim: The width of the autoencoder's codes, in which the ball lies; 0 for none. Images
+            get 32, or 64 in colour, unless the generator is yours. Raise it for more detail.
+        autoencoder_steps: The autoencoder's training steps. Raise it if images are blurry.
+        noise: The distribution of the generator's input. Choose "mixed", half random signs and
+            half normal, for separate modes in a few columns; it leaves clumps in many.
+        noise_dim: The width of the generator's input. Raise it if samples lack variety.
+        num_frequencies: The number of random frequencies, D. More approximate the kernel better,
+            and cost proportionally more.
+        sampling: How frequencies are drawn. Rows or codes of over 64 numbers get "hadamard", which
+            is fastest for them. Choose "independent" to use `coarse_to_fine` with such rows.
+        scale: The kernel's 1/lengthscale on standardised data, in place of a mixture of scales
+            that the data suggests. Set it if you know the size of the detail that matters.
+        scale_mixture: The multiples of `scale` to mix. Set it to cover several sizes of detail.
+        learn_scale: "shape" learns the ratios within Σ. Choose False to fix Σ, or True to learn it
+            freely as the paper does, which tends to collapse it and then warns.
+        nu: The share of the data left outside the ball; λ in the paper. Raise it if the data has
+            many outliers.
+        hinge_weight: The weight of the penalty for samples outside the ball, against feature
+            matching. Raise it if samples stray; too much leaves the data's edges empty.
+        coarse_to_fine: Spend the first half of the generator's steps on low frequencies. Turn it
+            on if modes go missing. Arrays of up to 3 columns get it by default.
+        ball_steps: The ball's training steps. Raise it if its loss is still falling at the end.
+        generator_steps: The generator's training steps. Raise it if the matching loss is still
+            falling at the end, or lower it for a quick trial.
+        batch_size: The rows generated in a step; the ball's steps take twice as many. Raise it
+            for steadier steps or on a GPU, and lower it if memory runs out.
+        lr: The generator's peak learning rate. Lower it if the loss jumps or becomes NaN.
+        seed: The seed of all random numbers, drawn by default. Set it to make a fit repeatable.
+        generator: Your own module, from noise (n, noise_dim) to n rows in the data's units. It is
+            trained in place. The default one keeps its samples within the data's range.
+        device: Where to train; by default, where the data is.
 
-    >>> data = np.random.default_rng(0).normal(size=(500, 2))
-    >>> GEN(ball_steps=20, generator_steps=20, seed=0).fit(data).sample(3).shape
-    (3, 2)
+    Examples:
+        >>> data = np.random.default_rng(0).normal(size=(500, 2))
+        >>> model = GEN(ball_steps=20, generator_steps=20, seed=0).fit(data)
+        >>> model.sample(3).shape, model.score(data).shape, model.history["matching"].shape
+        ((3, 2), (500,), (20,))
     """
 
     generator: torch.nn.Module | None = field(default=None, repr=False)
@@ -84,9 +93,9 @@ class GEN(Settings):
         progress: bool = False,
         checkpoint: str | os.PathLike[str] | None = None,
         resume: bool = True,
-        split: Split | None = None,
+        split: SplitName | None = None,
     ) -> Self:
-        """Train on a DataFrame, or on an array, memory map or tensor with an example in each row.
+        """Train on a DataFrame, or on an array, memory map or tensor of shape (N, ...).
 
         Afterwards `generator` is the trained network. `progress` shows bars on standard error.
         The file `checkpoint` is written twice a minute; if it exists, the fit goes on from there,
@@ -97,54 +106,46 @@ class GEN(Settings):
         """
         settings, path = Settings(**as_plain(self)), Path(checkpoint) if checkpoint else None
         device = torch.device(self.device or (X.device if isinstance(X, Tensor) else "cpu"))
-        team = Team.of(split, device)
-        if path and team.is_leader:
+        shared = split_named(split, device)
+        if path and shared.group.is_leader:
             require_writable(path)
         with torch.enable_grad(), without_autocast(device):
-            schedule = Schedule(progress, path, resume, team)
-            self._fitted = fitting.fit(X, settings, self.generator, device, schedule)
+            loop = TrainingLoop(device, shared, progress, path, resume)
+            self._fitted = fitting.fit(X, settings, self.generator, loop)
         self.generator = self._fitted.generator
         return self
 
     @torch.no_grad()
     def sample(self, n: int, *, seed: int | None = None, inside: bool = False) -> Any:
-        """`n` new rows, of the kind that `fit` was given: a DataFrame, an array or a tensor.
+        """New rows of shape (n, ...), of the kind that `fit` was given: DataFrame, array or tensor.
 
         `inside` draws again for each sample that falls outside the ball.
         """
         require_count("n", n, 0)
         fitted, rng = self._require_fitted(), seeded_generator(seed)
-        # Narrow rows give floats, whatever they were: programs rely on that.
-        as_bytes = fitted.as_bytes and len(fitted.units.mean) > MOST_UNCODED
-        dtype = torch.uint8 if as_bytes else None
-        samples = fitted.units.mean.new_empty(n, *fitted.units.shape, dtype=dtype)
+        recipe, shape = fitted.recipe, fitted.recipe.standardizer.shape
+        samples = recipe.cast(torch.empty(0)).new_empty(n, *shape)
         fitted.generator.eval()
         kept = drawn = 0
         with without_autocast(samples.device):
             while kept < n:
                 count = _ROWS_SAMPLED_AT_ONCE if inside else min(n - kept, _ROWS_SAMPLED_AT_ONCE)
                 noise = draw_noise(fitted.settings, count, rng)
-                part = generate(fitted.generator, noise, fitted.units)
-                part = (part.round().clamp(0, 255) if as_bytes else part).to(samples)
+                part = recipe.cast(generate(fitted.generator, noise, shape))
                 if inside:
-                    scores = self.score(fitted.table.decode(part) if fitted.table else part)
-                    part = part[torch.as_tensor(scores) <= 0][: n - kept]
+                    part = part[torch.as_tensor(self.score(recipe.decode(part))) <= 0][: n - kept]
                 samples[kept : kept + len(part)] = part
                 kept, drawn = kept + len(part), drawn + count
                 if kept < min(n, _LEAST_INSIDE * drawn):
                     raise RuntimeError(f"only {kept} of {drawn} samples fell inside the ball")
-        if fitted.table:
-            return fitted.table.decode(samples)
-        return samples if fitted.as_tensors else samples.cpu().numpy()
+        return recipe.decode(samples)
 
     @torch.no_grad()
     def score(self, X: Any) -> Any:
-        """distance² - R² for each row; positive is outside the ball. A tensor gives a tensor."""
+        """distance² - R², of shape (N,); positive is outside the ball. A tensor gives a tensor."""
         fitted = self._require_fitted()
-        rows = Rows(fitted.table.encode(X) if fitted.table else X, fitted.units.mean.device)
-        rows.require_finite()
-        require_same_shape(fitted.units.shape, rows.shape)
-        to_ball, far = fitted.encoder or fitted.units.to_standard, _FARTHEST_UNITS
+        rows = fitted.recipe.encode(X)
+        to_ball, far = fitted.encoder or fitted.recipe.standardizer.to_standard, _FARTHEST_UNITS
         with without_autocast(rows.device):
             points = (to_ball(chunk).nan_to_num(far).clamp(-far, far) for chunk in rows.chunks())
             scores = torch.cat([fitted.ball(chunk) for chunk in points])
@@ -152,9 +153,8 @@ class GEN(Settings):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one safetensors file, atomically; into model.safetensors if `path` is a folder."""
-        parts = self._require_fitted().to_parts()
         names_a_folder = os.fspath(path).endswith(("/", os.sep))
-        storage.write(Path(path, storage.MODEL_FILE) if names_a_folder else Path(path), *parts)
+        serialization.save(self._require_fitted(), Path(path, MODEL_FILE if names_a_folder else ""))
 
     @property
     def ball(self) -> EnclosingBall:
@@ -192,11 +192,15 @@ def load(
 
     Files hold no code. A model trained with your own generator needs a module of the same
     architecture as `generator`, whose weights are then filled in.
+
+    Examples:
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     GEN(ball_steps=2, generator_steps=2).fit(np.eye(3)).save(folder)
+        ...     load(folder).sample(5).shape
+        (5, 3)
     """
-    fitted = Fitted.from_parts(*storage.read(Path(path)), generator)
-    for module in fitted.units, fitted.ball, fitted.generator, fitted.encoder:
-        if module is not None:
-            module.to(device or "cpu")
+    fitted = serialization.load(Path(path), generator, device or "cpu")
     model = GEN(**as_plain(fitted.settings), generator=fitted.generator, device=device)
     model._fitted = fitted
     return model

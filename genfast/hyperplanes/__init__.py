@@ -2,5 +2,3 @@
 
 from .placement import random_planes
 from .shapes import shape_planes
-
-__all__ = ["random_planes", "shape_planes"]

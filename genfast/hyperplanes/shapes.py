@@ -17,13 +17,6 @@ from .subspaces import SHADOW_DIMS, SubspaceDims, views
 _MOST_EMPTY_SHADOWS = 64
 
 
-class ShapePlanes(NamedTuple):
-    normals: Floats
-    offsets: Floats
-    classes: NDArray[Any]
-    alphas: Floats
-
-
 class _Plane(NamedTuple):
     normal: Floats
     corners: Integers  # rows of the data
@@ -37,9 +30,9 @@ def shape_planes(
     alpha: float | None,
     subspace_dims: SubspaceDims,
     rng: np.random.RandomState,
-) -> ShapePlanes:
-    """At most `budget` planes, which the classes take in turn. α = 0 gives convex hulls, and None
-    chooses an α for each shape."""
+) -> tuple[Floats, Floats, NDArray[Any], Floats]:
+    """The normals, offsets, classes and α of at most `budget` planes, which the classes take in
+    turn. α = 0 gives convex hulls, and None chooses an α for each shape."""
     classes, indices = np.unique(labels, return_inverse=True)
     if budget < len(classes):
         raise ValueError(f"n_planes={budget} is fewer than the {len(classes)} classes")
@@ -61,7 +54,7 @@ def shape_planes(
     counts, corners = [len(p.corners) for p in planes], np.concatenate([p.corners for p in planes])
     past_each = offsets_past(x, normals.repeat(counts, axis=0), x[corners])
     offsets = np.minimum.reduceat(past_each, np.cumsum(counts) - counts)
-    return ShapePlanes(normals, offsets, classes[list(owners)], alphas)
+    return normals, offsets, classes[list(owners)], alphas
 
 
 def _planes_of(

@@ -1,6 +1,6 @@
 """Layers over genfast.functional."""
 
-import torch  # noqa: F401 (for the layers' examples)
+import torch  # for the examples
 
 from ._ball import EnclosingBall
 from ._features import FourierFeatures

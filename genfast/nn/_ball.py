@@ -4,14 +4,15 @@ import torch
 from torch import Tensor
 
 from genfast import functional as F
-from genfast._checks import require_share
-from genfast._tensors import Device
+from genfast._utils.checks import require_share
+from genfast._utils.tensors import Device
+from genfast.solvers.ball import best_radius_sq
 
 from ._features import FourierFeatures, adopted
 
 
 class EnclosingBall(torch.nn.Module):
-    """A ball around the data in the space of `features`, which are never stored.
+    """A ball around the data in the space of `features`, which it never materialises.
 
     Calling it maps (..., in_features) to distance² - R², of shape (...,): positive is outside.
     Minimise `loss` to learn it. Learning the scale freely lets that loss fall to zero by shrinking
@@ -19,14 +20,16 @@ class EnclosingBall(torch.nn.Module):
 
     Args:
         nu: the share of the data to leave outside; λ in the GEN paper.
-        device, dtype: those of `features` by default. For others, the layer holds a copy of them.
+        device: that of `features` by default. For another, the layer holds a copy of them.
+        dtype: likewise.
 
-    >>> x = torch.randn(1000, 2)
-    >>> ball = EnclosingBall(FourierFeatures(2, 256), nu=0.1)
-    >>> ball.fit_center(x)
-    >>> ball.fit_radius(x)
-    >>> int((ball(x) > 0).sum())
-    100
+    Examples:
+        >>> x = torch.randn(1000, 2)
+        >>> ball = EnclosingBall(FourierFeatures(2, 256), nu=0.1)
+        >>> ball.fit_center(x)
+        >>> ball.fit_radius(x)
+        >>> int((ball(x) > 0).sum())
+        100
     """
 
     def __init__(
@@ -54,7 +57,7 @@ class EnclosingBall(torch.nn.Module):
         return self._distance_sq(x) - self.radius_sq
 
     def loss(self, x: Tensor) -> Tensor:
-        """nu · R² + mean(relu(distance² - R²))."""
+        """nu · R² + mean(relu(distance² - R²)): one number, for x of shape (..., in_features)."""
         freq, scale = self.features.freq, self.features.scale
         hinge = F.ball_hinge_loss(x, freq, scale, self.center, self.radius_sq)
         return self.nu * self.radius_sq + hinge
@@ -69,16 +72,7 @@ class EnclosingBall(torch.nn.Module):
     def fit_radius(self, x: Tensor) -> None:
         """Set R² to its best value for the current centre, leaving the share `nu` of x outside."""
         _require_rows(x)
-        self._place_radius(self._distance_sq(x).flatten())
-
-    @torch.no_grad()
-    def _place_radius(self, distances: Tensor) -> None:
-        outside = min(round(self.nu * len(distances)), len(distances) - 1)
-        farthest = distances.topk(outside + 1).values
-        # Midway between two rows, so that rounding decides the side of neither.
-        middle = farthest[-2:].mean()
-        # topk puts NaN first, where such rows would pass for outliers.
-        self.radius_sq.copy_(torch.where(farthest[0].isnan(), farthest[0], middle))
+        self.radius_sq.copy_(best_radius_sq(self._distance_sq(x).flatten(), self.nu))
 
     def _distance_sq(self, x: Tensor) -> Tensor:
         return F.ball_distance_sq(x, self.features.freq, self.features.scale, self.center)

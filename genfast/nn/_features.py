@@ -10,14 +10,13 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from genfast import functional as F
-from genfast._checks import require_choice, require_count, require_seed, seeded_generator
-from genfast._hadamard import HadamardFrequencies
-from genfast._spectra import Kernel, Sampling, Spectrum, checked_mixture
-from genfast._tensors import Device, copied, floating, positive
+from genfast._utils.checks import require_choice, require_count, require_seed
+from genfast._utils.tensors import Device, copied, floating, positive, seeded_generator
+from genfast.frequencies import HadamardFrequencies, as_matrix, copied_matrix, empty_frequencies
+from genfast.frequencies.bandwidth import Numbers, fitted_scale, given_scale
+from genfast.frequencies.spectra import Kernel, Sampling, Spectrum, checked_mixture
 
-from . import _bandwidth, _foreign
-
-Numbers = float | Sequence[float] | Tensor
+from . import _foreign
 
 
 class FourierFeatures(torch.nn.Module):
@@ -27,10 +26,12 @@ class FourierFeatures(torch.nn.Module):
 
     Args:
         kernel: "gaussian", exp(-½ ‖Δ‖²); "laplacian", exp(-Σ|Δ|); "cauchy", Π 1 / (1 + Δ²); or
-            "matern", of smoothness `nu`.
-        scale, lengthscale, gamma: at most one of them, as one positive number or one for each
-            input. The lengthscale is 1/scale, and gamma is scikit-learn's. `fit_scale` takes the
-            scale from data instead.
+            "matern".
+        smoothness: the Matérn kernel's ν; 1.5 by default.
+        nu: another name for `smoothness`. It is unrelated to the `nu` of EnclosingBall.
+        scale: one positive number, or one for each input. `fit_scale` takes it from data instead.
+        lengthscale: 1/scale, in place of `scale`.
+        gamma: scikit-learn's, in place of `scale`.
         per_dimension: keep a scale for each input, even if one number is given.
         scale_mixture: multiples of `scale` that the frequencies take in turn. The kernel becomes
             the average of the kernels at those scales.
@@ -43,8 +44,11 @@ class FourierFeatures(torch.nn.Module):
         normalize: False leaves the waves between -1 and 1.
         seed: for the frequencies; None draws them from torch's global generator.
 
-    >>> FourierFeatures(3, 64, seed=0)(torch.zeros(5, 3)).shape
-    torch.Size([5, 128])
+    Examples:
+        >>> FourierFeatures(3, 64, seed=0)(torch.zeros(5, 3)).shape
+        torch.Size([5, 128])
+        >>> FourierFeatures.from_frequencies(torch.eye(2)).fit_scale(torch.eye(2)).scale
+        tensor(0.7071)
     """
 
     freq: Any  # a Tensor, or HadamardFrequencies
@@ -62,6 +66,7 @@ class FourierFeatures(torch.nn.Module):
         num_frequencies: int,
         *,
         kernel: Kernel = "gaussian",
+        smoothness: float | None = None,
         nu: float = 1.5,
         scale: Numbers | None = None,
         lengthscale: Numbers | None = None,
@@ -82,26 +87,21 @@ class FourierFeatures(torch.nn.Module):
         require_count("num_frequencies", num_frequencies)
         require_choice("learn_scale", learn_scale, (False, True, "shape"))
         require_seed(seed)
-        self.in_features, self.num_frequencies = int(in_features), int(num_frequencies)
+        dims, count = int(in_features), int(num_frequencies)
+        self.in_features, self.num_frequencies = dims, count
         self.out_features = self.num_frequencies * (1 if cosine_only else 2)
         self.learn_scale, self.cosine_only, self.normalize = learn_scale, cosine_only, normalize
         mixture = checked_mixture(scale_mixture, num_frequencies)
-        self._drawing, self._seed = (kernel, nu, sampling, mixture), seed
-        first = _bandwidth.given(self._spectrum, in_features, scale, lengthscale, gamma)
+        if smoothness is not None and nu not in (smoothness, Spectrum.smoothness):
+            raise ValueError("smoothness and nu say the same thing; give one of them")
+        self._drawing = kernel, nu if smoothness is None else smoothness, sampling, mixture
+        self._seed, spectrum = seed, self._spectrum
+        first = given_scale(spectrum, dims, scale=scale, lengthscale=lengthscale, gamma=gamma)
         self._first_scale = (first.expand(in_features) if per_dimension else first).tolist()
 
         where = floating(device, dtype)
         positive(f"scale, in {where.dtype},", first.to(where.dtype))
-        if sampling != "hadamard":
-            freq = where.new_empty(num_frequencies, in_features)
-            self.freq = torch.nn.Parameter(freq) if learn_frequencies else torch.nn.Buffer(freq)
-        elif learn_frequencies:
-            raise ValueError("learn_frequencies needs dense frequencies, not Hadamard ones")
-        else:
-            self.freq = HadamardFrequencies(
-                in_features, num_frequencies, device="meta", dtype=dtype
-            )
-            self.freq.to_empty(device=where.device)._mixture = ()
+        self.freq = empty_frequencies(sampling, count, dims, where, learn_frequencies)
         self.register_buffer("base_scale", where.new_tensor(self._first_scale))
         if cosine_only:
             self.register_buffer("offsets", where.new_empty(num_frequencies))
@@ -127,23 +127,18 @@ class FourierFeatures(torch.nn.Module):
         It has freq's device and type by default. `options` are the constructor's, apart from those
         that say how to draw frequencies.
         """
-        drawing = {"kernel", "nu", "scale_mixture", "sampling", "cosine_only", "seed"}
+        drawing = {"kernel", "smoothness", "nu", "scale_mixture", "sampling", "cosine_only", "seed"}
         if unusable := sorted(drawing & options.keys()):
             raise TypeError(f"{unusable[0]} does not apply to frequencies that are given")
-        shape = None
-        if isinstance(freq, HadamardFrequencies):
-            freq, shape, options["sampling"] = freq.table, freq.shape, "hadamard"
-        freq = copied(freq, device, dtype)
-        if not shape and (freq.ndim != 2 or not freq.numel()):
-            raise ValueError(f"freq must have shape (D, d), not {tuple(freq.shape)}")
-        count, dims = shape or freq.shape
-        options |= {"cosine_only": offsets is not None, "device": "meta", "dtype": freq.dtype}
-        layer = cls(dims, count, **options).to_empty(device=freq.device)
-        layer._drawing = ()
+        given = copied_matrix(freq, device, dtype)
+        count, stored = given.count, given.stored
+        options |= {"cosine_only": offsets is not None, "sampling": given.sampling}
+        layer = cls(given.dims, count, **options, device="meta", dtype=stored.dtype)
+        layer.to_empty(device=stored.device)._drawing = ()
         layer._initialize()
-        layer._stored_freq().data = freq
+        as_matrix(layer.freq).stored.data = stored
         if offsets is not None:
-            layer.offsets = copied(offsets, freq.device, freq.dtype)
+            layer.offsets = copied(offsets, stored.device, stored.dtype)
             if layer.offsets.shape != (count,):
                 raise ValueError(f"offsets must have shape ({count},), one for each row of freq")
         return layer
@@ -180,7 +175,8 @@ class FourierFeatures(torch.nn.Module):
         if not self._drawing:
             return
         rng = seeded_generator(self._seed)
-        self._stored_freq().copy_(self._spectrum.draw(self.num_frequencies, self.in_features, rng))
+        freq = as_matrix(self.freq)
+        freq.stored.copy_(self._spectrum.draw(freq.count, freq.dims, rng))
         if self.cosine_only:
             shares = torch.empty_like(self.offsets, dtype=torch.float32, device="cpu")
             self.offsets.copy_(shares.uniform_(0, 2 * math.pi, generator=rng))
@@ -193,12 +189,9 @@ class FourierFeatures(torch.nn.Module):
         gamma="scale". A scale for each input also evens out the inputs' standard deviations.
         """
         spectrum = self._spectrum
-        scale = _bandwidth.fitted(x, self.in_features, self.base_scale.numel() > 1, rule, spectrum)
+        scale = fitted_scale(x, self.in_features, self.base_scale.numel() > 1, rule, spectrum)
         self._set_scale(positive("the scale that x gives", scale.to(self.base_scale.dtype)))
         return self
-
-    def _stored_freq(self) -> Tensor:
-        return self.freq if isinstance(self.freq, Tensor) else self.freq.table
 
     def _set_scale(self, scale: Tensor) -> None:
         self.base_scale.copy_(scale)
@@ -223,7 +216,7 @@ class FourierFeatures(torch.nn.Module):
         spectrum = self._spectrum
         with_usual = {
             "kernel": (spectrum.kernel, "gaussian"),
-            "nu": (spectrum.nu if spectrum.kernel == "matern" else None, None),
+            "nu": (spectrum.smoothness if spectrum.kernel == "matern" else None, None),
             "scale_mixture": (spectrum.mixture, (1.0,)),
             "sampling": (spectrum.sampling, "independent"),
             "learn_frequencies": (isinstance(self.freq, torch.nn.Parameter), False),

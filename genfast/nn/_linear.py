@@ -7,24 +7,26 @@ import torch
 from torch import Tensor
 
 from genfast import functional as F
-from genfast._checks import require_count, require_seed, seeded_generator
-from genfast._tensors import Device
+from genfast._utils.checks import require_count, require_seed
+from genfast._utils.tensors import Device, seeded_generator
 
 from ._features import FourierFeatures, adopted
 
 
 class FourierLinear(torch.nn.Module):
-    """`features` followed by a torch.nn.Linear, without storing the features.
+    """`features` followed by a torch.nn.Linear, without materialising the features.
 
     Maps (..., in_features) to (..., out_features). `weight` and `bias` have the shapes and the
     starting distribution of that Linear's.
 
     Args:
         seed: for the weights; None draws them from torch's global generator.
-        device, dtype: those of `features` by default. For others, the layer holds a copy of them.
+        device: that of `features` by default. For another, the layer holds a copy of them.
+        dtype: likewise.
 
-    >>> FourierLinear(FourierFeatures(2, 100_000), 3)(torch.zeros(5, 2)).shape
-    torch.Size([5, 3])
+    Examples:
+        >>> FourierLinear(FourierFeatures(2, 100_000), 3)(torch.zeros(5, 2)).shape
+        torch.Size([5, 3])
     """
 
     bias: Tensor | None

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from genfast import functional as F
-from genfast._tensors import Device
+from genfast._utils.tensors import Device
 
 from ._features import FourierFeatures, adopted
 
@@ -17,11 +17,13 @@ class MMDLoss(torch.nn.Module):
 
     Args:
         unbiased: leave out each row's product with itself. The result can then be negative.
-        device, dtype: those of `features` by default. For others, the layer holds a copy of them.
+        device: that of `features` by default. For another, the layer holds a copy of them.
+        dtype: likewise.
 
-    >>> x = torch.randn(1000, 2)
-    >>> MMDLoss(FourierFeatures(2, 256), unbiased=False)(x, x)
-    tensor(0.)
+    Examples:
+        >>> x = torch.randn(1000, 2)
+        >>> MMDLoss(FourierFeatures(2, 256), unbiased=False)(x, x)
+        tensor(0.)
     """
 
     def __init__(

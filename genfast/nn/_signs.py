@@ -6,9 +6,9 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from genfast import _signs
-from genfast._checks import require_count, seeded_generator
-from genfast._tensors import Device, copied, floating, standard_normal
+from genfast._utils.checks import require_count
+from genfast._utils.tensors import Device, copied, floating, seeded_generator, standard_normal
+from genfast.functional._signs import project
 
 
 class SignProjection(torch.nn.Module):
@@ -24,9 +24,10 @@ class SignProjection(torch.nn.Module):
             have zero gradient. Either way x gets the gradient of its own copy.
         seed: for the planes; None draws them from torch's global generator.
 
-    >>> square = SignProjection.from_planes([[1, 0], [0, 1]], [-1, -1])
-    >>> square(torch.tensor([2.0, 0.5]))
-    tensor([ 2.0000,  0.5000,  1.0000, -1.0000])
+    Examples:
+        >>> square = SignProjection.from_planes([[1, 0], [0, 1]], [-1, -1])
+        >>> square(torch.tensor([2.0, 0.5]))
+        tensor([ 2.0000,  0.5000,  1.0000, -1.0000])
     """
 
     normals: Tensor
@@ -83,7 +84,7 @@ class SignProjection(torch.nn.Module):
         return layer
 
     def forward(self, x: Tensor) -> Tensor:
-        return _signs.project(x, self.normals, self.offsets, "appended", self.straight_through)
+        return project(x, self.normals, self.offsets, "appended", self.straight_through)
 
     def extra_repr(self) -> str:
         return f"{self.in_features}, {self.num_planes}, straight_through={self.straight_through}"

@@ -15,9 +15,10 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from genfast._utils.tensors import without_autocast
 from genfast.backends import BACKENDS, select
 from genfast.backends.protocol import Gradients, Projection
-from genfast.backends.reference import without_autocast
+from genfast.frequencies import from_stored
 
 from .operator import Operator, Results
 
@@ -25,14 +26,13 @@ from .operator import Operator, Results
 class DifferentiableOperator(Operator):
     def __init__(self) -> None:
         super().__init__()
-        torch.library.register_autograd(
-            self.forward_op, self._input_gradients, setup_context=self.save
-        )
+        backward = self._input_gradients
+        torch.library.register_autograd(self.forward_op, backward, setup_context=self.save)
 
     def __call__(self, *args: Any) -> Sequence[Tensor]:
         """The results for the operation's tensors followed by its options."""
         tensors, x = args[: self.arity], args[0]
-        backend = select(x.device, x.dtype, x.shape[1], args[1].ndim == 1)
+        backend = select(x.device, x.dtype, dims := x.shape[1], from_stored(args[1], dims).kind)
         compiling = torch.compiler.is_compiling()
         if needs_formula():
             first, *others = self.formula(*args)

@@ -5,23 +5,27 @@ the operation's tensors, then its options, then `wanted` and the back end's name
 takes the incoming gradient first.
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from genfast.backends import BACKENDS
-from genfast.backends.protocol import Backend, Gradients, Projection, Wanted, empty_gradients
+from genfast.backends.protocol import Gradients, Projection, empty_gradients
 
 Results = Sequence[Tensor | None]
 
 _library = torch.library.Library("genfast", "DEF")
 
 
-class Operator(ABC):
-    """Subclasses give the maths. `rest` is the tensors after the projection, then the options."""
+class Operator:
+    """Subclasses give the maths. Exported programs hold their names and schemas, so those stay.
+
+    `forward` takes the back end, the Projection and `wanted`; then the further tensors and the
+    options. `backward` takes the incoming gradient after `wanted`. `empty_result` takes the
+    Projection, the further tensors and the options.
+    """
 
     name: str
     tensors: tuple[str, ...]  # as in a schema
@@ -32,40 +36,20 @@ class Operator(ABC):
     # Whether `forward` appends the gradients of its scalar result, which come almost for free.
     precomputes = False
 
-    @abstractmethod
-    def forward(self, backend: Backend, p: Projection, wanted: Wanted, *rest: Any) -> Results: ...
-
-    @abstractmethod
-    def backward(
-        self, backend: Backend, p: Projection, wanted: Wanted, grad: Tensor, *rest: Any
-    ) -> Gradients: ...
-
-    @abstractmethod
-    def empty_result(self, p: Projection, *rest: Any) -> Tensor: ...
+    forward: Callable[..., Results]
+    backward: Callable[..., Gradients]
+    empty_result: Callable[..., Tensor]
 
     def __init__(self) -> None:
         self.arity = 3 + len(self.tensors)
-        arguments = ", ".join(
-            [
-                "Tensor x, Tensor freq, Tensor scale",
-                *self.tensors,
-                *self.options,
-                "bool[] wanted, str backend",
-            ]
-        )
+        own = ", ".join([*self.tensors, *self.options])
+        arguments = f"Tensor x, Tensor freq, Tensor scale, {own}, bool[] wanted, str backend"
         outputs = self.results + self.arity * self.precomputes
-        self.forward_op = define(
-            self.name, arguments, outputs, self.run_forward, self._fake_forward
-        )
-        self.backward_op = define(
-            f"{self.name}_backward",
-            f"Tensor grad, {arguments}",
-            self.arity,
-            self._backward,
-            self._fake_backward,
-        )
-        register_vmap(self.forward_op, self._vmap_forward)
-        register_vmap(self.backward_op, self._vmap_backward)
+        forward = self.run_forward, self._fake_forward, self._vmap_forward
+        backward = self._backward, self._fake_backward, self._vmap_backward
+        self.forward_op = define(self.name, arguments, outputs, *forward)
+        arguments = f"Tensor grad, {arguments}"
+        self.backward_op = define(f"{self.name}_backward", arguments, self.arity, *backward)
 
     def _contiguous(self, args: Sequence[Any]) -> tuple[Projection, list[Any]]:
         tensors: list[Any] = [t if t is None else t.contiguous() for t in args[: self.arity]]
@@ -98,16 +82,13 @@ class Operator(ABC):
         return map_over_batch(self.backward_op, info.batch_size, in_dims, args)
 
 
-def define(name: str, arguments: str, outputs: int, kernel: Any, fake: Any) -> Any:
+def define(name: str, arguments: str, outputs: int, kernel: Any, fake: Any, vmap: Any) -> Any:
     returns = "Tensor" if outputs == 1 else f"({', '.join(['Tensor'] * outputs)})"
     _library.define(f"{name}({arguments}) -> {returns}", tags=[torch.Tag.pt2_compliant_tag])
     _library.impl(name, kernel, "CompositeExplicitAutograd")
     torch.library.register_fake(f"genfast::{name}", fake, lib=_library)
+    torch.library.register_vmap(f"genfast::{name}", vmap, lib=_library)
     return getattr(torch.ops.genfast, name).default
-
-
-def register_vmap(op: Any, rule: Any) -> None:
-    torch.library.register_vmap(op, rule, lib=_library)
 
 
 def _as_returned(results: Results) -> Any:

@@ -9,12 +9,12 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from genfast._utils.tensors import without_autocast
 from genfast.backends import BACKENDS, select
 from genfast.backends.protocol import Planes
-from genfast.backends.reference import without_autocast
 
 from .autograd import may_skip_dispatcher, needs_formula
-from .operator import define, map_over_batch, register_vmap
+from .operator import define, map_over_batch
 
 # "appended" is x followed by its signs.
 Form = Literal["signs", "packed", "appended"]
@@ -83,14 +83,8 @@ def _vmap(info: Any, in_dims: Sequence[Any], x: Tensor, *args: Any) -> Any:
     return map_over_batch(_OP, info.batch_size, in_dims, (x, *args))
 
 
-_OP = define(
-    "sign_projection",
-    "Tensor x, Tensor normals, Tensor offsets, str form, str backend",
-    1,
-    _run,
-    _empty_result,
-)
-register_vmap(_OP, _vmap)
+_SCHEMA = "Tensor x, Tensor normals, Tensor offsets, str form, str backend"
+_OP = define("sign_projection", _SCHEMA, 1, _run, _empty_result, _vmap)
 
 
 class _Signs(torch.autograd.Function):

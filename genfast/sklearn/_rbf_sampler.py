@@ -9,7 +9,7 @@ from sklearn import kernel_approximation
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from genfast import functional as F
-from genfast._tensors import viewed
+from genfast._utils.tensors import viewed
 
 # With fewer rows, packing the weights for the kernel costs more than the product.
 _LEAST_FUSED_ROWS = 16
@@ -20,8 +20,11 @@ _LEAST_DENSITY = 0.05
 class RBFSampler(kernel_approximation.RBFSampler):
     """scikit-learn's RBFSampler, whose arguments, attributes and output it has, but faster.
 
-    >>> RBFSampler(n_components=500, random_state=0).fit_transform([[0, 0], [1, 1]]).shape
-    (2, 500)
+    Maps X of shape (n_samples, n_features) to (n_samples, n_components).
+
+    Examples:
+        >>> RBFSampler(n_components=500, random_state=0).fit_transform([[0, 0], [1, 1]]).shape
+        (2, 500)
     """
 
     random_weights_: NDArray[np.floating]

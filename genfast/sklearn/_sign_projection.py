@@ -9,9 +9,10 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from genfast import _signs, hyperplanes
-from genfast._checks import require_amount, require_choice, require_count
-from genfast._tensors import viewed
+from genfast._utils.checks import require_amount, require_choice, require_count
+from genfast._utils.tensors import viewed
+from genfast.functional._signs import project
+from genfast.hyperplanes import random_planes, shape_planes
 from genfast.hyperplanes.facets import MOST_DIMS
 
 _FLOATS = [np.float64, np.float32]
@@ -19,6 +20,8 @@ _FLOATS = [np.float64, np.float32]
 
 class SignProjection(TransformerMixin, BaseEstimator):
     """Appends to each row its side, ±1, of many planes, so that a linear model can draw a curve.
+
+    Maps X of shape (n_samples, n_features) to (n_samples, n_features + k), for k planes.
 
     Args:
         n_planes: how many random planes, or the most that shapes may give. Classes share them
@@ -32,15 +35,18 @@ class SignProjection(TransformerMixin, BaseEstimator):
         subspace_dim: a class that spans more dimensions than this gets its shapes in subspaces of
             this many. "auto" is exact up to 3 dimensions, and uses 2 beyond or for a shape with
             too many facets. None is always exact, and refuses such a shape.
+        random_state: makes the planes repeatable.
 
     Attributes:
         normals_: (k, n_features_in_), of unit length. A shape's point outward: -1 is inside.
         offsets_: (k,). A row's sign is +1 where row @ normal + offset ≥ 0.
-        plane_classes_, plane_alphas_: (k,), each facet's class and α. None for random planes.
+        plane_classes_: (k,), each facet's class. None for random planes.
+        plane_alphas_: (k,), each facet's α. None for random planes.
 
-    >>> cube = [[i, j, k] for i in (0, 1) for j in (0, 1) for k in (0, 1)]
-    >>> SignProjection(method="hull").fit(cube).transform([[0.5, 0.5, 0.5]])
-    array([[ 0.5,  0.5,  0.5, -1. , -1. , -1. , -1. , -1. , -1. ]])
+    Examples:
+        >>> cube = [[i, j, k] for i in (0, 1) for j in (0, 1) for k in (0, 1)]
+        >>> SignProjection(method="hull").fit(cube).transform([[0.5, 0.5, 0.5]])
+        array([[ 0.5,  0.5,  0.5, -1. , -1. , -1. , -1. , -1. , -1. ]])
     """
 
     def __init__(
@@ -72,12 +78,10 @@ class SignProjection(TransformerMixin, BaseEstimator):
             check_classification_targets(labels)
         classes = alphas = None
         if self.method == "random":
-            normals, offsets = hyperplanes.random_planes(
-                rows, self.n_planes, self.through_origin, rng
-            )
+            normals, offsets = random_planes(rows, self.n_planes, self.through_origin, rng)
         else:
             alpha = 0 if self.method == "hull" else None if self.alpha == "auto" else self.alpha
-            normals, offsets, classes, alphas = hyperplanes.shape_planes(
+            normals, offsets, classes, alphas = shape_planes(
                 rows, labels, self.n_planes, alpha, self.subspace_dim, rng
             )
         self.normals_, self.offsets_ = normals.astype(rows.dtype), offsets.astype(rows.dtype)
@@ -89,7 +93,7 @@ class SignProjection(TransformerMixin, BaseEstimator):
         check_is_fitted(self, "normals_")
         rows = validate_data(self, X, dtype=_FLOATS, reset=False)
         x, normals, offsets = map(viewed, (rows, self.normals_, self.offsets_))
-        return _signs.project(x, normals, offsets, "appended").numpy()
+        return project(x, normals, offsets, "appended").numpy()
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[np.object_]:
         """The input's names, then signprojection0, signprojection1 and so on."""

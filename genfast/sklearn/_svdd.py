@@ -8,20 +8,20 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
-from scipy.spatial.distance import pdist, squareform
 from sklearn.base import BaseEstimator, OutlierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state, gen_batches
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from genfast._checks import require_amount, require_count, require_share
-from genfast._spectra import Spectrum
-from genfast._tensors import viewed
-
-from ._ball_solver import Points, Solver, Vector
+from genfast._utils.checks import require_amount, require_count, require_share
+from genfast._utils.tensors import viewed
+from genfast.frequencies.bandwidth import adaptive_gamma
+from genfast.frequencies.spectra import Spectrum
+from genfast.solvers.ball import best_radius_sq
+from genfast.solvers.conjugate_gradients import Points, Solver, Vector
 
 _FLOATS = [np.float64, np.float32]
-_ROWS_COMPARED, _EDGE_ROWS = 1000, (20, 100)
+_ROWS_COMPARED = 1000
 _NUMBERS_AT_ONCE = 1 << 22
 # A fit keeps a few dense copies of sparse rows, and frequencies as wide as they are.
 _MOST_FROM_SPARSE = 1 << 27
@@ -29,11 +29,8 @@ _MOST_FROM_SPARSE = 1 << 27
 _FEW = 8
 # gamma="adaptive" passes over rows with less than this share of a usual weight.
 _LEAST_WEIGHT = 1e-3
-# The exponents that gamma="adaptive" tries for a pair of rows at the median distance.
-_EXPONENTS = np.geomspace(6, 1, 36)
-# A far row scores 0, give or take ‖c‖ / √n_components, and the boundary scores about ‖c‖². These
-# are the number of such deviations between the two that we aim for, and that we warn below.
-_WANTED_MARGIN, _LEAST_MARGIN = 5, 2
+# We warn if the boundary scores fewer than this many deviations of the features' noise.
+_LEAST_MARGIN = 2
 # In lengthscales. Rows this far off are all alike, and the phases of farther ones would overflow.
 _FARTHEST = 1e20
 
@@ -42,7 +39,8 @@ class SVDD(OutlierMixin, BaseEstimator):
     """Support vector data description: the smallest ball around the data's random features.
 
     It converges to OneClassSVM with the RBF kernel as `n_components` grows, and has its
-    conventions. Time is linear in the rows, and their features are never stored.
+    conventions. X has shape (n_samples, n_features). Time is linear in the rows, and their
+    features are never materialised.
 
     Args:
         nu: the share of the training rows to leave outside.
@@ -53,15 +51,17 @@ class SVDD(OutlierMixin, BaseEstimator):
         tol: stop when a round moves the scores by less than this share of their spread.
         max_iter: the most steps on all rows, or -1 for no limit.
         verbose: print a line for each round.
+        random_state: makes the features, and so the result, repeatable.
 
     Attributes:
         gamma_: the gamma used.
         offset_: (1,). decision_function is score_samples - offset_.
         n_iter_: the steps taken on all rows.
 
-    >>> X = np.random.default_rng(0).normal(size=(1000, 3))
-    >>> SVDD(random_state=0).fit(X).predict([[0, 0, 0], [4, 4, 4]])
-    array([ 1, -1])
+    Examples:
+        >>> X = np.random.default_rng(0).normal(size=(1000, 3))
+        >>> SVDD(random_state=0).fit(X).predict([[0, 0, 0], [4, 4, 4]])
+        array([ 1, -1])
     """
 
     def __init__(
@@ -88,10 +88,8 @@ class SVDD(OutlierMixin, BaseEstimator):
         self._check_settings()
         count = math.ceil(self.n_components / 2)
         given = validate_data(self, X, accept_sparse="csr", dtype=_FLOATS, order="C")
-        if (
-            sparse.issparse(given)
-            and max(given.shape[0], count) * given.shape[1] > _MOST_FROM_SPARSE
-        ):
+        numbers = max(given.shape[0], count) * given.shape[1]
+        if sparse.issparse(given) and numbers > _MOST_FROM_SPARSE:
             raise ValueError(
                 f"sparse X of shape {given.shape} is too large: its dense copy and its {count} "
                 f"frequencies may each have {_MOST_FROM_SPARSE:,} numbers. Reduce its columns "
@@ -163,7 +161,8 @@ class SVDD(OutlierMixin, BaseEstimator):
     def _chosen_gamma(self, given: NDArray[Any], distinct: NDArray[Any], weights: Vector) -> float:
         if self.gamma == "adaptive":
             heavy = weights >= _LEAST_WEIGHT * np.quantile(weights, 0.9, method="lower")
-            gamma = _adaptive_gamma(distinct if heavy.all() else distinct[heavy], self.n_components)
+            rows = distinct if heavy.all() else distinct[heavy]
+            gamma = adaptive_gamma(rows, _ROWS_COMPARED, self.n_components)
         elif self.gamma == "scale":
             variance = given.var(dtype=np.float64)
             gamma = 1 / (given.shape[1] * variance) if variance else 1.0
@@ -199,13 +198,9 @@ def _batches(rows: Any) -> list[slice]:
 def _checked_weights(sample_weight: ArrayLike | None, count: int) -> Vector:
     if sample_weight is None:
         return np.ones(count)
-    weights = check_array(
-        sample_weight if np.asarray(sample_weight).ndim else np.full(count, sample_weight),
-        dtype=np.float64,
-        ensure_2d=False,
-        ensure_non_negative=True,
-        input_name="sample_weight",
-    )
+    given = sample_weight if np.asarray(sample_weight).ndim else np.full(count, sample_weight)
+    rules = {"dtype": np.float64, "ensure_2d": False, "ensure_non_negative": True}
+    weights = check_array(given, input_name="sample_weight", **rules)
     if weights.shape != (count,):
         raise ValueError(f"sample_weight must have shape ({count},), not {weights.shape}")
     if not weights.any():
@@ -225,29 +220,8 @@ def _distinct(
     return rows[firsts[order]], totals[order]
 
 
-def _adaptive_gamma(rows: NDArray[Any], width: int) -> float:
-    """Narrow kernels find more outliers, until the boundary's score sinks into the noise."""
-    pairs = pdist(rows[:_ROWS_COMPARED], "sqeuclidean")
-    if not pairs.any():
-        return 1.0
-    median = np.median(pairs)
-    if not 0 < median < math.inf:
-        return math.nan
-    # The centre is about the mean of the loneliest rows. A new row like them then scores their mean
-    # kernel, and ‖c‖² adds each row's product with itself.
-    matrix = squareform(pairs / median)
-    edge = np.exp(-2 * matrix).sum(1).argsort()[: np.clip(len(matrix) // 5, *_EDGE_ROWS)]
-    between = squareform(matrix[np.ix_(edge, edge)])
-    scores = np.exp(-_EXPONENTS[:, None] * between).mean(1)
-    clear = _EXPONENTS[scores >= _WANTED_MARGIN * np.sqrt((scores + 1 / len(rows)) / width)]
-    return clear.max(initial=_EXPONENTS[-1]) / median
-
-
 def _level(scores: Vector, weights: Vector, nu: float) -> float:
-    """The score below which the share `nu` of the weight lies. One row stays above it."""
-    order = scores.argsort()
-    below = weights[order][:-1].cumsum()
-    outside = np.searchsorted(below, nu * weights.sum() + weights.min() / 2)
-    # Midway between two rows, so that rounding decides the side of neither.
-    lower = scores[order[outside - 1]] if outside else scores.min() - 1e-4 * np.abs(scores).max()
-    return (lower + scores[order[outside]]) / 2
+    """The score below which the share `nu` of the weight lies. Distances fall as scores rise."""
+    level = -float(best_radius_sq(viewed(-scores), nu, viewed(weights)))
+    # With no row outside, the lowest must stay inside whatever its rounding.
+    return level if level > scores.min() else level - 5e-5 * np.abs(scores).max()

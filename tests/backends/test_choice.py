@@ -53,8 +53,8 @@ def test_without_the_extension_the_reference_runs_and_says_why():
     code = """
         import sys
         sys.modules["genfast._C"] = None
-        from genfast import _doctor
-        print(*(line for line, _ in _doctor.examine()))
+        from genfast.cli import doctor
+        print(*(line for line, _ in doctor.examine()))
     """
     report = run_python(code)
     assert "Tensors on cpu use the reference back end" in report

@@ -41,8 +41,8 @@ def test_on_a_processor_without_avx(monkeypatch):
     # Where this is set, NumPy runs the named processor's instructions on any other.
     monkeypatch.delenv("OPENBLAS_CORETYPE", raising=False)
     code = """
-        from genfast import _doctor
-        lines, verdicts = zip(*_doctor.examine())
+        from genfast.cli import doctor
+        lines, verdicts = zip(*doctor.examine())
         print(*lines, all(verdicts))
     """
     report = run_python(code, "qemu-x86_64", "-cpu", "Nehalem")

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from benchmarks.paper import digits, fits, judge, mixtures, tabular
 from benchmarks.paper.__main__ import app
-from genfast.gen import fitting
+from genfast.gen.training import fit as fitting
 
 DIGITS = load_digits()
 IMAGES = (DIGITS.images * 15).astype(np.uint8).repeat(2, 1).repeat(2, 2)
@@ -76,7 +76,7 @@ def test_a_command_writes_its_table(command, expected, data, short_fits, tmp_pat
 
 def test_sharing_an_autoencoder_changes_no_result(short_fits):
     shared = fits.OneAutoencoder()
-    models = [fits.timed_fit(IMAGES[:100], schedule)[0] for schedule in (shared, shared, None)]
+    models = [fits.timed_fit(IMAGES[:100], loop)[0] for loop in (shared, shared, None)]
     for model in models[1:]:
         np.testing.assert_array_equal(model.sample(9, seed=0), models[0].sample(9, seed=0))
 

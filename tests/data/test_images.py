@@ -3,7 +3,8 @@ import pytest
 import torch
 
 import genfast
-from genfast.gen import files, rows
+from genfast.data import rows
+from genfast.io import formats
 from tests.support.data import IMAGES
 from tests.support.models import coded, quick
 
@@ -51,7 +52,7 @@ def test_the_ball_as_a_filter():
 @pytest.mark.parametrize("code_dim", [None, 0])
 def test_a_large_array_is_never_read_whole(code_dim, tmp_path, monkeypatch):
     np.save(tmp_path / "images.npy", np.tile(IMAGES, (15, 1, 1, 1)))
-    data, _ = files.read(tmp_path / "images.npy")
+    data, _ = formats.read(tmp_path / "images.npy")
     assert isinstance(data, np.memmap)
     monkeypatch.setattr(rows, "_MOST_RESIDENT", data.size // 2)
     monkeypatch.setattr(rows, "_CHUNK_ELEMENTS", data.size // 7)
@@ -65,4 +66,6 @@ def test_a_large_array_is_never_read_whole(code_dim, tmp_path, monkeypatch):
     model = coded(code_dim=code_dim).fit(data)
     assert len(model.score(data)) == 600
     assert max(heights) < 300
-    np.testing.assert_allclose(model._fitted.units.mean, IMAGES.mean(0).ravel(), rtol=1e-5)
+    np.testing.assert_allclose(
+        model._fitted.recipe.standardizer.mean, IMAGES.mean(0).ravel(), rtol=1e-5
+    )

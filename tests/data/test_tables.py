@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import genfast
-from genfast.gen.files import tables
+from genfast.io import tables
 from tests.support.data import ANIMALS
 from tests.support.models import quick
 

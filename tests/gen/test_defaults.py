@@ -28,6 +28,6 @@ def test_presets_and_back_ends_without_kernels_stay_dense(monkeypatch):
     assert chosen(preset="frey") == "independent"
     assert chosen(preset="frey", num_frequencies=6000) == "hadamard"
     monkeypatch.setattr(
-        BACKENDS["cpu"], "refusal", lambda *a, is_hadamard=False: is_hadamard or None
+        BACKENDS["cpu"], "refusal", lambda *request: "no kernels" if "hadamard" in request else None
     )
     assert chosen() == "independent"

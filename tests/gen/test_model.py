@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import genfast
-from genfast.gen.diagnostics import kernel_error_bound
+from genfast.gen.training.diagnostics import kernel_error_bound
 from tests.support.data import DATA
 from tests.support.models import own_generator, quick
 

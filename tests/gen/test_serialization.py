@@ -9,7 +9,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import genfast
-from genfast.gen import storage
+from genfast.io import tensors as storage
 from genfast.nn import EnclosingBall, FourierFeatures, FourierLinear, SignProjection
 from tests.support.data import DATA
 from tests.support.models import own_generator, quick

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from genfast.gen import files
+from genfast.cli.run_folder import is_part_of_a_run
+from genfast.io import formats
 from tests.support.data import IMAGES, write_folder
 from tests.support.models import coded
 
@@ -15,7 +16,9 @@ def test_a_folders_links_are_followed_and_its_runs_left_out(tmp_path):
     (folder / "loop").symlink_to(folder)
     coded().fit(IMAGES).save(folder / "run/model.safetensors")
     Image.fromarray(IMAGES[0]).save(folder / "run/samples.png")
-    assert files.read(folder)[1] == {"file": ["00.png", "01.png", "more/00.png"]}
+    assert formats.read(folder, skip=is_part_of_a_run)[1] == {
+        "file": ["00.png", "01.png", "more/00.png"]
+    }
 
 
 def test_a_folder_as_people_keep_it(tmp_path):
@@ -33,7 +36,7 @@ def test_a_folder_as_people_keep_it(tmp_path):
     for name in "notes.txt", ".DS_Store":
         (tmp_path / name).write_text("no image")
     with pytest.warns(UserWarning, match=r"image: cut\.png, notes\.txt$"):
-        pixels, places = files.read(tmp_path)
+        pixels, places = formats.read(tmp_path)
     assert places["file"][4:] == ["more/clear.png", "more/ink.JPG"]
     assert (pixels[:4] == np.asarray(grey)).all()
     assert (pixels[4].min(), pixels[5].max()) == (255, 0)
@@ -41,5 +44,5 @@ def test_a_folder_as_people_keep_it(tmp_path):
 
 def test_large_images_are_scaled_down(tmp_path):
     Image.new("RGB", (400, 200), "red").save(tmp_path / "wide.jpg")
-    assert files.read(tmp_path)[0].shape == (1, 32, 64, 3)
-    assert files.read(tmp_path, side=20)[0].shape == (1, 20, 20, 3)
+    assert formats.read(tmp_path)[0].shape == (1, 32, 64, 3)
+    assert formats.read(tmp_path, side=20)[0].shape == (1, 20, 20, 3)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from genfast.gen.files import tables
+from genfast.io import tables
 from tests.support.models import quick
 
 CLEAN = "name,mass,eggs\nowl,1.5,3\nhen,,12\némeu,-40.25,0\n"

@@ -4,18 +4,18 @@ from scipy.stats import spearmanr
 from sklearn.svm import OneClassSVM
 from torch.testing import assert_close
 
-from genfast.gen.rows import Rows
-from genfast.gen.schedule import Schedule
-from genfast.gen.settings import Settings
-from genfast.gen.training import train_ball
+from benchmarks.paper.fits import PlainLoop
+from genfast.data import Rows
+from genfast.gen.training.ball import SplitBall
 from genfast.nn import EnclosingBall, FourierFeatures
 
 
 def _trained_ball(x, steps=400, nu=0.1, frequencies=1000, **options):
     ball = EnclosingBall(FourierFeatures(x.shape[1], frequencies, seed=0, **options), nu=nu)
-    rng = torch.Generator().manual_seed(0)
-    settings = Settings(ball_steps=steps, batch_size=512)
-    train_ball(ball, Rows(x), x, settings, rng, Schedule(progress=False, checkpoint=None))
+    loop = PlainLoop()
+    loop.rng.manual_seed(0)
+    (shared := SplitBall(ball, loop.split)).train(Rows(x), steps, 1024, loop)
+    shared.fit_radius(x)
     return ball
 
 

@@ -3,24 +3,43 @@
 Sums come from the kernels in float64 and are finished in it: there are only N + D of them.
 """
 
+from abc import abstractmethod
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor
 
-from genfast.backends.protocol import Gradients, Loss, Planes, Projection, Wanted
+from genfast._utils.tensors import without_autocast
+from genfast.backends.loss import Loss
+from genfast.backends.protocol import Backend, Gradients, Planes, Projection, Wanted
 
-from .blocks import contract_in_blocks
-from .sweeps import Kernels, Kind, Operands, aligned
+from .sweeps import SCRATCH_BYTES, Kernels, Kind, Operands, aligned
 
 # Up to this d, carrying every row's gradient beside its distance costs less than picking out the
 # rows outside the ball and sweeping them again.
 _MOST_DIMS_FOR_ONE_PASS = 16
 # A sweep takes one column of weights. For more than this many, in units of a sweep at d = 32,
 # blocks of features and a matrix product are less work.
-_MOST_SWEEPS = 8
+_MOST_SWEEPS, _BLOCK_PHASES = 8, SCRATCH_BYTES // 8
 
 
-class GpuBackend:
+class GpuBackend(Backend):
     kernels: Kernels
+    most_dims: Mapping[str, float]  # for each kind of frequencies that it has kernels for
+
+    @abstractmethod
+    def _missing(self, device: torch.device) -> str | None:
+        """What it lacks to run on this device at all."""
+
+    def refusal(self, device: torch.device, dtype: torch.dtype, dims: int, kind: str) -> str | None:
+        if problem := self._missing(device):
+            return problem
+        if dtype == torch.float64:
+            return "it has no float64 kernels"
+        if kind not in self.most_dims:
+            return f"it has no kernels for {kind.title()} frequencies; use triton"
+        most = self.most_dims[kind]
+        return f"it takes {kind} frequencies for d up to {most}" if dims > most else None
 
     def features(self, p: Projection, offsets: Tensor | None, norm: float) -> Tensor:
         return self.kernels.features(self._operands(p, offsets), norm, sines=offsets is None)
@@ -35,15 +54,15 @@ class GpuBackend:
             return [*grads.finish(), None]
         columns = self.kernels.sweep(Kind.MATRIX_COLUMNS, o, grad)[1]
         grads.add_columns(columns)
-        for_offsets = 0 if o.is_hadamard else p.x.shape[1]
+        for_offsets = p.x.shape[1] if o.offsets is None else 0
         return [*grads.finish(), columns[:, for_offsets] * grads.norm if wanted[3] else None]
 
     def contract(
         self, p: Projection, weight: Tensor | None, row_weight: Tensor | None, wanted: Wanted
     ) -> Gradients:
         rank = next(t.shape[1] for t in (weight, row_weight) if t is not None)
-        if rank > max(1, _MOST_SWEEPS * 32 // (32 if p.hadamard_block else max(32, p.x.shape[1]))):
-            return contract_in_blocks(self, p, weight, row_weight, wanted)
+        if rank > max(1, _MOST_SWEEPS * 32 // max(32, p.freq.shape[1:].numel())):
+            return self._contract_in_blocks(p, weight, row_weight, wanted, rank)
         o, grads = self._operands(p), _Gradients(p, wanted, p.frequencies**-0.5)
         row_sums, column_sums, order = [], [], None
         if rank == 1 and weight is not None and row_weight is not None and not wanted[4]:
@@ -66,6 +85,34 @@ class GpuBackend:
             (torch.stack(row_sums, 1) * grads.norm).float() if wanted[4] else None,
         ]
 
+    def _contract_in_blocks(
+        self, p: Projection, w: Tensor | None, u: Tensor | None, wanted: Wanted, rank: int
+    ) -> Gradients:
+        """Materialises a block of features at a time, within the scratch budget."""
+        norm = p.frequencies**-0.5
+        shapes = [*(t.shape for t in p), (2 * p.frequencies, rank), (len(p.x), rank)]
+        *grads, sums, dots = (p.x.new_zeros(s) if wanted[i] else None for i, s in enumerate(shapes))
+        with without_autocast(p.x.device):
+            for rows, columns in p.tiles(_BLOCK_PHASES):
+                block = p.part(rows, columns)
+                weight = w if w is None else w.view(2, -1, rank)[:, columns].flatten(0, 1)
+                if weight is not None and u is not None and any(wanted[:3]):
+                    asked = [*wanted[:3], False]
+                    parts = self.features_backward(block, None, norm, u[rows] @ weight.T, asked)
+                    places = rows, columns, slice(None)
+                    for total, at, part in zip(grads, places, parts[:3], strict=True):
+                        if total is not None and part is not None:
+                            total[at].add_(part)
+                if wanted[3] or wanted[4]:
+                    features = self.features(block, None, norm)
+                    if sums is not None and u is not None:
+                        halves = (features.T @ u[rows]).view(2, -1, rank)
+                        sums.view(2, -1, rank)[:, columns] += halves
+                    if dots is not None and weight is not None:
+                        dots[rows] += features @ weight
+                    del features  # before the next block's gradient takes as much
+        return [*grads, sums, dots]
+
     def ball_distance_sq(self, p: Projection, center: Tensor) -> Tensor:
         return self._distances(self._operands(p), center, None)[0].float()
 
@@ -73,51 +120,41 @@ class GpuBackend:
         self, p: Projection, loss: Loss, wanted: Wanted
     ) -> tuple[list[Tensor], Gradients]:
         o, grads = self._operands(p), _Gradients(p, wanted, p.frequencies**-0.5)
-        rows, dims = p.x.shape
-        slope = loss.hinge_weight / (max(rows, 1) if loss.mean else 1)
+        (rows, dims), mean, matching = p.x.shape, None, None
         one_pass = loss.target is None and dims <= _MOST_DIMS_FOR_ONE_PASS
-        matching, gap, wave = None, None, loss.center if one_pass else None
+        slope, wave = loss.hinge_slope(rows), loss.center if one_pass else None
         if loss.target is not None:
-            matching, gap, wave = self._matching(o, loss.target, loss.unbiased, grads)
-
+            ones = p.x.new_ones(rows)
+            mean = self._column_sums(o, ones, None, grads) / (rows / grads.norm)
+            matching, wave = loss.matching(mean, rows), loss.matching_slopes(mean, rows).float()
+            if wanted[1]:
+                self._column_sums(o, ones, wave, grads)
         distances, along = self._distances(o, loss.center, wave if grads.for_rows else None)
-        excess = torch.relu(distances - loss.radius_sq)
-        hinge = excess.mean() if loss.mean else excess.sum()
-        matching = torch.zeros_like(hinge) if matching is None else matching
-        terms = [t.float() for t in (matching.add(hinge, alpha=loss.hinge_weight), hinge, matching)]
+        hinge, outside = loss.hinge(distances)
+        terms = [term[0].float() for term in loss.terms(hinge, matching)]
         if not any(wanted):
             return terms, [None] * 6
 
-        # NaN counts as outside, so that the hinge does not swallow it.
-        outside = excess != 0
-        count = outside.sum()
         if grads.for_rows and wave is not None:
             grads.add_rows(along * (outside[:, None] * (-2 * slope)).float() if one_pass else along)
         sweeps_rows, sweeps_columns = grads.for_rows and not one_pass, wanted[1] or wanted[3]
-        grad_center = torch.zeros_like(loss.center) if wanted[3] and not slope else None
+        sums = torch.zeros_like(loss.center) if wanted[3] and not slope else None
         if slope and (sweeps_rows or sweeps_columns):
             picked, order = _picked(o, outside)
             pull = loss.center * (-2 * slope)
             if sweeps_rows:
                 grads.add_rows(self.kernels.sweep(Kind.ROWS, picked, pull, pull)[1], order)
             if sweeps_columns:
-                sums = self._column_sums(picked, p.x.new_ones(rows), pull, grads)
-            if wanted[3]:
-                spread = (loss.center.double() * count).sub_(sums, alpha=grads.norm)
-                grad_center = (2 * slope * spread).float()
-        return terms, [
-            *grads.finish(),
-            grad_center,
-            count.float() * -slope if wanted[4] else None,
-            (-2 * gap).float() if wanted[5] and gap is not None else None,
-        ]
+                found = self._column_sums(picked, p.x.new_ones(rows), pull, grads)
+                sums = found * grads.norm if wanted[3] else None
+        return terms, [*grads.finish(), *loss.gradients(outside, sums, mean, wanted[3:])]
 
     def signs(self, x: Tensor, planes: Planes, out: Tensor) -> None:
         self.kernels.signs(x, planes, out)
 
     def _operands(self, p: Projection, offsets: Tensor | None = None) -> Operands:
         rows, freq = p.x * p.scale, p.freq
-        if block := p.hadamard_block:
+        if (block := p.matrix.block) > 1:
             rows = torch.nn.functional.pad(rows, (0, block - rows.shape[1]))
             return Operands(aligned(rows), aligned(freq), p.frequencies, offsets)
         if offsets is not None:
@@ -141,19 +178,6 @@ class GpuBackend:
         if wave is not None:
             grads.add_columns(columns)
         return sums.T.flatten()
-
-    def _matching(
-        self, o: Operands, target: Tensor, unbiased: bool, grads: "_Gradients"
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """The term, mean - target, and the term's gradient for each row's features."""
-        rows = len(o.rows)
-        ones, bias = o.rows.new_ones(rows), 1 / (rows - 1) if unbiased else 0
-        mean = self._column_sums(o, ones, None, grads) / (rows / grads.norm)
-        gap = mean - target
-        wave = (gap.add(mean, alpha=bias) * (2 / max(rows, 1))).float()
-        if grads.wanted[1]:
-            self._column_sums(o, ones, wave, grads)
-        return (gap @ gap).add(mean @ mean - 1, alpha=bias), gap, wave
 
 
 def _picked(o: Operands, chosen: Tensor) -> tuple[Operands, Tensor]:

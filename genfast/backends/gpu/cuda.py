@@ -2,15 +2,16 @@
 
 import functools
 import importlib
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from genfast.backends.protocol import Planes
+from genfast.backends.protocol import Planes, addresses
 
 from .backend import GpuBackend
-from .sweeps import MOST_SPLITS, Kernels, Kind, Operands, Sweep, Work, constant_when_compiled
+from .sweeps import MOST_SPLITS, Kernels, Kind, Operands, Sweep, Work, probed_once
 
 # The kernels take one more, for offsets.
 MOST_DIMS = 32
@@ -32,26 +33,22 @@ class CudaKernels(Kernels):
 
     def launch_features(self, o: Operands, norm: float, sines: bool, out: Tensor) -> None:
         sizes = len(o.rows), *o.freq.shape
-        _extension().features(_queue(out), _addresses(o.rows, o.freq, out), *sizes, norm, sines)
+        _extension().features(_queue(out), addresses(o.rows, o.freq, out), *sizes, norm, sines)
 
     def launch_sweep(self, sweep: Sweep, work: Work) -> None:
         kind, o, weights, wave, sines, sums, grads = sweep
-        tensors = _addresses(*o.sides(kind), weights, wave, sums, grads)
+        tensors = addresses(*o.sides(kind), weights, wave, sums, grads)
         _extension().sweep(_queue(o.rows), kind, tensors, o.width, sines, _sharing(work))
 
     def launch_gather(self, partial: Tensor, out: Tensor, work: Work) -> None:
-        tensors, doubles = _addresses(partial, out), out.dtype == torch.float64
+        tensors, doubles = addresses(partial, out), out.dtype == torch.float64
         _extension().gather(_queue(out), doubles, tensors, out.shape[1], _sharing(work))
 
     def launch_signs(self, x: Tensor, planes: Planes, out: Tensor) -> None:
         sets, count, width = planes.normals.shape
         sizes = len(out), len(x), sets, x.shape[1], count, out.stride(1)
-        tensors = _addresses(x, *planes, out)
+        tensors = addresses(x, *planes, out)
         _extension().signs(_queue(out), tensors, sizes, width, out.dtype == torch.uint8)
-
-
-def _addresses(*tensors: Tensor | None) -> list[int]:
-    return [0 if t is None else t.data_ptr() for t in tensors]
 
 
 def _queue(tensor: Tensor) -> tuple[int, int]:
@@ -62,35 +59,23 @@ def _queue(tensor: Tensor) -> tuple[int, int]:
 
 
 def _sharing(work: Work) -> tuple[int, ...]:
-    (limit,) = _addresses(work.limit)
+    (limit,) = addresses(work.limit)
     return work.owners, work.streamed, limit, work.limited_side, work.programs, MOST_SPLITS
 
 
 class CudaBackend(GpuBackend):
     kernels = CudaKernels()
+    most_dims: Mapping[str, float] = {"dense": MOST_DIMS}
 
-    def refusal(
-        self, device: torch.device, dtype: torch.dtype, dims: int, is_hadamard: bool = False
-    ) -> str | None:
-        if problem := _problem(device.type, device.index):
-            return problem
-        if is_hadamard:
-            return "it has no kernels for Hadamard frequencies; use triton"
-        if dtype == torch.float64:
-            return "it has no float64 kernels"
-        return f"it takes d up to {MOST_DIMS}; use triton" if dims > MOST_DIMS else None
+    def _missing(self, device: torch.device) -> str | None:
+        return _problem(device.type, device.index)
 
     def describe(self) -> str:
         return f"cuda (d up to {MOST_DIMS}{', emulated' if _extension().emulated else ''})"
 
 
-@constant_when_compiled
+@probed_once
 def _problem(kind: str, index: int | None) -> str | None:
-    return _cached_problem(kind, index)
-
-
-@functools.cache
-def _cached_problem(kind: str, index: int | None) -> str | None:
     try:
         extension = _extension()
     except ModuleNotFoundError:

@@ -8,9 +8,8 @@ programs share out the work themselves, so the number of rows may be known on th
 import contextlib
 import enum
 import functools
-from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -23,17 +22,13 @@ MOST_SPLITS = 128
 # Emulators pretend to this many multiprocessors: enough to split work, and few enough to loop.
 _EMULATED_PROCESSORS = 1
 
-_Function = TypeVar("_Function", bound=Callable[..., object])
-
 
 class Kind(enum.IntEnum):
     """Who owns, what is summed, and the slopes ∂P whose product with the streamed matrix is the
     gradient. [a | b] is `wave`. Features are not normalised here."""
 
     ROWS = 0  # Σ over columns of [cos | sin] ⊙ weights; slopes b cos - a sin
-    COLUMNS = (
-        1  # Σ over rows of weights · cos, and of weights · sin; slopes weights (b cos - a sin)
-    )
+    COLUMNS = 1  # Σ over rows of weights · cos and weights · sin; slopes weights (b cos - a sin)
     MATRIX_ROWS = 2  # no sums; slopes as for ROWS, with an [a | b] for each row in `weights`
     MATRIX_COLUMNS = 3  # the same slopes, for the columns
 
@@ -100,28 +95,18 @@ class Sweep(NamedTuple):
     grads: Tensor | None  # float32; likewise
 
 
-class Kernels(ABC):
+class Kernels(Protocol):
     """A subclass launches each kernel on the current stream, and raises if a launch fails."""
 
     programs_per_processor: int
 
-    @abstractmethod
     def width(self, dims: int) -> int:
         """The width that operands are padded to."""
 
-    @abstractmethod
     def tile_shape(self, kind: Kind, o: Operands, with_grads: bool) -> tuple[int, int]: ...
-
-    @abstractmethod
     def launch_features(self, o: Operands, norm: float, sines: bool, out: Tensor) -> None: ...
-
-    @abstractmethod
     def launch_sweep(self, sweep: Sweep, work: Work) -> None: ...
-
-    @abstractmethod
     def launch_gather(self, partial: Tensor, out: Tensor, work: Work) -> None: ...
-
-    @abstractmethod
     def launch_signs(self, x: Tensor, planes: Planes, out: Tensor) -> None: ...
 
     def padded(self, matrix: Tensor) -> Tensor:
@@ -138,9 +123,8 @@ class Kernels(ABC):
 
     def signs(self, x: Tensor, planes: Planes, out: Tensor) -> None:
         with _on(out.device):
-            self.launch_signs(
-                self.padded(x), planes._replace(normals=self.padded(planes.normals)), out
-            )
+            normals = self.padded(planes.normals)
+            self.launch_signs(self.padded(x), Planes(normals, planes.offsets), out)
 
     def sweep(
         self, kind: Kind, o: Operands, weights: Tensor, wave: Tensor | None = None
@@ -197,7 +181,13 @@ def _processors(device: torch.device) -> int:
     return torch.cuda.get_device_properties(device).multi_processor_count
 
 
-def constant_when_compiled(function: _Function) -> _Function:
-    """torch.compiler.assume_constant_result, without its import of the whole compiler."""
-    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
-    return function
+def probed_once(probe: Callable[..., str | None]) -> Callable[..., str | None]:
+    """Caches a question about the machine, whose answer torch.compile then takes as a constant."""
+    cached = functools.cache(probe)
+
+    def constant(*args: object) -> str | None:
+        return cached(*args)
+
+    # torch.compiler.assume_constant_result, without its import of the whole compiler.
+    constant._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return constant

@@ -1,13 +1,15 @@
 """The Triton back end. Triton itself is imported only when a tensor could use it."""
 
 import functools
+import math
 import os
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import torch
 
 from .backend import GpuBackend
-from .sweeps import constant_when_compiled
+from .sweeps import probed_once
 
 if TYPE_CHECKING:
     from .triton_launch import TritonKernels
@@ -18,34 +20,25 @@ MOST_HADAMARD_DIMS = 4096
 
 
 class TritonBackend(GpuBackend):
+    most_dims: Mapping[str, float] = {"dense": math.inf, "hadamard": MOST_HADAMARD_DIMS}
+
     @functools.cached_property
     def kernels(self) -> "TritonKernels":  # type: ignore[override]
         from .triton_launch import TritonKernels
 
         return TritonKernels()
 
-    def refusal(
-        self, device: torch.device, dtype: torch.dtype, dims: int, is_hadamard: bool = False
-    ) -> str | None:
-        if dtype == torch.float64:
-            return "it has no float64 kernels"
-        if is_hadamard and dims > MOST_HADAMARD_DIMS:
-            return f"it takes Hadamard frequencies for d up to {MOST_HADAMARD_DIMS}"
-        return _problem(device.type, device.index)
+    def _missing(self, device: torch.device) -> str | None:
+        return _problem(device.type, device.index, os.environ.get("TRITON_INTERPRET") == "1")
 
     def describe(self) -> str:
         return f"triton ({self.kernels.describe()})"
 
 
-@constant_when_compiled
-def _problem(kind: str, index: int | None) -> str | None:
-    if kind != "cuda" and not (kind == "cpu" and os.environ.get("TRITON_INTERPRET") == "1"):
+@probed_once
+def _problem(kind: str, index: int | None, interprets: bool) -> str | None:
+    if kind != "cuda" and not (kind == "cpu" and interprets):
         return f"the tensors are on {kind}"
-    return _problem_of_device(kind, index)
-
-
-@functools.cache
-def _problem_of_device(kind: str, index: int | None) -> str | None:
     if kind == "cuda" and (torch.version.hip or torch.cuda.get_device_capability(index) < (8, 0)):
         return "it needs an NVIDIA GPU of compute capability 8.0 or later"
     try:

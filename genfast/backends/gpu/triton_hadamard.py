@@ -1,4 +1,4 @@
-"""A tile's product with one block of Hadamard frequencies, which backends/hadamard.py defines.
+"""A tile's product with one block of Hadamard frequencies, which frequencies/hadamard.py defines.
 
 A tile holds whole rows of a block, so the three transforms never leave the program.
 """

@@ -123,7 +123,7 @@ def test_expanded_inputs(target):
 @each_case("features", "cosines", "dot_3", "mean", "distance")
 @pytest.mark.parametrize("layout", ["sliced", "transposed", "expanded"])
 def test_strided_incoming_gradient(case, layout, device, monkeypatch):
-    monkeypatch.setattr("genfast.ops.definitions._CHUNK_ELEMENTS", 500)
+    monkeypatch.setattr("genfast.functional._features._CHUNK_ELEMENTS", 500)
     inputs = case.inputs(make_inputs(33, 3, 21, device=device))
     leaves = [t.requires_grad_() for t in inputs.values()]
     result = case.ours(**inputs)

@@ -5,7 +5,7 @@ from torch.testing import assert_close
 
 import genfast
 from genfast import functional as F
-from genfast import ops
+from genfast.functional import _features, _losses, _sums
 from tests.support.formulas import each_case, make_inputs
 from tests.support.worked_examples import unit_circle, worked_example
 
@@ -204,13 +204,13 @@ def test_terms_and_a_learned_hinge_weight(target):
 @pytest.mark.parametrize(
     ("op", "keys", "options"),
     [
-        (ops.FEATURES, [None], [torch.float32]),
-        (ops.FEATURES, ["offsets"], [torch.float16]),
-        (ops.FEATURE_DOT, ["narrow"], []),
-        (ops.FEATURE_SUM, ["x"], []),
-        (ops.BALL_DISTANCE_SQ, ["center"], []),
-        (ops.ENCLOSING_LOSS, ["center", "radius_sq", None], [1.0, False, False]),
-        (ops.ENCLOSING_LOSS, ["center", "radius_sq", "target"], [0.5, True, True]),
+        (_features.FEATURES, [None], [torch.float32]),
+        (_features.FEATURES, ["offsets"], [torch.float16]),
+        (_sums.FEATURE_DOT, ["narrow"], []),
+        (_sums.FEATURE_SUM, ["x"], []),
+        (_losses.BALL_DISTANCE_SQ, ["center"], []),
+        (_losses.ENCLOSING_LOSS, ["center", "radius_sq", None], [1.0, False, False]),
+        (_losses.ENCLOSING_LOSS, ["center", "radius_sq", "target"], [0.5, True, True]),
     ],
     ids=lambda value: getattr(value, "name", ""),
 )

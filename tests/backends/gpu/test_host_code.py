@@ -7,21 +7,22 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import genfast
 from genfast import functional as F
 from genfast.backends import BACKENDS, select
-from genfast.backends.protocol import Loss, Planes, Projection
+from genfast.backends.loss import Loss
+from genfast.backends.protocol import Planes, Projection
 from tests.support.accuracy import assert_accurate
 from tests.support.formulas import CASES, each_case, make_inputs
 
 
 def test_the_choice_for_gpu_tensors(monkeypatch):
-    def chosen(dims, dtype=torch.float32, is_hadamard=False):
-        return select(torch.device("cuda"), dtype, dims, is_hadamard)
+    def chosen(dims, dtype=torch.float32, kind="dense"):
+        return select(torch.device("cuda"), dtype, dims, kind)
 
     for name in "triton", "cuda":
         monkeypatch.setattr(f"genfast.backends.gpu.{name}._problem", lambda *_: None)
     assert [chosen(2), chosen(8), chosen(2, torch.float64)] == ["cuda", "triton", "reference"]
     with genfast.backend("cuda"), pytest.raises(RuntimeError, match="d up to 32"):
         chosen(33)
-    assert [chosen(d, is_hadamard=True) for d in (2, 4096, 4097)] == [
+    assert [chosen(d, kind="hadamard") for d in (2, 4096, 4097)] == [
         "triton",
         "triton",
         "reference",
@@ -69,7 +70,7 @@ def test_no_operator_needs_a_value_on_the_host(dims, triton_interpreter):
 
 
 def test_many_weights_across_several_blocks(triton_interpreter, monkeypatch):
-    monkeypatch.setattr("genfast.backends.gpu.blocks._BLOCK_PHASES", 600)
+    monkeypatch.setattr("genfast.backends.gpu.backend._BLOCK_PHASES", 600)
     monkeypatch.setattr("genfast.backends.protocol._LEAST_TILE_COLUMNS", 20)
     assert_accurate(CASES["dot_19"], CASES["dot_19"].inputs(make_inputs(70, 3, 50)))
 

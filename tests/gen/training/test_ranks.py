@@ -18,11 +18,13 @@ from torch.testing import assert_close
 import genfast
 from genfast import functional as F
 from genfast.cli import devices
-from genfast.gen import storage
-from genfast.gen.objectives import Objective, SharedBall
-from genfast.gen.rows import Rows
-from genfast.gen.team import Team
+from genfast.gen.training.ball import SplitBall
+from genfast.gen.training.checkpoints import TrainingLoop
+from genfast.gen.training.process_group import ProcessGroup
+from genfast.gen.training.splits import BatchSplit, Shard, Unsplit, split_named
+from genfast.io import tensors as storage
 from genfast.nn import EnclosingBall, FourierFeatures
+from genfast.solvers.ball import FrankWolfe
 from tests.support.ranks import LOOPBACK, on_ranks
 
 CPU = torch.device("cpu")
@@ -30,7 +32,7 @@ SPLITS = "batch", "frequencies"
 
 
 def _problem(sampling):
-    """37 rows and 151 frequencies, which no team divides evenly."""
+    """37 rows and 151 frequencies, which no group divides evenly."""
     torch.manual_seed(0)
     data, x = torch.randn(51, 5), (1.3 * torch.randn(37, 5)).requires_grad_()
     ball = EnclosingBall(
@@ -41,35 +43,40 @@ def _problem(sampling):
     return data, x, ball
 
 
-def _compare_generator_loss(team, sampling):
+def _compare_generator_loss(split, sampling):
     data, x, ball = _problem(sampling)
     waves = ball.requires_grad_(False).features.freq, ball.features.scale
     options = {"target": F.mean_embedding(data, *waves), "hinge_weight": 0.7, "return_terms": True}
     expected = F.generator_loss(x, *waves, ball.center, ball.radius_sq, **options)
-    ours, alone = (Objective(ball, Rows(data), 0.7, len(x), each) for each in (team, Team()))
-    mine = team.rows(len(x))
+    target = SplitBall(ball, split).feature_sum(data) / len(data)
+    shard, whole = (each.shard(Shard.whole(ball, target, 0.7)) for each in (split, Unsplit()))
+    mine = split.rows(len(x))
     with mock.patch.object(dist, "all_reduce", wraps=dist.all_reduce) as exchanges:
-        found = ours.whole(x[mine])
+        found = split.terms(shard, x[mine], len(x))
         grad = torch.autograd.grad(found[0], x)[0]
     assert_close(found, expected, rtol=1e-5, atol=1e-7)
     assert_close(grad[mine], torch.autograd.grad(expected[0], x)[0][mine], rtol=1e-4, atol=1e-7)
     sizes = [call.args[0].numel() for call in exchanges.call_args_list]
-    assert sizes == ([2 * 151 + 1] if team.split == "batch" else [37 + 1, 37 * 5])
+    assert sizes == ([2 * 151 + 1] if isinstance(split, BatchSplit) else [37 + 1, 37 * 5])
     for share in (0.005, 0.31) if sampling == "independent" else ():
-        losses = ours.coarse(x[mine], share), alone.coarse(x, share)
+        losses = [
+            each.matching(each.lowest(part, share, 151), rows, len(x))
+            for each, part, rows in [(split, shard, x[mine]), (Unsplit(), whole, x)]
+        ]
         assert_close(*losses, rtol=1e-5, atol=1e-7)
         assert_close(
             *(torch.autograd.grad(each, x)[0][mine] for each in losses), rtol=1e-4, atol=1e-7
         )
 
 
-def _compare_ball_loss(team, sampling):
+def _compare_ball_loss(split, sampling):
     data, x, expected = _problem(sampling)
-    shared = SharedBall(copy.deepcopy(expected), team)
-    shared.fit_center(data)
+    shared = SplitBall(ball := copy.deepcopy(expected), split)
+    assert_close(shared.feature_sum(data) / len(data), expected.center)
+    solver = FrankWolfe(ball.center, ball.features.parameters(), ball.nu, 1)
     expected.fit_radius(x)
     expected.loss(x).backward()
-    assert_close(shared.backward(x.detach()), expected.loss(x))
+    assert_close(shared.backward(solver, x.detach()), expected.loss(x))
     assert_close(*(ball.features.log_gain.grad for ball in (shared.ball, expected)))
     assert_close(*(b.center.grad.view(2, -1)[:, shared.columns] for b in (shared.ball, expected)))
 
@@ -77,13 +84,13 @@ def _compare_ball_loss(team, sampling):
 def _compare_losses(rank):
     first, second, unused = parameters = [torch.nn.Parameter(torch.zeros(n)) for n in (2, 3, 4)]
     (second if rank else first).sum().backward()
-    Team.of("batch", CPU).sum_gradients(parameters)
+    ProcessGroup.default(CPU).sum_gradients(parameters)
     assert (first.grad.tolist(), unused.grad) == ([1, 1], None)
     assert second.grad.tolist() == [dist.get_world_size() - 1] * 3
     for split in SPLITS:
         for sampling in "independent", "hadamard":
-            _compare_generator_loss(Team.of(split, CPU), sampling)
-            _compare_ball_loss(Team.of(split, CPU), sampling)
+            _compare_generator_loss(split_named(split, CPU), sampling)
+            _compare_ball_loss(split_named(split, CPU), sampling)
 
 
 @pytest.mark.parametrize("count", [2, 3])
@@ -103,8 +110,8 @@ def _assert_alike(found, expected):
 
 
 def _assert_same_on_all_ranks(model):
-    Team.of("batch", CPU).require_same("samples", model.sample(5, seed=0).tolist())
-    Team.of("batch", CPU).require_same("ball", model.ball.center.tolist())
+    ProcessGroup.default(CPU).require_same("samples", model.sample(5, seed=0).tolist())
+    ProcessGroup.default(CPU).require_same("ball", model.ball.center.tolist())
 
 
 def _compare_fits(rank):
@@ -149,17 +156,19 @@ class _InterruptedError(Exception):
 
 
 def _fit_until(stop, path, split):
-    """Writes every checkpoint that it can, and stops at this call for the batch's rows."""
-    data, calls, draw = np.random.default_rng(0).normal(size=(300, 70)), iter(range(999)), Team.rows
+    """Writes every checkpoint that it can, and stops before this step of the whole fit."""
+    data, calls = np.random.default_rng(0).normal(size=(300, 70)), iter(range(999))
+    steps = TrainingLoop.steps
 
-    def rows(team, count):
-        if next(calls) == stop:
-            raise _InterruptedError
-        return draw(team, count)
+    def interrupted(*arguments):
+        for step in steps(*arguments):
+            if next(calls) == stop:
+                raise _InterruptedError
+            yield step
 
     with (
-        mock.patch("genfast.gen.schedule._SECONDS_BETWEEN_CHECKPOINTS", 0),
-        mock.patch.object(Team, "rows", rows),
+        mock.patch("genfast.gen.training.checkpoints._SECONDS_BETWEEN_CHECKPOINTS", 0),
+        mock.patch.object(TrainingLoop, "steps", interrupted),
     ):
         return _model().fit(data, checkpoint=path, split=split)
 
@@ -179,8 +188,11 @@ def test_a_checkpoint_resumes_on_other_numbers_of_ranks(tmp_path):
 
 
 def test_the_command_says_when_a_split_has_no_launcher():
-    with pytest.warns(UserWarning, match="torchrun"), devices.launched("cpu", "batch") as (_, team):
-        assert team.size == 1
+    with (
+        pytest.warns(UserWarning, match="torchrun"),
+        devices.launched("cpu", "batch") as (_, group),
+    ):
+        assert group.size == 1
 
 
 def test_a_split_needs_a_process_group():

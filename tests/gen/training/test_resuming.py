@@ -11,7 +11,8 @@ from safetensors.torch import load_file
 
 import genfast
 from genfast.cli import app
-from genfast.gen import schedule, storage
+from genfast.gen.training import checkpoints
+from genfast.io import tensors as storage
 from tests.support.data import ANIMALS, DATA, IMAGES
 from tests.support.models import coded, quick
 
@@ -19,7 +20,7 @@ from tests.support.models import coded, quick
 @pytest.fixture
 def fail_on_write(monkeypatch):
     """Every step writes a checkpoint, until the one with this number fails."""
-    monkeypatch.setattr(schedule, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr(checkpoints, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
 
     def arrange(number, error):
         calls = iter(range(1, 1000))

@@ -1,0 +1,72 @@
+"""Making tensors, and controlling their precision and their random numbers."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+
+from .checks import require_seed
+
+Device = torch.device | str | None
+
+
+def without_autocast(device: torch.device) -> contextlib.AbstractContextManager[object]:
+    if device.type != "meta" and torch.is_autocast_enabled(device.type):
+        return torch.autocast(device.type, enabled=False)
+    return contextlib.nullcontext()
+
+
+def seeded_generator(seed: int | None) -> torch.Generator | None:
+    """None, for no seed, stands for torch's global generator."""
+    require_seed(seed)
+    return None if seed is None else torch.Generator("cpu").manual_seed(int(seed))
+
+
+@contextlib.contextmanager
+def seeded_weights(seed: int) -> Iterator[None]:
+    """Layers made within start from this seed, and leave torch's global generator as it was."""
+    with torch.random.fork_rng(devices=[]), torch.device("cpu"):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+def standard_normal(rows: int, columns: int, rng: torch.Generator | None) -> Tensor:
+    """Drawn in float32 on the CPU, so that a seed gives the same layer everywhere."""
+    return torch.randn(rows, columns, generator=rng, dtype=torch.float32, device="cpu")
+
+
+def floating(device: Device, dtype: torch.dtype | None) -> Tensor:
+    """An empty tensor that carries a layer's device and type."""
+    if dtype is not None and not dtype.is_floating_point:
+        raise TypeError(f"dtype must be a floating-point type, not {dtype}")
+    return torch.empty(0, device=device, dtype=dtype)
+
+
+def copied(values: Tensor | ArrayLike, device: Device, dtype: torch.dtype | None) -> Tensor:
+    """A contiguous floating-point copy, which by default keeps the device and a floating type."""
+    floating("cpu", dtype)
+    if not isinstance(values, Tensor):
+        # torch takes no array with negative strides.
+        values = values.copy() if isinstance(values, np.ndarray) else values
+        values = torch.tensor(values, dtype=dtype)
+    dtype = dtype or (values.dtype if values.is_floating_point() else torch.get_default_dtype())
+    return values.detach().to(device, dtype, copy=True).contiguous()
+
+
+def viewed(array: NDArray[Any], dtype: Any = None) -> Tensor:
+    """The array's own memory where torch can take it: not read-only, nor with negative strides."""
+    return torch.from_numpy(np.require(array, dtype, requirements=["C", "A", "W"]))
+
+
+def positive(name: str, values: float | Sequence[float] | Tensor) -> Tensor:
+    try:
+        tensor = torch.as_tensor(values, dtype=torch.float64, device="cpu").detach().clone()
+    except (TypeError, ValueError):
+        raise TypeError(f"{name} must be one or more numbers, not {values!r}") from None
+    if not (tensor.isfinite() & (tensor > 0)).all():
+        raise ValueError(f"{name} must be positive and finite")
+    return tensor

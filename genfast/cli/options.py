@@ -1,0 +1,48 @@
+"""The arguments that commands share, and the options that are GEN's settings."""
+
+import dataclasses
+import inspect
+import re
+from collections.abc import Callable
+from inspect import Parameter
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from genfast.gen.config import Settings
+from genfast.gen.model import GEN
+
+_KEYWORD = Parameter.KEYWORD_ONLY
+
+Run = Annotated[Path, Argument(help="A run's folder, or a model file.")]
+Data = Annotated[Path, Argument(help="A folder of images, a CSV table, or a NumPy or IDX file.")]
+Key = Annotated[str | None, Option(help="The array to read. Give it if a .npz file has several.")]
+Drop = Annotated[
+    list[str] | None,
+    Option(help="A table's column to leave out. Repeat it for each identifier, date or free text."),
+]
+Device = Annotated[
+    str | None, Option(help="A torch device. Give cpu or cuda:1 to avoid the default, a first GPU.")
+]
+Overwrite = Annotated[
+    bool, Option("--overwrite", help="Replace an existing output. Give it to redo earlier work.")
+]
+
+
+def with_settings(command: Callable[..., None]) -> Callable[..., None]:
+    """Turns a command's ** parameter into an option for each setting that it does not name.
+
+    The help is GEN's docstring. The default is None, so that a resumed run keeps what it had.
+    """
+    text = re.sub(r"`(\w+)`", lambda m: f"--{m[1].replace('_', '-')}", inspect.getdoc(GEN) or "")
+    helps = dict(re.findall(r"^ {4}(\w+): (.*)", re.sub(r"\n {8}", " ", text), re.MULTILINE))
+    *parameters, _ = (named := inspect.signature(command).parameters).values()
+    for field in dataclasses.fields(Settings):
+        if (name := field.name) not in (*named, "scale_mixture"):
+            default = f" [default: {field.default}]" if field.default else ""
+            kind: Any = field.type
+            typed = Annotated[kind | None, Option(help=helps.get(name, "") + default)]
+            parameters.append(Parameter(name, _KEYWORD, default=None, annotation=typed))
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return command

@@ -1,0 +1,78 @@
+"""The folder that `genfast train` writes."""
+
+import json
+import math
+import warnings
+from pathlib import Path
+from typing import Any
+
+from genfast.gen.model import GEN, load
+from genfast.io import tensors
+from genfast.io.atomic import remove_partial_files, replacing, require_writable
+from genfast.io.tensors import MODEL_FILE
+
+from . import devices
+
+SAMPLES_PICTURE, CHECKPOINT = "samples.png", "checkpoint.safetensors"
+_SETTINGS, _LOSSES, _LOSSES_PICTURE = "settings.json", "losses.csv", "losses.png"
+_FILES = MODEL_FILE, _SETTINGS, _LOSSES, _LOSSES_PICTURE, SAMPLES_PICTURE
+
+
+def is_part_of_a_run(path: Path) -> bool:
+    """A run may lie within the folder of images that it was trained on."""
+    marks = (path.with_name(name).exists() for name in (MODEL_FILE, CHECKPOINT))
+    return path.name in (*_FILES, CHECKPOINT) and any(marks)
+
+
+def require_free(path: Path, overwrite: bool, writes: bool = True) -> None:
+    if path.exists() and not overwrite:
+        raise FileExistsError(f"{path} exists; choose another output, or pass --overwrite")
+    if writes:
+        require_writable(path)
+
+
+def claim(folder: Path, resume: bool, overwrite: bool, writes: bool) -> dict[str, Any] | None:
+    """Checks that a run may write here. Returns the settings to go on with; None if it is done."""
+    is_unfinished = (folder / CHECKPOINT).exists()
+    if resume and (folder / MODEL_FILE).exists() and not (is_unfinished or overwrite):
+        return None
+    if is_unfinished and not (resume or overwrite):
+        raise FileExistsError(
+            f"{folder} is unfinished; go on with --resume, or start again with --overwrite"
+        )
+    goes_on = resume and is_unfinished
+    for name in _FILES:
+        require_free(folder / name, overwrite or goes_on, writes)
+    return tensors.read(folder / CHECKPOINT, "checkpoint")[1]["settings"] if goes_on else {}
+
+
+def open_model(path: Path, device: str | None) -> GEN:
+    model = load(path, device=devices.usable(device))
+    if (path / CHECKPOINT).exists():
+        warnings.warn(
+            f"{path} has an unfinished run; this is the model that it will replace", stacklevel=1
+        )
+    return model
+
+
+def write(folder: Path, model: GEN, data: Any, notes: dict[str, Any]) -> None:
+    # The model first: nothing that follows may cost it.
+    model.save(folder / MODEL_FILE)
+    summary = {"settings": model.settings, "diagnostics": model.diagnostics, **notes}
+    with replacing(folder / _SETTINGS) as file:
+        file.write(f"{json.dumps(summary, indent=2)}\n".encode())
+    with replacing(folder / _LOSSES) as file:
+        file.write(b"term,step,value\n")
+        for term, values in model.history.items():
+            known = ((step, value) for step, value in enumerate(values) if not math.isnan(value))
+            file.writelines(f"{term},{step},{value:.7g}\n".encode() for step, value in known)
+
+    # Importing matplotlib takes longer than the other commands do.
+    from . import plots
+
+    with replacing(folder / _LOSSES_PICTURE) as file:
+        plots.losses(model.history).savefig(file, format="png")
+    with replacing(folder / SAMPLES_PICTURE) as file:
+        plots.samples_beside_data(model, data).savefig(file, format="png")
+    (folder / CHECKPOINT).unlink(missing_ok=True)
+    remove_partial_files(folder)

@@ -1,0 +1,90 @@
+"""`genfast train`."""
+
+import sys
+import time
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import torch
+import typer
+from typer import Option
+
+from genfast.backends import BACKENDS, select
+from genfast.frequencies import as_matrix
+from genfast.gen.model import GEN
+from genfast.gen.training.splits import SplitName
+from genfast.io import formats
+
+from . import devices, options, run_folder
+
+_LEARN_SCALE = {"shape": "shape", "fixed": False, "free": True, None: None}
+_INTERRUPTED, _AFTER_CTRL_C = 130, "genfast: interrupted; the same command with --resume goes on"
+
+_OUTPUT = Option("--output", "-o", help="The folder for the model, its settings and its pictures.")
+_IMAGE_SIZE = Option(
+    min=4,
+    max=512,
+    help="Crop a folder's images to squares of this side, not to their usual shape of at most 64 "
+    "pixels a side. Lower it to train faster, or raise it for more detail.",
+)
+_RESUME = Option("--resume", help="Go on from the checkpoint. Give it after an interrupted run.")
+_SPLIT = Option(
+    help="What the processes of torchrun divide. Choose frequencies for a small batch or very many "
+    "frequencies. [default: batch]"
+)
+_LEARNING = Option(
+    help="What to learn of the kernel's scales: their ratios (shape), nothing (fixed) or all "
+    "(free). Choose free only to reproduce the paper: it tends to collapse. [default: shape]"
+)
+
+
+@options.with_settings
+def train(
+    data: options.Data,
+    output: Annotated[Path, _OUTPUT],
+    key: options.Key = None,
+    drop: options.Drop = None,
+    image_size: Annotated[int | None, _IMAGE_SIZE] = None,
+    device: options.Device = None,
+    overwrite: options.Overwrite = False,
+    resume: Annotated[bool, _RESUME] = False,
+    split: Annotated[SplitName | None, _SPLIT] = None,
+    learn_scale: Annotated[Literal["shape", "fixed", "free"] | None, _LEARNING] = None,
+    **settings: Any,
+) -> None:
+    """Train a model; write it with its settings, loss curves and a picture of samples."""
+    settings["learn_scale"] = _LEARN_SCALE[learn_scale]
+    given = {name: value for name, value in settings.items() if value is not None}
+    with devices.launched(device, split) as (where, group):
+        if (saved := run_folder.claim(output, resume, overwrite, group.is_leader)) is None:
+            print(f"{output} is finished; there is nothing to resume.")
+            return
+        model = GEN(**saved | given, device=where)
+        rows, _ = formats.read(data, key, drop or (), image_size, skip=run_folder.is_part_of_a_run)
+        started, checkpoint = time.perf_counter(), output / run_folder.CHECKPOINT
+        split = (split or "batch") if group.size > 1 else None
+        try:
+            model.fit(rows, progress=True, checkpoint=checkpoint, resume=resume, split=split)
+            if not group.is_leader:
+                return
+            seconds, freq = time.perf_counter() - started, as_matrix(model.ball.features.freq)
+            backend = BACKENDS[select(where, torch.float32, freq.dims, freq.kind)].describe()
+            backend += f" on each of {group.size} ranks" * (group.size > 1)
+            notes = {"data": data.name, "backend": backend, "seconds": seconds}
+            run_folder.write(output, model, rows, notes)
+        except KeyboardInterrupt:
+            if group.is_leader:
+                print(_AFTER_CTRL_C, file=sys.stderr)
+            raise typer.Exit(_INTERRUPTED) from None
+        print(f"Trained on {len(rows)} rows in {seconds:.0f} s, with back end {backend}.")
+        _print_diagnostics(model.diagnostics)
+        print(f"Wrote {output}; see {output / run_folder.SAMPLES_PICTURE}")
+
+
+def _print_diagnostics(found: dict[str, float | bool]) -> None:
+    error = found["theorem_1_kernel_error"]
+    bound = f"the kernel's error is below {error:.2g}" if error < 2 else "no useful bound at this D"
+    verdict = "met" if found["theorem_3_holds"] else "not met, as is usual"
+    print(f"  Outside the ball: {found['share_outside']:.1%} of the data")
+    print(f"  Theorem 1, at 95% confidence: {bound}")
+    print(f"  Theorem 3's condition ({found['theorem_3_value']:.3g} < 2π, full rank): {verdict}")

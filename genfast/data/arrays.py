@@ -1,0 +1,95 @@
+"""The recipe for arrays of plain numbers. The other recipes change what differs for their kind."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from genfast.io.image_layout import ImageLayout
+
+from .rows import Rows
+from .standardizer import Standardizer
+
+# Smooth rows of more numbers than this get a code space.
+MOST_UNCODED = 128
+_SMOOTH = 0.5  # the mean correlation of neighbouring columns
+
+
+class Defaults(NamedTuple):
+    """What suits some data, where the user has not chosen."""
+
+    clustered: bool = False  # whether the generator is a mixture that starts from clusters
+    code_dim: int = 0
+    batch_size: int | None = None
+    hadamard_frequencies: int | None = None  # D, if the frequencies are of that kind
+
+
+class ArrayRecipe:
+    """Takes data to rows of numbers, and generated rows back to that kind of data."""
+
+    as_bytes, code_dim = False, 32
+    text_columns: Sequence[str] = ()
+    convolved: ImageLayout | None = None  # how an autoencoder sees a row, if it has convolutions
+
+    def __init__(self, standardizer: Standardizer, as_tensors: bool = False) -> None:
+        self.standardizer, self.as_tensors = standardizer, as_tensors
+
+    def defaults(self, rows: Rows, code_dim: int | None) -> Defaults:
+        """`code_dim` is the user's, which is 0 to do without a code space."""
+        if not (code_dim or (math.prod(rows.shape) > MOST_UNCODED and self._is_smooth(rows))):
+            return Defaults()
+        if code_dim == 0:
+            return Defaults(clustered=True, batch_size=256, hadamard_frequencies=1 << 16)
+        return Defaults(clustered=True, code_dim=self.code_dim)
+
+    def _is_smooth(self, rows: Rows) -> bool:
+        some = self.standardizer.to_standard(rows.draw(256, torch.Generator().manual_seed(0)))
+        return bool((some[:, 1:] * some[:, :-1]).mean() > _SMOOTH * some.square().mean())
+
+    def encode(self, data: Any) -> Rows:
+        """New data. Its rows may be flat where the training rows were not, or the reverse."""
+        rows = Rows(data, self.standardizer.mean.device).require_finite()
+        trained, given = self.standardizer.shape, rows.shape
+        same_size = math.prod(given) == math.prod(trained)
+        if given != trained and not (same_size and min(len(given), len(trained)) <= 1):
+            raise ValueError(
+                f"the model was trained on rows of shape {trained or (1,)}, "
+                f"but these have shape {given or (1,)}"
+            )
+        return rows
+
+    def calibrate(self, generate: Callable[[int], Tensor]) -> None:
+        """Adapts decoding to a trained generator, of which `generate` draws so many rows."""
+
+    def cast(self, generated: Tensor) -> Tensor:
+        """To the type and device of samples."""
+        return generated.to(self.standardizer.mean)
+
+    def decode(self, rows: Tensor) -> Any:
+        return rows if self.as_tensors else rows.cpu().numpy()
+
+    def describe(self) -> dict[str, Any]:
+        """For a model file: the arguments of `recipe_of`."""
+        return {"as_tensors": self.as_tensors, "as_bytes": self.as_bytes, "table": None}
+
+    # The rest is for files. Each conversion refuses samples that its format cannot hold.
+
+    def to_array(self, samples: Any) -> NDArray[Any]:
+        return torch.as_tensor(samples).cpu().numpy()
+
+    def to_table(self, samples: Any) -> tuple[Any, dict[Any, int]]:
+        """The cells, and the decimal places of the columns that have a fixed number."""
+        if len(self.standardizer.shape) > 1:
+            raise self._unsuited("a table's")
+        return self.to_array(samples), {}
+
+    def pixel_range(self) -> tuple[float, float]:
+        """The values of black and of white."""
+        raise self._unsuited("images")
+
+    def _unsuited(self, kind: str) -> ValueError:
+        shape = self.standardizer.shape
+        return ValueError(f"rows of shape {shape} are not {kind}; write them to a .npy file")

@@ -1,0 +1,50 @@
+"""Frequencies, their distributions and their bandwidth. Only this module tells the kinds apart."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from genfast._utils.tensors import Device, copied
+
+from .hadamard import HadamardMatrix
+from .matrix import FrequencyMatrix
+from .module import HadamardFrequencies
+
+Frequencies = Tensor | HadamardFrequencies | FrequencyMatrix
+
+
+def as_matrix(freq: Any) -> FrequencyMatrix:
+    """A public function's `freq`, checked."""
+    if isinstance(freq, Tensor):
+        if freq.ndim != 2 or 0 in freq.shape:
+            raise ValueError(f"freq must have shape (D, d) with D, d ≥ 1, not {tuple(freq.shape)}")
+        return FrequencyMatrix(freq, freq.shape[1])
+    if isinstance(freq, HadamardFrequencies):
+        return freq._matrix()
+    if isinstance(freq, FrequencyMatrix):
+        return freq
+    raise TypeError(f"freq must be a tensor, not {type(freq).__name__}")
+
+
+def from_stored(stored: Tensor, dims: int) -> FrequencyMatrix:
+    """The matrix whose `stored` tensor an operator was given."""
+    return (HadamardMatrix if stored.ndim == 1 else FrequencyMatrix)(stored, dims)
+
+
+def copied_matrix(freq: Any, device: Device, dtype: torch.dtype | None) -> FrequencyMatrix:
+    """From HadamardFrequencies, or from anything that torch can make a matrix of."""
+    if isinstance(freq, HadamardFrequencies):
+        return HadamardMatrix(copied(freq.table, device, dtype), freq.in_features)
+    return as_matrix(copied(freq, device, dtype))
+
+
+def empty_frequencies(sampling: str, count: int, dims: int, like: Tensor, learned: bool) -> Any:
+    """What a layer holds as its `freq`, and then fills."""
+    if sampling != HadamardMatrix.sampling:
+        return (torch.nn.Parameter if learned else torch.nn.Buffer)(like.new_empty(count, dims))
+    if learned:
+        raise ValueError("learn_frequencies needs dense frequencies, not Hadamard ones")
+    module = HadamardFrequencies(dims, count, device="meta", dtype=like.dtype)
+    module._mixture = ()
+    return module.to_empty(device=like.device)

@@ -1,0 +1,36 @@
+"""A D × d matrix of frequencies. Structured kinds store it in other ways, behind this interface."""
+
+from typing import Self
+
+import torch
+from torch import Tensor
+
+
+class FrequencyMatrix:
+    kind = "dense"  # back ends list the kinds that they have kernels for
+    sampling = "independent"  # a way of drawing frequencies that gives this kind
+    block = 1  # rows that are computed together, and so cannot be parted
+
+    def __init__(self, stored: Tensor, dims: int) -> None:
+        """`stored` is the one tensor that operators and kernels take."""
+        self.stored, self.count, self.dims = stored, stored.shape[0], dims
+
+    def __getitem__(self, rows: slice | Tensor) -> Self:
+        """Whole blocks, of which only the matrix's last may be short."""
+        return type(self)(self.stored[rows], self.dims)
+
+    def project(self, x: Tensor) -> Tensor:
+        return x @ self.stored.T
+
+    def pull_back(self, slopes: Tensor) -> Tensor:
+        return slopes @ self.stored
+
+    def lowest_first(self) -> Tensor:
+        """The rows' indices by their length, as far as blocks allow."""
+        return self.stored.norm(dim=1).argsort(stable=True)
+
+    def extent(self) -> tuple[Tensor, int, bool]:
+        """A bound on each row's length, the entries it covers, and whether the rank is full."""
+        freq = self.stored.cpu().double()
+        rank = int(torch.linalg.matrix_rank(freq.T @ freq, hermitian=True))
+        return freq.norm(dim=1), self.dims, rank == self.dims

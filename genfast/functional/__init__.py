@@ -1,0 +1,37 @@
+"""Fused operations on random Fourier features, and sign projections.
+
+The functions share three arguments. `x` has shape (..., d), and N rows in all. `freq` has shape
+(D, d), or is a `genfast.HadamardFrequencies`. `scale` is one number, or d of them. Then
+
+    P    = (x * scale) @ freq.T
+    Φ(x) = [cos P | sin P] / √D
+
+For standard normal `freq`, Φ(x)·Φ(y) ≈ exp(-½ ‖scale * (x - y)‖²).
+
+No function materialises an N × D matrix unless that is its result. Every tensor argument gets its
+gradient. Results other than signs have the promoted type of the arguments; half-precision arguments
+are computed in float32, and autocast changes nothing.
+"""
+
+import torch  # for the examples
+
+from ._features import cosine_features, fourier_features
+from ._losses import ball_distance_sq, ball_hinge_loss, generator_loss, mmd_loss
+from ._signs import sign_projection
+from ._sums import feature_dot, mean_embedding
+
+__all__ = [
+    "ball_distance_sq",
+    "ball_hinge_loss",
+    "cosine_features",
+    "feature_dot",
+    "fourier_features",
+    "generator_loss",
+    "mean_embedding",
+    "mmd_loss",
+    "sign_projection",
+]
+
+# The path under which they are pickled, and which torch's safe_globals goes by.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

@@ -1,0 +1,90 @@
+"""Sums over the feature matrix: along each row, and down each column."""
+
+from torch import Tensor
+
+from genfast.backends.protocol import Backend, Gradients, Projection, Wanted
+from genfast.frequencies import Frequencies
+from genfast.ops.autograd import DifferentiableOperator
+from genfast.ops.operator import Results
+
+from ._arguments import Arguments
+
+
+def feature_dot(x: Tensor, freq: Frequencies, scale: Tensor | float, weight: Tensor) -> Tensor:
+    """Φ(x) @ weight: shape (...,) for `weight` of shape (2D,), and (..., k) for (2D, k).
+
+    Examples:
+        >>> feature_dot(torch.randn(5, 3), torch.randn(64, 3), 1.0, torch.randn(128, 10)).shape
+        torch.Size([5, 10])
+    """
+    args = Arguments(x=x, freq=freq, scale=scale, weight=weight)
+    projection, weight, width = args.projection(), args.get("weight"), 2 * args.frequencies
+    if weight.ndim not in (1, 2) or weight.shape[0] != width or weight.numel() == 0:
+        raise ValueError(
+            f"weight must have shape ({width},) or ({width}, k) with k ≥ 1, two rows for each "
+            f"row of freq, not {tuple(weight.shape)}"
+        )
+    dots = FEATURE_DOT(*projection, weight if weight.ndim == 2 else weight[:, None])[0]
+    return args.result(dots.reshape(x.shape[:-1] + weight.shape[1:]))
+
+
+class _FeatureDot(DifferentiableOperator):
+    name, tensors, rowwise = "feature_dot", ("Tensor weight",), True
+
+    def forward(self, backend: Backend, p: Projection, wanted: Wanted, weight: Tensor) -> Results:
+        return backend.contract(p, weight, None, [False, False, False, False, True])[4:]
+
+    def backward(
+        self, backend: Backend, p: Projection, wanted: Wanted, grad: Tensor, weight: Tensor
+    ) -> Gradients:
+        return backend.contract(p, weight, grad.contiguous(), [*wanted, False])[:4]
+
+    def empty_result(self, p: Projection, weight: Tensor) -> Tensor:
+        return p.x.new_empty(p.x.shape[0], weight.shape[1])
+
+
+def mean_embedding(
+    x: Tensor, freq: Frequencies, scale: Tensor | float, *, weights: Tensor | None = None
+) -> Tensor:
+    """The mean of Φ(x) over all leading dimensions, of shape (2D,).
+
+    `weights`, of shape (...,), gives Σ wΦ(x) / Σ w, as numpy.average does. The mean of no rows is
+    NaN, as in torch.
+
+    Examples:
+        >>> mean_embedding(torch.tensor([[-1.0], [1.0]]), torch.ones(1, 1), 1.0)
+        tensor([0.5403, 0.0000])
+    """
+    if weights is None:
+        args = Arguments(x=x, freq=freq, scale=scale)
+        return args.result(mean_of_rows(*args.projection()))
+    args = Arguments(x=x, freq=freq, scale=scale, weights=weights)
+    projection = args.projection()
+    weights = args.shaped("weights", x.shape[:-1], "one entry for each row of x").reshape(-1, 1)
+    return args.result(FEATURE_SUM(*projection, weights)[0][:, 0] / weights.sum())
+
+
+def mean_of_rows(rows: Tensor, freq: Tensor, scale: Tensor) -> Tensor:
+    count = rows.shape[0]
+    return FEATURE_SUM(rows, freq, scale, rows.new_ones(count, 1))[0][:, 0] / count
+
+
+class _FeatureSum(DifferentiableOperator):
+    """Φ.T @ row_weight."""
+
+    name, tensors = "feature_sum", ("Tensor row_weight",)
+
+    def forward(self, backend: Backend, p: Projection, wanted: Wanted, weight: Tensor) -> Results:
+        return backend.contract(p, None, weight, [False, False, False, True, False])[3:4]
+
+    def backward(
+        self, backend: Backend, p: Projection, wanted: Wanted, grad: Tensor, weight: Tensor
+    ) -> Gradients:
+        grads = backend.contract(p, grad.contiguous(), weight, [*wanted[:3], False, wanted[3]])
+        return [*grads[:3], grads[4]]
+
+    def empty_result(self, p: Projection, weight: Tensor) -> Tensor:
+        return p.x.new_empty(2 * p.frequencies, weight.shape[1])
+
+
+FEATURE_DOT, FEATURE_SUM = _FeatureDot(), _FeatureSum()

@@ -1,0 +1,105 @@
+"""The trainer's settings. Their names are also those of `genfast train`'s options."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal, cast, get_args
+
+import numpy as np
+import torch
+
+from genfast._utils import checks
+from genfast.frequencies.spectra import Sampling
+from genfast.nn import EnclosingBall, FourierFeatures
+
+Noise = Literal["mixed", "normal", "uniform"]
+Preset = Literal["1d", "mnist", "frey", "conv"]
+_FROM_0 = dict.fromkeys(["code_dim", "autoencoder_steps", "generator_steps"], 0)
+_LEAST = _FROM_0 | {"noise_dim": 1, "num_frequencies": 1, "batch_size": 2}
+
+
+@dataclass(kw_only=True, eq=False)
+class Settings:
+    preset: Preset | None = None
+    code_dim: int | None = None
+    autoencoder_steps: int | None = None
+    noise: Noise | None = None
+    noise_dim: int | None = None
+    num_frequencies: int | None = None
+    sampling: Sampling | None = None
+    scale: float | None = None
+    scale_mixture: Sequence[float] | None = None
+    learn_scale: bool | Literal["shape"] = "shape"
+    nu: float = 0.02
+    hinge_weight: float = 0.01
+    coarse_to_fine: bool | None = None
+    ball_steps: int = 400
+    generator_steps: int | None = None
+    batch_size: int | None = None
+    lr: float | None = None
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        checks.require_choice("noise", self.noise, (None, *get_args(Noise)))
+        checks.require_choice("learn_scale", self.learn_scale, (False, True, "shape"))
+        checks.require_choice("preset", self.preset, (None, *get_args(Preset)))
+        checks.require_choice("sampling", self.sampling, (None, *get_args(Sampling)))
+        if self.sampling == "hadamard" and self.coarse_to_fine:
+            raise ValueError(
+                "coarse_to_fine sorts the frequencies, so sampling cannot be 'hadamard'; "
+                "set it to 'independent'"
+            )
+        for name, least in _LEAST.items():
+            if getattr(self, name) is not None:
+                checks.require_count(name, getattr(self, name), least)
+        if self.scale is not None:
+            checks.require_amount("scale", self.scale)
+        for factor in () if self.scale_mixture is None else self.scale_mixture:
+            checks.require_amount("each entry of scale_mixture", factor)
+        checks.require_share("nu", self.nu)
+        checks.require_amount("hinge_weight", self.hinge_weight, zero_allowed=True)
+        checks.require_count("ball_steps", self.ball_steps, 0)
+        if self.lr is not None:
+            checks.require_amount("lr", self.lr)
+        checks.require_seed(self.seed)
+
+
+class Chosen(Settings):
+    """For type checkers: settings in which a fit has chosen what was left as None."""
+
+    code_dim: int
+    autoencoder_steps: int
+    noise_dim: int
+    num_frequencies: int
+    sampling: Sampling
+    scale: float
+    scale_mixture: Sequence[float]
+    generator_steps: int
+    batch_size: int
+    lr: float
+
+
+def filled(settings: Settings, **values: Any) -> Chosen:
+    """With these values in the place of None."""
+    left_out = {name: value for name, value in values.items() if getattr(settings, name) is None}
+    return cast(Chosen, replace(settings, **left_out))
+
+
+def as_plain(settings: Settings) -> dict[str, Any]:
+    """The settings in JSON's types, whatever NumPy types they were given in."""
+    values = {field.name: getattr(settings, field.name) for field in fields(Settings)}
+    return json.loads(json.dumps(values, default=lambda value: value.tolist()))
+
+
+def seed_of(stream: str, settings: Settings) -> int:
+    """A stream each, or the frequencies, weights and noise would be the same numbers."""
+    streams = ["steps", "generator", "frequencies", "encoding", "autoencoder"]
+    return int(np.random.SeedSequence(settings.seed).generate_state(5)[streams.index(stream)])
+
+
+def make_ball(settings: Chosen, dims: int, seed: int) -> EnclosingBall:
+    """The untrained ball that these settings describe."""
+    same = {key: getattr(settings, key) for key in ("scale_mixture", "sampling", "learn_scale")}
+    count, scale = settings.num_frequencies, [settings.scale] * dims
+    features = FourierFeatures(dims, count, scale=scale, seed=seed, dtype=torch.float32, **same)
+    return EnclosingBall(features, nu=settings.nu)

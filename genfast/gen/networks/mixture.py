@@ -1,0 +1,103 @@
+"""A generator made of many local linear maps, which start as the Gaussians of clusters.
+
+A perceptron has to stretch one blob over all classes, and leaves samples between them.
+"""
+
+import math
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding, normalize, pad
+
+from genfast.data import Standardizer
+
+from .autoencoder import Decoder
+
+# A cluster has about this many rows or more, and at least half as many, so it cannot copy one.
+_USUAL_ROWS = 16
+_MOST_CLUSTERS, _MOST_PARTS, _MOST_WEIGHTS = 256, 1024, 1 << 23
+_MOST_CLUSTERED, _LLOYD_STEPS = 1 << 16, 20
+# Clusterings that weight the columns a little differently cover each other's seams.
+_MOST_CLUSTERINGS, _WEIGHT_SPREAD = 8, 0.3
+# A decoder averages, so it takes wider codes to give images as varied as the data.
+_WIDER = 1.1
+
+
+class Clusters(NamedTuple):
+    maps: Tensor  # parts × (noise_dim + 1) × d; the last row of each is its centre
+    bounds: Tensor  # between the parts' shares of 0..1
+
+    @classmethod
+    def of(cls, points: Tensor, noise: Tensor) -> Self:
+        """Each part has a cluster's share, mean and main axes, given noise like this."""
+        dims, noise_dim = points.shape[1], noise.shape[1]
+        most = min(_MOST_PARTS, max(1, _MOST_WEIGHTS // dims // (noise_dim + 1)))
+        clusters = _overlapping_clusters(points.cpu(), max(_USUAL_ROWS, noise_dim), most)
+        maps = torch.zeros(len(clusters), noise_dim + 1, dims, dtype=torch.float32)
+        for part, rows in zip(maps, clusters, strict=True):
+            part[-1] = rows.mean(0)
+            _, lengths, axes = torch.linalg.svd(rows - part[-1], full_matrices=False)
+            deviations = (lengths[:, None] * axes)[:noise_dim] / math.sqrt(len(rows) - 1)
+            part[: len(deviations)] = deviations
+        maps[:, :-1] /= noise.std(0).cpu()[:, None]
+        counts = torch.tensor([len(rows) for rows in clusters]).cumsum(0)
+        return cls(maps, (counts[:-1] / counts[-1]).float())
+
+
+class MixtureGenerator(torch.nn.Module):
+    """The noise's low bits choose a map, and the decoder, if there is one, follows it."""
+
+    def __init__(self, start: Clusters, units: Standardizer, decoder: Decoder | None) -> None:
+        super().__init__()
+        self.units, self.decoder = units, decoder
+        self.maps = torch.nn.Parameter(start.maps.clone())
+        self.bounds = torch.nn.Buffer(start.bounds.clone())
+
+    def points(self, noise: Tensor, width: float = 1.0) -> Tensor:
+        """Samples as the ball sees them."""
+        chosen = torch.bucketize(noise[:, -1] * 256 % 1, self.bounds)
+        # Unlike indexing, an embedding adds up its gradient in a fixed order.
+        maps = embedding(chosen, self.maps.flatten(1)).unflatten(1, self.maps.shape[1:])
+        return (pad(width * noise, (0, 1), value=1.0)[:, None] @ maps)[:, 0]
+
+    def forward(self, noise: Tensor) -> Tensor:
+        pieces = noise.split(max(1, _MOST_WEIGHTS // self.maps[0].numel()))
+        points = torch.cat([self.points(piece, _WIDER if self.decoder else 1) for piece in pieces])
+        return (self.decoder or self.units.from_standard)(points)
+
+
+def _overlapping_clusters(points: Tensor, usual_rows: int, most: int) -> list[Tensor]:
+    rng = torch.Generator().manual_seed(0)
+    points = points[torch.randperm(len(points), generator=rng)[:_MOST_CLUSTERED]]
+    halvings = int(math.log2(min(_MOST_CLUSTERS, most, len(points) / usual_rows)))
+    if halvings < 1:
+        return [points]
+    clusters = []
+    for _ in range(min(_MOST_CLUSTERINGS, most >> halvings)):
+        weights = torch.empty_like(points[0]).log_normal_(0, _WEIGHT_SPREAD, generator=rng)
+        clusters += [
+            rows / weights for rows in _k_means(points * weights, halvings, usual_rows // 2)
+        ]
+    return clusters
+
+
+def _k_means(points: Tensor, halvings: int, least_rows: int) -> list[Tensor]:
+    """From equal parts, with sums in a fixed order. Clusters that shrink too far dissolve."""
+    parts = [points]
+    for _ in range(halvings):
+        parts = [half for part in parts for half in _halves(part)]
+    for _ in range(_LLOYD_STEPS):
+        centres = torch.stack([part.mean(0) for part in parts if len(part) >= least_rows])
+        nearest = torch.addmm(centres.square().sum(1), points, centres.T, alpha=-2).argmin(1)
+        parts = list(points[nearest.argsort(stable=True)].split(nearest.bincount().tolist()))
+    return [part for part in parts if len(part) >= least_rows]
+
+
+def _halves(points: Tensor) -> tuple[Tensor, ...]:
+    """Split across the longest axis, which power iteration finds."""
+    centred = points - points.mean(0)
+    axis = centred[centred.norm(dim=1).argmax()]
+    for _ in range(10):
+        axis = normalize(centred @ axis @ centred, dim=0)
+    return points[(centred @ axis).argsort(stable=True)].chunk(2)

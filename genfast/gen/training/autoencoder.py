@@ -1,0 +1,40 @@
+"""Learns a code space, by reconstruction."""
+
+import torch
+from torch import Tensor, nn
+
+from genfast.data import Rows
+
+from ..networks import Decoder, Encoder
+from .checkpoints import TrainingLoop
+from .optimizer import CosineAdam
+
+BATCH_SIZE, _LR = 128, 3e-3
+# Blurs the codes in training, so that codes near a row's own also decode to good rows.
+_CODE_NOISE = 0.1
+
+
+def train_autoencoder(
+    encoder: Encoder, decoder: Decoder, rows: Rows, count: int, loop: TrainingLoop
+) -> Tensor:
+    """Trains both, then freezes them. Returns each step's loss."""
+    both = nn.ModuleList([encoder, decoder]).train()
+    adam = CosineAdam(both, _LR, count, "autoencoder")
+    losses = torch.zeros(count, dtype=torch.float32, device=rows.device)
+    state = {"networks": both, "optimizer": adam.optimizer, "losses": losses}
+    for step in loop.steps("autoencoder", count, state):
+        inputs = encoder.inputs(rows.draw(BATCH_SIZE, loop.rng))
+        codes = encoder.layers(inputs)
+        blur = torch.empty_like(codes).normal_(0, _CODE_NOISE, generator=loop.rng)
+        outputs = decoder.outputs(codes + blur)
+        if encoder.layout:
+            loss = nn.functional.binary_cross_entropy_with_logits(outputs, inputs)
+        else:
+            loss = nn.functional.mse_loss(outputs, inputs)
+        losses[step] = loss.detach()
+        adam.step(step, loss, losses)
+    adam.require_finite(losses)
+    # Its batches are too small to be worth splitting.
+    loop.split.group.follow_leader(both)
+    both.eval().requires_grad_(False).zero_grad()
+    return losses

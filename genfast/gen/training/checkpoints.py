@@ -1,0 +1,130 @@
+"""Runs each phase's steps, shows their progress, and writes and restores checkpoints.
+
+A resumed fit runs from its start. All that lies between the phases' loops is repeatable, and each
+loop begins with the state and the step that the checkpoint has for it. All ranks read it, and
+the leader alone writes it.
+"""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from genfast.data import Rows
+from genfast.io import tensors as storage
+
+from .splits import Unsplit
+
+Stateful = torch.nn.Module | torch.optim.Optimizer | torch.Generator | Tensor
+
+_SECONDS_BETWEEN_CHECKPOINTS = 30.0
+
+
+class TrainingLoop:
+    """What the phases share: the ranks' split, one stream of random numbers, and a checkpoint."""
+
+    def __init__(
+        self, device: torch.device, split: Unsplit, progress: bool, path: Path | None, resume: bool
+    ) -> None:
+        self.rng, self.split = torch.Generator(device), split
+        self._group = self.split.group
+        self._progress, self._path = progress and self._group.is_leader, path
+        self._tensors: dict[str, Tensor] = {}
+        self._about: dict[str, Any] = {"steps_done": {}}
+        if resume and path and path.exists():
+            self._tensors, self._about = storage.read(path, "checkpoint")
+            # Fits from before format 3 had no choice.
+            self._about["settings"].setdefault("sampling", "independent")
+        self._group.require_same("checkpoint; put it on a file system that they share", self._about)
+
+    @property
+    def saved_settings(self) -> dict[str, Any]:
+        """What the checkpoint's fit was asked for, and its seed."""
+        return self._about.get("settings", {})
+
+    def belongs_to(self, settings: dict[str, Any], rows: Rows) -> None:
+        """Refuses the checkpoint of another fit, and ranks that were given different ones."""
+        if self._path is None and self._group.size == 1:
+            return
+        data_checksum = rows.checksum()
+        self._group.require_same("settings", settings)
+        self._group.require_same("data", data_checksum)
+        for name, saved in self._about.setdefault("settings", settings).items():
+            if settings[name] != saved:
+                raise ValueError(
+                    f"{self._path} is the checkpoint of a fit with {name}={saved!r}, "
+                    f"not {settings[name]!r}{' (None is the default)' * (saved is None)}"
+                )
+        if self._about.setdefault("data_checksum", data_checksum) != data_checksum:
+            raise ValueError(
+                f"{self._path} is the checkpoint of a fit on other data; give the same rows, "
+                "with the same --key, --drop or --image-size"
+            )
+
+    def steps(
+        self, phase: str, count: int, state: Mapping[str, Any], every: int = 1
+    ) -> Iterator[int]:
+        """The steps left, which change only `state` and `rng`. Saves come each `every` at most."""
+        state = {**state, "rng": self.rng}
+        parts = {f"{phase}.{name}": part for name, part in state.items() if part is not None}
+        done = self._about["steps_done"].get(phase, 0)
+        for name, part in parts.items() if done else ():
+            try:
+                _restore(part, storage.group(self._tensors, name))
+            except (KeyError, RuntimeError) as error:
+                raise ValueError(
+                    f"{self._path} was written for another generator or kind of device ({error})"
+                ) from None
+        due = time.monotonic() + _SECONDS_BETWEEN_CHECKPOINTS * bool(self._tensors)
+        for step in self._shown(phase, done, count):
+            yield step
+            is_due = step + 1 == count or ((step + 1) % every == 0 and time.monotonic() >= due)
+            if self._path and is_due and self._group.is_leader:
+                self._save(self._path, parts, phase, step + 1)
+                due = time.monotonic() + _SECONDS_BETWEEN_CHECKPOINTS
+
+    def _save(self, path: Path, parts: dict[str, Stateful], phase: str, done: int) -> None:
+        tensors = {
+            f"{name}.{key}": tensor.detach().to("cpu", copy=True)
+            for name, part in parts.items()
+            for key, tensor in _tensors_of(part).items()
+        }
+        # A fit that has diverged is about to stop, and must not replace the last good checkpoint.
+        if all(t.isfinite().all() for key, t in tensors.items() if ".optimizer." in key):
+            self._tensors |= tensors
+            self._about["steps_done"][phase] = done
+            storage.write(path, self._tensors, self._about, "checkpoint")
+
+    def _shown(self, phase: str, done: int, count: int) -> Iterable[int]:
+        if not self._progress:
+            return range(done, count)
+        from rich.console import Console
+        from rich.progress import track
+
+        console = Console(stderr=True)
+        return track(range(done, count), f"{phase:<11}", console=console, refresh_per_second=4)
+
+
+def _tensors_of(part: Stateful) -> dict[str, Tensor]:
+    if isinstance(part, torch.nn.Module):
+        return part.state_dict()
+    if isinstance(part, torch.optim.Optimizer):
+        states = part.state_dict()["state"].items()
+        return {f"{index}.{key}": t for index, state in states for key, t in state.items()}
+    return {"value": part.get_state() if isinstance(part, torch.Generator) else part}
+
+
+def _restore(part: Stateful, saved: dict[str, Tensor]) -> None:
+    if isinstance(part, torch.nn.Module):
+        part.load_state_dict(saved)
+    elif isinstance(part, torch.optim.Optimizer):
+        indices = {key.partition(".")[0] for key in saved}
+        state = {int(index): storage.group(saved, index) for index in indices}
+        part.load_state_dict({**part.state_dict(), "state": state})
+    elif isinstance(part, torch.Generator):
+        part.set_state(saved["value"])
+    else:
+        part.copy_(saved["value"])

@@ -1,0 +1,42 @@
+"""Adam with a warm-up and a cosine decay, which stops when the loss is no longer finite."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+_WARM_UP_STEPS = 100
+# A check waits for the device.
+_STEPS_BETWEEN_CHECKS = 200
+
+_Combine = Callable[[list[Tensor]], None] | None
+
+
+class CosineAdam:
+    def __init__(self, network: torch.nn.Module, lr: float, steps: int, name: str) -> None:
+        self._lr, self._steps, self._name = lr, steps, name
+        parameters = [p for p in network.parameters() if p.requires_grad]
+        fused = parameters[0].device.type in ("cpu", "cuda")
+        # A generator's loss and gradients are tiny, so Adam's usual eps would damp the steps.
+        self.optimizer = torch.optim.Adam(parameters, betas=(0.9, 0.99), eps=1e-10, fused=fused)
+
+    def step(self, step: int, loss: Tensor, losses: Tensor, combine: _Combine = None) -> None:
+        """`combine` may change the parameters' gradients before they are used."""
+        warm_up = min(1, (step + 1) / min(_WARM_UP_STEPS, self._steps / 10))
+        decay = (1 + math.cos(math.pi * step / self._steps)) / 2
+        self.optimizer.param_groups[0]["lr"] = self._lr * warm_up * decay
+        self.optimizer.zero_grad()
+        loss.backward()
+        if combine:
+            combine(self.optimizer.param_groups[0]["params"])
+        self.optimizer.step()
+        if step % _STEPS_BETWEEN_CHECKS == 0:
+            self.require_finite(losses)
+
+    def require_finite(self, losses: Tensor) -> None:
+        spoiled = (~losses.isfinite()).nonzero()
+        if len(spoiled):
+            advice = "; try a lower learning rate" * (self._name == "generator")
+            when = f"at step {int(spoiled[0])}{advice}"
+            raise FloatingPointError(f"the {self._name}'s output became NaN or infinite {when}")

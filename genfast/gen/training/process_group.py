@@ -1,0 +1,84 @@
+"""The processes that share a fit, over torch.distributed's default group."""
+
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class ProcessGroup:
+    """By default, one process on its own, which exchanges nothing."""
+
+    rank: int = 0
+    size: int = 1
+    device: torch.device | None = None  # of the tensors that the group exchanges
+
+    @classmethod
+    def default(cls, device: torch.device) -> Self:
+        if not (dist.is_available() and dist.is_initialized()):
+            raise RuntimeError("split needs torch.distributed.init_process_group() to come first")
+        if dist.get_backend() == "nccl" and device.type != "cuda":
+            raise ValueError(f"NCCL needs a GPU, but the fit's device is {device}; set `device`")
+        return cls(dist.get_rank(), dist.get_world_size(), device)
+
+    @property
+    def is_leader(self) -> bool:
+        return self.rank == 0
+
+    def summed(self, part: Tensor) -> Tensor:
+        """The total of the ranks' parts. Each part gets the total's gradient."""
+        return _total(part) + (part - part.detach()) if self.size > 1 else part
+
+    def shared(self, whole: Tensor) -> Tensor:
+        """A tensor that all ranks have, for each to use in its part. Their gradients add up."""
+        (view := whole.view_as(whole)).register_hook(_total)
+        return view
+
+    def sum_gradients(self, parameters: Iterable[Tensor]) -> None:
+        """A rank's rows may reach only some of the parameters. Those that none reach keep None."""
+        if self.size == 1 or not (tensors := list(parameters)):
+            return
+        parts = [torch.zeros_like(p) if p.grad is None else p.grad for p in tensors]
+        uses = [p.new_full((1,), p.grad is not None) for p in tensors]
+        flat = self.summed(torch.cat([part.flatten() for part in (*parts, *uses)]))
+        *totals, users = flat.split([*(part.numel() for part in parts), len(uses)])
+        for p, part, total, count in zip(tensors, parts, totals, users, strict=True):
+            if p.grad is not None or count:
+                p.grad = part.copy_(total.view(part.shape))
+
+    def from_leader(self, value: Tensor) -> Tensor:
+        if self.size == 1:
+            return value
+        sent = value.to(self.device, memory_format=torch.contiguous_format, copy=True)
+        dist.broadcast(sent, 0)
+        return sent.to(value.device)
+
+    def draw_seed(self) -> int:
+        return int(self.from_leader(torch.randint(2**31, (), device="cpu")))
+
+    @torch.no_grad()
+    def follow_leader(self, network: torch.nn.Module) -> None:
+        """Ranks that repeat the same work may still round it differently."""
+        tensors = [*network.parameters(), *network.buffers()] if self.size > 1 else []
+        self.require_same("network", [t.shape for t in tensors])
+        for tensor in tensors:
+            tensor.copy_(self.from_leader(tensor))
+
+    def require_same(self, name: str, value: object) -> None:
+        if self.size > 1:
+            mine = zlib.crc32(repr(value).encode())
+            ends = torch.tensor([mine, -mine], device=self.device)
+            dist.all_reduce(ends, dist.ReduceOp.MAX)
+            if ends.sum():
+                raise ValueError(f"every rank must have the same {name}")
+
+
+def _total(part: Tensor) -> Tensor:
+    total = part.detach().clone(memory_format=torch.contiguous_format)
+    dist.all_reduce(total)
+    return total

@@ -1,0 +1,108 @@
+"""Finds the separator and the header of a table, whose text pandas parses."""
+
+import io
+import itertools
+import re
+import warnings
+
+import pandas as pd
+
+_SEPARATORS = ",;\t|"
+# A spreadsheet runs text that starts so as a formula, unless an apostrophe comes first.
+_FORMULA = r"(?='*[=+\-@\t\r])"
+_LINES_INSPECTED = 200
+# Of pandas's engines, only this one tells a missing cell from an empty one.
+_AS_TEXT = {"engine": "python", "dtype": object, "na_filter": False}
+_AS_TEXT |= {"skipinitialspace": True, "skip_blank_lines": False}
+
+
+def split(content: str) -> tuple[pd.DataFrame, str]:
+    """The cells under the header as text, indexed by line, and the separator."""
+    head = "\n".join(itertools.islice(filter(str.strip, content.split("\n")), _LINES_INSPECTED))
+    separator = max(_SEPARATORS, key=lambda candidate: _fit(head, candidate))
+    try:
+        return _under_header(_parse(text := io.StringIO(content), separator, "error")), separator
+    except pd.errors.ParserError as error:
+        start = 1 + max(_parse(io.StringIO(content[: text.tell()]), separator).index, default=0)
+        raise ValueError(f"the quotes from line {start} on do not match ({error})") from None
+
+
+def _parse(text: io.StringIO, separator: str, on_bad_lines: str = "skip") -> pd.DataFrame:
+    """The rows that hold anything, by their last line. A cell that a short row lacks is NaN."""
+    # Enough columns for any row: one may span lines, and a stray quote may hide separators.
+    lines = (content := text.getvalue()).split("\n")[:_LINES_INSPECTED]
+    lines += re.sub('"[^"]*"', "", content).split("\n")
+    names = range(1 + max(line.count(separator) for line in lines))
+    cells = pd.read_csv(text, sep=separator, names=names, on_bad_lines=on_bad_lines, **_AS_TEXT)
+    cells.index = (1 + cells.fillna("").map(lambda cell: cell.count("\n")).sum(axis=1)).cumsum()
+    cells = cells.map(str.strip, na_action="ignore").astype(object)
+    return cells[cells.fillna("").ne("").any(axis=1)]
+
+
+def _fit(head: str, separator: str) -> tuple[bool, float, bool]:
+    """How well a separator splits the rows. On a tie, commas are decimal marks or text."""
+    counts = _parse(io.StringIO(head), separator).count(axis=1).value_counts(sort=False)
+    if len(counts) and counts.idxmax() > 1:
+        return True, counts.max(), separator != ","
+    return False, counts.get(1, 0) / max(1, counts.sum()), False
+
+
+def _under_header(lines: pd.DataFrame) -> pd.DataFrame:
+    if len(lines) < 2:
+        raise ValueError("a table needs a header and at least one row")
+    widths, lines = lines.count(axis=1), lines.fillna("")
+    start = _header_place(lines, widths)
+    number, width, rows = lines.index[start], widths.iloc[start], lines.iloc[start + 1 :]
+    least = min(width, widths[::-1].value_counts(sort=False).idxmax())
+    for at in rows.index[rows.iloc[:, width:].ne("").any(axis=1) | (widths[rows.index] < least)]:
+        raise ValueError(
+            f"line {at} has {widths[at]} cells, but the header on line {number} has {width}; "
+            "mend or delete one of them"
+        )
+    for at in rows.index[rows.eq(header := lines.iloc[start]).all(axis=1)]:
+        raise ValueError(f"line {at} repeats the header; delete it")
+    if _like_data(lines, start).all():
+        raise ValueError(f"line {number} holds numbers or data, not column names; add a header")
+    if rows.empty:
+        raise ValueError("there are no rows under the header")
+    if start:
+        warnings.warn(f"the header is line {number}; what is above it is left out", stacklevel=3)
+    used = header[lines.iloc[start:].ne("").any()]
+    names = pd.Index([unescaped(name) or f"column {i + 1}" for i, name in used.items()])
+    if names.has_duplicates:
+        raise ValueError(f"two columns are named {names[names.duplicated()][0]!r}")
+    return rows[used.index].set_axis(names, axis=1)
+
+
+def _header_place(lines: pd.DataFrame, widths: pd.Series) -> int:
+    """The first line that is about as full as the rows, unless a neighbour fits better."""
+    filled = lines.ne("").sum(axis=1).to_numpy()
+    usual = sorted(filled)[len(filled) // 2]
+    start = int((filled >= max(usual - 1, min(usual, 2))).argmax())
+    # A title is at the left, so a line that reaches the last column is a header with gaps.
+    is_level = start and widths.iloc[start - 1] == (width := widths.iloc[start])
+    if is_level and lines.iloc[start - 1, width - 1] and _like_data(lines, start).all():
+        return start - 1
+    is_fuller = start + 2 < len(lines) and filled[start + 1] > filled[start]
+    return start + bool(is_fuller and not _like_data(lines, start + 1).any())
+
+
+def _like_data(lines: pd.DataFrame, place: int) -> pd.Series:
+    """For each filled cell of a line, whether it is a number or comes again in its column."""
+    line = lines.iloc[place]
+    return (numerals_in(line, ".,").notna() | lines.iloc[place + 1 :].eq(line).any())[line != ""]
+
+
+def numerals_in(cells: pd.Series, marks: str) -> pd.Series:
+    """Each cell in Python's notation, or NaN if it is no number with one of these decimal marks."""
+    cells = cells.str.replace("−", "-")
+    plain = cells.str.fullmatch(rf"[+-]?([0-9]+[{marks}]?[0-9]*|[{marks}][0-9]+)([eE][+-]?[0-9]+)?")
+    return cells.str.replace(",", ".").where(plain)
+
+
+def unescaped(text: str) -> str:
+    return re.sub(f"^'{_FORMULA}", "", text)
+
+
+def escaped(value: object) -> object:
+    return re.sub(f"^{_FORMULA}", "'", value) if isinstance(value, str) else value

@@ -1,0 +1,57 @@
+"""Chooses the reader or the writer for a path."""
+
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from . import arrays, images
+
+Form = Literal["array", "table", "grid", "folder"]
+
+_TABLE_SUFFIXES = ".csv", ".tsv", ".tab", ".txt"
+_WRITTEN: dict[str, Form] = {".npy": "array", ".npz": "array", ".csv": "table", ".tsv": "table"}
+_WRITTEN |= {".png": "grid", "": "folder"}
+
+
+def read(
+    path: Path,
+    key: str | None = None,
+    drop: Sequence[str] = (),
+    side: int | None = None,
+    *,
+    shape: tuple[int, ...] | None = None,
+    text: Collection[str] = (),
+    skip: Callable[[Path], bool] = lambda _: False,
+) -> tuple[Any, dict[str, Any]]:
+    """The rows, and a column that says where in `path` each is, unless its position does.
+
+    Images are fitted to `shape`, and a folder's files for which `skip` is true are left out. The
+    columns named in `text` are never read as numbers.
+    """
+    if not path.exists():
+        raise FileNotFoundError(f"{path} does not exist")
+    is_table = path.suffix.lower() in _TABLE_SUFFIXES and not path.is_dir()
+    if drop and not is_table:
+        raise ValueError("--drop is for CSV and TSV files")
+    if side and not path.is_dir():
+        raise ValueError("--image-size is for folders of images")
+    if key is not None and (is_table or path.is_dir()):
+        raise ValueError("--key is for .npz files")
+    if path.is_dir():
+        names, pixels = images.read(path, side, shape, skip)
+        return pixels, {"file": names}
+    if is_table:
+        from . import tables
+
+        frame = tables.read(path, drop, text)
+        return frame, {"line": frame.index}
+    return arrays.read(path, key), {}
+
+
+def form_of_output(path: Path) -> Form:
+    suffix = "" if path.is_dir() else path.suffix.lower()
+    if suffix not in _WRITTEN:
+        raise ValueError(
+            f"{path} must end in .npy or .npz, .csv or .tsv, or .png, or name a folder for images"
+        )
+    return _WRITTEN[suffix]

@@ -1,0 +1,32 @@
+"""Reads a row's shape as an image's."""
+
+import math
+from typing import NamedTuple
+
+LEAST_SIDE = 4
+
+
+class ImageLayout(NamedTuple):
+    height: int
+    width: int
+    channels: int
+    channel_axis: int  # 0 or 2
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        if self.channel_axis:
+            return self.height, self.width, self.channels
+        return self.channels, self.height, self.width
+
+
+def image_layout(shape: tuple[int, ...]) -> ImageLayout | None:
+    """Grey, channels last or channels first. A flat row is an image if its length is a square."""
+    if len(shape) == 1 and shape[0] >= 64 and math.isqrt(shape[0]) ** 2 == shape[0]:
+        shape = (math.isqrt(shape[0]),) * 2
+    if len(shape) == 2:
+        shape = (*shape, 1)
+    for axis in (2, 0) if len(shape) == 3 else ():
+        height, width = shape[:2] if axis else shape[1:]
+        if shape[axis] in (1, 3, 4) and min(height, width) >= LEAST_SIDE:
+            return ImageLayout(height, width, shape[axis], axis)
+    return None

@@ -1,0 +1,1 @@
+"""Optimisation problems in feature space, solved through the fused operations."""
