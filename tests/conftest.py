@@ -1,14 +1,13 @@
-import dataclasses
 import importlib.util
 import os
 import sys
-from unittest import mock
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
 import genfast
+from tests.support import interpreter
 
 pytest_plugins = ["tests.support.selection"]
 
@@ -21,25 +20,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-# Triton decides on import whether it compiles or interprets.
 if not torch.cuda.is_available() and importlib.util.find_spec("triton"):
-    with mock.patch.dict(os.environ, TRITON_INTERPRET="1"):
-        importlib.import_module("genfast.backends.gpu.triton_kernels")
-    from triton.runtime import interpreter
-
-    # Two things that take most of the interpreter's time: overflow checks whose results it
-    # ignores, and patching the language again on each call within a kernel.
-    builder = interpreter.interpreter_builder
-    builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
-    call_with_patching, called = interpreter.InterpretedFunction.__call__, set()
-
-    def call(function, *args, **options):
-        if function in called:
-            return function.rewrite()(*args, **options)
-        called.add(function)
-        return call_with_patching(function, *args, **options)
-
-    interpreter.InterpretedFunction.__call__ = call
+    interpreter.load_kernels()
 
 # test_builds.py sets this, for a run of the conformance suite on the emulated CUDA kernels.
 if folder := os.environ.get("GENFAST_TEST_EMULATED_CUDA"):
