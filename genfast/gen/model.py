@@ -41,22 +41,22 @@ class GEN(Settings):
     Settings left as None are chosen from the data; `settings` shows the choices after a fit.
 
     Args:
-        preset: A generator and settings from the paper. Choose one to repeat its experiment.
+        preset: A model from the paper: "1d", "mnist", "frey" or "conv". Choose one to reproduce it.
         code_dim: The width of the autoencoder's codes, in which the ball lies; 0 for none. Images
             get 32, or 64 in colour, unless the generator is yours. Raise it for more detail.
         autoencoder_steps: The autoencoder's training steps. Raise it if images are blurry.
-        noise: The distribution of the generator's input. Choose "mixed", half random signs and
-            half normal, for separate modes in a few columns; it leaves clumps in many.
+        noise: The distribution of the generator's input: "normal", "uniform" or "mixed". Choose
+            "mixed", half random signs and half normal, for separate modes in a few columns.
         noise_dim: The width of the generator's input. Raise it if samples lack variety.
         num_frequencies: The number of random frequencies, D. More approximate the kernel better,
             and cost proportionally more.
-        sampling: How frequencies are drawn. Rows or codes of over 64 numbers get "hadamard", which
-            is fastest for them. Choose "independent" to use `coarse_to_fine` with such rows.
+        sampling: How frequencies are drawn, as in FourierFeatures. Rows or codes of over 64 numbers
+            get "hadamard", the fastest. Choose "independent" to use `coarse_to_fine` with them.
         scale: The kernel's 1/lengthscale on standardised data, in place of a mixture of scales
             that the data suggests. Set it if you know the size of the detail that matters.
         scale_mixture: The multiples of `scale` to mix. Set it to cover several sizes of detail.
-        learn_scale: "shape" learns the ratios within Σ. Choose False to fix Σ, or True to learn it
-            freely as the paper does, which tends to collapse it and then warns.
+        learn_scale: "shape" learns the ratios between the columns' scales (Σ in the paper). Choose
+            False to fix them, or True to learn their size too, which tends to collapse.
         nu: The share of the data left outside the ball; λ in the paper. Raise it if the data has
             many outliers.
         hinge_weight: The weight of the penalty for samples outside the ball, against feature
@@ -173,7 +173,8 @@ class GEN(Settings):
 
     @property
     def diagnostics(self) -> dict[str, float | bool]:
-        """The share outside the ball, how Σ moved, Theorem 1's bound and Theorem 3's condition."""
+        """The keys are "share_outside", "scale_ratio" (learned over first), and the paper's
+        "theorem_1_kernel_error", "theorem_3_value" and "theorem_3_holds"."""
         return dict(self._require_fitted().diagnostics)
 
     def _require_fitted(self) -> Fitted:

@@ -19,9 +19,8 @@ class EnclosingBall(torch.nn.Module):
     the scale, so give `features` a fixed scale or learn_scale="shape".
 
     Args:
+        features: the FourierFeatures to use. They are copied if `device` or `dtype` is not theirs.
         nu: the share of the data to leave outside; λ in the GEN paper.
-        device: that of `features` by default. For another, the layer holds a copy of them.
-        dtype: likewise.
 
     Examples:
         >>> x = torch.randn(1000, 2)

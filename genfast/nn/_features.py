@@ -25,13 +25,14 @@ class FourierFeatures(torch.nn.Module):
     Maps (..., in_features) to (..., 2 * num_frequencies), all cosines first.
 
     Args:
+        num_frequencies: D. More approximate the kernel better, and cost proportionally more.
         kernel: "gaussian", exp(-½ ‖Δ‖²); "laplacian", exp(-Σ|Δ|); "cauchy", Π 1 / (1 + Δ²); or
             "matern".
         smoothness: the Matérn kernel's ν; 1.5 by default.
         nu: another name for `smoothness`. It is unrelated to the `nu` of EnclosingBall.
         scale: one positive number, or one for each input. `fit_scale` takes it from data instead.
         lengthscale: 1/scale, in place of `scale`.
-        gamma: scikit-learn's, in place of `scale`.
+        gamma: the kernel's coefficient as scikit-learn defines it, in place of `scale`.
         per_dimension: keep a scale for each input, even if one number is given.
         scale_mixture: multiples of `scale` that the frequencies take in turn. The kernel becomes
             the average of the kernels at those scales.
@@ -41,8 +42,8 @@ class FourierFeatures(torch.nn.Module):
             "quasi-random" ones, which suit few; or "hadamard" ones, which are fastest for many.
         learn_frequencies: make `freq` a parameter rather than a buffer.
         cosine_only: give num_frequencies cosines with random `offsets`, as RBFSampler does.
-        normalize: False leaves the waves between -1 and 1.
-        seed: for the frequencies; None draws them from torch's global generator.
+        normalize: False leaves out the factor 1/√D, so that features lie between -1 and 1.
+        seed: makes the frequencies repeatable. None draws them from torch's global generator.
 
     Examples:
         >>> FourierFeatures(3, 64, seed=0)(torch.zeros(5, 3)).shape
@@ -200,7 +201,7 @@ class FourierFeatures(torch.nn.Module):
 
     @property
     def scale(self) -> Tensor:
-        """The current scale: the square root of Σ's diagonal."""
+        """The current scale, of shape () or (in_features,)."""
         if self.learn_scale == "shape":
             shape = self.scale_shape.tanh()  # so the exponent lies within ±1
             return self.base_scale * 2 ** ((shape - shape.mean()) / 2)

@@ -1,4 +1,4 @@
-"""Features and a linear head in one kernel."""
+"""Features and a linear layer in one kernel."""
 
 import math
 
@@ -20,9 +20,9 @@ class FourierLinear(torch.nn.Module):
     starting distribution of that Linear's.
 
     Args:
-        seed: for the weights; None draws them from torch's global generator.
-        device: that of `features` by default. For another, the layer holds a copy of them.
-        dtype: likewise.
+        features: the FourierFeatures to use. They are copied if `device` or `dtype` is not theirs.
+        bias: whether to learn a constant for each output.
+        seed: makes the weights repeatable. None draws them from torch's global generator.
 
     Examples:
         >>> FourierLinear(FourierFeatures(2, 100_000), 3)(torch.zeros(5, 2)).shape
@@ -53,7 +53,7 @@ class FourierLinear(torch.nn.Module):
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
-        """Draw the head's weights. `features` has a method of its own."""
+        """Draw the weights and the bias. `features` has a method of its own."""
         # A stream of its own: features with the same seed would be in step with the weights.
         seed = self._seed
         seed = None if seed is None else int(np.random.SeedSequence(seed).generate_state(1)[0])

@@ -16,9 +16,8 @@ class MMDLoss(torch.nn.Module):
     scale would only shrink the scale.
 
     Args:
+        features: the FourierFeatures to use. They are copied if `device` or `dtype` is not theirs.
         unbiased: leave out each row's product with itself. The result can then be negative.
-        device: that of `features` by default. For another, the layer holds a copy of them.
-        dtype: likewise.
 
     Examples:
         >>> x = torch.randn(1000, 2)

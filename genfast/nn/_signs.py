@@ -12,7 +12,7 @@ from genfast.functional._signs import project
 
 
 class SignProjection(torch.nn.Module):
-    """Appends to each point its side of each plane, so that a linear head can draw a curve.
+    """Appends to each point its side of each plane, so that a linear layer can draw a curve.
 
     Maps (..., in_features) to (..., in_features + num_planes): x, then ±1 as `F.sign_projection`
     gives. The planes are the buffers `normals` and `offsets`. They start as random planes through
@@ -20,9 +20,10 @@ class SignProjection(torch.nn.Module):
 
     Args:
         through_origin: no offsets, as in the paper. Such signs cannot see a point's length.
+            Choose it for unit-length embeddings, which most planes with offsets would miss.
         straight_through: backpropagate as if each sign were its projection. Otherwise the signs
             have zero gradient. Either way x gets the gradient of its own copy.
-        seed: for the planes; None draws them from torch's global generator.
+        seed: makes the planes repeatable. None draws them from torch's global generator.
 
     Examples:
         >>> square = SignProjection.from_planes([[1, 0], [0, 1]], [-1, -1])

@@ -18,9 +18,10 @@ _LEAST_DENSITY = 0.05
 
 
 class RBFSampler(kernel_approximation.RBFSampler):
-    """scikit-learn's RBFSampler, whose arguments, attributes and output it has, but faster.
+    """A faster RBFSampler, with scikit-learn's attributes and output.
 
-    Maps X of shape (n_samples, n_features) to (n_samples, n_components).
+    Maps X of shape (n_samples, n_features) to (n_samples, n_components). Its arguments are also
+    scikit-learn's: `gamma=1.0`, `n_components=100` and `random_state=None`.
 
     Examples:
         >>> RBFSampler(n_components=500, random_state=0).fit_transform([[0, 0], [1, 1]]).shape

@@ -84,7 +84,7 @@ class SVDD(OutlierMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Finds the ball. A weight of 2 counts as a second copy of the row, except to "scale"."""
+        """Finds the ball. A weight of 2 counts as two copies of a row; gamma="scale" ignores it."""
         self._check_settings()
         count = math.ceil(self.n_components / 2)
         given = validate_data(self, X, accept_sparse="csr", dtype=_FLOATS, order="C")

@@ -82,9 +82,8 @@ class _Ramp:
             return _dot(self.caps, (base + level).clip(0, 1)) - self.mass
 
         low, high = -base.max() - 1, 2 - base.min()
-        return base + (
-            brentq(excess, low, high, xtol=1e-9, maxiter=500) if excess(high) > 0 else high
-        )
+        level = brentq(excess, low, high, xtol=1e-9, maxiter=500) if excess(high) > 0 else high
+        return base + level
 
     def shares(self, scores: Vector) -> Vector:
         return self.heights(scores).clip(0, 1)
@@ -133,15 +132,14 @@ class Solver:
             anchor, shares = shares[near], heights.clip(0, 1)
             ramp = _Ramp(anchor, caps[near], width, _dot(caps[near], shares[near]))
             part = points[torch.from_numpy(near)]
-            shares[near], settled = self._descend(
-                part, ramp, scores[near], reach, self._tol * spread
-            )
+            precision = self._tol * spread
+            shares[near], settled = self._descend(part, ramp, scores[near], reach, precision)
 
             shift = points.scores(self.center) - scores
             scores, moved = scores + shift, shift.std() / spread
             self.report(f"{len(caps)} rows, step {self.steps}: the scores moved by {moved:.2g}")
             self.converged = settled and moved <= self._tol
-            reach = max(2 * np.abs(shift - shift.mean()).max(), self._tol * spread)
+            reach = max(2 * np.abs(shift - shift.mean()).max(), precision)
             narrowness = max(narrowness * _NARROWING**settled, 2 * self._tol)
 
     def _descend(
@@ -164,10 +162,8 @@ class Solver:
             # No curvature is below 1, so the residual bounds the centre's error.
             is_close = slopes.std() / _length(direction) * _length(residual) <= precision
             recent.append(scores)
-            is_still = (
-                len(recent) > _STEPS_REMEMBERED and (scores - recent[0]).std() <= precision / 2
-            )
-            if is_close or is_still:
+            is_still = (scores - recent[0]).std() <= precision / 2
+            if is_close or (is_still and len(recent) > _STEPS_REMEMBERED):
                 return shares, True
             if np.ptp(scores - first) > 2 * reach:
                 break

@@ -37,13 +37,8 @@ def _share(
     streamed = tl.where(limited_side == 2, count, streamed.to(tl.int64))
     blocks = tl.maximum((owners + block - 1) // block, 1)
     tiles = (streamed + tile - 1) // tile
-    return (
-        owners,
-        streamed,
-        blocks,
-        tiles,
-        tl.minimum(tl.minimum(programs // blocks, tiles), _MOST_SPLITS),
-    )
+    splits = tl.minimum(tl.minimum(programs // blocks, tiles), _MOST_SPLITS)
+    return owners, streamed, blocks, tiles, splits
 
 
 @triton.jit
