@@ -7,7 +7,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 import genfast
-from tests.support import interpreter
+from benchmarks.gpu import interpreter
 
 pytest_plugins = ["tests.support.selection"]
 

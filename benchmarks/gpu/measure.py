@@ -19,6 +19,7 @@ from typing import Any
 import torch
 
 import genfast
+from benchmarks.gpu import interpreter
 from benchmarks.harness.tables import verdict
 from benchmarks.quality import synthetic
 from benchmarks.speed import peers
@@ -250,6 +251,8 @@ def main() -> None:
     parser.add_argument("--rehearse", action="store_true")
     parser.add_argument("--compile-only", action="store_true")
     options, failed = parser.parse_args(), False
+    if options.rehearse:
+        interpreter.load_kernels()
     for line in MEASUREMENTS[options.name](Bench(options.rehearse, options.compile_only)):
         failed |= "failure" in line
         if not options.compile_only:

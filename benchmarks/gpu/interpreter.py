@@ -3,10 +3,12 @@
 import dataclasses
 import importlib
 import os
+from collections.abc import Callable
+from typing import Any
 from unittest import mock
 
 
-def load_kernels():
+def load_kernels() -> None:
     # Triton decides on import whether it compiles or interprets.
     with mock.patch.dict(os.environ, TRITON_INTERPRET="1"):
         importlib.import_module("genfast.backends.gpu.triton_kernels")
@@ -23,11 +25,12 @@ def load_kernels():
     interpreter._get_np_dtype = _remembered(interpreter._get_np_dtype)
 
 
-def _patch_the_language_once(function_type):
+def _patch_the_language_once(function_type: Any) -> None:
     """And not again on each call within a kernel."""
-    call_with_patching, called = function_type.__call__, set()
+    call_with_patching = function_type.__call__
+    called: set[Any] = set()
 
-    def call(function, *args, **options):
+    def call(function: Any, *args: Any, **options: Any) -> Any:
         if function in called:
             return function.rewrite()(*args, **options)
         called.add(function)
@@ -36,11 +39,11 @@ def _patch_the_language_once(function_type):
     function_type.__call__ = call
 
 
-def _remembered(function):
+def _remembered(function: Callable[..., Any]) -> Callable[..., Any]:
     """A cache for a function of types. Block types have no hash, but a name says all of one."""
-    results = {}
+    results: dict[tuple[Any, ...], Any] = {}
 
-    def call(*args):
+    def call(*args: Any) -> Any:
         key = tuple(getattr(arg, "name", arg) for arg in args)
         if key not in results:
             results[key] = function(*args)
