@@ -18,7 +18,7 @@ class PlainLoop(TrainingLoop):
     """One process on the CPU, with no progress bars and no checkpoint."""
 
     def __init__(self) -> None:
-        super().__init__(torch.device("cpu"), Unsplit(), progress=False, path=None, resume=False)
+        super().__init__(Unsplit(), progress=False, path=None, resume=False)
 
 
 def timed_fit(
@@ -26,7 +26,9 @@ def timed_fit(
 ) -> tuple[genfast.GEN, float]:
     model, started = genfast.GEN(), time.perf_counter()
     settings.setdefault("seed", 0)
-    model._fitted = fitting.fit(data, Settings(**settings), None, loop or PlainLoop())
+    model._fitted = fitting.fit(
+        data, Settings(**settings), None, torch.device("cpu"), loop or PlainLoop()
+    )
     return model, time.perf_counter() - started
 
 

@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.harness.tables import markdown
 from genfast.io import images
+from genfast.io.image_layout import as_pixels
 
 from .judge import Images
 
@@ -27,7 +28,7 @@ def sheets(samples: dict[str, Images]) -> Figure:
     figure = Figure(figsize=(3.1 * len(samples), 3.4), layout="constrained")
     for place, (title, rows) in enumerate(samples.items(), 1):
         axes = figure.add_subplot(1, len(samples), place, title=title)
-        tiles = images.grid(images.as_pixels(rows[: _TILES**2], 0, 255))
+        tiles = images.grid(as_pixels(rows[: _TILES**2], 0, 255))
         axes.imshow(tiles, cmap="gray", vmin=0, vmax=255)
         axes.set_axis_off()
     return figure

@@ -1,5 +1,5 @@
-// Phases from Hadamard frequencies, and their gradient; genfast/backends/hadamard.py defines them.
-// Each lane is a row of x, so a butterfly adds whole vectors and needs no shuffles.
+// Phases from Hadamard frequencies, and their gradient; genfast/frequencies/hadamard.py defines
+// them. Each lane is a row of x, so a butterfly adds whole vectors and needs no shuffles.
 #pragma once
 
 #include "panels.h"

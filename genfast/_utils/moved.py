@@ -13,7 +13,7 @@ _MOVED: dict[str, tuple[str, dict[str, str]]] = {
     "gen.autoencoder": ("gen.networks.autoencoder", {}),
     "gen.columns": ("data.tabular.columns", {}),
     "gen.fitted": ("gen.serialization", {}),
-    "gen.generator": ("gen.networks.perceptron", {}),
+    "gen.generator": ("gen.networks.generators", {}),
     "gen.mixture": ("gen.networks.mixture", {}),
     "gen.presets": ("gen.networks.presets", {}),
     "gen.settings": ("gen.config", {}),

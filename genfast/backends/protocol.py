@@ -37,8 +37,12 @@ class Projection(NamedTuple):
     def frequencies(self) -> int:
         return self.matrix.count
 
-    def part(self, rows: slice, columns: slice) -> "Projection":
-        return Projection(self.x[rows], self.matrix[columns].stored, self.scale)
+    def gradients(self, scaled: Tensor | None, freq: Tensor | None, wanted: Wanted) -> Gradients:
+        """For x, freq and scale, from the gradients of x * scale and of freq."""
+        if scaled is None:
+            return [None, freq, None]
+        x = scaled * self.scale if wanted[0] else None
+        return [x, freq, (scaled * self.x).sum(0) if wanted[2] else None]
 
     def tiles(self, phases: int) -> Iterator[tuple[slice, slice]]:
         """Rows and columns of about so many phases each. With no rows there is one, empty, tile."""

@@ -57,12 +57,7 @@ class _ProjectionGradients:
             self.freq.add(columns, slopes.T @ (self.p.x[rows] * self.p.scale))
 
     def finish(self) -> Gradients:
-        g = self.scaled_rows.value
-        return [
-            g * self.p.scale if g is not None and self.wanted[0] else None,
-            self.freq.value,
-            (g * self.p.x).sum(0) if g is not None and self.wanted[2] else None,
-        ]
+        return self.p.gradients(self.scaled_rows.value, self.freq.value, self.wanted)
 
 
 class ReferenceBackend:

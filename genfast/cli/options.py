@@ -13,21 +13,17 @@ from typer import Argument, Option
 from genfast.gen.config import Settings
 from genfast.gen.model import GEN
 
-_KEYWORD = Parameter.KEYWORD_ONLY
+_KEYWORD, _DEFAULTS = Parameter.KEYWORD_ONLY, {"preset": "none", "seed": "random"}
 
 Run = Annotated[Path, Argument(help="A run's folder, or a model file.")]
-Data = Annotated[Path, Argument(help="A folder of images, a CSV table, or a NumPy or IDX file.")]
+Data = Annotated[Path, Argument(help="A folder of images, or a CSV, TSV, NumPy or IDX file.")]
 Key = Annotated[str | None, Option(help="The array to read. Give it if a .npz file has several.")]
-Drop = Annotated[
-    list[str] | None,
-    Option(help="A table's column to leave out. Repeat it for each identifier, date or free text."),
-]
-Device = Annotated[
-    str | None, Option(help="A torch device. Give cpu or cuda:1 to avoid the default, a first GPU.")
-]
-Overwrite = Annotated[
-    bool, Option("--overwrite", help="Replace an existing output. Give it to redo earlier work.")
-]
+_DROP = "A table's column to leave out. Repeat it for each identifier, date or free text."
+Drop = Annotated[list[str] | None, Option(help=_DROP)]
+_DEVICE = "Where to run: a GPU if there is one. Give cpu or cuda:1 to choose."
+Device = Annotated[str | None, Option(help=_DEVICE)]
+_OVERWRITE = "Replace an existing output. Give it to redo earlier work."
+Overwrite = Annotated[bool, Option("--overwrite", help=_OVERWRITE)]
 
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:
@@ -40,9 +36,9 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     *parameters, _ = (named := inspect.signature(command).parameters).values()
     for field in dataclasses.fields(Settings):
         if (name := field.name) not in (*named, "scale_mixture"):
-            default = f" [default: {field.default}]" if field.default else ""
+            default = _DEFAULTS.get(name, field.default or "chosen from the data")
             kind: Any = field.type
-            typed = Annotated[kind | None, Option(help=helps.get(name, "") + default)]
+            typed = Annotated[kind | None, Option(help=f"{helps.get(name)} [default: {default}]")]
             parameters.append(Parameter(name, _KEYWORD, default=None, annotation=typed))
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return command

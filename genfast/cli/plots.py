@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from genfast.data import is_frame
 from genfast.gen.model import GEN
 from genfast.io import images
-from genfast.io.image_layout import image_layout
+from genfast.io.image_layout import as_pixels, image_layout
 
 Array = NDArray[Any]
 
@@ -105,7 +105,7 @@ def _principal_components(panels: Sequence[Axes], pair: list[Array]) -> None:
 def _images(panels: Sequence[Axes], pair: list[Array], shape: tuple[int, ...]) -> None:
     for axes, rows in zip(panels, pair, strict=True):
         tiles = rows[: _TILES**2].reshape(-1, *shape)
-        pixels = images.as_pixels(tiles, pair[0].min(), pair[0].max())
+        pixels = as_pixels(tiles, pair[0].min(), pair[0].max())
         axes.imshow(images.grid(pixels), cmap="gray", vmin=0, vmax=255, interpolation="nearest")
         axes.set_axis_off()
 

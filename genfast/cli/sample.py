@@ -15,7 +15,7 @@ _OUTPUT = Option(
     help="Where to write. Name a .npy or .npz file for an array, a .csv or .tsv file for a table, "
     "a .png file for a grid of images, or a folder for single images.",
 )
-_HOW_MANY = "How many to draw. Set it for other than 1,000 rows, or 100 pictures."
+_HOW_MANY = "How many to draw. Set it if you need more or fewer than 1,000 rows or 100 pictures."
 _COUNT = Option("--count", "-n", min=0, help=_HOW_MANY)
 _INSIDE = Option("--inside", help="Redraw samples outside the ball. Give it to remove strays.")
 _SEED = Option(help="The seed of the noise. Set it to draw the same samples again.")
@@ -35,23 +35,20 @@ def sample(
     if form == "folder":
         first = next(output.glob("sample-*.png"), output / "sample-0.png")
     run_folder.require_free(first, overwrite)
-    model, as_images = run_folder.open_model(run, device), form in ("grid", "folder")
+    model = run_folder.open_model(run, device)
     recipe = model._require_fitted().recipe
-    count = count if count is not None else 100 if as_images else 1000
-    # A format that cannot hold the samples is refused before any is drawn.
-    black_and_white = recipe.pixel_range() if as_images else (0, 0)
-    (recipe.to_table if form == "table" else recipe.to_array)(model.sample(0))
+    count = count if count is not None else 100 if form in ("grid", "folder") else 1000
+    # A file that cannot hold the samples is refused before any is drawn.
+    recipe.export(model.sample(0), form)
     if form == "grid":
         images.require_grid_fits(count, recipe.standardizer.shape)
-
-    samples = model.sample(count, seed=seed, inside=inside)
+    samples = recipe.export(model.sample(count, seed=seed, inside=inside), form)
     if form == "table":
         from genfast.io import tables
 
-        tables.write(output, *recipe.to_table(samples))
-    elif form == "array":
-        arrays.write(output, recipe.to_array(samples))
+        tables.write(output, samples, recipe.decimals)
+    elif form == "grid":
+        images.write(output, images.grid(samples))
     else:
-        write = images.write_grid if form == "grid" else images.write_folder
-        write(output, images.as_pixels(recipe.to_array(samples), *black_and_white))
+        (arrays.write if form == "array" else images.write_folder)(output, samples)
     print(f"Wrote {count} rows to {output}")

@@ -2,7 +2,6 @@
 
 import sys
 
-from genfast.data import ImageRecipe
 from genfast.io import formats
 
 from . import options, run_folder
@@ -22,12 +21,10 @@ def score(
 
     model = run_folder.open_model(run, device)
     recipe, skip = model._require_fitted().recipe, run_folder.is_part_of_a_run
-    if data.is_dir() and not isinstance(recipe, ImageRecipe):
-        raise ValueError(f"{data} is a folder, but the model was not trained on images")
+    black, white = recipe.pixel_range() if data.is_dir() else (0, 255)
     shape, text = recipe.standardizer.shape, recipe.text_columns
     rows, places = formats.read(data, key, drop or (), shape=shape, text=text, skip=skip)
     if data.is_dir() and not recipe.as_bytes:
-        black, white = recipe.pixel_range()
         rows = black + (white - black) * rows / 255
     scores = model.score(rows)
     columns = {"score": scores, "outside": (scores > 0).astype(int), **places}

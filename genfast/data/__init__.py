@@ -1,4 +1,4 @@
-"""A recipe for each kind of data. Only this module tells the kinds apart."""
+"""A recipe for each kind of data. A fit chooses one, once, here."""
 
 import sys
 from typing import Any

@@ -1,13 +1,13 @@
 """The recipe for arrays of plain numbers. The other recipes change what differs for their kind."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from genfast.io.formats import Form
 from genfast.io.image_layout import ImageLayout
 
 from .rows import Rows
@@ -32,7 +32,7 @@ class ArrayRecipe:
 
     as_bytes, code_dim = False, 32
     text_columns: Sequence[str] = ()
-    convolved: ImageLayout | None = None  # how an autoencoder sees a row, if it has convolutions
+    decimals: Mapping[Any, int] = {}  # for the columns that have a fixed number of places
 
     def __init__(self, standardizer: Standardizer, as_tensors: bool = False) -> None:
         self.standardizer, self.as_tensors = standardizer, as_tensors
@@ -44,6 +44,10 @@ class ArrayRecipe:
         if code_dim == 0:
             return Defaults(clustered=True, batch_size=256, hadamard_frequencies=1 << 16)
         return Defaults(clustered=True, code_dim=self.code_dim)
+
+    def pixel_layout(self) -> ImageLayout | None:
+        """None, unless rows are images that suit convolutions."""
+        return None
 
     def _is_smooth(self, rows: Rows) -> bool:
         some = self.standardizer.to_standard(rows.draw(256, torch.Generator().manual_seed(0)))
@@ -75,21 +79,14 @@ class ArrayRecipe:
         """For a model file: the arguments of `recipe_of`."""
         return {"as_tensors": self.as_tensors, "as_bytes": self.as_bytes, "table": None}
 
-    # The rest is for files. Each conversion refuses samples that its format cannot hold.
-
-    def to_array(self, samples: Any) -> NDArray[Any]:
-        return torch.as_tensor(samples).cpu().numpy()
-
-    def to_table(self, samples: Any) -> tuple[Any, dict[Any, int]]:
-        """The cells, and the decimal places of the columns that have a fixed number."""
-        if len(self.standardizer.shape) > 1:
-            raise self._unsuited("a table's")
-        return self.to_array(samples), {}
+    def export(self, samples: Any, form: Form) -> Any:
+        """Samples as that kind of file takes them. One that cannot hold them is refused."""
+        shape = self.standardizer.shape
+        if form == "array" or (form == "table" and len(shape) <= 1):
+            return torch.as_tensor(samples).cpu().numpy()
+        kind = "a table's" if form == "table" else "images"
+        raise ValueError(f"rows of shape {shape} are not {kind}; write them to a .npy file")
 
     def pixel_range(self) -> tuple[float, float]:
         """The values of black and of white."""
-        raise self._unsuited("images")
-
-    def _unsuited(self, kind: str) -> ValueError:
-        shape = self.standardizer.shape
-        return ValueError(f"rows of shape {shape} are not {kind}; write them to a .npy file")
+        raise ValueError("the model was not trained on images, so it cannot read a folder")

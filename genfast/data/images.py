@@ -1,9 +1,12 @@
 """The recipe for rows that have the shape of an image."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from genfast.io.image_layout import ImageLayout
+from genfast.io.formats import Form
+from genfast.io.image_layout import ImageLayout, as_pixels
 
 from .arrays import MOST_UNCODED, ArrayRecipe
 from .rows import Rows
@@ -18,21 +21,28 @@ class ImageRecipe(ArrayRecipe):
         self, standardizer: Standardizer, as_tensors: bool, as_bytes: bool, layout: ImageLayout
     ) -> None:
         super().__init__(standardizer, as_tensors)
-        self.as_bytes, self.code_dim = as_bytes, 64 if layout.channels > 1 else 32
+        self.as_bytes, self._layout = as_bytes, layout
+        self.code_dim = 64 if layout.channels > 1 else 32
+
+    def pixel_layout(self) -> ImageLayout | None:
         # Pixels share one range. A table's columns do not, nor a recording's channels.
-        spans = (standardizer.high - standardizer.low).double()
-        _, whole = standardizer.whole_range()
-        if as_bytes or spans[spans > 0].quantile(0.1) >= _LEAST_SPAN * whole:
-            self.convolved = layout
+        spans = (self.standardizer.high - self.standardizer.low).double()
+        least = _LEAST_SPAN * self.standardizer.whole_range()[1]
+        return self._layout if self.as_bytes or spans[spans > 0].quantile(0.1) >= least else None
 
     def _is_smooth(self, rows: Rows) -> bool:
-        return bool(len(rows.shape) > 1 and self.convolved) or super()._is_smooth(rows)
+        return bool(len(rows.shape) > 1 and self.pixel_layout()) or super()._is_smooth(rows)
 
     def cast(self, generated: Tensor) -> Tensor:
         # Smaller images are sampled as floats whatever they were, and programs rely on that.
         if self.as_bytes and len(self.standardizer.mean) > MOST_UNCODED:
             return generated.round().clamp(0, 255).to(self.standardizer.mean.device, torch.uint8)
         return super().cast(generated)
+
+    def export(self, samples: Any, form: Form) -> Any:
+        if form in ("grid", "folder"):
+            return as_pixels(super().export(samples, "array"), *self.pixel_range())
+        return super().export(samples, form)
 
     def pixel_range(self) -> tuple[float, float]:
         low, span = (0, 255) if self.as_bytes else map(float, self.standardizer.whole_range())

@@ -1,4 +1,4 @@
-"""Frequencies, their distributions and their bandwidth. Only this module tells the kinds apart."""
+"""Frequencies, their distributions and their bandwidth. Kinds are told apart here."""
 
 from typing import Any
 

@@ -28,11 +28,10 @@ _EXPONENTS, _EDGE_ROWS = np.geomspace(6, 1, 36), (20, 100)
 _WANTED_MARGIN = 5
 
 
-def _usual(distances: Tensor, share: float = 0.5, interpolate: bool = True) -> float:
-    """The median, or another quantile, of the distances between rows that differ; else 1."""
-    distances = distances[distances > 0]
+def _quantile(distances: Tensor, share: float = 0.5, interpolate: bool = True) -> float:
+    """The median by default. Unlike torch's quantile, it takes linear time."""
     if not len(distances):
-        return 1.0
+        return math.nan
     place = distances.new_tensor(share) * (len(distances) - 1)
     low, high = (distances.kthvalue(int(k) + 1).values for k in (place.floor(), place.ceil()))
     return float(low.lerp(high, place.frac()) if interpolate else low)
@@ -83,14 +82,16 @@ def fitted_scale(
     some = torch.cat([rows[chosen[:_ROWS_COMPARED]], rows[:1], rows[differs.any(1)][:1]])
     norm = 1 if spectrum.kernel == "laplacian" else 2
     distances = torch.pdist(some if len(rows) > _ROWS_COMPARED else rows, norm)
-    return evening / _usual(distances, interpolate=False)
+    return evening / _quantile(distances[distances > 0], interpolate=False)
 
 
 def scale_and_octaves(rows: Tensor, rng: torch.Generator) -> tuple[float, float]:
     """1 / the median distance, and how many octaves finer than twice that the close pairs are."""
     chosen = torch.randperm(len(rows), generator=rng, device=rng.device)[:_ROWS_COMPARED]
     distances = torch.pdist(rows[chosen].cpu())
-    median, close = _usual(distances), _usual(distances, _CLOSE_PAIRS)
+    # Nearly all rows can be the same one; standardised, the others are about 1 away.
+    distances = distances[distances > 0] if distances.any() else distances.new_ones(1)
+    median, close = _quantile(distances), _quantile(distances, _CLOSE_PAIRS)
     return 1 / median, min(_MOST_OCTAVES, max(0, math.log2(median / close / 2)))
 
 
@@ -101,7 +102,7 @@ def adaptive_gamma(rows: NDArray[Any], compared: int, width: int) -> float:
     pairs = torch.pdist(viewed(rows[:compared], np.float64)).square()
     if not pairs.any():
         return 1.0
-    if not (median := _usual(pairs)) < math.inf:
+    if not 0 < (median := _quantile(pairs)) < math.inf:
         return math.nan
     # The centre is about the mean of the loneliest rows. A new row like them then scores their mean
     # kernel, and ‖c‖² adds each row's product with itself.

@@ -60,32 +60,18 @@ def ball_hinge_loss(
 
 @overload
 def generator_loss(
-    x: Tensor,
-    freq: Frequencies,
-    scale: Tensor | float,
-    center: Tensor,
-    radius_sq: Tensor | float,
-    *,
-    target: Tensor,
-    hinge_weight: Tensor | float = 1.0,
-    unbiased: bool = True,
+    x: Tensor, freq: Frequencies, scale: Tensor | float, center: Tensor, radius_sq: Tensor | float,
+    *, target: Tensor, hinge_weight: Tensor | float = 1.0, unbiased: bool = True,
     return_terms: Literal[False] = False,
-) -> Tensor: ...
+) -> Tensor: ...  # fmt: skip
 
 
 @overload
 def generator_loss(
-    x: Tensor,
-    freq: Frequencies,
-    scale: Tensor | float,
-    center: Tensor,
-    radius_sq: Tensor | float,
-    *,
-    target: Tensor,
-    hinge_weight: Tensor | float = 1.0,
-    unbiased: bool = True,
+    x: Tensor, freq: Frequencies, scale: Tensor | float, center: Tensor, radius_sq: Tensor | float,
+    *, target: Tensor, hinge_weight: Tensor | float = 1.0, unbiased: bool = True,
     return_terms: Literal[True],
-) -> tuple[Tensor, Tensor, Tensor]: ...
+) -> tuple[Tensor, Tensor, Tensor]: ...  # fmt: skip
 
 
 def generator_loss(

@@ -43,15 +43,16 @@ class GEN(Settings):
     Args:
         preset: A model from the paper: "1d", "mnist", "frey" or "conv". Choose one to reproduce it.
         code_dim: The width of the autoencoder's codes, in which the ball lies; 0 for none. Images
-            get 32, or 64 in colour, unless the generator is yours. Raise it for more detail.
+            get 32 by default, or 64 in colour. Raise it for more detail.
         autoencoder_steps: The autoencoder's training steps. Raise it if images are blurry.
         noise: The distribution of the generator's input: "normal", "uniform" or "mixed". Choose
             "mixed", half random signs and half normal, for separate modes in a few columns.
         noise_dim: The width of the generator's input. Raise it if samples lack variety.
         num_frequencies: The number of random frequencies, D. More approximate the kernel better,
             and cost proportionally more.
-        sampling: How frequencies are drawn, as in FourierFeatures. Rows or codes of over 64 numbers
-            get "hadamard", the fastest. Choose "independent" to use `coarse_to_fine` with them.
+        sampling: How frequencies are drawn: "independent", "orthogonal", "quasi-random" or
+            "hadamard". The last is the fastest for rows of over 64 numbers, and their default.
+            Choose "independent" to use `coarse_to_fine` with such rows.
         scale: The kernel's 1/lengthscale on standardised data, in place of a mixture of scales
             that the data suggests. Set it if you know the size of the detail that matters.
         scale_mixture: The multiples of `scale` to mix. Set it to cover several sizes of detail.
@@ -69,7 +70,7 @@ class GEN(Settings):
         batch_size: The rows generated in a step; the ball's steps take twice as many. Raise it
             for steadier steps or on a GPU, and lower it if memory runs out.
         lr: The generator's peak learning rate. Lower it if the loss jumps or becomes NaN.
-        seed: The seed of all random numbers, drawn by default. Set it to make a fit repeatable.
+        seed: The seed of all random numbers. Set it to make a fit repeatable.
         generator: Your own module, from noise (n, noise_dim) to n rows in the data's units. It is
             trained in place. The default one keeps its samples within the data's range.
         device: Where to train; by default, where the data is.
@@ -110,8 +111,8 @@ class GEN(Settings):
         if path and shared.group.is_leader:
             require_writable(path)
         with torch.enable_grad(), without_autocast(device):
-            loop = TrainingLoop(device, shared, progress, path, resume)
-            self._fitted = fitting.fit(X, settings, self.generator, loop)
+            loop = TrainingLoop(shared, progress, path, resume)
+            self._fitted = fitting.fit(X, settings, self.generator, device, loop)
         self.generator = self._fitted.generator
         return self
 
@@ -124,7 +125,7 @@ class GEN(Settings):
         require_count("n", n, 0)
         fitted, rng = self._require_fitted(), seeded_generator(seed)
         recipe, shape = fitted.recipe, fitted.recipe.standardizer.shape
-        samples = recipe.cast(torch.empty(0)).new_empty(n, *shape)
+        samples = recipe.cast(torch.empty(0, device="cpu")).new_empty(n, *shape)
         fitted.generator.eval()
         kept = drawn = 0
         with without_autocast(samples.device):

@@ -40,7 +40,8 @@ class Fitted:
 def save(fitted: Fitted, path: Path) -> None:
     generator, encoder, standardizer = fitted.generator, fitted.encoder, fitted.recipe.standardizer
     modules = {"units": standardizer, "ball": fitted.ball, "generator": generator}
-    tensors = nn.ModuleDict(modules | ({"encoder": encoder} if encoder else {})).state_dict()
+    groups = {name: module.state_dict() for name, module in modules.items()}
+    groups |= {"encoder": encoder.state_dict() if encoder else {}, "history": fitted.history}
     about = {
         "settings": as_plain(fitted.settings),
         "row_shape": standardizer.shape,
@@ -50,8 +51,8 @@ def save(fitted: Fitted, path: Path) -> None:
         "encoder_widths": encoder.widths if encoder else None,
         "diagnostics": fitted.diagnostics,
     }
-    history = {f"history.{name}": values for name, values in fitted.history.items()}
-    write(path, tensors | history, about | fitted.recipe.describe())
+    tensors = {f"{name}.{key}": t for name, part in groups.items() for key, t in part.items()}
+    write(path, tensors, about | fitted.recipe.describe())
 
 
 def load(path: Path, generator: nn.Module | None, device: torch.device | str) -> Fitted:
@@ -82,7 +83,8 @@ def load(path: Path, generator: nn.Module | None, device: torch.device | str) ->
         generator.eval().load_state_dict(group(tensors, "generator"))
     except RuntimeError as error:
         raise ValueError(f"the saved {class_name} does not fit the generator: {error}") from None
-    nn.ModuleList([standardizer, ball, generator, encoder or nn.Identity()]).to(device)
+    for module in standardizer, ball, generator, *([encoder] if encoder else []):
+        module.to(device)
     history = group(tensors, "history")
     return Fitted(settings, recipe, encoder, ball, generator, history, diagnostics)
 

@@ -29,14 +29,15 @@ def split(content: str) -> tuple[pd.DataFrame, str]:
 
 def _parse(text: io.StringIO, separator: str, on_bad_lines: str = "skip") -> pd.DataFrame:
     """The rows that hold anything, by their last line. A cell that a short row lacks is NaN."""
-    # Enough columns for any row: one may span lines, and a stray quote may hide separators.
-    lines = (content := text.getvalue()).split("\n")[:_LINES_INSPECTED]
-    lines += re.sub('"[^"]*"', "", content).split("\n")
+    # pandas must be told the widest row's length, in which quoted separators do not count.
+    quoted = rf'(?<![^{separator}\n]) *"[^"]*(?:""[^"]*)*"'
+    lines = re.sub(quoted, "", text.getvalue()).split("\n")
     names = range(1 + max(line.count(separator) for line in lines))
     cells = pd.read_csv(text, sep=separator, names=names, on_bad_lines=on_bad_lines, **_AS_TEXT)
-    cells.index = (1 + cells.fillna("").map(lambda cell: cell.count("\n")).sum(axis=1)).cumsum()
-    cells = cells.map(str.strip, na_action="ignore").astype(object)
-    return cells[cells.fillna("").ne("").any(axis=1)]
+    joined = pd.Series(["".join(row) for row in cells.fillna("").to_numpy()], dtype=object)
+    cells.index = (1 + joined.str.count("\n")).cumsum().to_numpy()
+    cells = cells[(joined.str.strip() != "").to_numpy()]
+    return cells.map(str.strip, na_action="ignore").astype(object)
 
 
 def _fit(head: str, separator: str) -> tuple[bool, float, bool]:
@@ -54,12 +55,13 @@ def _under_header(lines: pd.DataFrame) -> pd.DataFrame:
     start = _header_place(lines, widths)
     number, width, rows = lines.index[start], widths.iloc[start], lines.iloc[start + 1 :]
     least = min(width, widths[::-1].value_counts(sort=False).idxmax())
-    for at in rows.index[rows.iloc[:, width:].ne("").any(axis=1) | (widths[rows.index] < least)]:
+    is_ragged = rows.iloc[:, width:].ne("").any(axis=1) | (widths[rows.index] < least)
+    if at := min(rows.index[is_ragged], default=None):
         raise ValueError(
             f"line {at} has {widths[at]} cells, but the header on line {number} has {width}; "
             "mend or delete one of them"
         )
-    for at in rows.index[rows.eq(header := lines.iloc[start]).all(axis=1)]:
+    if at := min(rows.index[rows.eq(header := lines.iloc[start]).all(axis=1)], default=None):
         raise ValueError(f"line {at} repeats the header; delete it")
     if _like_data(lines, start).all():
         raise ValueError(f"line {number} holds numbers or data, not column names; add a header")

@@ -1,10 +1,10 @@
-"""Chooses the reader or the writer for a path."""
+"""Chooses the reader or the writer for a path. Pillow and pandas load only when they are needed."""
 
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from . import arrays, images
+from . import arrays
 
 Form = Literal["array", "table", "grid", "folder"]
 
@@ -38,6 +38,8 @@ def read(
     if key is not None and (is_table or path.is_dir()):
         raise ValueError("--key is for .npz files")
     if path.is_dir():
+        from . import images
+
         names, pixels = images.read(path, side, shape, skip)
         return pixels, {"file": names}
     if is_table:

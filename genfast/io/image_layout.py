@@ -1,7 +1,10 @@
 """Reads a row's shape as an image's."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 LEAST_SIDE = 4
 
@@ -30,3 +33,12 @@ def image_layout(shape: tuple[int, ...]) -> ImageLayout | None:
         if shape[axis] in (1, 3, 4) and min(height, width) >= LEAST_SIDE:
             return ImageLayout(height, width, shape[axis], axis)
     return None
+
+
+def as_pixels(samples: NDArray[Any], low: float, high: float) -> NDArray[np.uint8]:
+    """(n, height, width, channels). Bytes are kept, and other numbers stretched from low..high."""
+    layout = image_layout(samples.shape[1:])
+    assert layout is not None
+    if samples.dtype != np.uint8:
+        samples = (255 * ((samples - low) / (high - low or 1)).clip(0, 1)).round().astype(np.uint8)
+    return np.moveaxis(samples.reshape(len(samples), *layout.shape), 1 + layout.channel_axis, 3)

@@ -6,7 +6,6 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -104,15 +103,6 @@ def _pixels(file: Path, size: tuple[int, int]) -> Pixels:
     return np.asarray(ImageOps.fit(image.convert("RGB"), size))
 
 
-def as_pixels(samples: NDArray[Any], low: float, high: float) -> Pixels:
-    """(n, height, width, channels). Bytes are kept, and other numbers stretched from low..high."""
-    layout = image_layout(samples.shape[1:])
-    assert layout is not None
-    if samples.dtype != np.uint8:
-        samples = (255 * ((samples - low) / (high - low or 1)).clip(0, 1)).round().astype(np.uint8)
-    return np.moveaxis(samples.reshape(len(samples), *layout.shape), 1 + layout.channel_axis, 3)
-
-
 def grid(pixels: Pixels) -> Pixels:
     columns = math.ceil(math.sqrt(len(pixels)))
     tiles = np.pad(pixels, [(0, -len(pixels) % columns), (1, 1), (1, 1), (0, 0)])
@@ -128,10 +118,6 @@ def require_grid_fits(count: int, shape: tuple[int, ...]) -> None:
 def write(path: Path, image: Pixels) -> None:
     with replacing(path) as file:
         Image.fromarray(image[..., 0] if image.shape[2] == 1 else image).save(file, "PNG")
-
-
-def write_grid(path: Path, pixels: Pixels) -> None:
-    write(path, grid(pixels))
 
 
 def write_folder(folder: Path, pixels: Pixels) -> None:

@@ -12,8 +12,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from genfast._utils.checks import require_amount, require_choice, require_count
 from genfast._utils.tensors import viewed
 from genfast.functional._signs import project
-from genfast.hyperplanes import random_planes, shape_planes
 from genfast.hyperplanes.facets import MOST_DIMS
+from genfast.hyperplanes.placement import random_planes
+from genfast.hyperplanes.shapes import shape_planes
 
 _FLOATS = [np.float64, np.float32]
 

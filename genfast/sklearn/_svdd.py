@@ -224,4 +224,5 @@ def _level(scores: Vector, weights: Vector, nu: float) -> float:
     """The score below which the share `nu` of the weight lies. Distances fall as scores rise."""
     level = -float(best_radius_sq(viewed(-scores), nu, viewed(weights)))
     # With no row outside, the lowest must stay inside whatever its rounding.
-    return level if level > scores.min() else level - 5e-5 * np.abs(scores).max()
+    all_in = len(scores) == 1 or weights[scores.argmin()] >= nu * weights.sum() + weights.min() / 2
+    return level - 5e-5 * np.abs(scores).max() * all_in

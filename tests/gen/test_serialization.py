@@ -196,3 +196,16 @@ def test_a_checkpoint_of_format_3(tmp_path):
     sizes = {"num_frequencies": 8, "ball_steps": 3, "generator_steps": 3, "batch_size": 8}
     model = genfast.GEN(preset="1d", **sizes).fit(np.arange(20.0) ** 2, checkpoint=file)
     assert torch.equal(model.ball.features.freq.table, saved)
+
+
+def test_a_generators_own_state_dict_is_what_is_saved(tmp_path):
+    class Renamed(torch.nn.Linear):
+        def state_dict(self):
+            return {f"my_{key}": value for key, value in super().state_dict().items()}
+
+        def load_state_dict(self, state):
+            return super().load_state_dict({key[3:]: value for key, value in state.items()})
+
+    model = quick(generator=Renamed(16, 2)).fit(DATA)
+    model.save(tmp_path)
+    _assert_same(model, genfast.load(tmp_path, generator=Renamed(16, 2)))

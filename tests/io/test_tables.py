@@ -88,3 +88,16 @@ def test_text_is_written_as_text_and_read_back(tmp_path):
 def test_a_first_row_with_gaps(tmp_path):
     samples = quick().fit(_read(tmp_path, "age,city\n,Rome\n31,Oslo\n45,Rome\n")).sample(99, seed=0)
     assert set(samples.age.dropna()) == {31, 45}
+
+
+def test_quoted_separators_do_not_widen_the_rows(tmp_path, monkeypatch):
+    widths, read_csv = [], pd.read_csv
+
+    def watched(*args, **options):
+        widths.append(len(options["names"]))
+        return read_csv(*args, **options)
+
+    monkeypatch.setattr(pd, "read_csv", watched)
+    note = "word, " * 500 + '5" nail\nand more'
+    table = _read(tmp_path, CLEAN.replace("hen", '"' + note.replace('"', '""') + '"'))
+    assert (table.name[1], widths[-1]) == (note, 3)

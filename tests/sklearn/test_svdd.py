@@ -173,3 +173,8 @@ def test_extreme_shares_and_weights(nu, weight):
     detector = SVDD(nu=nu, random_state=0).fit(normal(300, 4), sample_weight=np.full(300, weight))
     assert (detector.predict(normal(50, 4) + 20) == -1).all()
     assert (detector.predict(normal(300, 4)) == -1).sum() == round(300 * nu)
+
+
+def test_the_boundary_passes_through_rows_that_tie():
+    model = SVDD(nu=0.5, n_components=200, random_state=0).fit(rows := [[0.0], [1.0]])
+    assert model.offset_[0] == pytest.approx(model.score_samples(rows).mean(), rel=1e-9)

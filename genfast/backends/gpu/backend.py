@@ -13,7 +13,7 @@ from genfast._utils.tensors import without_autocast
 from genfast.backends.loss import Loss
 from genfast.backends.protocol import Backend, Gradients, Planes, Projection, Wanted
 
-from .sweeps import SCRATCH_BYTES, Kernels, Kind, Operands, aligned
+from .sweeps import SCRATCH_BYTES, Kernels, Kind, Operands, aligned, on_device
 
 # Up to this d, carrying every row's gradient beside its distance costs less than picking out the
 # rows outside the ball and sweeping them again.
@@ -26,6 +26,7 @@ _MOST_SWEEPS, _BLOCK_PHASES = 8, SCRATCH_BYTES // 8
 class GpuBackend(Backend):
     kernels: Kernels
     most_dims: Mapping[str, float]  # for each kind of frequencies that it has kernels for
+    _advice = ""
 
     @abstractmethod
     def _missing(self, device: torch.device) -> str | None:
@@ -36,13 +37,16 @@ class GpuBackend(Backend):
             return problem
         if dtype == torch.float64:
             return "it has no float64 kernels"
-        if kind not in self.most_dims:
-            return f"it has no kernels for {kind.title()} frequencies; use triton"
-        most = self.most_dims[kind]
-        return f"it takes {kind} frequencies for d up to {most}" if dims > most else None
+        most = self.most_dims.get(kind)
+        limit = f"takes d up to {most} with" if most else "has no kernels for"
+        return None if dims <= (most or 0) else f"it {limit} {kind!r} frequencies{self._advice}"
 
     def features(self, p: Projection, offsets: Tensor | None, norm: float) -> Tensor:
-        return self.kernels.features(self._operands(p, offsets), norm, sines=offsets is None)
+        out = p.x.new_empty(len(p.x), p.frequencies * (2 if offsets is None else 1))
+        if len(out):
+            with on_device(out.device):
+                self.kernels.launch_features(self._operands(p, offsets), norm, offsets is None, out)
+        return out
 
     def features_backward(
         self, p: Projection, offsets: Tensor | None, norm: float, grad: Tensor, wanted: Wanted
@@ -61,6 +65,7 @@ class GpuBackend(Backend):
         self, p: Projection, weight: Tensor | None, row_weight: Tensor | None, wanted: Wanted
     ) -> Gradients:
         rank = next(t.shape[1] for t in (weight, row_weight) if t is not None)
+        # A sweep costs as much as a stored frequency is long, and a table has no such length.
         if rank > max(1, _MOST_SWEEPS * 32 // max(32, p.freq.shape[1:].numel())):
             return self._contract_in_blocks(p, weight, row_weight, wanted, rank)
         o, grads = self._operands(p), _Gradients(p, wanted, p.frequencies**-0.5)
@@ -94,7 +99,7 @@ class GpuBackend(Backend):
         *grads, sums, dots = (p.x.new_zeros(s) if wanted[i] else None for i, s in enumerate(shapes))
         with without_autocast(p.x.device):
             for rows, columns in p.tiles(_BLOCK_PHASES):
-                block = p.part(rows, columns)
+                block = Projection(p.x[rows], p.matrix[columns].stored, p.scale)
                 weight = w if w is None else w.view(2, -1, rank)[:, columns].flatten(0, 1)
                 if weight is not None and u is not None and any(wanted[:3]):
                     asked = [*wanted[:3], False]
@@ -150,7 +155,9 @@ class GpuBackend(Backend):
         return terms, [*grads.finish(), *loss.gradients(outside, sums, mean, wanted[3:])]
 
     def signs(self, x: Tensor, planes: Planes, out: Tensor) -> None:
-        self.kernels.signs(x, planes, out)
+        x, normals = self.kernels.padded(x), self.kernels.padded(planes.normals)
+        with on_device(out.device):
+            self.kernels.launch_signs(x, Planes(normals, planes.offsets), out)
 
     def _operands(self, p: Projection, offsets: Tensor | None = None) -> Operands:
         rows, freq = p.x * p.scale, p.freq
@@ -203,13 +210,6 @@ class _Gradients:
         self.columns = part if self.columns is None else self.columns.add_(part)
 
     def finish(self) -> Gradients:
-        x, _, scale = self.p
-        dims = x.shape[1]
-        grads: Gradients = [None] * 3
-        if self.rows is not None:
-            rows = self.rows[:, :dims] * self.norm
-            grads[0] = rows * scale if self.wanted[0] else None
-            grads[2] = (rows * x).sum(0) if self.wanted[2] else None
-        if self.columns is not None and self.wanted[1]:
-            grads[1] = self.columns[:, :dims] * self.norm
-        return grads
+        sums = self.rows, self.columns if self.wanted[1] else None
+        rows, columns = (t if t is None else t[:, : self.p.x.shape[1]] * self.norm for t in sums)
+        return self.p.gradients(rows, columns, self.wanted)

@@ -66,6 +66,7 @@ def _sharing(work: Work) -> tuple[int, ...]:
 class CudaBackend(GpuBackend):
     kernels = CudaKernels()
     most_dims: Mapping[str, float] = {"dense": MOST_DIMS}
+    _advice = "; use triton"
 
     def _missing(self, device: torch.device) -> str | None:
         return _problem(device.type, device.index)

@@ -8,8 +8,9 @@ programs share out the work themselves, so the number of rows may be known on th
 import contextlib
 import enum
 import functools
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -95,36 +96,34 @@ class Sweep(NamedTuple):
     grads: Tensor | None  # float32; likewise
 
 
-class Kernels(Protocol):
+class Kernels(ABC):
     """A subclass launches each kernel on the current stream, and raises if a launch fails."""
 
     programs_per_processor: int
 
+    @abstractmethod
     def width(self, dims: int) -> int:
         """The width that operands are padded to."""
 
+    @abstractmethod
     def tile_shape(self, kind: Kind, o: Operands, with_grads: bool) -> tuple[int, int]: ...
+
+    @abstractmethod
     def launch_features(self, o: Operands, norm: float, sines: bool, out: Tensor) -> None: ...
+
+    @abstractmethod
     def launch_sweep(self, sweep: Sweep, work: Work) -> None: ...
+
+    @abstractmethod
     def launch_gather(self, partial: Tensor, out: Tensor, work: Work) -> None: ...
+
+    @abstractmethod
     def launch_signs(self, x: Tensor, planes: Planes, out: Tensor) -> None: ...
 
     def padded(self, matrix: Tensor) -> Tensor:
         if missing := self.width(matrix.shape[-1]) - matrix.shape[-1]:
             return torch.nn.functional.pad(matrix, (0, missing))
         return aligned(matrix)
-
-    def features(self, o: Operands, norm: float, sines: bool) -> Tensor:
-        out = o.rows.new_empty(len(o.rows), o.columns * (1 + sines))
-        if len(out):
-            with _on(out.device):
-                self.launch_features(o, norm, sines, out)
-        return out
-
-    def signs(self, x: Tensor, planes: Planes, out: Tensor) -> None:
-        with _on(out.device):
-            normals = self.padded(planes.normals)
-            self.launch_signs(self.padded(x), Planes(normals, planes.offsets), out)
 
     def sweep(
         self, kind: Kind, o: Operands, weights: Tensor, wave: Tensor | None = None
@@ -141,7 +140,7 @@ class Kernels(Protocol):
         sums, grads = (o.rows.new_empty(slots, n, dtype=dtype) for n, dtype in outputs)
         sines = weights.shape[-1] == 2 * o.columns
         wanted = sums if kind.sums else None, grads if with_grads else None
-        with _on(o.rows.device):
+        with on_device(o.rows.device):
             self.launch_sweep(Sweep(kind, o, weights, wave, sines, *wanted), work)
             return self._gather(sums, work), self._gather(grads, work)
 
@@ -170,7 +169,7 @@ def aligned(tensor: Tensor) -> Tensor:
     return tensor.clone() if tensor.data_ptr() % 16 else tensor
 
 
-def _on(device: torch.device) -> contextlib.AbstractContextManager[object]:
+def on_device(device: torch.device) -> contextlib.AbstractContextManager[object]:
     return torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext()
 
 

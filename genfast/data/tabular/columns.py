@@ -60,7 +60,7 @@ class Numbers:
         steps = np.diff(values.astype(float))
         is_whole = types.is_integer_dtype(column)
         if is_whole and len(values) == len(column) > _LEAST_IDENTIFIERS and np.median(steps) == 1:
-            warnings.warn(str(_not_data(name, "numbers its rows")), RowNumberWarning, 6)
+            warnings.warn(str(_not_data(name, "numbers its rows")), RowNumberWarning, 7)
         between = len(values) > min(_MOST_KNOTS, max(_LEAST_IDENTIFIERS, 0.9 * len(cells)))
         kept = np.unique(np.linspace(0, len(values) - 1, _MOST_KNOTS).round().astype(int))
         is_common = counts > max(1, len(cells) / _MOST_KNOTS)
@@ -175,7 +175,7 @@ class Categories:
             warnings.warn(
                 f"most of the column {self.name!r} is new to the model, and so counts as outside: "
                 f"{column[chosen < 0].iloc[0]!r}, for one",
-                stacklevel=6,
+                stacklevel=7,
             )
         flags = chosen[:, None] == np.arange(len(self.values))[-self.width :]
         return np.where(chosen[:, None] < 0, _UNSEEN, _blurred(flags, rng))

@@ -9,10 +9,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import torch
-from numpy.typing import NDArray
 from pandas.api import types
 from torch import Tensor
 
+from genfast.io.formats import Form
 from genfast.io.tables import find_column, folded
 
 from ..arrays import ArrayRecipe, Defaults
@@ -54,6 +54,8 @@ class TableRecipe(ArrayRecipe):
         super().__init__(standardizer)
         texts = (c for c in self.columns if isinstance(c, Categories) and any(c.values))
         self.text_columns = [str(column.name) for column in texts]
+        numbers = (c for c in self.columns if isinstance(c, Numbers))
+        self.decimals = {column.name: column.decimals for column in numbers if column.decimals}
         # Decoding keeps the ranges, and a clamp would leave it ties that it cannot share out.
         standardizer.low.fill_(-torch.inf)
         standardizer.high.fill_(torch.inf)
@@ -120,17 +122,10 @@ class TableRecipe(ArrayRecipe):
         columns = [(Numbers if "levels" in c else Categories)(**c) for c in about["columns"]]
         return cls(columns, [Trend(**t | {"rest": Numbers(**t["rest"])}) for t in about["trends"]])
 
-    def to_array(self, samples: pd.DataFrame) -> NDArray[Any]:
-        if self.text_columns:
-            raise self._unsuited("numbers")
-        return samples.to_numpy(float, na_value=np.nan)
-
-    def to_table(self, samples: pd.DataFrame) -> tuple[Any, dict[Any, int]]:
-        numbers = (c for c in self.columns if isinstance(c, Numbers))
-        return samples, {c.name: c.decimals for c in numbers if c.decimals}
-
-    def _unsuited(self, kind: str) -> ValueError:
-        return ValueError("this model makes a table; write it to a .csv or .tsv file")
+    def export(self, samples: pd.DataFrame, form: Form) -> Any:
+        if form != "table" and (form != "array" or self.text_columns):
+            raise ValueError("this model makes a table; write it to a .csv or .tsv file")
+        return samples if form == "table" else samples.to_numpy(float, na_value=np.nan)
 
 
 def _names(frame: pd.DataFrame) -> list[Name]:

@@ -26,11 +26,8 @@ _SECONDS_BETWEEN_CHECKPOINTS = 30.0
 class TrainingLoop:
     """What the phases share: the ranks' split, one stream of random numbers, and a checkpoint."""
 
-    def __init__(
-        self, device: torch.device, split: Unsplit, progress: bool, path: Path | None, resume: bool
-    ) -> None:
-        self.rng, self.split = torch.Generator(device), split
-        self._group = self.split.group
+    def __init__(self, split: Unsplit, progress: bool, path: Path | None, resume: bool) -> None:
+        self.rng, self.split, self._group = torch.Generator(), split, split.group
         self._progress, self._path = progress and self._group.is_leader, path
         self._tensors: dict[str, Tensor] = {}
         self._about: dict[str, Any] = {"steps_done": {}}
@@ -38,14 +35,11 @@ class TrainingLoop:
             self._tensors, self._about = storage.read(path, "checkpoint")
             # Fits from before format 3 had no choice.
             self._about["settings"].setdefault("sampling", "independent")
+        # What the checkpoint's fit was asked for, and its seed.
+        self.saved_settings: dict[str, Any] = self._about.get("settings", {})
         self._group.require_same("checkpoint; put it on a file system that they share", self._about)
 
-    @property
-    def saved_settings(self) -> dict[str, Any]:
-        """What the checkpoint's fit was asked for, and its seed."""
-        return self._about.get("settings", {})
-
-    def belongs_to(self, settings: dict[str, Any], rows: Rows) -> None:
+    def require_same_fit(self, settings: dict[str, Any], rows: Rows) -> None:
         """Refuses the checkpoint of another fit, and ranks that were given different ones."""
         if self._path is None and self._group.size == 1:
             return

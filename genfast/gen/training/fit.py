@@ -9,7 +9,7 @@ from genfast import data
 from genfast._utils.tensors import seeded_weights
 from genfast.data import Defaults
 
-from ..config import Chosen, Settings, as_plain, seed_of
+from ..config import Chosen, Settings, as_plain, filled, seed_of
 from ..networks import DefaultGenerator, MixtureGenerator, PresetGenerator, draw_noise, generate
 from ..serialization import Fitted
 from . import defaults
@@ -18,22 +18,27 @@ from .generator import train_generator
 from .summary import Summary, summarize
 
 
-def fit(X: Any, settings: Settings, generator: nn.Module | None, loop: TrainingLoop) -> Fitted:
+def fit(
+    X: Any,
+    settings: Settings,
+    generator: nn.Module | None,
+    device: torch.device,
+    loop: TrainingLoop,
+) -> Fitted:
     # What an earlier fit built does not suit other data.
     if isinstance(generator, DefaultGenerator | MixtureGenerator | PresetGenerator):
         generator = None
     if own := generator is not None:
         _require_trainable(generator, settings)
-    for name in "seed", "sampling":
-        if getattr(settings, name) is None:
-            setattr(settings, name, loop.saved_settings.get(name))
+    saved = loop.saved_settings
+    settings = filled(settings, seed=saved.get("seed"), sampling=saved.get("sampling"))
     if settings.seed is None:
         settings.seed = loop.split.group.draw_seed()
-    loop.rng.manual_seed(seed_of("steps", settings))
 
     # The user's generator makes rows in the data's own units, so its frame is an array.
-    recipe, rows = data.encode(X, loop.rng.device, seed_of("encoding", settings), as_array=own)
-    loop.belongs_to(as_plain(settings), rows)
+    recipe, rows = data.encode(X, device, seed_of("encoding", settings), as_array=own)
+    loop.require_same_fit(as_plain(settings), rows)
+    loop.rng = torch.Generator(rows.device).manual_seed(seed_of("steps", settings))
     advice = Defaults() if own or settings.preset else recipe.defaults(rows, settings.code_dim)
     chosen = defaults.for_rows(settings, rows, advice)
     if chosen.preset:

@@ -44,7 +44,7 @@ def train_generator(
             loss, *terms = split.terms(shard, x, batch_size)
             hinge[step], matching[step] = (term.detach() for term in terms)
         loss = loss if penalty is None else loss + penalty * (len(x) / batch_size)
-        adam.step(step, loss, matching, split.sum_gradients)
+        adam.step(step, loss, matching, split)
         split.keep_in_step(generator, step)
     group.follow_leader(generator)
     generator.eval().zero_grad()

@@ -1,16 +1,15 @@
 """Adam with a warm-up and a cosine decay, which stops when the loss is no longer finite."""
 
 import math
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
+from .splits import Unsplit
+
 _WARM_UP_STEPS = 100
 # A check waits for the device.
 _STEPS_BETWEEN_CHECKS = 200
-
-_Combine = Callable[[list[Tensor]], None] | None
 
 
 class CosineAdam:
@@ -21,15 +20,14 @@ class CosineAdam:
         # A generator's loss and gradients are tiny, so Adam's usual eps would damp the steps.
         self.optimizer = torch.optim.Adam(parameters, betas=(0.9, 0.99), eps=1e-10, fused=fused)
 
-    def step(self, step: int, loss: Tensor, losses: Tensor, combine: _Combine = None) -> None:
-        """`combine` may change the parameters' gradients before they are used."""
+    def step(self, step: int, loss: Tensor, losses: Tensor, split: Unsplit | None = None) -> None:
         warm_up = min(1, (step + 1) / min(_WARM_UP_STEPS, self._steps / 10))
         decay = (1 + math.cos(math.pi * step / self._steps)) / 2
         self.optimizer.param_groups[0]["lr"] = self._lr * warm_up * decay
         self.optimizer.zero_grad()
         loss.backward()
-        if combine:
-            combine(self.optimizer.param_groups[0]["params"])
+        if split:
+            split.sum_gradients(self.optimizer.param_groups[0]["params"])
         self.optimizer.step()
         if step % _STEPS_BETWEEN_CHECKS == 0:
             self.require_finite(losses)

@@ -43,7 +43,7 @@ def summarize(
     standardizer, encoder, decoder, clusters, history = recipe.standardizer, None, None, None, {}
     if settings.code_dim:
         is_given = settings.preset == "conv"
-        widths = presets.FRONT_WIDTHS if is_given else convolution_widths(recipe.convolved)
+        widths = presets.FRONT_WIDTHS if is_given else convolution_widths(recipe.pixel_layout())
         with seeded_weights(seed_of("autoencoder", settings)):
             encoder = Encoder(standardizer, widths, settings.code_dim).to(rows.device)
             decoder = Decoder(standardizer, widths, settings.code_dim).to(rows.device)

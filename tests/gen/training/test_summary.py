@@ -35,7 +35,7 @@ def test_the_summary_alone_trains_the_same_generator(data, summaries):
     ((summary, state, rows, _),) = summaries
     gc.collect()
     assert rows() is None
-    loop = TrainingLoop(torch.device("cpu"), Unsplit(), progress=False, path=None, resume=False)
+    loop = TrainingLoop(Unsplit(), progress=False, path=None, resume=False)
     loop.rng.set_state(state)
     generator = fit.default_generator(summary)
     history = train_generator(generator, summary, loop, own=False)

@@ -1,9 +1,12 @@
-"""A generator's noise, and its way through any generator."""
+"""What all generators share, from their noise to their rows; and the default perceptron."""
 
+import itertools
 import math
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+
+from genfast.data import Standardizer
 
 from ..config import Chosen
 
@@ -25,7 +28,7 @@ def draw_noise(settings: Chosen, rows: int, rng: torch.Generator | None) -> Tens
     return noise
 
 
-def generate(generator: torch.nn.Module, noise: Tensor, shape: tuple[int, ...]) -> Tensor:
+def generate(generator: nn.Module, noise: Tensor, shape: tuple[int, ...]) -> Tensor:
     """Rows shaped like the data's, from a generator of any precision."""
     samples = generator(noise.to(next(generator.parameters())))
     expected = (len(noise), *shape)
@@ -37,3 +40,19 @@ def generate(generator: torch.nn.Module, noise: Tensor, shape: tuple[int, ...]) 
             f"but the data needs {expected}"
         )
     return samples.reshape(expected)
+
+
+class DefaultGenerator(nn.Module):
+    """A SiLU perceptron whose last layer gives standardised rows, and its output the data's own."""
+
+    def __init__(self, noise_dim: int, hidden: list[int], standardizer: Standardizer) -> None:
+        super().__init__()
+        self.hidden, self.units = hidden, standardizer
+        widths = itertools.pairwise([noise_dim, *hidden, len(standardizer.mean)])
+        self.layers = nn.ModuleList(nn.Linear(*pair, dtype=torch.float32) for pair in widths)
+
+    def forward(self, noise: Tensor) -> Tensor:
+        *hidden, last = self.layers
+        for layer in hidden:
+            noise = nn.functional.silu(layer(noise))
+        return self.units.from_standard(last(noise))
