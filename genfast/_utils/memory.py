@@ -1,0 +1,48 @@
+"""Refuses a request that cannot fit in this machine's memory, before any work is done on it.
+
+Linux may grant such a request, and kill the process once the pages are written.
+"""
+
+import os
+import re
+import resource
+from pathlib import Path
+
+import torch
+
+# Smaller requests are not worth reading the limits for.
+_ALWAYS_FITS = 1 << 28
+_CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
+
+
+class TooLargeError(MemoryError, RuntimeError):
+    """Of both the types that NumPy's and torch's allocators raise."""
+
+
+def require_memory(size: int, what: str, device: torch.device | None = None) -> None:
+    """`size` is the least bytes that `what` needs. A GPU's allocator refuses clearly by itself."""
+    if size <= _ALWAYS_FITS or (device is not None and device.type != "cpu"):
+        return
+    if size > (limit := memory_limit()):
+        raise TooLargeError(
+            f"{what} would take {gibibytes(size)} of memory, and the limit on this machine is "
+            f"{gibibytes(limit)}"
+        )
+
+
+def memory_limit() -> int:
+    """In bytes: memory and swap, unless the container or the process is allowed less."""
+    swap = 1024 * sum(_numbers_in("/proc/meminfo", r"SwapTotal: +(\d+)"))
+    allowed = [size for file in _CONTAINER_LIMITS for size in _numbers_in(file, r"\d+")]
+    memory = min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *allowed]) + swap
+    own = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return memory if own == resource.RLIM_INFINITY else min(memory, own)
+
+
+def gibibytes(size: int) -> str:
+    return f"{size / 2**30:,.1f} GiB"
+
+
+def _numbers_in(file: str, pattern: str) -> list[int]:
+    path = Path(file)
+    return [int(n) for n in re.findall(pattern, path.read_text())] if path.exists() else []
