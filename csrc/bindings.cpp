@@ -1,9 +1,12 @@
 // The Python module. Tensors arrive as addresses (0 for none), so nothing here depends on torch's
-// ABI; genfast/backends/cpu.py vouches for their shapes, types and lifetimes.
+// ABI; genfast/ops/validation.py vouches for their shapes, types and memory.
+#include <pthread.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
 #include <array>
+#include <atomic>
+#include <chrono>
 #include <tuple>
 
 #include "cpu/dispatch.h"
@@ -87,6 +90,34 @@ struct Binding {
   }
 };
 
+std::atomic<unsigned long> main_thread;
+
+// Runs Python's signal handlers now and then, and says whether one raised, as that for Ctrl-C does.
+// Python runs them on its main thread alone, and taking the GIL can mean waiting for it.
+bool signal_handler_raised() {
+  using Clock = std::chrono::steady_clock;
+  static Clock::time_point next;
+  if (PyThread_get_thread_ident() != main_thread || Clock::now() < next) return false;
+  const py::gil_scoped_acquire with_gil;
+  if (PyErr_Occurred() || PyErr_CheckSignals()) return true;
+  next = Clock::now() + std::chrono::milliseconds(250);
+  return false;
+}
+
+void stop_kernels_on_signals() {
+  main_thread =
+      py::module_::import("threading").attr("main_thread")().attr("ident").cast<unsigned long>();
+  pthread_atfork(nullptr, nullptr, [] { main_thread = PyThread_get_thread_ident(); });
+  is_interrupted = signal_handler_raised;
+  py::register_local_exception_translator([](std::exception_ptr thrown) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const Interrupted&) {
+      // The handler's own exception is already set.
+    }
+  });
+}
+
 // {instruction set: (float32 kernels, float64 kernels)}, slowest first.
 py::dict cpu_kernels() {
   py::dict sets;
@@ -100,6 +131,7 @@ py::dict cpu_kernels() {
 }  // namespace genfast
 
 PYBIND11_MODULE(_C, module) {
+  genfast::stop_kernels_on_signals();
   genfast::Binding<float>::define(module, "Float32Kernels");
   genfast::Binding<double>::define(module, "Float64Kernels");
   module.def("cpu_kernels", &genfast::cpu_kernels);

@@ -1,6 +1,4 @@
 import importlib.util
-import os
-import sys
 
 import pytest
 import torch
@@ -22,11 +20,6 @@ settings.load_profile("seeded")
 
 if not torch.cuda.is_available() and importlib.util.find_spec("triton"):
     interpreter.load_kernels()
-
-# test_builds.py sets this, for a run of the conformance suite on the emulated CUDA kernels.
-if folder := os.environ.get("GENFAST_TEST_EMULATED_CUDA"):
-    sys.path.append(folder)
-    sys.modules["genfast._cuda"] = importlib.import_module("_cuda")
 
 
 @pytest.fixture(autouse=True)

@@ -11,6 +11,11 @@ namespace genfast {
 
 using Index = std::int64_t;
 
+// If set, a kernel's threads ask this as they work. Once it says yes, the kernel throws Interrupted
+// and leaves its outputs unfinished.
+inline bool (*is_interrupted)() = nullptr;
+struct Interrupted {};
+
 // The phases P = (x * scale) @ freq.T, and the features Φ = [cos P | sin P] / √D.
 template <class T>
 struct Projection {

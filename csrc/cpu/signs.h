@@ -116,10 +116,11 @@ void signs(const Signs<T>& s) {
   for (Index t = 0; t < tasks; ++t) scratch.of_task[t].allocate(ceil_div(panels, groups), s.dims);
   if (s.signs) prefer_huge_pages(s.signs, ((s.batches * s.rows - 1) * s.out_step) * sizeof(T));
 
+  Interruption interruption;
   run_tasks(tasks, s.threads, [&](Index task) {
     PlaneGroup<T>& group = scratch.of_task[task];
     const Span mine = Span{0, units}.piece(task, tasks, 1);
-    for (Index unit = mine.begin; unit < mine.end; ++unit) {
+    for (Index unit = mine.begin; unit < mine.end && !interruption.has_come(unit); ++unit) {
       const Index batch = unit / blocks / groups, first = unit % blocks * kSignRows;
       if (unit == mine.begin || first == 0) {
         group.pack(s, batch % s.sets,
@@ -129,6 +130,7 @@ void signs(const Signs<T>& s) {
                      min(kSignRows, s.rows - first), batch * s.rows + first);
     }
   });
+  interruption.throw_if_come();
 }
 
 }  // namespace

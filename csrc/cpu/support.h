@@ -1,4 +1,4 @@
-// Ranges, scratch memory and threads.
+// Ranges, scratch memory, threads and their interruption.
 //
 // This and the other kernel headers live in an anonymous namespace and instantiate no library
 // templates on plain types. Otherwise the linker could pick the AVX-512 copy of a shared inline
@@ -85,6 +85,26 @@ class Buffer {
   static constexpr std::align_val_t kAlignment{64};
   T* data_ = nullptr;
   Index count_ = 0;
+};
+
+// Carries one thread's news of an interruption to the others, and out of the parallel region.
+class Interruption {
+ public:
+  // `step` counts a task's units of work, of which the smallest cost less than asking does.
+  bool has_come(Index step) {
+    if (step % 8 == 7 && is_interrupted && is_interrupted()) {
+      __atomic_store_n(&seen_, true, __ATOMIC_RELAXED);
+    }
+    return __atomic_load_n(&seen_, __ATOMIC_RELAXED);
+  }
+
+  // Between parallel regions, which may each be too short to ask.
+  void throw_if_come() {
+    if (seen_ || (is_interrupted && is_interrupted())) throw Interrupted{};
+  }
+
+ private:
+  bool seen_ = false;
 };
 
 // Results depend on the number of tasks, never on which thread ran one. A single task stays out of

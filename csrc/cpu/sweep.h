@@ -93,7 +93,7 @@ class Worker {
   }
 
   template <class Work>
-  void run(Span lanes, Span stream, const Work& work) {
+  void run(Span lanes, Span stream, Interruption& interruption, const Work& work) {
     lanes_ = lanes;
     if (lanes.size() == 0) return;
     packed_.pack(sweep_->lanes, lanes);
@@ -103,7 +103,8 @@ class Worker {
     }
     lane_sums.start();
     lane_grad.start();
-    for (Index j = stream.begin; j < stream.end; j = block_.end) {
+    for (Index j = stream.begin, step = 0; j < stream.end; j = block_.end) {
+      if (interruption.has_come(step++)) return;
       const Index end = min(j + block_rows_, stream.end);
       start_block({j, is_hadamard() ? min(end, round_up(j + 1, sweep_->grain())) : end});
       work(*this);
@@ -287,14 +288,16 @@ void run_sweep(const Sweep<T>& sweep, const Work& work) {
     team.workers[w].stream_grad = grads.of(w / grid.stream_groups);
   }
 
+  Interruption interruption;
   const Index stripe_rows = grid.lane_groups * grid.panels * kPanel<T>;
   for (Index first = 0; first < sweep.lanes.count; first += stripe_rows) {
     const Span stripe{first, min(first + stripe_rows, sweep.lanes.count)};
     run_tasks(grid.workers(), sweep.threads, [&](Index w) {
       team.workers[w].run(stripe.piece(w / grid.stream_groups, grid.lane_groups, kPanel<T>),
                           stream.piece(w % grid.stream_groups, grid.stream_groups, sweep.grain()),
-                          work);
+                          interruption, work);
     });
+    interruption.throw_if_come();
     if (!sweep.lane_sums && !sweep.lane_grad) continue;
     run_tasks(grid.workers(), sweep.threads, [&](Index w) {
       const Index part = w % grid.stream_groups;

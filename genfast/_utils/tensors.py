@@ -1,4 +1,4 @@
-"""Making tensors, and controlling their precision and their random numbers."""
+"""Making and checking tensors, and controlling their precision and their random numbers."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -13,11 +13,31 @@ from .checks import require_seed
 
 Device = torch.device | str | None
 
+_NO_DISPATCH = Tensor.__torch_dispatch__
+# Ctrl-C cannot stop one draw. A multiple of 16, so that the parts are the numbers of a whole draw.
+_DRAWN_AT_ONCE = 1 << 24
+
 
 def without_autocast(device: torch.device) -> contextlib.AbstractContextManager[object]:
     if device.type != "meta" and torch.is_autocast_enabled(device.type):
         return torch.autocast(device.type, enabled=False)
     return contextlib.nullcontext()
+
+
+def require_storage(name: str, tensor: Tensor) -> None:
+    """Storage can be shrunk or freed under a tensor. Many of torch's own operators then crash."""
+    if type(tensor).__torch_dispatch__ is not _NO_DISPATCH or torch.compiler.is_compiling():
+        return
+    if not torch._C._has_storage(tensor) or not (size := tensor.nbytes):
+        return
+    if not tensor.is_contiguous():
+        last = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+        size = (last + 1) * tensor.itemsize
+    needed, held = size + tensor.storage_offset() * tensor.itemsize, tensor.untyped_storage().size()
+    if held < needed and (tensor.is_cpu or tensor.is_cuda):
+        raise RuntimeError(
+            f"the storage of {name} was freed or shrunk: it has {held} bytes, and needs {needed}"
+        )
 
 
 def seeded_generator(seed: int | None) -> torch.Generator | None:
@@ -36,7 +56,10 @@ def seeded_weights(seed: int) -> Iterator[None]:
 
 def standard_normal(rows: int, columns: int, rng: torch.Generator | None) -> Tensor:
     """Drawn in float32 on the CPU, so that a seed gives the same layer everywhere."""
-    return torch.randn(rows, columns, generator=rng, dtype=torch.float32, device="cpu")
+    drawn = torch.empty(rows * columns, dtype=torch.float32, device="cpu")
+    for part in drawn.tensor_split([*range(_DRAWN_AT_ONCE, len(drawn) - 16, _DRAWN_AT_ONCE)]):
+        part.normal_(generator=rng)
+    return drawn.view(rows, columns)
 
 
 def floating(device: Device, dtype: torch.dtype | None) -> Tensor:

@@ -1,7 +1,7 @@
 """What a back end provides.
 
-Tensors arrive checked, contiguous, on one device, and all float32 or all float64. A back end
-changes none of them and returns fresh contiguous tensors, unless it is given an `out`.
+Tensors arrive checked by ops/validation.py, contiguous, on one device, and all float32 or all
+float64. A back end changes none of them and returns fresh contiguous tensors, unless it has `out`.
 `wanted` has a flag for each tensor that can take a gradient, in the order x, freq, scale, then the
 method's own; the result has the gradient or None in the same place.
 """

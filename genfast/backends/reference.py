@@ -163,15 +163,17 @@ class ReferenceBackend:
                 normals, offsets = (t[b % sets, j : j + width] for t in planes)
                 above = x[b % len(x), i : i + height] @ normals.T + offsets >= 0
                 if out.dtype == torch.uint8:
-                    out[b, i : i + height, j // 8 : (j + width + 7) // 8] = _packed(above)
+                    out[b, i : i + height, j // 8 : (j + width + 7) // 8] = packed(above)
                 else:
                     out[b, i : i + height, j : j + width] = 2 * above.to(out.dtype) - 1
 
 
-def _packed(flags: Tensor) -> Tensor:
-    bits = torch.nn.functional.pad(flags.to(torch.uint8), (0, -flags.shape[1] % 8))
-    places = torch.arange(8, dtype=torch.uint8, device=flags.device)
-    return (bits.unflatten(1, (-1, 8)) << places).sum(2, dtype=torch.uint8)
+def packed(flags: Tensor) -> Tensor:
+    """In integers wide enough for ONNX to add."""
+    bits = torch.nn.functional.pad(flags.to(torch.int32), (0, -int(flags.shape[-1]) % 8))
+    values = (2 ** torch.arange(8.0, device=flags.device)).round().to(torch.int32)
+    bits = bits.reshape(*bits.shape[:-1], (int(flags.shape[-1]) + 7) // 8, 8)
+    return (bits * values).sum(-1, dtype=torch.int32).to(torch.uint8)
 
 
 def _product(a: Tensor, b: Tensor) -> Tensor:

@@ -5,9 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from genfast._utils.memory import require_memory
 from genfast._utils.tensors import Device, copied
 
-from .hadamard import HadamardMatrix
+from .hadamard import HadamardMatrix, block_size, table_size
 from .matrix import FrequencyMatrix
 from .module import HadamardFrequencies
 
@@ -35,13 +36,18 @@ def from_stored(stored: Tensor, dims: int) -> FrequencyMatrix:
 def copied_matrix(freq: Any, device: Device, dtype: torch.dtype | None) -> FrequencyMatrix:
     """From HadamardFrequencies, or from anything that torch can make a matrix of."""
     if isinstance(freq, HadamardFrequencies):
-        return HadamardMatrix(copied(freq.table, device, dtype), freq.in_features)
+        matrix = HadamardMatrix(copied(freq.table, device, dtype), freq.in_features)
+        matrix.counts_as = {"freq": freq._half} if freq._half else {}
+        return matrix
     return as_matrix(copied(freq, device, dtype))
 
 
 def empty_frequencies(sampling: str, count: int, dims: int, like: Tensor, learned: bool) -> Any:
     """What a layer holds as its `freq`, and then fills."""
-    if sampling != HadamardMatrix.sampling:
+    is_dense = sampling != HadamardMatrix.sampling
+    size = count * dims if is_dense else table_size(count, block_size(dims))
+    require_memory(size * like.itemsize, "the frequencies", like.device)
+    if is_dense:
         return (torch.nn.Parameter if learned else torch.nn.Buffer)(like.new_empty(count, dims))
     if learned:
         raise ValueError("learn_frequencies needs dense frequencies, not Hadamard ones")

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
-from .matrix import FrequencyMatrix
+from .matrix import FrequencyMatrix, length
 
 # Smaller blocks would have too few directions to pass for normal rows. The kernels rely on it too.
 _LEAST_BLOCK = 64
@@ -32,11 +32,15 @@ def table_size(frequencies: int, block: int) -> int:
 
 class HadamardMatrix(FrequencyMatrix):
     kind = sampling = "hadamard"
+    is_learnable = False
 
     def __init__(self, stored: Tensor, dims: int) -> None:
-        size, block = stored.shape[0], block_size(dims)
+        size, block = length(stored), block_size(dims)
         self.stored, self.dims, self.block = stored, dims, block
         self.count = size - 3 * block * ((size + 4 * block - 1) // (4 * block))
+
+    def stored_shape(self) -> tuple[int, ...]:
+        return (table_size(self.count, self.block),)
 
     def blocks(self) -> Tensor:
         """blocks × 4 × n, with a length of 0 beyond the last frequency."""
@@ -51,10 +55,10 @@ class HadamardMatrix(FrequencyMatrix):
 
     def project(self, x: Tensor) -> Tensor:
         *signs, lengths = self.blocks().unbind(1)
-        values = pad(x, (0, self.block - self.dims))[:, None]
+        values = pad(x, (0, self.block - self.dims)).unsqueeze(-2)
         for flips in signs:
             values = _walsh(values * flips)
-        return (values * (lengths * self.block**-1.5)).flatten(1)[:, : self.count]
+        return (values * (lengths * self.block**-1.5)).flatten(-2)[..., : self.count]
 
     def pull_back(self, slopes: Tensor) -> Tensor:
         blocks, padded = self.blocks(), pad(slopes, (0, -self.count % self.block))

@@ -1,6 +1,7 @@
 """A D × d matrix of frequencies. Structured kinds store it in other ways, behind this interface."""
 
-from typing import Self
+from collections.abc import Mapping
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -10,10 +11,16 @@ class FrequencyMatrix:
     kind = "dense"  # back ends list the kinds that they have kernels for
     sampling = "independent"  # a way of drawing frequencies that gives this kind
     block = 1  # rows that are computed together, and so cannot be parted
+    is_learnable = True
+    # The type that an argument counts as, where a half-precision module keeps it in float32.
+    counts_as: Mapping[str, torch.dtype] = {}
 
     def __init__(self, stored: Tensor, dims: int) -> None:
         """`stored` is the one tensor that operators and kernels take."""
-        self.stored, self.count, self.dims = stored, stored.shape[0], dims
+        self.stored, self.count, self.dims = stored, length(stored), dims
+
+    def stored_shape(self) -> tuple[int, ...]:
+        return self.count, self.dims
 
     def __getitem__(self, rows: slice | Tensor) -> Self:
         """Whole blocks, of which only the matrix's last may be short."""
@@ -34,3 +41,9 @@ class FrequencyMatrix:
         freq = self.stored.cpu().double()
         rank = int(torch.linalg.matrix_rank(freq.T @ freq, hermitian=True))
         return freq.norm(dim=1), self.dims, rank == self.dims
+
+
+def length(stored: Tensor) -> int:
+    """torch.jit.trace makes sizes tensors, with which 1/√D would be computed in float32."""
+    size: Any = stored.shape[0]
+    return int(size) if type(size) is Tensor else size

@@ -7,13 +7,15 @@ import torch
 from torch import Tensor
 
 from genfast._utils.checks import require_count, require_seed
-from genfast._utils.tensors import Device, floating, seeded_generator
+from genfast._utils.memory import require_memory
+from genfast._utils.precision import PreciseModule
+from genfast._utils.tensors import Device, seeded_generator
 
 from .hadamard import HadamardMatrix, block_size, table_size
 from .spectra import Spectrum, checked_mixture
 
 
-class HadamardFrequencies(torch.nn.Module):
+class HadamardFrequencies(PreciseModule):
     """Structured orthogonal random features (Yu et al., 2016): give it in place of `freq`.
 
     It stands for a (D, d) matrix whose rows are close to standard normal, in O(D) memory and
@@ -32,6 +34,7 @@ class HadamardFrequencies(torch.nn.Module):
     """
 
     table: Tensor
+    _precise = ("table",)
 
     def __init__(
         self,
@@ -50,8 +53,10 @@ class HadamardFrequencies(torch.nn.Module):
         self.in_features, self.num_frequencies = int(in_features), int(num_frequencies)
         # Emptied by a layer, which draws the frequencies of its own kernel.
         self._mixture = checked_mixture(scale_mixture, num_frequencies)
-        self._seed, size = seed, table_size(num_frequencies, block_size(in_features))
-        self.register_buffer("table", floating(device, dtype).new_empty(size))
+        self._seed, size = seed, table_size(self.num_frequencies, block_size(self.in_features))
+        like = self._adopt_type(device, dtype)
+        require_memory(size * like.itemsize, "the frequencies", like.device)
+        self.register_buffer("table", like.new_empty(size))
         self.reset_parameters()
 
     @property
@@ -69,6 +74,8 @@ class HadamardFrequencies(torch.nn.Module):
 
     def dense(self) -> Tensor:
         """The equal matrix, of shape (num_frequencies, in_features)."""
+        size = self.num_frequencies * self.in_features * self.table.itemsize
+        require_memory(size, "the dense matrix", self.table.device)
         return HadamardMatrix(self.table, self.in_features).dense()
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
@@ -91,7 +98,10 @@ class HadamardFrequencies(torch.nn.Module):
             raise ValueError(f"freq's table does not have the size that {self.extra_repr()} needs")
         if self.table.requires_grad:
             raise ValueError("freq has no gradient when it is Hadamard; learn its dense() instead")
-        return HadamardMatrix(self.table, self.in_features)
+        matrix = HadamardMatrix(self.table, self.in_features)
+        if self._half:
+            matrix.counts_as = {"freq": self._half}
+        return matrix
 
     def extra_repr(self) -> str:
         mixture = f", scale_mixture={self._mixture}" * (self._mixture not in ((), (1.0,)))

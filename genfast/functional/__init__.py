@@ -18,13 +18,14 @@ import torch  # for the examples
 from ._features import cosine_features, fourier_features
 from ._losses import ball_distance_sq, ball_hinge_loss, generator_loss, mmd_loss
 from ._signs import sign_projection
-from ._sums import feature_dot, mean_embedding
+from ._sums import feature_dot, feature_sum, mean_embedding
 
 __all__ = [
     "ball_distance_sq",
     "ball_hinge_loss",
     "cosine_features",
     "feature_dot",
+    "feature_sum",
     "fourier_features",
     "generator_loss",
     "mean_embedding",

@@ -1,22 +1,23 @@
-"""Checks the arguments of genfast.functional and brings them to the form that kernels take.
-
-Kernels see bare addresses, so every shape, type and device is settled here.
-"""
+"""Checks the arguments of genfast.functional and brings them to the form that kernels take."""
 
 import math
 import numbers
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from genfast._utils.tensors import require_storage
 from genfast.frequencies import as_matrix
 
 _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 _MAY_BE_NUMBERS = ("scale", "radius_sq")
 
 
-def promoted_type(named: dict[str, Any]) -> torch.dtype | None:
+def promoted_type(
+    named: dict[str, Any], counts_as: Mapping[str, torch.dtype]
+) -> torch.dtype | None:
     """Checks that these are dense floating-point tensors on the device of the first, x."""
     x, dtype = named["x"], None
     for name, value in named.items():
@@ -32,10 +33,12 @@ def promoted_type(named: dict[str, Any]) -> torch.dtype | None:
         # As in torch, a tensor without dimensions may stay on the CPU and sets no precision.
         if value.device != x.device and not (value.is_cpu and value.ndim == 0):
             raise ValueError(f"{name} is on {value.device}, but x is on {x.device}")
+        require_storage(name, value)
+        own = counts_as.get(name, value.dtype)
         if dtype is None:
-            dtype = value.dtype
-        elif value.dtype != dtype and value.ndim:
-            dtype = torch.promote_types(dtype, value.dtype)
+            dtype = own
+        elif own != dtype and value.ndim:
+            dtype = torch.promote_types(dtype, own)
     return dtype
 
 
@@ -45,7 +48,8 @@ class Arguments:
     def __init__(self, **named: Any) -> None:
         matrix = as_matrix(named["freq"])
         self._named, named["freq"] = named, matrix.stored
-        self.frequencies, self.dims, dtype = matrix.count, matrix.dims, promoted_type(named)
+        self.frequencies, self.dims = matrix.count, matrix.dims
+        dtype = promoted_type(named, matrix.counts_as)
         self.device = named["x"].device
         self.working = torch.float64 if dtype == torch.float64 else torch.float32
         self.dtype: torch.dtype = dtype or self.working

@@ -1,15 +1,16 @@
 """The operations whose result is the feature matrix itself."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from genfast.backends.formula import FORMULA
 from genfast.backends.protocol import Backend, Gradients, Projection, Wanted, empty_gradients
 from genfast.frequencies import Frequencies
 from genfast.ops.autograd import DifferentiableOperator
-from genfast.ops.operator import Results
+from genfast.ops.operator import Results, Shapes
 
 from ._arguments import Arguments
 
@@ -73,6 +74,8 @@ class _Features(DifferentiableOperator):
         norm = self._norm(p, offsets)
         if dtype == p.x.dtype:
             return [backend.features(p, offsets, norm)]
+        if backend is FORMULA:
+            return [backend.features(p, offsets, norm).to(dtype)]
         out = None
         for rows, chunk in _row_chunks(p, 2 * p.frequencies):
             part = backend.features(chunk, offsets, norm)
@@ -97,9 +100,11 @@ class _Features(DifferentiableOperator):
                     (total if i else total[rows]).add_(each)
         return totals
 
-    def empty_result(self, p: Projection, offsets: Tensor | None, dtype: torch.dtype) -> Tensor:
-        width = p.frequencies * (2 if offsets is None else 1)
-        return p.x.new_empty(p.x.shape[0], width, dtype=dtype)
+    def shapes(self, rows: int, count: int, offsets: Tensor | None) -> Shapes:
+        return (None, (rows, 2 * count)) if offsets is None else ((count,), (rows, count))
+
+    def result_type(self, x: Tensor, options: Sequence[Any]) -> torch.dtype:
+        return options[0]
 
 
 FEATURES, WAVES = _Features("features", normalize=True), _Features("waves", normalize=False)

@@ -6,11 +6,12 @@ from typing import Any, Literal, overload
 import torch
 from torch import Tensor
 
+from genfast._utils.tensors import require_storage
 from genfast.backends.loss import Loss
 from genfast.backends.protocol import Backend, Gradients, Projection, Wanted
 from genfast.frequencies import Frequencies
 from genfast.ops.autograd import DifferentiableOperator
-from genfast.ops.operator import Results
+from genfast.ops.operator import Results, Shapes
 
 from ._arguments import Arguments
 from ._sums import mean_of_rows
@@ -53,7 +54,7 @@ def ball_hinge_loss(
     args = Arguments(x=x, freq=freq, scale=scale, center=center, radius_sq=radius_sq)
     inputs = *args.projection(), args.per_feature("center")
     if reduction == "none":
-        return args.per_row(torch.relu(BALL_DISTANCE_SQ(*inputs)[0] - args.radius_sq()))
+        return args.per_row(torch.relu(BALL_DISTANCE_SQ(*inputs)[0] - args.radius_sq()[None]))
     terms = ENCLOSING_LOSS(*inputs, args.radius_sq(), None, 1.0, reduction == "mean", False)
     return args.result(terms[0])
 
@@ -108,6 +109,7 @@ def generator_loss(
     if isinstance(hinge_weight, numbers.Real):
         terms = ENCLOSING_LOSS(*inputs, target, float(hinge_weight), True, bool(unbiased))
     elif isinstance(hinge_weight, Tensor) and hinge_weight.numel() == 1:
+        require_storage("hinge_weight", hinge_weight)
         # Kernels take the weight as a number, and a tensor needs its gradient.
         matching = ENCLOSING_LOSS(*inputs, target, 0.0, True, bool(unbiased))[0]
         hinge = ENCLOSING_LOSS(*inputs, None, 1.0, True, False)[0]
@@ -139,11 +141,11 @@ def mmd_loss(
         _require_two_rows("y", y)
     mean_x, mean_y = mean_of_rows(x, *waves), mean_of_rows(y, *waves)
     # Subtracting before squaring keeps the digits of a small discrepancy.
-    loss = (mean_x - mean_y).square().sum()
+    loss = (mean_x - mean_y).square().sum(0, keepdim=True)
     if unbiased:
         for rows, mean in (x, mean_x), (y, mean_y):
-            loss = loss - (1 - mean.square().sum()) / (rows.shape[0] - 1)
-    return args.result(loss)
+            loss = loss - (1 - mean.square().sum(0, keepdim=True)) / (rows.shape[0] - 1)
+    return args.result(loss.squeeze(0))
 
 
 def _require_two_rows(name: str, rows: Tensor) -> None:
@@ -167,8 +169,8 @@ class _BallDistanceSq(DifferentiableOperator):
         *grads, sums, _ = backend.contract(p, center[:, None], row_weight, [*wanted, False])
         return [*grads, None if sums is None else sums[:, 0] + 2 * grad.sum() * center]
 
-    def empty_result(self, p: Projection, center: Tensor) -> Tensor:
-        return p.x.new_empty(p.x.shape[0])
+    def shapes(self, rows: int, count: int, center: Tensor) -> Shapes:
+        return (2 * count,), (rows,)
 
 
 class _EnclosingLoss(DifferentiableOperator):
@@ -188,8 +190,8 @@ class _EnclosingLoss(DifferentiableOperator):
         grads = backend.enclosing_loss(p, Loss(*rest), wanted)[1]
         return [None if g is None else g.mul_(grad) for g in grads]
 
-    def empty_result(self, p: Projection, *rest: Any) -> Tensor:
-        return p.x.new_empty(())
+    def shapes(self, rows: int, count: int, *tensors: Tensor | None) -> Shapes:
+        return (2 * count,), (), None if tensors[2] is None else (2 * count,), ()
 
 
 BALL_DISTANCE_SQ, ENCLOSING_LOSS = _BallDistanceSq(), _EnclosingLoss()

@@ -5,7 +5,8 @@ from torch import Tensor
 from genfast.backends.protocol import Backend, Gradients, Projection, Wanted
 from genfast.frequencies import Frequencies
 from genfast.ops.autograd import DifferentiableOperator
-from genfast.ops.operator import Results
+from genfast.ops.operator import Results, Shapes
+from genfast.ops.weights import checked_total
 
 from ._arguments import Arguments
 
@@ -25,7 +26,7 @@ def feature_dot(x: Tensor, freq: Frequencies, scale: Tensor | float, weight: Ten
             f"row of freq, not {tuple(weight.shape)}"
         )
     dots = FEATURE_DOT(*projection, weight if weight.ndim == 2 else weight[:, None])[0]
-    return args.result(dots.reshape(x.shape[:-1] + weight.shape[1:]))
+    return args.per_row(dots if weight.ndim == 2 else dots.squeeze(-1))
 
 
 class _FeatureDot(DifferentiableOperator):
@@ -39,8 +40,31 @@ class _FeatureDot(DifferentiableOperator):
     ) -> Gradients:
         return backend.contract(p, weight, grad.contiguous(), [*wanted, False])[:4]
 
-    def empty_result(self, p: Projection, weight: Tensor) -> Tensor:
-        return p.x.new_empty(p.x.shape[0], weight.shape[1])
+    def shapes(self, rows: int, count: int, weight: Tensor) -> Shapes:
+        return (2 * count, weight.shape[-1]), (rows, weight.shape[-1])
+
+
+def feature_sum(x: Tensor, freq: Frequencies, scale: Tensor | float, values: Tensor) -> Tensor:
+    """Φ(x)ᵀ @ values: shape (2D,) for `values` of shape (...,), and (2D, k) for (..., k).
+
+    It adds up the rows' features, each times its value, and is the transpose of `feature_dot`.
+
+    Examples:
+        >>> x, signs = torch.tensor([[1.0], [-1.0]]), torch.tensor([1.0, -1.0])
+        >>> feature_sum(x, torch.ones(1, 1), 1.0, signs)
+        tensor([0.0000, 1.6829])
+    """
+    args = Arguments(x=x, freq=freq, scale=scale, values=values)
+    projection, values, leading = args.projection(), args.get("values"), x.shape[:-1]
+    trailing = values.shape[len(leading) :]
+    if values.shape[: len(leading)] != leading or len(trailing) > 1 or 0 in trailing:
+        raise ValueError(
+            f"values must have shape {tuple(leading)}, one entry for each row of x, or that shape "
+            f"and a last dimension of k ≥ 1, not {tuple(values.shape)}"
+        )
+    columns = values.reshape(projection[0].shape[0], trailing[0] if trailing else 1)
+    sums = FEATURE_SUM(*projection, columns)[0]
+    return args.result(sums if trailing else sums[:, 0])
 
 
 def mean_embedding(
@@ -48,8 +72,8 @@ def mean_embedding(
 ) -> Tensor:
     """The mean of Φ(x) over all leading dimensions, of shape (2D,).
 
-    `weights`, of shape (...,), gives Σ wΦ(x) / Σ w, as numpy.average does. The mean of no rows is
-    NaN, as in torch.
+    `weights`, of shape (...,), gives Σ wΦ(x) / Σ w, as numpy.average does. Weights that add up to
+    zero are refused; `feature_sum` takes those. The mean of no rows is NaN, as in torch.
 
     Examples:
         >>> mean_embedding(torch.tensor([[-1.0], [1.0]]), torch.ones(1, 1), 1.0)
@@ -60,8 +84,9 @@ def mean_embedding(
         return args.result(mean_of_rows(*args.projection()))
     args = Arguments(x=x, freq=freq, scale=scale, weights=weights)
     projection = args.projection()
-    weights = args.shaped("weights", x.shape[:-1], "one entry for each row of x").reshape(-1, 1)
-    return args.result(FEATURE_SUM(*projection, weights)[0][:, 0] / weights.sum())
+    weights = args.shaped("weights", x.shape[:-1], "one entry for each row of x")
+    weights = weights.reshape(projection[0].shape[0], 1)
+    return args.result(FEATURE_SUM(*projection, weights)[0][:, 0] / checked_total(weights))
 
 
 def mean_of_rows(rows: Tensor, freq: Tensor, scale: Tensor) -> Tensor:
@@ -83,8 +108,8 @@ class _FeatureSum(DifferentiableOperator):
         grads = backend.contract(p, grad.contiguous(), weight, [*wanted[:3], False, wanted[3]])
         return [*grads[:3], grads[4]]
 
-    def empty_result(self, p: Projection, weight: Tensor) -> Tensor:
-        return p.x.new_empty(2 * p.frequencies, weight.shape[1])
+    def shapes(self, rows: int, count: int, weight: Tensor) -> Shapes:
+        return (rows, weight.shape[-1]), (2 * count, weight.shape[-1])
 
 
 FEATURE_DOT, FEATURE_SUM = _FeatureDot(), _FeatureSum()

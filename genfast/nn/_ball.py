@@ -5,13 +5,14 @@ from torch import Tensor
 
 from genfast import functional as F
 from genfast._utils.checks import require_share
-from genfast._utils.tensors import Device
+from genfast._utils.sharding import ScalarsModule, like_forward
+from genfast._utils.tensors import Device, require_storage
 from genfast.solvers.ball import best_radius_sq
 
-from ._features import FourierFeatures, adopted
+from ._features import FourierFeatures, adopted, reset_if_blank
 
 
-class EnclosingBall(torch.nn.Module):
+class EnclosingBall(ScalarsModule):
     """A ball around the data in the space of `features`, which it never materialises.
 
     Calling it maps (..., in_features) to distance² - R², of shape (...,): positive is outside.
@@ -42,30 +43,32 @@ class EnclosingBall(torch.nn.Module):
         super().__init__()
         require_share("nu", nu)
         self.features, self.nu = adopted(features, device, dtype, on_sphere=True), nu
-        zeros = self.features.base_scale.new_zeros
+        zeros = self.features._like().new_zeros
         self.center = torch.nn.Parameter(zeros(features.out_features))
         self.radius_sq = torch.nn.Parameter(zeros(()))
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
-        """Shrink the ball to the origin. `features` has a method of its own."""
+        """Shrink the ball to the origin. `features` are reset only if they are uninitialised."""
+        reset_if_blank(self.features)
         self.center.zero_()
         self.radius_sq.zero_()
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._distance_sq(x) - self.radius_sq
+        return self._distance_sq(x) - self._radius_sq()
 
+    @like_forward
     def loss(self, x: Tensor) -> Tensor:
         """nu · R² + mean(relu(distance² - R²)): one number, for x of shape (..., in_features)."""
-        freq, scale = self.features.freq, self.features.scale
-        hinge = F.ball_hinge_loss(x, freq, scale, self.center, self.radius_sq)
-        return self.nu * self.radius_sq + hinge
+        radius_sq = self._radius_sq()
+        hinge = F.ball_hinge_loss(x, *self.features._projection(), self.center, radius_sq)
+        return self.nu * radius_sq + hinge
 
     @torch.no_grad()
     def fit_center(self, x: Tensor) -> None:
         """Move the centre to the mean of x's features: a good start for minimising `loss`."""
         _require_rows(x)
-        self.center.copy_(F.mean_embedding(x, self.features.freq, self.features.scale))
+        self.center.copy_(F.mean_embedding(x, *self.features._projection()))
 
     @torch.no_grad()
     def fit_radius(self, x: Tensor) -> None:
@@ -74,7 +77,11 @@ class EnclosingBall(torch.nn.Module):
         self.radius_sq.copy_(best_radius_sq(self._distance_sq(x).flatten(), self.nu))
 
     def _distance_sq(self, x: Tensor) -> Tensor:
-        return F.ball_distance_sq(x, self.features.freq, self.features.scale, self.center)
+        return F.ball_distance_sq(x, *self.features._projection(), self.center)
+
+    def _radius_sq(self) -> Tensor:
+        require_storage("radius_sq", radius_sq := self.radius_sq)
+        return radius_sq.reshape(()) if radius_sq.ndim else radius_sq
 
     def extra_repr(self) -> str:
         return f"nu={self.nu}"

@@ -11,15 +11,30 @@ from torch import Tensor
 
 from genfast import functional as F
 from genfast._utils.checks import require_choice, require_count, require_seed
-from genfast._utils.tensors import Device, copied, floating, positive, seeded_generator
-from genfast.frequencies import HadamardFrequencies, as_matrix, copied_matrix, empty_frequencies
+from genfast._utils.precision import PreciseModule, widened
+from genfast._utils.sharding import ScalarsModule, fill, is_sharded
+from genfast._utils.tensors import (
+    Device,
+    copied,
+    floating,
+    positive,
+    require_storage,
+    seeded_generator,
+)
+from genfast.frequencies import (
+    Frequencies,
+    HadamardFrequencies,
+    as_matrix,
+    copied_matrix,
+    empty_frequencies,
+)
 from genfast.frequencies.bandwidth import Numbers, fitted_scale, given_scale
 from genfast.frequencies.spectra import Kernel, Sampling, Spectrum, checked_mixture
 
 from . import _foreign
 
 
-class FourierFeatures(torch.nn.Module):
+class FourierFeatures(PreciseModule, ScalarsModule):
     """Random Fourier features, whose dot products approximate a kernel of Δ = scale * (x - y).
 
     Maps (..., in_features) to (..., 2 * num_frequencies), all cosines first.
@@ -55,11 +70,14 @@ class FourierFeatures(torch.nn.Module):
     freq: Any  # a Tensor, or HadamardFrequencies
     base_scale: Tensor
     offsets: Tensor
+    _precise = "base_scale", "freq", "offsets", "log_gain", "scale_shape"
     # For layers that were pickled whole, without these attributes.
     cosine_only, normalize = False, True
     _first_scale: float | list[float] | None = None
     # A Spectrum's fields, unless the frequencies were given. Plain, so that torch.load takes them.
     _drawing: tuple[Any, ...] = ()
+    # The frequencies and offsets given to a layer on the meta device, which holds no values.
+    _given: tuple[Any, ...] = ()
 
     def __init__(
         self,
@@ -100,7 +118,7 @@ class FourierFeatures(torch.nn.Module):
         first = given_scale(spectrum, dims, scale=scale, lengthscale=lengthscale, gamma=gamma)
         self._first_scale = (first.expand(in_features) if per_dimension else first).tolist()
 
-        where = floating(device, dtype)
+        where = self._adopt_type(device, dtype)
         positive(f"scale, in {where.dtype},", first.to(where.dtype))
         self.freq = empty_frequencies(sampling, count, dims, where, learn_frequencies)
         self.register_buffer("base_scale", where.new_tensor(self._first_scale))
@@ -131,10 +149,11 @@ class FourierFeatures(torch.nn.Module):
         drawing = {"kernel", "smoothness", "nu", "scale_mixture", "sampling", "cosine_only", "seed"}
         if unusable := sorted(drawing & options.keys()):
             raise TypeError(f"{unusable[0]} does not apply to frequencies that are given")
-        given = copied_matrix(freq, device, dtype)
-        count, stored = given.count, given.stored
+        given = copied_matrix(freq, device, widened(dtype))
+        count, dtype = given.count, dtype or given.counts_as.get("freq", given.stored.dtype)
+        stored = given.stored.to(widened(dtype))
         options |= {"cosine_only": offsets is not None, "sampling": given.sampling}
-        layer = cls(given.dims, count, **options, device="meta", dtype=stored.dtype)
+        layer = cls(given.dims, count, **options, device="meta", dtype=dtype)
         layer.to_empty(device=stored.device)._drawing = ()
         layer._initialize()
         as_matrix(layer.freq).stored.data = stored
@@ -142,6 +161,8 @@ class FourierFeatures(torch.nn.Module):
             layer.offsets = copied(offsets, stored.device, stored.dtype)
             if layer.offsets.shape != (count,):
                 raise ValueError(f"offsets must have shape ({count},), one for each row of freq")
+        if stored.is_meta:
+            layer._given = freq, offsets
         return layer
 
     @classmethod
@@ -173,14 +194,19 @@ class FourierFeatures(torch.nn.Module):
         if self.base_scale.is_meta:
             return
         self._set_scale(self.base_scale.new_tensor(self._first_scale or self.base_scale.tolist()))
-        if not self._drawing:
-            return
-        rng = seeded_generator(self._seed)
-        freq = as_matrix(self.freq)
-        freq.stored.copy_(self._spectrum.draw(freq.count, freq.dims, rng))
-        if self.cosine_only:
-            shares = torch.empty_like(self.offsets, dtype=torch.float32, device="cpu")
-            self.offsets.copy_(shares.uniform_(0, 2 * math.pi, generator=rng))
+        freq, is_blank, self._is_blank = as_matrix(self.freq), self._is_blank, False
+        if self._drawing:
+            rng = seeded_generator(self._seed)
+            fill(freq.stored, self._spectrum.draw(freq.count, freq.dims, rng))
+            if self.cosine_only:
+                shares = torch.empty_like(self.offsets, dtype=torch.float32, device="cpu")
+                self.offsets.copy_(shares.uniform_(0, 2 * math.pi, generator=rng))
+        elif self._given and is_blank:
+            given = copied_matrix(self._given[0], None, freq.stored.dtype).stored
+            if not given.is_meta:
+                fill(freq.stored, given)
+                if self.cosine_only:
+                    self.offsets.copy_(copied(self._given[1], None, given.dtype))
 
     @torch.no_grad()
     def fit_scale(self, x: Tensor, *, rule: Literal["median", "scale"] = "median") -> Self:
@@ -197,21 +223,43 @@ class FourierFeatures(torch.nn.Module):
     def _set_scale(self, scale: Tensor) -> None:
         self.base_scale.copy_(scale)
         if self.learn_scale:
-            (self.scale_shape if self.learn_scale == "shape" else self.log_gain).zero_()
+            self._learned_scale.zero_()
 
     @property
     def scale(self) -> Tensor:
         """The current scale, of shape () or (in_features,)."""
+        if not self.learn_scale:
+            return self.base_scale
+        base, learned = self.base_scale, self._learned_scale
+        require_storage("base_scale", base)
+        require_storage("the learned scale", learned)
+        # Autograd saves a copy, whose storage nobody can free.
+        base = base.clone()
         if self.learn_scale == "shape":
-            shape = self.scale_shape.tanh()  # so the exponent lies within ±1
-            return self.base_scale * 2 ** ((shape - shape.mean()) / 2)
-        return self.base_scale * self.log_gain.exp() if self.learn_scale else self.base_scale
+            shape = learned.tanh()  # so the exponent lies within ±1
+            return base * 2 ** ((shape - shape.mean()) / 2)
+        return base * (learned if learned.ndim == base.ndim else learned[0]).exp()
+
+    @property
+    def _learned_scale(self) -> Tensor:
+        return self.scale_shape if self.learn_scale == "shape" else self.log_gain
+
+    def _projection(self) -> tuple[Frequencies, Tensor]:
+        """`freq` and `scale` for a function, whose result then has the layer's type."""
+        if not self._half:
+            return self.freq, self.scale
+        matrix = as_matrix(self.freq)
+        matrix.counts_as = {"freq": self._half, "scale": self._half, "offsets": self._half}
+        return matrix, self.scale
+
+    def _like(self) -> Tensor:
+        """An empty tensor that carries the layer's device and type."""
+        return floating(self.base_scale.device, self._half or self.base_scale.dtype)
 
     def forward(self, x: Tensor) -> Tensor:
-        projection = x, self.freq, self.scale
         if self.cosine_only:
-            return F.cosine_features(*projection, self.offsets, normalize=self.normalize)
-        return F.fourier_features(*projection, normalize=self.normalize)
+            return F.cosine_features(x, *self._projection(), self.offsets, normalize=self.normalize)
+        return F.fourier_features(x, *self._projection(), normalize=self.normalize)
 
     def extra_repr(self) -> str:
         spectrum = self._spectrum
@@ -225,7 +273,7 @@ class FourierFeatures(torch.nn.Module):
             "normalize": (self.normalize, True),
         }
         parts = [f"{self.in_features}, {self.num_frequencies}"]
-        if not self.base_scale.is_meta:
+        if not (self.base_scale.is_meta or (self.learn_scale and is_sharded(self._learned_scale))):
             low, high = (f"{float(end):.4g}" for end in self.scale.detach().aminmax())
             parts += [f"scale={low}" if low == high else f"scale={low}..{high}"]
         parts += [f"learn_scale={self.learn_scale!r}"]
@@ -241,8 +289,14 @@ def adopted(
         raise TypeError(f"features must be FourierFeatures, not {type(features).__name__}")
     if on_sphere and (features.cosine_only or not features.normalize):
         raise ValueError("features must have length 1: not cosine_only, and not normalize=False")
-    now = features.base_scale
+    now = features._like()
     where = floating(now.device if device is None else device, dtype or now.dtype)
     if (where.device, where.dtype) == (now.device, now.dtype):
         return features
     return copy.deepcopy(features).to(where)
+
+
+def reset_if_blank(features: FourierFeatures) -> None:
+    """After `to_empty`, a layer's reset must not leave its features uninitialised."""
+    if features._is_blank:
+        features._initialize()

@@ -8,9 +8,11 @@ from torch import Tensor
 
 from genfast import functional as F
 from genfast._utils.checks import require_count, require_seed
-from genfast._utils.tensors import Device, seeded_generator
+from genfast._utils.memory import require_memory
+from genfast._utils.sharding import fill
+from genfast._utils.tensors import Device, require_storage, seeded_generator
 
-from ._features import FourierFeatures, adopted
+from ._features import FourierFeatures, adopted, reset_if_blank
 
 
 class FourierLinear(torch.nn.Module):
@@ -46,21 +48,24 @@ class FourierLinear(torch.nn.Module):
         require_seed(seed)
         self.features, self._seed = adopted(features, device, dtype, on_sphere=False), seed
         self.in_features, self.out_features = features.in_features, int(out_features)
-        empty = self.features.base_scale.new_empty
+        like = self.features._like()
+        size, empty = self.out_features * features.out_features * like.itemsize, like.new_empty
+        require_memory(size, "the weights", like.device)
         self.weight = torch.nn.Parameter(empty(out_features, features.out_features))
         self.register_parameter("bias", torch.nn.Parameter(empty(out_features)) if bias else None)
         self.reset_parameters()
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
-        """Draw the weights and the bias. `features` has a method of its own."""
+        """Draw the weights and the bias. `features` are reset only if they are uninitialised."""
+        reset_if_blank(self.features)
         # A stream of its own: features with the same seed would be in step with the weights.
         seed = self._seed
         seed = None if seed is None else int(np.random.SeedSequence(seed).generate_state(1)[0])
         rng, bound = seeded_generator(seed), self.features.out_features**-0.5
         for parameter in () if self.weight.is_meta else self.parameters(recurse=False):
-            drawn = torch.empty_like(parameter, dtype=torch.float32, device="cpu")
-            parameter.copy_(drawn.uniform_(-bound, bound, generator=rng))
+            drawn = torch.empty(parameter.shape, dtype=torch.float32, device="cpu")
+            fill(parameter, drawn.uniform_(-bound, bound, generator=rng))
 
     def forward(self, x: Tensor) -> Tensor:
         features, weight = self.features, self.weight.T
@@ -68,11 +73,15 @@ class FourierLinear(torch.nn.Module):
         if features.cosine_only:
             # cos(p + b) = cos b · cos p - sin b · sin p
             offsets = features.offsets[:, None]
-            weight = torch.cat([weight * offsets.cos(), weight * -offsets.sin()])
+            cos, sin = (t.to(features._half or t.dtype) for t in (offsets.cos(), offsets.sin()))
+            weight = torch.cat([weight * cos, weight * -sin])
             gain = math.sqrt(2) if features.normalize else gain
-        out = F.feature_dot(x, features.freq, features.scale, weight)
+        out = F.feature_dot(x, *features._projection(), weight)
         out = out if gain == 1 else out * gain
-        return out if self.bias is None else out + self.bias
+        if (bias := self.bias) is None:
+            return out
+        require_storage("bias", bias)
+        return out + bias
 
     def extra_repr(self) -> str:
         return f"out_features={self.out_features}, bias={self.bias is not None}"

@@ -6,7 +6,7 @@ from torch import Tensor
 from genfast import functional as F
 from genfast._utils.tensors import Device
 
-from ._features import FourierFeatures, adopted
+from ._features import FourierFeatures, adopted, reset_if_blank
 
 
 class MMDLoss(torch.nn.Module):
@@ -36,8 +36,12 @@ class MMDLoss(torch.nn.Module):
         super().__init__()
         self.features, self.unbiased = adopted(features, device, dtype, on_sphere=True), unbiased
 
+    def reset_parameters(self) -> None:
+        """Reset `features` if they are uninitialised. The loss has no parameters of its own."""
+        reset_if_blank(self.features)
+
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
-        return F.mmd_loss(x, y, self.features.freq, self.features.scale, unbiased=self.unbiased)
+        return F.mmd_loss(x, y, *self.features._projection(), unbiased=self.unbiased)
 
     def extra_repr(self) -> str:
         return f"unbiased={self.unbiased}"

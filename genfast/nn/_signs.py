@@ -1,17 +1,19 @@
 """The sign projection as a layer."""
 
-from typing import Self
+from typing import Any, Self
 
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from genfast._utils.checks import require_count
-from genfast._utils.tensors import Device, copied, floating, seeded_generator, standard_normal
+from genfast._utils.checks import require_count, require_seed
+from genfast._utils.memory import require_memory
+from genfast._utils.precision import PreciseModule, widened
+from genfast._utils.tensors import Device, copied, seeded_generator, standard_normal
 from genfast.functional._signs import project
 
 
-class SignProjection(torch.nn.Module):
+class SignProjection(PreciseModule):
     """Appends to each point its side of each plane, so that a linear layer can draw a curve.
 
     Maps (..., in_features) to (..., in_features + num_planes): x, then ±1 as `F.sign_projection`
@@ -33,6 +35,11 @@ class SignProjection(torch.nn.Module):
 
     normals: Tensor
     offsets: Tensor
+    _precise = "normals", "offsets"
+    # The seed and `through_origin`, unless the planes were given or the layer's pickle lacks them.
+    _drawing: tuple[Any, ...] = ()
+    # The planes given to a layer on the meta device, which holds no values.
+    _given: tuple[Any, ...] = ()
 
     def __init__(
         self,
@@ -51,11 +58,35 @@ class SignProjection(torch.nn.Module):
         self.in_features, self.num_planes = in_features, num_planes
         self.out_features = in_features + num_planes
         self.straight_through = straight_through
-        drawn = standard_normal(num_planes, in_features + 1, seeded_generator(seed))
-        normals = drawn[:, 1:] / drawn[:, 1:].norm(dim=1, keepdim=True)
-        where = floating(device, dtype)
-        self.register_buffer("normals", normals.to(where))
-        self.register_buffer("offsets", (drawn[:, 0] * (not through_origin)).to(where))
+        require_seed(seed)
+        self._drawing, like = (seed, through_origin), self._adopt_type(device, dtype)
+        require_memory(
+            int(num_planes) * int(in_features) * like.itemsize, "the planes", like.device
+        )
+        self.register_buffer("normals", like.new_empty(num_planes, in_features))
+        self.register_buffer("offsets", like.new_empty(num_planes))
+        self._initialize()
+
+    def reset_parameters(self) -> None:
+        """Draw the planes, unless they were given."""
+        self._initialize()
+
+    @torch.no_grad()
+    def _initialize(self) -> None:
+        """Apart from reset_parameters, which a subclass may have for parameters of its own."""
+        if self.normals.is_meta:
+            return
+        is_blank, self._is_blank = self._is_blank, False
+        if self._drawing:
+            seed, through_origin = self._drawing
+            drawn = standard_normal(self.num_planes, self.in_features + 1, seeded_generator(seed))
+            self.normals.copy_(drawn[:, 1:] / drawn[:, 1:].norm(dim=1, keepdim=True))
+            self.offsets.copy_(drawn[:, 0] * (not through_origin))
+        elif self._given and is_blank:
+            given = SignProjection.from_planes(*self._given, dtype=self.normals.dtype)
+            if not given.normals.is_meta:
+                self.normals.copy_(given.normals)
+                self.offsets.copy_(given.offsets)
 
     @classmethod
     def from_planes(
@@ -72,7 +103,7 @@ class SignProjection(torch.nn.Module):
         For example, the `normals_` and `offsets_` of a fitted genfast.sklearn.SignProjection. By
         default the layer has the device of `normals`, and its type if that is a floating one.
         """
-        normals = copied(normals, device, dtype)
+        given, normals = (normals, offsets), copied(normals, device, widened(dtype))
         if normals.ndim != 2 or not normals.numel():
             raise ValueError(f"normals must have shape (k, d), not {tuple(normals.shape)}")
         count, dims = normals.shape
@@ -80,8 +111,9 @@ class SignProjection(torch.nn.Module):
         offsets = copied(offsets, normals.device, normals.dtype)
         if offsets.shape != (count,):
             raise ValueError(f"offsets must have shape ({count},), not {tuple(offsets.shape)}")
-        layer = cls(dims, count, straight_through=straight_through, seed=0, device="meta")
+        layer = cls(dims, count, straight_through=straight_through, device="meta")
         layer.normals, layer.offsets = normals, offsets
+        layer._drawing, layer._given = (), given if normals.is_meta else ()
         return layer
 
     def forward(self, x: Tensor) -> Tensor:

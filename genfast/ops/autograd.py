@@ -5,7 +5,8 @@ differentiation of the reference back end.
 
 Three routes reach the kernels, because none serves everything. torch.func needs an autograd
 Function with `setup_context`. torch.compile and tensor subclasses need a custom op with registered
-autograd. Either costs more than a small kernel does, so plain eager calls take a leaner Function.
+autograd. Either costs more than a small kernel does, so plain eager calls take a leaner Function,
+or none if they need no gradient.
 """
 
 from collections.abc import Sequence
@@ -13,51 +14,58 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
-from genfast._utils.tensors import without_autocast
+from genfast._utils.tensors import require_storage, without_autocast
 from genfast.backends import BACKENDS, select
-from genfast.backends.protocol import Gradients, Projection
+from genfast.backends.formula import FORMULA
+from genfast.backends.protocol import Backend, Gradients, Projection
 from genfast.frequencies import from_stored
 
+from . import modes
 from .operator import Operator, Results
+from .validation import layouts, require_layout, require_unchanged
+
+_REFERENCE = BACKENDS["reference"]
 
 
 class DifferentiableOperator(Operator):
     def __init__(self) -> None:
         super().__init__()
+        self._gradient_names = [f"the saved gradient of {name}" for name in self.names]
         backward = self._input_gradients
         torch.library.register_autograd(self.forward_op, backward, setup_context=self.save)
 
     def __call__(self, *args: Any) -> Sequence[Tensor]:
         """The results for the operation's tensors followed by its options."""
+        if modes.needs_standard_operators():
+            return self.formula(FORMULA, *args)
         tensors, x = args[: self.arity], args[0]
         backend = select(x.device, x.dtype, dims := x.shape[1], from_stored(args[1], dims).kind)
-        compiling = torch.compiler.is_compiling()
-        if needs_formula():
-            first, *others = self.formula(*args)
-            return [first, *(t.detach() for t in others)]
         recording = torch.is_grad_enabled()
         wanted = [recording and t is not None and t.requires_grad for t in tensors]
         settings = [*args[self.arity :], wanted, backend]
-        if not compiling and _in_func_transform():
+        if modes.may_skip_dispatcher(tensors):
+            if any(wanted):
+                return _Eager.apply(_Call(self, settings), *tensors)
+            outputs = self.run_forward(*tensors, *settings)
+        elif modes.needs_formula():
+            return self.formula(_REFERENCE, *args)
+        elif modes.in_func_transform():
             outputs = _Transformable.apply(_Call(self, settings), *tensors)
-        elif not compiling and any(wanted) and _are_plain(tensors):
-            return _Eager.apply(_Call(self, settings), *tensors)
         else:
             outputs = self.forward_op(*tensors, *settings)
         return [outputs] if isinstance(outputs, Tensor) else outputs[: self.results]
 
-    def formula(self, *args: Any) -> Sequence[Tensor]:
-        """The results, in plain PyTorch."""
-        nothing = [False] * self.arity
-        outputs = self.forward(BACKENDS["reference"], Projection(*args[:3]), nothing, *args[3:])
-        return [t for t in outputs if t is not None]
+    def formula(self, backend: Backend, *args: Any) -> Sequence[Tensor]:
+        """The results, from a back end in plain PyTorch."""
+        outputs = self.forward(backend, Projection(*args[:3]), [False] * self.arity, *args[3:])
+        first, *others = (t for t in outputs if t is not None)
+        return [first, *(t.detach() for t in others)]
 
     def formula_gradients(self, grad: Tensor, *args: Any) -> Gradients:
         """What `backward_op` gives for the same arguments, in plain PyTorch."""
         *inputs, wanted, _ = args
-        return _pull_back(lambda *a: [self.formula(*a)[0]], inputs, wanted, [grad])
+        return _pull_back(lambda *a: self.formula(_REFERENCE, *a)[:1], inputs, wanted, [grad])
 
     def save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         others = () if isinstance(output, Tensor) else output[1:]
@@ -65,6 +73,8 @@ class DifferentiableOperator(Operator):
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*inputs[: self.arity], *others[self.results - 1 :])
         ctx.options, ctx.backend = inputs[self.arity : -2], inputs[-1]
+        ctx.shapes = [t if t is None else t.shape for t in inputs[: self.arity]]
+        ctx.type_and_device = inputs[0].dtype, inputs[0].device
 
     def _input_gradients(self, ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Any, ...]:
         grads = self.gradients(ctx, grad, ctx.needs_input_grad[: self.arity])
@@ -76,7 +86,17 @@ class DifferentiableOperator(Operator):
         saved = ctx.saved_tensors
         tensors, ready = saved[: self.arity], saved[self.arity :]
         settings = [*ctx.options, list(wanted), ctx.backend]
-        if _in_forward_mode():
+        # Nested transforms can want a gradient that the forward pass could not foresee.
+        if ready and any(g is None for g, want in zip(ready, wanted, strict=True) if want):
+            ready = ()
+        # Assigning to .data, and saved-tensor hooks, change tensors without autograd's noticing.
+        if ready:
+            shapes = [g if g is None else s for g, s in zip(ready, ctx.shapes, strict=True)]
+            require_layout(self._gradient_names, ready, shapes, *ctx.type_and_device)
+        if not ready or torch.is_grad_enabled() or modes.in_forward_mode():
+            require_layout(self.names, tensors, ctx.shapes, *ctx.type_and_device)
+        require_storage("the incoming gradient", grad)
+        if modes.needs_formula():
             return self.formula_gradients(grad, *tensors, *settings)
         if torch.is_grad_enabled():
             return _Backward.apply(_Call(self, settings), grad, *tensors, *ready)
@@ -85,37 +105,16 @@ class DifferentiableOperator(Operator):
     def kernel_gradients(
         self, grad: Tensor, tensors: Results, ready: Results, settings: Sequence[Any]
     ) -> Results:
-        # Nested transforms can want a gradient that the forward pass could not foresee.
-        pairs = list(zip(ready, settings[-2], strict=True)) if ready else []
-        if pairs and all(g is not None for g, want in pairs if want):
-            return tuple(g * grad if want and g is not None else None for g, want in pairs)
-        return self.backward_op(grad, *tensors, *settings)
+        if not ready:
+            return self.backward_op(grad, *tensors, *settings)
+        pairs = zip(ready, settings[-2], strict=True)
+        times = _times_in_vmap if modes.in_func_transform() else torch.mul
+        return tuple([times(g, grad) if want and g is not None else None for g, want in pairs])
 
 
-def needs_formula() -> bool:
-    """Whether torch would pass over a hand-written derivative here."""
-    return _in_forward_mode() or (torch.compiler.is_compiling() and _in_func_transform())
-
-
-def may_skip_dispatcher(tensors: Results) -> bool:
-    """Whether a kernel with no derivative can be called on these tensors directly."""
-    traced = torch.compiler.is_compiling() or torch._C._is_tracing()
-    return not (traced or _in_forward_mode() or _in_func_transform()) and _are_plain(tensors)
-
-
-def _in_forward_mode() -> bool:
-    return forward_ad._current_level >= 0
-
-
-def _in_func_transform() -> bool:
-    return torch._C._are_functorch_transforms_active()
-
-
-def _are_plain(tensors: Results) -> bool:
-    """Whether the tensors' memory holds their values, and nothing is watching the dispatcher."""
-    return not torch._C._len_torch_dispatch_stack() and all(
-        t is None or (type(t) in (Tensor, torch.nn.Parameter) and not t.is_neg()) for t in tensors
-    )
+def _times_in_vmap(tensor: Tensor, number: Tensor) -> Tensor:
+    """Over an empty batch, torch cannot compute with a tensor that has no dimensions."""
+    return (tensor[None] * number[None])[0]
 
 
 def _pull_back(
@@ -185,13 +184,15 @@ class _Backward(torch.autograd.Function):
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         ctx.call = inputs[0]
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*inputs[1 : 2 + ctx.call.op.arity])
+        ctx.save_for_backward(*(saved := inputs[1 : 2 + ctx.call.op.arity]))
+        ctx.layouts = layouts(saved)
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> Any:
         inputs, wanted = ctx.saved_tensors, ctx.needs_input_grad[1:]
         if all(c is None for c in cotangents):
             return (None,) * (1 + len(wanted))
+        require_unchanged(["the incoming gradient", *ctx.call.op.names], inputs, ctx.layouts)
 
         def first_order(*args: Any) -> Gradients:
             return ctx.call.op.formula_gradients(*args, *ctx.call.settings)

@@ -11,10 +11,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from genfast.backends import BACKENDS
-from genfast.backends.protocol import Gradients, Projection, empty_gradients
+from genfast.backends.protocol import Backend, Gradients, Projection, empty_gradients
+from genfast.frequencies import from_stored
+
+from .validation import Shape, backend_for, require_layout, require_room
 
 Results = Sequence[Tensor | None]
+Shapes = Sequence[Shape | None]
 
 _library = torch.library.Library("genfast", "DEF")
 
@@ -23,8 +26,8 @@ class Operator:
     """Subclasses give the maths. Exported programs hold their names and schemas, so those stay.
 
     `forward` takes the back end, the Projection and `wanted`; then the further tensors and the
-    options. `backward` takes the incoming gradient after `wanted`. `empty_result` takes the
-    Projection, the further tensors and the options.
+    options. `backward` takes the incoming gradient after `wanted`. `shapes` takes N, D and the
+    further tensors. It gives the shapes that those must have, and then the result's.
     """
 
     name: str
@@ -38,10 +41,11 @@ class Operator:
 
     forward: Callable[..., Results]
     backward: Callable[..., Gradients]
-    empty_result: Callable[..., Tensor]
+    shapes: Callable[..., Sequence[Any]]
 
     def __init__(self) -> None:
         self.arity = 3 + len(self.tensors)
+        self.names = "x", "freq", "scale", *(tensor.split()[1] for tensor in self.tensors)
         own = ", ".join([*self.tensors, *self.options])
         arguments = f"Tensor x, Tensor freq, Tensor scale, {own}, bool[] wanted, str backend"
         outputs = self.results + self.arity * self.precomputes
@@ -51,21 +55,41 @@ class Operator:
         arguments = f"Tensor grad, {arguments}"
         self.backward_op = define(f"{self.name}_backward", arguments, self.arity, *backward)
 
-    def _contiguous(self, args: Sequence[Any]) -> tuple[Projection, list[Any]]:
-        tensors: list[Any] = [t if t is None else t.contiguous() for t in args[: self.arity]]
-        return Projection(*tensors[:3]), [*tensors[3:], *args[self.arity : -2]]
+    def result_type(self, x: Tensor, options: Sequence[Any]) -> torch.dtype:
+        return x.dtype
+
+    def _validated(self, args: Sequence[Any]) -> tuple[Backend, Projection, list[Any], Shape]:
+        """The back end, the Projection, the further arguments and the result's shape."""
+        tensors, wanted, x = args[: self.arity], args[-2], args[0]
+        if x.ndim != 2 or not args[1].ndim or len(wanted) != self.arity:
+            raise RuntimeError(f"{self.name} was given arguments of the wrong form")
+        rows, dims = x.shape
+        matrix = from_stored(args[1], dims)
+        *own, result = self.shapes(rows, matrix.count, *tensors[3:])
+        if min((matrix.count, dims, *result[1:])) < 1 or (wanted[1] and not matrix.is_learnable):
+            raise RuntimeError(f"{self.name} has no kernel for these shapes and gradients")
+        shapes = (rows, dims), matrix.stored_shape(), (dims,), *own
+        require_layout(self.names, tensors, shapes, x.dtype, x.device)
+        backend = backend_for(args[-1], x, dims, matrix.kind)
+        ready: list[Any] = [t if t is None else t.contiguous() for t in tensors]
+        return backend, Projection(*ready[:3]), [*ready[3:], *args[self.arity : -2]], result
 
     def run_forward(self, *args: Any) -> Any:
-        p, rest = self._contiguous(args)
-        return _as_returned(self.forward(BACKENDS[args[-1]], p, args[-2], *rest))
+        backend, p, rest, result = self._validated(args)
+        require_room(result, self.result_type(p.x, args[self.arity : -2]), p.x.device)
+        return _as_returned(self.forward(backend, p, args[-2], *rest))
 
     def _backward(self, grad: Tensor, *args: Any) -> Any:
-        p, rest = self._contiguous(args)
-        return tuple(self.backward(BACKENDS[args[-1]], p, args[-2], grad, *rest))
+        backend, p, rest, result = self._validated(args)
+        dtype = self.result_type(p.x, args[self.arity : -2])
+        require_layout(["the incoming gradient"], [grad], [result], dtype, p.x.device)
+        return tuple(self.backward(backend, p, args[-2], grad, *rest))
 
     def _fake_forward(self, *args: Any) -> Any:
-        p, rest = self._contiguous(args)
-        results = [self.empty_result(p, *rest) for _ in range(self.results)]
+        p = Projection(*args[:3])
+        shape = self.shapes(p.x.shape[0], p.frequencies, *args[3 : self.arity])[-1]
+        dtype = self.result_type(p.x, args[self.arity : -2])
+        results = [p.x.new_empty(shape, dtype=dtype) for _ in range(self.results)]
         grads = empty_gradients(args[: self.arity], args[-2]) if self.precomputes else []
         return _as_returned([*results, *grads])
 
@@ -97,11 +121,14 @@ def _as_returned(results: Results) -> Any:
 
 def map_over_batch(op: Any, size: int, in_dims: Sequence[Any], args: Sequence[Any]) -> Any:
     pairs = list(zip(args, in_dims, strict=True))
-    calls = [
-        op(*(arg.select(dim, i) if isinstance(dim, int) else arg for arg, dim in pairs))
-        for i in range(size)
-    ]
+
+    def call(i: int) -> Any:
+        # An empty batch takes its results' shapes from one example of zeros.
+        pick = (lambda arg, dim: arg.select(dim, i)) if size else torch.sum
+        return op(*(pick(arg, dim) if isinstance(dim, int) else arg for arg, dim in pairs))
+
+    calls = [call(i) for i in range(max(size, 1))]
     if isinstance(calls[0], Tensor):
-        return torch.stack(calls), 0
-    stacked = [None if ts[0] is None else torch.stack(ts) for ts in zip(*calls, strict=True)]
+        return torch.stack(calls)[:size], 0
+    stacked = [None if ts[0] is None else torch.stack(ts)[:size] for ts in zip(*calls, strict=True)]
     return tuple(stacked), tuple(None if t is None else 0 for t in stacked)

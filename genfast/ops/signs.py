@@ -9,12 +9,14 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from genfast._utils.tensors import without_autocast
-from genfast.backends import BACKENDS, select
+from genfast._utils.tensors import require_storage, without_autocast
+from genfast.backends import select
 from genfast.backends.protocol import Planes
+from genfast.backends.reference import packed
 
-from .autograd import may_skip_dispatcher, needs_formula
+from . import modes
 from .operator import define, map_over_batch
+from .validation import Shape, backend_for, layouts, require_layout, require_room, require_unchanged
 
 # "appended" is x followed by its signs.
 Form = Literal["signs", "packed", "appended"]
@@ -28,39 +30,65 @@ def sign_projection(x: Tensor, planes: Planes, form: Form, straight_through: boo
 
     X is 1 or a multiple of B. The planes have the working precision, and x any floating type.
     """
-    backend = select(x.device, planes.normals.dtype, x.shape[2])
-    tracked = x.requires_grad or planes.normals.requires_grad or planes.offsets.requires_grad
-    # The dispatcher takes longer than the kernel does for a few rows.
-    if not (tracked or x.is_meta) and may_skip_dispatcher((x, *planes)):
-        return _run(x, *planes, form, backend)
-    detached = [t.detach() for t in (x, *planes)]
-    if form == "packed":
-        return _OP(*detached, form, backend)
-    if not needs_formula():
-        return _Signs.apply(x, *planes, form, backend, straight_through)
-    signs = _OP(*detached, "signs", backend)
+    if modes.needs_standard_operators():
+        above = _sides(x, planes) >= 0
+        signs = packed(above) if form == "packed" else 2 * above.to(x.dtype) - 1
+    else:
+        backend = select(x.device, planes.normals.dtype, x.shape[2])
+        tracked = x.requires_grad or planes.normals.requires_grad or planes.offsets.requires_grad
+        # The dispatcher takes longer than the kernel does for a few rows.
+        if not tracked and modes.may_skip_dispatcher((x, *planes)):
+            return _run(x, *planes, form, backend)
+        # torch.export would keep the Function's forward pass alone.
+        if form != "packed" and not (modes.needs_formula() or torch.compiler.is_exporting()):
+            return _Signs.apply(x, *planes, form, backend, straight_through)
+        detached = [t.detach() for t in (x, *planes)]
+        signs = _OP(*detached, "packed" if form == "packed" else "signs", backend)
     if straight_through:
-        with without_autocast(x.device):
-            sides = x.to(planes.normals.dtype) @ planes.normals.mT + planes.offsets[:, None]
+        sides = _sides(x, planes)
         signs = signs + (sides - sides.detach()).nan_to_num().to(x.dtype)
     return torch.cat([x, signs], 2) if form == "appended" else signs
 
 
-def _empty_result(x: Tensor, normals: Tensor, offsets: Tensor, form: Form, backend: str) -> Tensor:
+def _sides(x: Tensor, planes: Planes) -> Tensor:
+    normals, offsets = planes
+    with without_autocast(x.device):
+        rows = x.to(normals.dtype)
+        if normals.shape[0] == 1 or x.shape[0] == 1:
+            return rows @ normals.transpose(1, 2) + offsets[:, None]
+        rows = rows.unflatten(0, (-1, normals.shape[0]))
+        return (rows @ normals.transpose(1, 2) + offsets[:, None]).flatten(0, 1)
+
+
+def _result_layout(x: Tensor, normals: Tensor, form: Form) -> tuple[Shape, torch.dtype]:
     batches, count = (normals if x.shape[0] == 1 else x).shape[0], normals.shape[1]
     if form == "packed":
-        return x.new_empty(batches, x.shape[1], (count + 7) // 8, dtype=torch.uint8)
-    return x.new_empty(batches, x.shape[1], count + x.shape[2] * (form == "appended"))
+        return (batches, x.shape[1], (count + 7) // 8), torch.uint8
+    return (batches, x.shape[1], count + x.shape[2] * (form == "appended")), x.dtype
+
+
+def _empty_result(x: Tensor, normals: Tensor, offsets: Tensor, form: Form, backend: str) -> Tensor:
+    shape, dtype = _result_layout(x, normals, form)
+    return x.new_empty(shape, dtype=dtype)
 
 
 def _run(x: Tensor, normals: Tensor, offsets: Tensor, form: Form, backend: str) -> Tensor:
-    out = signs = _empty_result(x, normals, offsets, form, backend)
+    (batches, count, dims), (sets, width, _), device = x.shape, normals.shape, normals.device
+    if not (dims and width and x.is_floating_point()) or (batches > 1 and not sets):
+        raise RuntimeError("sign_projection has no kernel for these shapes and types")
+    require_layout(["x"], [x], [(batches, count, dims)], x.dtype, device)
+    shapes = (sets, width, dims), (sets, width)
+    require_layout(Planes._fields, (normals, offsets), shapes, normals.dtype, device)
+    kernel = backend_for(backend, normals, dims, "dense").signs
+    shape, dtype = _result_layout(x, normals, form)
+    require_room(shape, dtype, device)
+    out = signs = x.new_empty(shape, dtype=dtype)
     if not out.numel():
         return out
     if form == "appended":
         out[..., : x.shape[2]] = x
         signs = out[..., x.shape[2] :]
-    kernel, planes = BACKENDS[backend].signs, Planes(normals.contiguous(), offsets.contiguous())
+    planes = Planes(normals.contiguous(), offsets.contiguous())
     if form == "packed" or x.dtype == normals.dtype:
         kernel((x if x.dtype == normals.dtype else x.to(normals.dtype)).contiguous(), planes, signs)
         return out
@@ -76,10 +104,6 @@ def _vmap(info: Any, in_dims: Sequence[Any], x: Tensor, *args: Any) -> Any:
     if in_dims[1] is None and in_dims[2] is None:
         x = x.movedim(in_dims[0], 1)
         return _OP(x.flatten(1, 2), *args).unflatten(1, x.shape[1:3]), 1
-    if not info.batch_size:
-        pairs = zip((x, *args), in_dims, strict=True)
-        one = _OP(*(arg if dim is None else arg.sum(dim) for arg, dim in pairs))
-        return one[None][:0], 0
     return map_over_batch(_OP, info.batch_size, in_dims, (x, *args))
 
 
@@ -105,13 +129,16 @@ class _Signs(torch.autograd.Function):
         ctx.working = normals.dtype
         if ctx.straight_through:
             ctx.save_for_backward(x, normals)
+            ctx.layouts = layouts((x, normals))
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
         wanted, dims = ctx.needs_input_grad, ctx.shapes[0][2] * ctx.appended
         grads: list[Tensor | None] = [None] * 6
+        require_storage("the incoming gradient", grad)
         if ctx.straight_through:
             x, normals = ctx.saved_tensors
+            require_unchanged(("x", "normals"), (x, normals), ctx.layouts)
             slopes = grad[..., dims:].to(ctx.working)
             with without_autocast(grad.device):
                 grads[0] = slopes @ normals if wanted[0] else None

@@ -5,6 +5,7 @@ import platform
 import pytest
 
 from genfast.backends import cpu
+from tests.support import sanitizers
 from tests.support.programs import ROOT, needs, run, run_python
 
 pytestmark = [pytest.mark.kernels, pytest.mark.slow]
@@ -16,11 +17,17 @@ def _build_self_check(folder, *options):
     return folder / "self_check"
 
 
-@needs("cmake", "ninja")
+@needs("cmake", "ninja", "g++")
 def test_under_sanitizers(tmp_path):
-    flags = "-O0 -fsanitize=address,undefined -fno-sanitize-recover=all"
-    program = _build_self_check(tmp_path, f"-DCMAKE_CXX_FLAGS={flags}")
+    program = _build_self_check(tmp_path, *sanitizers.cmake_options(tmp_path, "-O0"))
     assert tuple(run(program).split()) == cpu.INSTRUCTION_SETS
+
+    # The same objects again, as the Python module.
+    run("cmake", tmp_path, "-DGENFAST_SELF_CHECK=OFF", "-DCMAKE_CUDA_COMPILER=NOTFOUND")
+    run("cmake", "--build", tmp_path)
+    tests = "tests/backends/conformance/test_changed_tensors.py", "tests/ops/test_validation.py"
+    chosen = f"cpu-{cpu.INSTRUCTION_SETS[-1]} or (test_validation and not compiled)"
+    sanitizers.run_tests(tmp_path, "_C", *tests, "-k", chosen)
 
 
 @needs("cmake", "ninja", "aarch64-linux-gnu-g++", "qemu-aarch64")

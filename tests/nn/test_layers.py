@@ -9,45 +9,8 @@ from torch.testing import assert_close
 
 from genfast.nn import EnclosingBall, FourierFeatures, FourierLinear, MMDLoss
 from tests.support import formulas
+from tests.support.layers import LAYERS, each_layer, features, inputs
 from tests.support.ranks import on_ranks
-
-
-def features(seed=0, **options):
-    return FourierFeatures(3, 20, learn_scale=True, seed=seed, **options)
-
-
-def _ball(seed=0, **where):
-    ball = EnclosingBall(features(seed), **where)
-    ball.center.data += 0.1
-    return ball
-
-
-LAYERS = {
-    "features": features,
-    "everything": lambda seed=0, **where: features(
-        seed,
-        kernel="matern",
-        sampling="orthogonal",
-        learn_frequencies=True,
-        cosine_only=True,
-        **where,
-    ),
-    "linear": lambda seed=0, **where: FourierLinear(features(seed), 2, seed=seed, **where),
-    "ball": _ball,
-    "shape": lambda seed=0, **where: FourierFeatures(
-        3, 20, learn_scale="shape", seed=seed, **where
-    ),
-    "hadamard": lambda seed=0, **where: FourierLinear(
-        features(seed, sampling="hadamard"), 2, seed=seed, **where
-    ),
-    "mmd": lambda seed=0, **where: MMDLoss(features(seed), **where),
-}
-each_layer = pytest.mark.parametrize("make", LAYERS.values(), ids=LAYERS)
-
-
-def inputs(layer, dtype=torch.float32):
-    x = torch.randn(2, 12, 3, generator=torch.Generator().manual_seed(5)).to(dtype)
-    return (x, x + 1) if isinstance(layer, MMDLoss) else (x,)
 
 
 def _gradients(layer, call):
@@ -69,27 +32,6 @@ def test_a_seed_leaves_the_global_generator_alone(make):
     state = torch.get_rng_state()
     assert_close(make(3).state_dict(), make(3).state_dict(), rtol=0, atol=0)
     assert torch.equal(state, torch.get_rng_state())
-
-
-@each_layer
-@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16], ids=str)
-def test_a_type_by_argument_or_by_moving(make, dtype):
-    for layer in make(dtype=dtype), make().to(dtype):
-        assert {t.dtype for t in layer.state_dict().values()} == {dtype}
-        found = layer(*inputs(layer, dtype))
-        assert found.dtype == dtype
-        assert_close(found.float(), make()(*inputs(layer)), atol=0.05, rtol=0)
-
-
-@each_layer
-def test_built_on_the_meta_device_and_filled_later(make):
-    layer, expected = make(device="meta"), make()
-    assert all(t.is_meta for t in layer.state_dict().values())
-    assert "3, 20" in repr(layer)
-    for module in *layer.to_empty(device="cpu").modules(), expected:
-        if hasattr(module, "reset_parameters"):
-            module.reset_parameters()
-    assert_close(layer.state_dict(), expected.state_dict())
 
 
 @each_layer

@@ -18,7 +18,7 @@ SOURCES = (
     "genfast/cli/doctor.py",
     "genfast/frequencies",
     "genfast/functional",
-    "genfast/nn/_signs.py",
+    "genfast/nn",
     "genfast/ops",
     # The checks.
     "benchmarks/gpu",
@@ -29,6 +29,7 @@ SOURCES = (
     "tests/backends",
     "tests/benchmarks/test_gpu_check.py",
     "tests/conftest.py",
+    "tests/ops",
     "tests/support",
     # What builds and runs them.
     ".ci/reuse-objects",

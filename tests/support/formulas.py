@@ -42,6 +42,10 @@ def feature_dot(x, freq, scale, weight):
     return fourier_features(x, freq, scale) @ weight
 
 
+def feature_sum(x, freq, scale, values):
+    return torch.tensordot(fourier_features(x, freq, scale), values, [[*range(x.ndim - 1)]] * 2)
+
+
 def mean_embedding(x, freq, scale, *, weights=None):
     features = fourier_features(x, freq, scale).reshape(-1, 2 * len(freq))
     return features.mean(0) if weights is None else weights.flatten() @ features / weights.sum()
@@ -106,6 +110,7 @@ CASES = {
     "dot": Case(feature_dot, {"weight": "vector"}),
     "dot_3": Case(feature_dot, {"weight": "narrow"}),
     "dot_19": Case(feature_dot, {"weight": "wide"}),
+    "sum_2": Case(feature_sum, {"values": "values"}),
     "mean": Case(mean_embedding),
     "weighted_mean": Case(mean_embedding, {"weights": "weights"}),
     "distance": Case(ball_distance_sq, {"center": "center"}),
@@ -146,6 +151,7 @@ def make_inputs(
     pool["freq"] = pool["freq"] if freq is None else freq
     pool["target"] = mean_embedding(pool["y"], pool["freq"], pool["scale"])
     pool["center"] = 0.7 * pool["target"] + normal(2 * frequencies) * 0.3 / math.sqrt(frequencies)
+    pool["values"] = normal(rows, 2)
     pool = {key: value.to(dtype).double() for key, value in pool.items()}
 
     distances = ball_distance_sq(pool["x"], pool["freq"], pool["scale"], pool["center"])

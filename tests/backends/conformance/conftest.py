@@ -2,7 +2,7 @@
 
 import importlib.util
 import inspect
-import os
+import sys
 from dataclasses import dataclass, field
 
 import pytest
@@ -46,18 +46,20 @@ class Target:
 
 
 def _targets():
-    yield pytest.param(("reference",), id="reference")
+    """`make test` runs the kernels that this machine would choose; the rest are kernel checks."""
+    yield pytest.param(("reference",), id="reference", marks=pytest.mark.kernels)
     for isa in "baseline", "avx2", "avx512":
         missing = isa != "baseline" and isa not in cpu.INSTRUCTION_SETS
-        skip = pytest.mark.skipif(missing, reason=f"this processor lacks {isa}")
-        yield pytest.param(("cpu", "cpu", {"GENFAST_CPU_ISA": isa}), id=f"cpu-{isa}", marks=skip)
+        marks = [pytest.mark.skipif(missing, reason=f"this processor lacks {isa}")]
+        marks += [] if (isa,) == cpu.INSTRUCTION_SETS[-1:] else [pytest.mark.kernels]
+        yield pytest.param(("cpu", "cpu", {"GENFAST_CPU_ISA": isa}), id=f"cpu-{isa}", marks=marks)
     if torch.cuda.is_available():
         yield pytest.param(("triton", "cuda"), id="triton-device")
         yield pytest.param(("cuda", "cuda"), id="cuda-device")
     elif importlib.util.find_spec("triton"):
         interpreted = "triton", "cpu", {"TRITON_INTERPRET": "1"}
         yield pytest.param(interpreted, id="triton-interpreted", marks=pytest.mark.kernels)
-    if "GENFAST_TEST_EMULATED_CUDA" in os.environ:
+    if getattr(sys.modules.get("genfast._cuda"), "emulated", False):
         yield pytest.param(("cuda",), id="cuda-emulated")
 
 

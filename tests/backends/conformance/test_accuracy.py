@@ -104,7 +104,7 @@ def test_odd_shapes_strides_and_thread_counts(name, shape, threads, data, target
 def test_leading_dimensions_and_one_scale(case, leading, target):
     pool = make_inputs(24, 3, 20, dtype=target.dtype, device=target.device, outside=1)
     pool["x"], pool["weights"] = pool["x"].reshape(*leading, 3), pool["weights"].reshape(leading)
-    pool["scale"] = pool["scale"][0]
+    pool["values"], pool["scale"] = pool["values"].reshape(*leading, 2), pool["scale"][0]
     assert_accurate(case, case.inputs(pool))
 
 

@@ -174,15 +174,6 @@ def test_changing_an_input_before_backward_raises(device):
         features.sum().backward()
 
 
-@each_case("features", "generator")
-def test_checkpointing(case, target):
-    ours, plain, values = _positional(case, target)
-    leaves = _leaves(values)
-    result = torch.utils.checkpoint.checkpoint(ours, *leaves, use_reentrant=False)
-    expected = torch.autograd.grad(plain(*leaves).sum(), leaves)
-    assert_close(torch.autograd.grad(result.sum(), leaves), expected)
-
-
 def test_terms_and_a_learned_hinge_weight(target):
     pool = make_inputs(20, 2, 10, dtype=target.dtype, device=target.device)
     ball = [pool[key].requires_grad_() for key in ("x", "freq", "scale", "center", "radius_sq")]

@@ -40,7 +40,7 @@ def test_a_nan_row_of_weight_zero_still_spoils_the_mean(device):
 @each_case(*(name for name in CASES if name not in ("generator", "mmd")))
 def test_no_rows(case, device):
     pool = make_inputs(2, 3, 8, device=device)
-    inputs = case.inputs({**pool, "x": pool["x"][:0], "weights": pool["weights"][:0]})
+    inputs = case.inputs(pool | {key: pool[key][:0] for key in ("x", "weights", "values")})
     wanted = [key for key in inputs if key not in ("y", "target")]
     ours = evaluate(case.ours, inputs, wanted)
     assert_close(ours.pop("result"), case.plain(**inputs), equal_nan=True)

@@ -2,13 +2,12 @@
 
 import importlib.util
 import json
-import os
 import sys
 
-import pybind11
 import pytest
 import torch
 
+from tests.support import sanitizers
 from tests.support.programs import ROOT, has_triton, needs, run
 
 without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="the real device is tested")
@@ -19,24 +18,11 @@ without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="the real dev
 @without_gpu
 @needs("cmake", "ninja", "g++")
 def test_cuda_source_conforms_under_sanitizers(tmp_path):
-    run(
-        *("cmake", f"-S{ROOT}", f"-B{tmp_path}", "-GNinja", "-DCMAKE_CXX_COMPILER=g++"),
-        "-DCMAKE_CXX_FLAGS=-O1 -fsanitize=address,undefined -fno-sanitize-recover=all",
-        f"-DGENFAST_CUDA_EMULATOR={ROOT / 'tests/backends/native/cuda_on_host'}",
-        f"-DCMAKE_LIBRARY_OUTPUT_DIRECTORY={tmp_path}",
-        f"-DPython_EXECUTABLE={sys.executable}",
-        f"-Dpybind11_DIR={pybind11.get_cmake_dir()}",
-    )
+    emulator = f"-DGENFAST_CUDA_EMULATOR={ROOT / 'tests/backends/native/cuda_on_host'}"
+    options = sanitizers.cmake_options(tmp_path, "-O1")
+    run("cmake", f"-S{ROOT}", f"-B{tmp_path}", "-GNinja", emulator, *options)
     run("cmake", "--build", tmp_path, "--target", "_cuda")
-    # The sanitizer must see torch's allocations, and find C++'s exceptions when it starts.
-    libraries = (run("g++", f"-print-file-name={n}.so").strip() for n in ("libasan", "libstdc++"))
-    environment = os.environ | {
-        "LD_PRELOAD": " ".join(libraries),
-        "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0",
-        "GENFAST_TEST_EMULATED_CUDA": str(tmp_path),
-    }
-    suite = "tests/backends/conformance", "-k", "cuda-emulated", "-q", "--tb=short", "--capture=sys"
-    assert " passed" in run(sys.executable, "-m", "pytest", *suite, env=environment, timeout=1000)
+    sanitizers.run_tests(tmp_path, "_cuda", "tests/backends/conformance", "-k", "cuda-emulated")
 
 
 @pytest.mark.kernels

@@ -1,0 +1,63 @@
+"""What a layer needs under torch's `fully_shard`, which makes its parameters DTensors."""
+
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, cast
+
+import torch
+from torch import Tensor
+
+Method = TypeVar("Method", bound=Callable[..., Tensor])
+
+_FULLY_SHARD = "torch.distributed.fsdp._fully_shard"
+
+
+class ScalarsModule(torch.nn.Module):
+    """Its scalar parameters take the shape (1,) when they are sharded, and only then.
+
+    `fully_shard` refuses scalars. Giving them a dimension for good would break the programs that
+    read them, and the optimiser state that users have saved.
+    """
+
+    def named_parameters(self, *args: Any, **kwargs: Any) -> Iterator[Any]:
+        # `fully_shard` has no hook: this call is the only notice that a module gets.
+        if not torch.compiler.is_compiling() and _caller().startswith(_FULLY_SHARD):
+            for parameter in self._parameters.values():
+                if parameter is not None and parameter.ndim == 0:
+                    parameter.data, parameter.grad = parameter.data[None], None
+        return super().named_parameters(*args, **kwargs)
+
+
+def _caller() -> str:
+    return sys._getframe(2).f_globals.get("__name__", "")
+
+
+def like_forward(method: Method) -> Method:
+    """A sharded module gathers its parameters for this method, as it does for `forward`."""
+    name = method.__name__
+
+    @functools.wraps(method)
+    def run(module: torch.nn.Module, *args: Any, **kwargs: Any) -> Tensor:
+        if not hasattr(type(module), "_get_fsdp_state") or name in vars(module):
+            return method(module, *args, **kwargs)
+        from torch.distributed.fsdp import register_fsdp_forward_method
+
+        register_fsdp_forward_method(module, name)
+        return getattr(module, name)(*args, **kwargs)
+
+    return cast(Method, run)
+
+
+def is_sharded(tensor: Tensor) -> bool:
+    return hasattr(tensor, "device_mesh")
+
+
+def fill(tensor: Any, values: Tensor) -> None:
+    """Copies the values in; or this rank's part of them, if the tensor is sharded."""
+    if is_sharded(tensor):
+        from torch.distributed.tensor import distribute_tensor
+
+        layout = tensor.device_mesh, tensor.placements
+        values = distribute_tensor(values.reshape(tensor.shape), *layout, src_data_rank=None)
+    tensor.copy_(values)

@@ -1,0 +1,65 @@
+"""Layers under torch's fully_shard, on two ranks."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from genfast.nn import EnclosingBall, FourierFeatures
+from tests.support.layers import ALL_LAYERS, AllLayers, inputs
+from tests.support.ranks import on_ranks
+
+
+def _whole(tensor):
+    return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
+
+
+def _train(rank, alone, sharded, method="__call__"):
+    optimizers = [torch.optim.SGD(m.parameters(), 0.1) for m in (alone, sharded)]
+    batches = [[x[part] for x in inputs(alone)] for part in range(2)]
+    for _ in range(2):
+        found = getattr(sharded, method)(*batches[rank])
+        expected = [getattr(alone, method)(*batch) for batch in batches]
+        assert_close(found, expected[rank])
+        found.sin().sum().backward()
+        (sum(each.sin().sum() for each in expected) / 2).backward()
+        for ours, theirs in zip(sharded.parameters(), alone.parameters(), strict=True):
+            assert_close(_whole(ours.grad).view_as(theirs), theirs.grad, rtol=1e-4, atol=1e-4)
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+
+
+def _compare_with_unsharded(rank):
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    options = {"mesh": init_device_mesh("cpu", (2,)), "reshard_after_forward": True}
+    for name, make in ALL_LAYERS.items():
+        alone, layer = make(), make()
+        layer.load_state_dict(alone.state_dict())
+        fully_shard(layer, **options)
+        assert "3, " in repr(layer)
+        if not list(alone.parameters()):
+            assert_close(layer(*inputs(alone)), alone(*inputs(alone)))
+            continue
+        _train(rank, alone, layer)
+        if name == "ball":
+            _train(rank, alone, layer, "loss")
+        (reopened := make(1)).load_state_dict({k: _whole(t) for k, t in layer.state_dict().items()})
+        assert_close(reopened.state_dict(), alone.state_dict(), rtol=1e-4, atol=1e-4)
+
+    # Within a model, built on the meta device and filled after sharding.
+    model, expected = fully_shard(AllLayers(device="meta"), **options), AllLayers()
+    for layer in *model.to_empty(device="cpu").values(), *expected.values():
+        layer.reset_parameters()
+    assert_close(model(x := inputs(model)[0]), expected(x))
+
+
+@pytest.mark.slow
+def test_fully_shard(tmp_path):
+    on_ranks(_compare_with_unsharded, 2, tmp_path)
+
+
+def test_unsharded_parameters_stay_scalars():
+    ball = EnclosingBall(FourierFeatures(3, 8, learn_scale=True))
+    assert [p.ndim for p in (*ball.parameters(), *ball.features.parameters())] == [1, 0, 0, 0]

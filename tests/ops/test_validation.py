@@ -1,0 +1,108 @@
+"""The custom ops, called directly as a compiled or exported program calls them."""
+
+import pytest
+import torch
+
+from genfast import HadamardFrequencies
+from genfast import functional as F
+from genfast.functional import _features, _losses, _sums
+from genfast.nn import FourierFeatures, FourierLinear, SignProjection
+from tests.support.formulas import make_inputs
+
+_OPERATORS = [
+    (_features.FEATURES, ["offsets"], [torch.float32]),
+    (_sums.FEATURE_DOT, ["narrow"], []),
+    (_sums.FEATURE_SUM, ["values"], []),
+    (_losses.BALL_DISTANCE_SQ, ["center"], []),
+    (_losses.ENCLOSING_LOSS, ["center", "radius_sq", "target"], [0.5, True, True]),
+]
+
+
+def _spoiled(tensor):
+    freed = tensor.clone()
+    freed.untyped_storage().resize_(0)
+    narrow = [tensor[..., 1:]] * (tensor.ndim == 1) if tensor.ndim else []
+    return [tensor.double(), tensor.int(), tensor[None], freed, *narrow]
+
+
+@pytest.mark.parametrize(("op", "keys", "options"), _OPERATORS, ids=[c[0].name for c in _OPERATORS])
+def test_each_tensor_is_checked_in_both_passes(op, keys, options):
+    pool = make_inputs(5, 3, 4)
+    tensors = [pool[key] for key in ("x", "freq", "scale", *keys)]
+    settings = [*options, [True] * len(tensors), "cpu"]
+    for call, given in (
+        (op.forward_op, tensors),
+        (op.backward_op, [op(*tensors, *options)[0], *tensors]),
+    ):
+        call(*given, *settings)
+        for place, tensor in enumerate(given):
+            for wrong in _spoiled(tensor):
+                with pytest.raises(RuntimeError):
+                    call(*given[:place], wrong, *given[place + 1 :], *settings)
+
+
+def test_what_no_kernel_takes():
+    x, freq, scale, center = map(make_inputs(5, 3, 4).get, ("x", "freq", "scale", "center"))
+    table, ops, none = HadamardFrequencies(3, 4).table, torch.ops.genfast, [False] * 4
+    for call in [
+        lambda: ops.ball_distance_sq(x, freq, scale, None, none, "cpu"),
+        lambda: ops.ball_distance_sq(x, freq, scale, center, none, "cuda"),
+        lambda: ops.ball_distance_sq(x, freq, scale, center, [False], "cpu"),
+        lambda: ops.ball_distance_sq(
+            x.half(), freq.half(), scale.half(), center.half(), none, "cpu"
+        ),
+        lambda: ops.ball_distance_sq(x, freq[:0], scale, center[:0], none, "cpu"),
+        lambda: ops.features(x, table[:9], scale, None, x.dtype, none, "cpu"),
+        lambda: ops.features(x, torch.ones(256 + 150), scale, None, x.dtype, none, "cpu"),
+        lambda: ops.feature_dot(x, freq, scale, torch.ones(8, 0), none, "cpu"),
+        lambda: ops.ball_distance_sq_backward(x[:, 0], x, table, scale, center, [True] * 4, "cpu"),
+    ]:
+        with pytest.raises(RuntimeError):
+            call()
+
+
+def test_each_tensor_of_the_signs_is_checked():
+    given = torch.randn(1, 5, 3), torch.randn(2, 9, 3), torch.randn(2, 9)
+    for place, tensor in enumerate(given):
+        for wrong in *_spoiled(tensor)[place == 0 :], tensor[..., 1:]:
+            with pytest.raises((RuntimeError, ValueError)):
+                torch.ops.genfast.sign_projection(
+                    *given[:place], wrong, *given[place + 1 :], "signs", "cpu"
+                )
+
+
+def test_a_cast_before_a_compiled_backward_pass():
+    layer, x = FourierFeatures(4, 256, learn_frequencies=True), torch.randn(512, 4)
+    total = torch.compile(layer, backend="aot_eager")(x).sum()
+    layer.double()
+    with pytest.raises(RuntimeError, match="freq should be"):
+        total.backward()
+
+
+@pytest.mark.parametrize("learn_scale", [True, "shape"])
+def test_a_layer_whose_state_is_freed(learn_scale):
+    def make():
+        return FourierLinear(FourierFeatures(3, 8, learn_scale=learn_scale, cosine_only=True), 2)
+
+    for key in make().state_dict():
+        (layer := make()).state_dict()[key].untyped_storage().resize_(0)
+        with pytest.raises(RuntimeError, match=r"(?i)storage"):
+            layer(torch.randn(5, 3))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda big: FourierFeatures(100, big**2),
+        lambda big: FourierFeatures(100, big**2, sampling="hadamard"),
+        lambda big: HadamardFrequencies(100, big**2),
+        lambda big: HadamardFrequencies(big, big).dense(),
+        lambda big: FourierLinear(FourierFeatures(1, big), big),
+        lambda big: SignProjection(big, big),
+        lambda big: F.fourier_features(torch.ones(big, 1), torch.ones(big, 1), 1.0),
+        lambda big: F.sign_projection(torch.ones(big * 4, 1), torch.ones(big, 1)),
+    ],
+)
+def test_a_request_too_large_for_the_machine(call):
+    with pytest.raises(MemoryError, match=r"would take .* GiB .* limit on this machine is"):
+        call(2**21)
