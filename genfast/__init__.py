@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from . import functional, nn
+from ._utils.fork import keep_threads_working_after_fork
 from ._utils.moved import keep_pickles_loading
 from ._utils.version import __version__
 from .backends import backend
@@ -13,6 +14,7 @@ from .gen.model import GEN, load
 __all__ = ["GEN", "HadamardFrequencies", "__version__", "backend", "functional", "load", "nn"]
 
 keep_pickles_loading(HadamardFrequencies)
+keep_threads_working_after_fork()
 
 if not TYPE_CHECKING:
 
