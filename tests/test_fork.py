@@ -1,5 +1,6 @@
 """Forked children, after the parent has worked on several threads."""
 
+import os
 import sys
 
 import pytest
@@ -10,7 +11,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forking is safe
 
 # The alarm ends a child that hangs, which a timeout on its parent would leave behind.
 PRELUDE = """
-import multiprocessing, os, signal, threading
+import concurrent.futures, multiprocessing, os, signal, threading
 import numpy as np, torch
 
 torch.set_num_threads(2)
@@ -40,7 +41,6 @@ def compare():
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
         np.testing.assert_equal(found[:3], pool.submit(layer_results).result()[:3])
 
-import concurrent.futures
 x.repeat(10, 1).exp()
 in_child(compare)
 """
@@ -57,7 +57,7 @@ def results():
     return [
         *layer_results(),
         sampler.transform(X),
-        SVDD(gamma=0.02, n_components=256, random_state=0).fit(X).score_samples(X),
+        SVDD(gamma=0.02, n_components=256, tol=1, random_state=0).fit(X).score_samples(X),
         SignProjection(random_state=0).fit_transform(X),
     ]
 
@@ -82,5 +82,8 @@ assert all(same)
 
 
 def test_a_forked_child_gives_the_parents_results():
-    # One program, because starting Python takes most of the time.
-    run_python(PRELUDE + IMPORTED_IN_THE_CHILD + IMPORTED_IN_THE_PARENT, timeout=180)
+    # One program, because starting Python takes most of the time. Idle threads need not spin.
+    environment = os.environ | {"OMP_WAIT_POLICY": "passive"}
+    run_python(
+        PRELUDE + IMPORTED_IN_THE_CHILD + IMPORTED_IN_THE_PARENT, timeout=180, env=environment
+    )

@@ -1,6 +1,7 @@
 """Planes around each class: the facets of its shape, or of its shadows in small subspaces."""
 
 import itertools
+import sys
 from collections.abc import Iterator
 from decimal import ROUND_DOWN, Context
 from typing import Any, NamedTuple
@@ -9,12 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import QhullError
 
+from genfast._utils.memory import require_memory
+
 from . import facets
-from .placement import Floats, Integers, offsets_past
-from .subspaces import SHADOW_DIMS, SubspaceDims, views
+from .placement import Floats, Integers, offsets_past, unit
+from .subspaces import SHADOW_DIMS, SubspaceDims, TooThin, views
 
 # So many shadows in a row must be empty before α counts as too large.
 _MOST_EMPTY_SHADOWS = 64
+# Once the other shadows outnumber the empty ones by this, no such run will come.
+_SAFE_LEAD = 16
+# What Python needs for a plane, apart from its numbers.
+_BYTES_PER_PLANE = 256
 
 
 class _Plane(NamedTuple):
@@ -25,19 +32,20 @@ class _Plane(NamedTuple):
 
 def shape_planes(
     x: Floats,
-    labels: NDArray[Any],
+    classes: NDArray[Any],
+    indices: Integers,
     budget: int,
     alpha: float | None,
     subspace_dims: SubspaceDims,
     rng: np.random.RandomState,
 ) -> tuple[Floats, Floats, NDArray[Any], Floats]:
     """The normals, offsets, classes and α of at most `budget` planes, which the classes take in
-    turn. α = 0 gives convex hulls, and None chooses an α for each shape."""
-    classes, indices = np.unique(labels, return_inverse=True)
+    turn. α = 0 gives convex hulls, and None chooses an α for each shape. `indices` has each
+    row's place in `classes`."""
     if budget < len(classes):
         raise ValueError(f"n_planes={budget} is fewer than the {len(classes)} classes")
     sources = [
-        _planes_of(x, indices == i, name, alpha, subspace_dims, rng)
+        _planes_of(x, indices == i, name, budget, alpha, subspace_dims, rng)
         for i, name in enumerate(classes.tolist())
     ]
     turns = (
@@ -46,7 +54,7 @@ def shape_planes(
         for i, plane in enumerate(turn)
         if plane is not None
     )
-    taken = sorted(itertools.islice(turns, budget), key=lambda pair: pair[0])
+    taken = sorted(itertools.islice(turns, min(budget, sys.maxsize)), key=lambda pair: pair[0])
     if not taken:
         raise ValueError("no class has a shape: each is 1 sample, or copies of one")
     owners, planes = zip(*taken, strict=True)
@@ -61,13 +69,20 @@ def _planes_of(
     x: Floats,
     members: NDArray[np.bool_],
     name: object,
+    budget: int,
     alpha: float | None,
     subspace_dims: SubspaceDims,
     rng: np.random.RandomState,
 ) -> Iterator[_Plane]:
     rows, limits, any_found = np.flatnonzero(members), [], False
+    lead = 0 if alpha else _SAFE_LEAD
     try:
-        for view in views(x, rows, np.flatnonzero(~members), subspace_dims, rng):
+        for view in views(x, rows, np.flatnonzero(~members), subspace_dims, alpha != 0, rng):
+            if view.is_shadow and lead >= _SAFE_LEAD:
+                # Shadows never run out, so the budget is no mere ceiling. Each normal is held
+                # alone, stacked, and once more for each corner.
+                size = int(budget) * (3 * 8 * x.shape[1] + _BYTES_PER_PLANE)
+                require_memory(size, f"n_planes={budget} in {x.shape[1]} columns")
             try:
                 if alpha == 0:
                     found, used = facets.hull(view.points, view.noise), 0.0
@@ -75,11 +90,16 @@ def _planes_of(
                     found, used = facets.alpha_shape(view.points, view.noise, alpha)
             except facets.EmptyShape as empty:
                 limits.append(empty.most_alpha)
+                lead -= 1
                 if len(limits) == _MOST_EMPTY_SHADOWS:
                     break
                 continue
-            limits, any_found = [], True
+            limits, any_found, lead = [], True, lead + 1
             for normal, corners in zip(found.normals @ view.basis, found.corners, strict=True):
+                if view.is_evened:
+                    normal = unit(normal[None])[0]
+                    # One huge entry can shrink the rest of its column to rounding error.
+                    corners = np.append(corners, (x[rows] @ normal).argmax())
                 yield _Plane(normal, rows[np.unique(corners)], used)
     except facets.TooManyFacets as excess:
         if subspace_dims != "auto":
@@ -87,7 +107,12 @@ def _planes_of(
                 f"the shape of class {name!r} {excess}; build it in smaller subspaces, with "
                 f"subspace_dim='auto' or {SHADOW_DIMS}"
             ) from None
-        yield from _planes_of(x, members, name, alpha, SHADOW_DIMS, rng)
+        yield from _planes_of(x, members, name, budget, alpha, SHADOW_DIMS, rng)
+    except TooThin:
+        raise ValueError(
+            f"the columns of class {name!r} differ too much in size for an α-shape, which depends "
+            "on distances; standardise the columns, or pass method='hull'"
+        ) from None
     except QhullError as error:
         raise ValueError(
             f"Qhull cannot build the shape of class {name!r}, which is nearly flat or has columns "

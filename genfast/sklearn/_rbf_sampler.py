@@ -1,20 +1,34 @@
 """scikit-learn's RBFSampler, with its transform on the fused kernels."""
 
+import copy
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
-from sklearn import kernel_approximation
+from sklearn import config_context, get_config, kernel_approximation
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from genfast import functional as F
+from genfast._utils.interrupts import interruptibly
+from genfast._utils.memory import require_memory
 from genfast._utils.tensors import viewed
+
+from ._guards import (
+    MANY_NUMBERS,
+    claimed_count,
+    claimed_shape,
+    least_itemsize,
+    require_output,
+    unchanged_on_failure,
+)
 
 # With fewer rows, packing the weights for the kernel costs more than the product.
 _LEAST_FUSED_ROWS = 16
 # The share of stored entries from which a dense product is faster than SciPy's sparse one.
 _LEAST_DENSITY = 0.05
+# Fewer multiplications than this do not keep Ctrl-C waiting.
+_MANY_PRODUCTS = 1 << 26
 
 
 class RBFSampler(kernel_approximation.RBFSampler):
@@ -32,26 +46,56 @@ class RBFSampler(kernel_approximation.RBFSampler):
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Draws the weights that scikit-learn's does."""
+        (count, dims), width = claimed_shape(X), claimed_count(self.n_components)
+        # The weights and offsets are drawn in float64. Several dense columns are then reordered.
+        reordered = dims * least_itemsize(X) if dims > 1 and not sparse.issparse(X) else 0
+        size = width * max(8 * (dims + 1), 2 * reordered)
+        require_memory(size, f"n_components={width} for {dims} columns")
+        with unchanged_on_failure(self):
+            if dims * (width + count * (self.gamma == "scale")) <= MANY_NUMBERS:
+                return self._draw(X, y)
+            # Another thread must fit a copy, since it may go on after an interrupt.
+            draw = config_context(**get_config())(copy.copy(self)._draw)
+            self.__dict__ = interruptibly(lambda: draw(X, y), may_be_long=True).__dict__
+        return self
+
+    def fit_transform(
+        self, X: ArrayLike, y: object = None, **fit_params: Any
+    ) -> NDArray[np.floating]:
+        """`fit`, then `transform`."""
+        require_output(claimed_shape(X)[0], claimed_count(self.n_components), least_itemsize(X))
+        return super().fit_transform(X, y, **fit_params)
+
+    def transform(self, X: ArrayLike) -> NDArray[np.floating]:
+        """(n_samples, n_components): √(2 / n_components) cos(X @ weights + offsets)."""
+        check_is_fitted(self, "random_weights_")
+        weights, width = self.random_weights_, len(self.random_offset_)
+        require_output(claimed_shape(X)[0], width, max(weights.itemsize, least_itemsize(X)))
+        rows = validate_data(self, X, accept_sparse="csr", reset=False)
+        dtype = np.float32 if np.result_type(rows.dtype, weights) == np.float32 else np.float64
+        offsets = viewed(self.random_offset_, dtype)
+        count = rows.shape[0]
+        require_output(count, width, offsets.itemsize)
+        if sparse.issparse(rows) and not _stays_sparse(rows, width):
+            size = count * (rows.shape[1] + width) * offsets.itemsize
+            require_memory(size, f"a dense copy of X, of shape {rows.shape}, and its output")
+            rows = rows.toarray()
+        if sparse.issparse(rows) or count < _LEAST_FUSED_ROWS:
+            may_be_long = max(count, rows.size) * width > _MANY_PRODUCTS
+            product = interruptibly(lambda: _product(rows, weights), may_be_long=may_be_long)
+            phases = viewed(product, dtype)
+            for part in phases.split(max(1, MANY_NUMBERS // width)) if may_be_long else [phases]:
+                part.add_(offsets).cos_().mul_((2 / width) ** 0.5)
+            return phases.numpy()
+        x, freq = viewed(rows, dtype), viewed(weights.T, dtype)
+        return F.cosine_features(x, freq, 1.0, offsets).numpy()
+
+    def _draw(self, X: ArrayLike, y: object) -> Self:
         super().fit(X, y)
         if not _stays_sparse(X, self.n_components):
             # The kernel reads a frequency at a time.
             self.random_weights_ = np.asfortranarray(self.random_weights_)
         return self
-
-    def transform(self, X: ArrayLike) -> NDArray[np.floating]:
-        """(n_samples, n_components): √(2 / n_components) cos(X @ weights + offsets)."""
-        check_is_fitted(self, "random_weights_")
-        rows = validate_data(self, X, accept_sparse="csr", reset=False)
-        weights, width = self.random_weights_, len(self.random_offset_)
-        dtype = np.float32 if np.result_type(rows.dtype, weights) == np.float32 else np.float64
-        offsets = viewed(self.random_offset_, dtype)
-        if sparse.issparse(rows) and not _stays_sparse(rows, width):
-            rows = rows.toarray()
-        if sparse.issparse(rows) or len(rows) < _LEAST_FUSED_ROWS:
-            phases = viewed(_product(rows, weights), dtype)
-            return phases.add_(offsets).cos_().mul_((2 / width) ** 0.5).numpy()
-        x, freq = viewed(rows, dtype), viewed(weights.T, dtype)
-        return F.cosine_features(x, freq, 1.0, offsets).numpy()
 
 
 def _product(rows: Any, weights: NDArray[np.floating]) -> NDArray[np.floating]:

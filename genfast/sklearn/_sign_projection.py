@@ -10,13 +10,24 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from genfast._utils.checks import require_amount, require_choice, require_count
+from genfast._utils.interrupts import interruptibly
 from genfast._utils.tensors import viewed
 from genfast.functional._signs import project
 from genfast.hyperplanes.facets import MOST_DIMS
-from genfast.hyperplanes.placement import random_planes
+from genfast.hyperplanes.placement import in_type_of, random_planes
 from genfast.hyperplanes.shapes import shape_planes
 
+from ._guards import (
+    MANY_NUMBERS,
+    claimed_shape,
+    least_itemsize,
+    require_output,
+    unchanged_on_failure,
+)
+
 _FLOATS = [np.float64, np.float32]
+# Qhull is quick on fewer numbers than this, in the few dimensions that "auto" allows.
+_MANY_FOR_QHULL = 1 << 14
 
 
 class SignProjection(TransformerMixin, BaseEstimator):
@@ -70,29 +81,35 @@ class SignProjection(TransformerMixin, BaseEstimator):
     def fit(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
         """Chooses the planes. Random ones ignore `y`."""
         self._check_settings()
-        rng = check_random_state(self.random_state)
-        if y is None or self.method == "random":
-            rows = validate_data(self, X, dtype=_FLOATS)
-            labels = np.zeros(len(rows), dtype=int)
-        else:
-            rows, labels = validate_data(self, X, y, dtype=_FLOATS)
-            check_classification_targets(labels)
-        classes = alphas = None
-        if self.method == "random":
-            normals, offsets = random_planes(rows, self.n_planes, self.through_origin, rng)
-        else:
-            alpha = 0 if self.method == "hull" else None if self.alpha == "auto" else self.alpha
-            normals, offsets, classes, alphas = shape_planes(
-                rows, labels, self.n_planes, alpha, self.subspace_dim, rng
-            )
-        self.normals_, self.offsets_ = normals.astype(rows.dtype), offsets.astype(rows.dtype)
-        self.plane_classes_, self.plane_alphas_ = classes, alphas
+        with unchanged_on_failure(self):
+            if y is None or self.method == "random":
+                rows, labels = validate_data(self, X, dtype=_FLOATS), None
+            else:
+                rows, labels = validate_data(self, X, y, dtype=_FLOATS)
+            may_be_long = int(self.n_planes) * rows.shape[1] > MANY_NUMBERS
+            if self.method != "random":
+                may_be_long |= rows.size > _MANY_FOR_QHULL or self.subspace_dim != "auto"
+            planes = interruptibly(lambda: self._planes(rows, labels), may_be_long=may_be_long)
+            self.normals_, self.offsets_, self.plane_classes_, self.plane_alphas_ = planes
         return self
+
+    def fit_transform(
+        self, X: ArrayLike, y: ArrayLike | None = None, **fit_params: Any
+    ) -> NDArray[np.floating]:
+        """`fit`, then `transform`."""
+        self._check_settings()
+        count, dims = claimed_shape(X)
+        least_planes = int(self.n_planes) if self.method == "random" else 1
+        require_output(count, dims + least_planes, least_itemsize(X))
+        return super().fit_transform(X, y, **fit_params)
 
     def transform(self, X: ArrayLike) -> NDArray[np.floating]:
         """[X, signs], in float32 for float32 input and otherwise in float64."""
         check_is_fitted(self, "normals_")
+        width = sum(self.normals_.shape)
+        require_output(claimed_shape(X)[0], width, least_itemsize(X))
         rows = validate_data(self, X, dtype=_FLOATS, reset=False)
+        require_output(len(rows), width, rows.itemsize)
         x, normals, offsets = map(viewed, (rows, self.normals_, self.offsets_))
         return project(x, normals, offsets, "appended").numpy()
 
@@ -111,6 +128,17 @@ class SignProjection(TransformerMixin, BaseEstimator):
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
+    def _planes(self, rows: NDArray[np.floating], labels: NDArray[Any] | None) -> tuple[Any, ...]:
+        rng = check_random_state(self.random_state)
+        if self.method == "random":
+            normals, offsets = random_planes(rows, self.n_planes, self.through_origin, rng)
+            return *in_type_of(rows, normals, offsets), None, None
+        alpha = 0 if self.method == "hull" else None if self.alpha == "auto" else self.alpha
+        normals, offsets, classes, alphas = shape_planes(
+            rows, *_classes(labels, len(rows)), self.n_planes, alpha, self.subspace_dim, rng
+        )
+        return *in_type_of(rows, normals, offsets), classes, alphas
+
     def _check_settings(self) -> None:
         require_count("n_planes", self.n_planes)
         require_choice("method", self.method, ("random", "hull", "alpha"))
@@ -123,3 +151,17 @@ class SignProjection(TransformerMixin, BaseEstimator):
                 raise ValueError(
                     f"subspace_dim must be at most {MOST_DIMS}, not {self.subspace_dim}"
                 )
+
+
+def _classes(labels: NDArray[Any] | None, count: int) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    """The sorted classes, and each row's place among them."""
+    if labels is None:
+        return np.zeros(1, dtype=int), np.zeros(count, dtype=np.intp)
+    if labels.dtype != object or not isinstance(labels[0], str):
+        check_classification_targets(labels)
+        return np.unique(labels, return_inverse=True)
+    # A sort of all the strings would hold the GIL, and so keep Ctrl-C waiting.
+    places = {name: place for place, name in enumerate(sorted(set(labels)))}
+    indices = np.fromiter((places[name] for name in labels), np.intp, count)
+    check_classification_targets(indices)
+    return np.array(list(places), dtype=object), indices

@@ -14,15 +14,27 @@ from sklearn.utils import check_array, check_random_state, gen_batches
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from genfast._utils.checks import require_amount, require_count, require_share
+from genfast._utils.interrupts import interruptibly
+from genfast._utils.memory import require_memory
 from genfast._utils.tensors import viewed
 from genfast.frequencies.bandwidth import adaptive_gamma
 from genfast.frequencies.spectra import Spectrum
 from genfast.solvers.ball import best_radius_sq
 from genfast.solvers.conjugate_gradients import Points, Solver, Vector
 
+from ._guards import (
+    MANY_NUMBERS,
+    claimed_shape,
+    least_itemsize,
+    require_output,
+    unchanged_on_failure,
+)
+
 _FLOATS = [np.float64, np.float32]
 _ROWS_COMPARED = 1000
 _NUMBERS_AT_ONCE = 1 << 22
+# Sorting more rows than this would keep Ctrl-C waiting.
+_MANY_TO_SORT = 1 << 18
 # A fit keeps a few dense copies of sparse rows, and frequencies as wide as they are.
 _MOST_FROM_SPARSE = 1 << 27
 # Up to this many columns, quasi-random frequencies have the smaller kernel error.
@@ -86,36 +98,10 @@ class SVDD(OutlierMixin, BaseEstimator):
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Finds the ball. A weight of 2 counts as two copies of a row; gamma="scale" ignores it."""
         self._check_settings()
-        count = math.ceil(self.n_components / 2)
-        given = validate_data(self, X, accept_sparse="csr", dtype=_FLOATS, order="C")
-        numbers = max(given.shape[0], count) * given.shape[1]
-        if sparse.issparse(given) and numbers > _MOST_FROM_SPARSE:
-            raise ValueError(
-                f"sparse X of shape {given.shape} is too large: its dense copy and its {count} "
-                f"frequencies may each have {_MOST_FROM_SPARSE:,} numbers. Reduce its columns "
-                "first, for example with TruncatedSVD"
-            )
-        given = _dense(given)
-        rng = check_random_state(self.random_state)
-        rows, weights = _distinct(given, _checked_weights(sample_weight, len(given)), rng)
-        self.gamma_ = self._chosen_gamma(given, rows, weights)
-        # The kernel sees differences alone, and float32 would lose them under a large offset.
-        self._origin = np.median(rows[:_ROWS_COMPARED].astype(np.float64), axis=0)
-        seeded = torch.Generator().manual_seed(int(rng.randint(2**31)))
-        spectrum = Spectrum(sampling="quasi-random" if rows.shape[1] <= _FEW else "orthogonal")
-        self._freq = spectrum.draw(count, rows.shape[1], seeded).numpy()
-
-        most_steps = 2**62 if self.max_iter == -1 else self.max_iter
-        solver = Solver(self.nu, self.tol, most_steps, self._report)
-        for self._dtype in np.float32, np.float64:
-            solver.solve(self._points(rows, self._dtype), weights)
-            if not solver.lacks_digits:
-                break
-        self.n_iter_ = solver.steps
-        # OneClassSVM's α add up to this gain, not to 1.
-        self._center, self._gain = solver.center, self.nu * weights.sum()
-        self._report(f"{len(rows)} rows: placing the boundary")
-        self.offset_ = np.array([_level(self._scores(rows), weights, self.nu)])
+        count = (int(self.n_components) + 1) // 2
+        _require_room(X, count)
+        with unchanged_on_failure(self):
+            solver = self._fit(X, sample_weight, count)
         if not solver.converged:
             message = f"SVDD did not converge in {self.max_iter} steps; raise max_iter or tol"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
@@ -130,6 +116,7 @@ class SVDD(OutlierMixin, BaseEstimator):
     def score_samples(self, X: ArrayLike) -> Vector:
         """(n_samples,): Σ α k(row, training row), as in OneClassSVM. Low is abnormal."""
         check_is_fitted(self, "offset_")
+        require_output(claimed_shape(X)[0], 1, 8)
         return self._scores(validate_data(self, X, accept_sparse="csr", dtype=_FLOATS, reset=False))
 
     def decision_function(self, X: ArrayLike) -> Vector:
@@ -144,6 +131,38 @@ class SVDD(OutlierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+    def _fit(self, X: ArrayLike, sample_weight: ArrayLike | None, count: int) -> Solver:
+        given = _dense(validate_data(self, X, accept_sparse="csr", dtype=_FLOATS, order="C"))
+        given_weights = _checked_weights(sample_weight, len(given))
+        rng = check_random_state(self.random_state)
+
+        def survey() -> tuple[NDArray[Any], Vector, float, Vector]:
+            rows, weights = _distinct(given, given_weights, rng)
+            # The kernel sees differences alone, and float32 would lose them under a large offset.
+            origin = np.median(rows[:_ROWS_COMPARED].astype(np.float64), axis=0)
+            return rows, weights, self._chosen_gamma(given, rows, weights), origin
+
+        is_large = given.size > MANY_NUMBERS or len(given) > _MANY_TO_SORT
+        rows, weights, self.gamma_, self._origin = interruptibly(survey, may_be_long=is_large)
+        seeded = torch.Generator().manual_seed(int(rng.randint(2**31)))
+        spectrum = Spectrum(sampling="quasi-random" if rows.shape[1] <= _FEW else "orthogonal")
+        self._freq = spectrum.draw(count, rows.shape[1], seeded).numpy()
+
+        most_steps = 2**62 if self.max_iter == -1 else self.max_iter
+        solver = Solver(self.nu, self.tol, most_steps, self._report)
+        for self._dtype in np.float32, np.float64:
+            solver.solve(self._points(rows, self._dtype), weights)
+            if not solver.lacks_digits:
+                break
+        self.n_iter_ = solver.steps
+        # OneClassSVM's α add up to this gain, not to 1.
+        self._center, self._gain = solver.center, self.nu * weights.sum()
+        self._report(f"{len(rows)} rows: placing the boundary")
+        scores = self._scores(rows)
+        level = interruptibly(lambda: _level(scores, weights, self.nu), may_be_long=is_large)
+        self.offset_ = np.array([level])
+        return solver
 
     def _scores(self, rows: Any) -> Vector:
         dtype = np.promote_types(rows.dtype, self._dtype)
@@ -185,6 +204,22 @@ class SVDD(OutlierMixin, BaseEstimator):
         require_amount("tol", self.tol)
         if self.max_iter != -1:
             require_count("max_iter, unless -1,", self.max_iter)
+
+
+def _require_room(X: Any, count: int) -> None:
+    """For a fit with `count` frequencies."""
+    rows, dims = claimed_shape(X)
+    if sparse.issparse(X) and max(rows, count) * dims > _MOST_FROM_SPARSE:
+        raise ValueError(
+            f"sparse X of shape {X.shape} is too large: its dense copy and its {count} "
+            f"frequencies may each have {_MOST_FROM_SPARSE:,} numbers. Reduce its columns "
+            "first, for example with TruncatedSVD"
+        )
+    # Finding the distinct rows takes two copies of them.
+    copies = 2 + sparse.issparse(X)
+    require_memory(copies * rows * dims * least_itemsize(X), f"fitting X of shape {rows, dims}")
+    # The solver holds the frequencies in float32, and three vectors of features in float64.
+    require_memory(count * (4 * dims + 3 * 16), f"n_components={2 * count} for {dims} columns")
 
 
 def _dense(rows: Any) -> NDArray[Any]:

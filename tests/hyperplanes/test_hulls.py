@@ -75,7 +75,8 @@ def test_a_flat_class_gets_planes_within_its_subspace(method):
 @each_shape
 def test_a_class_of_one_point_has_no_planes(method):
     x = np.r_[grid(2, 2), [[0.1, 7.3]] * 3]
-    assert fit(x, [*"aaaabbb"], method=method).plane_classes_.tolist() == [*"aaaa"]
+    for labels in [*"bbbbaaa"], np.array([*"bbbbaaa"], dtype=object):
+        assert fit(x, labels, method=method).plane_classes_.tolist() == [*"bbbb"]
     with pytest.raises(ValueError, match="no class has a shape"):
         fit(x[4:], method=method)
 

@@ -1,0 +1,48 @@
+"""What every estimator does about a call that is too large, or that does not finish."""
+
+import contextlib
+import numbers
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from genfast._utils.memory import require_memory
+
+# NumPy gets through fewer numbers than this too soon for Ctrl-C to be kept waiting.
+MANY_NUMBERS = 1 << 22
+
+
+@contextlib.contextmanager
+def unchanged_on_failure(estimator: object) -> Iterator[None]:
+    """Otherwise a refit that stops would leave a mixture of old and new attributes."""
+    before = vars(estimator).copy()
+    try:
+        yield
+    except BaseException:
+        estimator.__dict__ = before
+        raise
+
+
+def claimed_shape(X: Any) -> tuple[int, int]:
+    """X's shape, without reading it. (0, 0) leaves what is no matrix for validation to refuse."""
+    try:
+        rows, columns = X.shape if hasattr(X, "shape") else (len(X), len(X[0]))
+        return int(rows), int(columns)
+    except (TypeError, ValueError, LookupError):
+        return 0, 0
+
+
+def claimed_count(setting: object) -> int:
+    """Likewise for a setting that is yet to be validated."""
+    return int(setting) if isinstance(setting, numbers.Integral) else 0
+
+
+def least_itemsize(X: Any) -> int:
+    """The bytes in each of X's numbers once it is validated, or fewer."""
+    dtype = getattr(X, "dtype", None)
+    return 8 if isinstance(dtype, np.dtype) and dtype == np.float64 else 4
+
+
+def require_output(rows: int, columns: int, itemsize: int) -> None:
+    require_memory(rows * columns * itemsize, f"an output of shape ({rows}, {columns})")
