@@ -8,11 +8,14 @@ import ctypes
 import functools
 import os
 import sys
+import threading
+import time
 from pathlib import Path
 
 _EXTENSIONS = "torch._C", "genfast._C"
 _SOFT_PAUSE = 1  # omp_pause_soft, which keeps the settings
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC, among the flags in /proc/self/stat
+_MOST_SECONDS_WAITED = 0.5
 
 
 def keep_threads_working_after_fork() -> None:
@@ -44,14 +47,31 @@ def _bypass_pool(runtime: ctypes.CDLL) -> None:
     """Enters a region of one thread for good. Regions within it start workers of their own each
     time, which is slower than a pool but keeps the number of threads, and so the results."""
     runtime.GOMP_parallel_start(None, None, 1)
+    os.register_at_fork(before=_let_workers_end)
+
+
+def _let_workers_end() -> None:
+    """Nothing joins such workers, and one that is ending holds a lock of MKL's."""
+    pythons = {str(thread.native_id) for thread in threading.enumerate()} | {str(os.getpid())}
+    deadline = time.monotonic() + _MOST_SECONDS_WAITED
+    while time.monotonic() < deadline:
+        others = (task for task in Path("/proc/self/task").glob("*") if task.name not in pythons)
+        if not any(_status(task)[:1] in ([b"R"], [b"D"]) for task in others):
+            return
+        time.sleep(0.001)
 
 
 def _was_forked() -> bool:
+    fields = _status(Path("/proc/self"))
+    return bool(fields and int(fields[6]) & _FORKED_WITHOUT_EXEC)
+
+
+def _status(task: Path) -> list[bytes]:
+    """The fields that follow its name, the first of which is its state. Empty if it has ended."""
     try:
-        fields = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()
+        return (task / "stat").read_bytes().rpartition(b")")[2].split()
     except OSError:
-        return False
-    return bool(int(fields[6]) & _FORKED_WITHOUT_EXEC)
+        return []
 
 
 def _parent_may_have_pool(runtime: ctypes.CDLL) -> bool:
