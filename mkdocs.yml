@@ -56,6 +56,7 @@ nav:
       - guide/method.md
       - guide/layers.md
       - guide/operations.md
+      - guide/torch-tools.md
       - guide/hadamard.md
       - guide/estimators.md
       - guide/signs.md

@@ -28,13 +28,19 @@ def require_storage(name: str, tensor: Tensor) -> None:
     """Storage can be shrunk or freed under a tensor. Many of torch's own operators then crash."""
     if type(tensor).__torch_dispatch__ is not _NO_DISPATCH or torch.compiler.is_compiling():
         return
-    if not torch._C._has_storage(tensor) or not (size := tensor.nbytes):
-        return
-    if not tensor.is_contiguous():
+    if torch._C._has_storage(tensor) and (tensor.is_cpu or tensor.is_cuda):
+        require_bytes(name, tensor)
+
+
+def require_bytes(name: str, tensor: Tensor) -> None:
+    """`require_storage`, for a tensor that is known to keep its values in memory."""
+    needed = size = tensor.nbytes
+    if size and not tensor.is_contiguous():
         last = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
-        size = (last + 1) * tensor.itemsize
-    needed, held = size + tensor.storage_offset() * tensor.itemsize, tensor.untyped_storage().size()
-    if held < needed and (tensor.is_cpu or tensor.is_cuda):
+        needed = (last + 1) * tensor.itemsize
+    if offset := tensor.storage_offset():
+        needed += offset * tensor.itemsize
+    if size and (held := tensor.untyped_storage().nbytes()) < needed:
         raise RuntimeError(
             f"the storage of {name} was freed or shrunk: it has {held} bytes, and needs {needed}"
         )

@@ -19,6 +19,9 @@ else:
     _IMPORT_PROBLEM = None
     _KERNELS = _C.cpu_kernels()
 
+# Comparing devices takes a third of the time of asking for their type.
+_CPU = torch.device("cpu")
+
 INSTRUCTION_SETS = tuple(_KERNELS)
 """Those that this processor runs, slowest first."""
 
@@ -45,7 +48,11 @@ def _arguments(p: Projection) -> tuple[int, ...]:
 
 class CpuBackend:
     def refusal(self, device: torch.device, dtype: torch.dtype, dims: int, kind: str) -> str | None:
-        return _IMPORT_PROBLEM if device.type == "cpu" else f"the tensors are on {device}"
+        return (
+            _IMPORT_PROBLEM
+            if device == _CPU or device.type == "cpu"
+            else f"the tensors are on {device}"
+        )
 
     def describe(self) -> str:
         threads = torch.get_num_threads() if _C.threaded else 1

@@ -26,15 +26,14 @@ def promoted_type(
                 continue
             expected = "a tensor or a number" if name in _MAY_BE_NUMBERS else "a tensor"
             raise TypeError(f"{name} must be {expected}, not {type(value).__name__}")
-        if value.dtype not in _FLOATS:
+        if (own := value.dtype) not in _FLOATS:
             raise TypeError(f"{name} must be a floating-point tensor, not {value.dtype}")
         if value.layout != torch.strided:
             raise TypeError(f"{name} must be a dense tensor, not {value.layout}")
         # As in torch, a tensor without dimensions may stay on the CPU and sets no precision.
-        if value.device != x.device and not (value.is_cpu and value.ndim == 0):
+        if value is not x and value.device != x.device and not (value.is_cpu and value.ndim == 0):
             raise ValueError(f"{name} is on {value.device}, but x is on {x.device}")
-        require_storage(name, value)
-        own = counts_as.get(name, value.dtype)
+        own = counts_as.get(name, own) if counts_as else own
         if dtype is None:
             dtype = own
         elif own != dtype and value.ndim:
@@ -43,7 +42,10 @@ def promoted_type(
 
 
 class Arguments:
-    """One call's tensors. Each method returns one of them, checked, in the working precision."""
+    """One call's tensors. Each method returns one of them, checked, in the working precision.
+
+    Operators check storage for their kernels. Check it first wherever torch reads a tensor instead.
+    """
 
     def __init__(self, **named: Any) -> None:
         matrix = as_matrix(named["freq"])
@@ -62,6 +64,7 @@ class Arguments:
                 f"{name} must have shape (..., {self.dims}) to match freq, not {tuple(x.shape)}"
             )
         if x.ndim != 2:
+            require_storage(name, x)
             x = x.reshape(math.prod(x.shape[:-1]), self.dims)
         if scale.shape != (self.dims,):
             if scale.shape not in ((), (1,)):
@@ -101,8 +104,9 @@ class Arguments:
         value = self._named[name]
         if not isinstance(value, Tensor):
             return torch.full((), value, dtype=self.working, device=self.device)
-        if value.dtype == self.working and value.device == self.device:
+        if value.dtype is self.working and value.device == self.device:
             return value
+        require_storage(name, value)
         if value.device == self.device:
             return value.to(self.working)
         # A sum takes a CPU number as a kernel argument. A copy would wait for the device.

@@ -54,6 +54,7 @@ def ball_hinge_loss(
     args = Arguments(x=x, freq=freq, scale=scale, center=center, radius_sq=radius_sq)
     inputs = *args.projection(), args.per_feature("center")
     if reduction == "none":
+        require_storage("radius_sq", args.get("radius_sq"))
         return args.per_row(torch.relu(BALL_DISTANCE_SQ(*inputs)[0] - args.radius_sq()[None]))
     terms = ENCLOSING_LOSS(*inputs, args.radius_sq(), None, 1.0, reduction == "mean", False)
     return args.result(terms[0])

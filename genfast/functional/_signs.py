@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from genfast._utils.tensors import require_storage
 from genfast.backends.protocol import Planes
 from genfast.ops import signs
 
@@ -62,6 +63,8 @@ def project(
 def _planes(x: Tensor, normals: Tensor, offsets: Tensor | None) -> Planes:
     named = {"x": x, "normals": normals} | ({} if offsets is None else {"offsets": offsets})
     working = torch.float64 if promoted_type(named, {}) == torch.float64 else torch.float32
+    for name, value in named.items():
+        require_storage(name, value)
     if normals.ndim not in (2, 3) or 0 in normals.shape[-2:]:
         raise ValueError(
             f"normals must have shape (k, d) or (B, k, d) with k, d ≥ 1, not {tuple(normals.shape)}"

@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from genfast._utils.tensors import require_storage
 from genfast.backends.protocol import Backend, Gradients, Projection, Wanted
 from genfast.frequencies import Frequencies
 from genfast.ops.autograd import DifferentiableOperator
@@ -62,6 +63,7 @@ def feature_sum(x: Tensor, freq: Frequencies, scale: Tensor | float, values: Ten
             f"values must have shape {tuple(leading)}, one entry for each row of x, or that shape "
             f"and a last dimension of k ≥ 1, not {tuple(values.shape)}"
         )
+    require_storage("values", values)
     columns = values.reshape(projection[0].shape[0], trailing[0] if trailing else 1)
     sums = FEATURE_SUM(*projection, columns)[0]
     return args.result(sums if trailing else sums[:, 0])
@@ -85,6 +87,7 @@ def mean_embedding(
     args = Arguments(x=x, freq=freq, scale=scale, weights=weights)
     projection = args.projection()
     weights = args.shaped("weights", x.shape[:-1], "one entry for each row of x")
+    require_storage("weights", weights)
     weights = weights.reshape(projection[0].shape[0], 1)
     return args.result(FEATURE_SUM(*projection, weights)[0][:, 0] / checked_total(weights))
 

@@ -9,6 +9,7 @@ autograd. Either costs more than a small kernel does, so plain eager calls take 
 or none if they need no gradient.
 """
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,7 +32,6 @@ _REFERENCE = BACKENDS["reference"]
 class DifferentiableOperator(Operator):
     def __init__(self) -> None:
         super().__init__()
-        self._gradient_names = [f"the saved gradient of {name}" for name in self.names]
         backward = self._input_gradients
         torch.library.register_autograd(self.forward_op, backward, setup_context=self.save)
 
@@ -46,7 +46,7 @@ class DifferentiableOperator(Operator):
         settings = [*args[self.arity :], wanted, backend]
         if modes.may_skip_dispatcher(tensors):
             if any(wanted):
-                return _Eager.apply(_Call(self, settings), *tensors)
+                return _apply_eagerly(_Call(self, settings), *tensors)
             outputs = self.run_forward(*tensors, *settings)
         elif modes.needs_formula():
             return self.formula(_REFERENCE, *args)
@@ -58,6 +58,9 @@ class DifferentiableOperator(Operator):
 
     def formula(self, backend: Backend, *args: Any) -> Sequence[Tensor]:
         """The results, from a back end in plain PyTorch."""
+        for name, tensor in zip(self.names, args, strict=False):
+            if tensor is not None:
+                require_storage(name, tensor)
         outputs = self.forward(backend, Projection(*args[:3]), [False] * self.arity, *args[3:])
         first, *others = (t for t in outputs if t is not None)
         return [first, *(t.detach() for t in others)]
@@ -75,6 +78,7 @@ class DifferentiableOperator(Operator):
         ctx.options, ctx.backend = inputs[self.arity : -2], inputs[-1]
         ctx.shapes = [t if t is None else t.shape for t in inputs[: self.arity]]
         ctx.type_and_device = inputs[0].dtype, inputs[0].device
+        ctx.has_hooks = modes.has_saved_tensor_hooks()
 
     def _input_gradients(self, ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Any, ...]:
         grads = self.gradients(ctx, grad, ctx.needs_input_grad[: self.arity])
@@ -89,12 +93,15 @@ class DifferentiableOperator(Operator):
         # Nested transforms can want a gradient that the forward pass could not foresee.
         if ready and any(g is None for g, want in zip(ready, wanted, strict=True) if want):
             ready = ()
+        is_first_order = not (torch.is_grad_enabled() or modes.in_forward_mode())
         # Assigning to .data, and saved-tensor hooks, change tensors without autograd's noticing.
-        if ready:
+        if not (ready and is_first_order):
+            require_layout(self.names, tensors, ctx.shapes, *ctx.type_and_device, require_storage)
+        # Only a hook can reach the gradients that the forward pass saved.
+        if ready and ctx.has_hooks:
             shapes = [g if g is None else s for g, s in zip(ready, ctx.shapes, strict=True)]
-            require_layout(self._gradient_names, ready, shapes, *ctx.type_and_device)
-        if not ready or torch.is_grad_enabled() or modes.in_forward_mode():
-            require_layout(self.names, tensors, ctx.shapes, *ctx.type_and_device)
+            names = [f"the saved gradient of {name}" for name in self.names]
+            require_layout(names, ready, shapes, *ctx.type_and_device, require_storage)
         require_storage("the incoming gradient", grad)
         if modes.needs_formula():
             return self.formula_gradients(grad, *tensors, *settings)
@@ -108,7 +115,7 @@ class DifferentiableOperator(Operator):
         if not ready:
             return self.backward_op(grad, *tensors, *settings)
         pairs = zip(ready, settings[-2], strict=True)
-        times = _times_in_vmap if modes.in_func_transform() else torch.mul
+        times = _times_in_vmap if modes.in_func_transform() else operator.mul
         return tuple([times(g, grad) if want and g is not None else None for g, want in pairs])
 
 
@@ -152,6 +159,10 @@ class _Eager(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
         return None, *ctx.op.gradients(ctx, grads[0], ctx.needs_input_grad[1:])
+
+
+# Function.apply looks for torch.func's transforms and wrappers, which this route has ruled out.
+_apply_eagerly = super(torch.autograd.Function, _Eager).apply  # type: ignore[misc]
 
 
 class _Transformable(_Eager):

@@ -34,10 +34,18 @@ def may_skip_dispatcher(tensors: Sequence[Tensor | None]) -> bool:
         return False
     if torch._C._len_torch_dispatch_stack() or torch._C._is_torch_function_mode_enabled():
         return False
-    for t in tensors:
-        if t is not None and (type(t) not in _PLAIN or t.is_neg() or t._is_zerotensor()):
-            return False
-    return not (tensors[0] is not None and tensors[0].is_meta)
+    try:
+        for t in tensors:
+            # Meta tensors and autograd's lazy zeros have no address.
+            if t is not None and (type(t) not in _PLAIN or t.is_neg() or not t.data_ptr()):
+                return False
+    except RuntimeError:  # a tensor that has outlived the torch.func transform that wrapped it
+        return False
+    return True
+
+
+def has_saved_tensor_hooks() -> bool:
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
 
 
 def in_forward_mode() -> bool:

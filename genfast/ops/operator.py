@@ -69,14 +69,15 @@ class Operator:
         if min((matrix.count, dims, *result[1:])) < 1 or (wanted[1] and not matrix.is_learnable):
             raise RuntimeError(f"{self.name} has no kernel for these shapes and gradients")
         shapes = (rows, dims), matrix.stored_shape(), (dims,), *own
-        require_layout(self.names, tensors, shapes, x.dtype, x.device)
-        backend = backend_for(args[-1], x, dims, matrix.kind)
+        require_layout(self.names, tensors, shapes, dtype := x.dtype, device := x.device)
+        backend = backend_for(args[-1], device, dtype, dims, matrix.kind)
         ready: list[Any] = [t if t is None else t.contiguous() for t in tensors]
         return backend, Projection(*ready[:3]), [*ready[3:], *args[self.arity : -2]], result
 
     def run_forward(self, *args: Any) -> Any:
         backend, p, rest, result = self._validated(args)
-        require_room(result, self.result_type(p.x, args[self.arity : -2]), p.x.device)
+        if result:
+            require_room(result, self.result_type(p.x, args[self.arity : -2]), p.x.device)
         return _as_returned(self.forward(backend, p, args[-2], *rest))
 
     def _backward(self, grad: Tensor, *args: Any) -> Any:

@@ -79,7 +79,7 @@ def _run(x: Tensor, normals: Tensor, offsets: Tensor, form: Form, backend: str) 
     require_layout(["x"], [x], [(batches, count, dims)], x.dtype, device)
     shapes = (sets, width, dims), (sets, width)
     require_layout(Planes._fields, (normals, offsets), shapes, normals.dtype, device)
-    kernel = backend_for(backend, normals, dims, "dense").signs
+    kernel = backend_for(backend, device, normals.dtype, dims, "dense").signs
     shape, dtype = _result_layout(x, normals, form)
     require_room(shape, dtype, device)
     out = signs = x.new_empty(shape, dtype=dtype)

@@ -6,13 +6,13 @@ ops directly.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
 from genfast._utils.memory import require_memory
-from genfast._utils.tensors import require_storage
+from genfast._utils.tensors import require_bytes, require_storage
 from genfast.backends import BACKENDS
 from genfast.backends.protocol import Backend
 
@@ -26,22 +26,21 @@ def require_layout(
     shapes: Sequence[Shape | None],
     dtype: torch.dtype,
     device: torch.device,
+    storage: Callable[[str, Tensor], None] = require_bytes,
 ) -> None:
     """Each tensor has its shape, this type and device, and storage that its strides stay within.
 
     A shape of None stands for no tensor.
     """
-    for name, tensor, shape in zip(names, tensors, shapes, strict=True):
-        if tensor is None and shape is None:
-            continue
-        found = None if tensor is None else (tensor.shape, tensor.dtype, tensor.device)
-        if tensor is None or found != (shape, dtype, device):
+    for name, t, shape in zip(names, tensors, shapes, strict=True):
+        if t is not None and t.shape == shape and t.dtype is dtype and t.device == device:
+            storage(name, t)
+        elif t is not None or shape is not None:
+            found = "None" if t is None else _described(t.shape, t.dtype, t.device)
             raise RuntimeError(
-                f"{name} should be {_described(shape, dtype, device)}, but is "
-                f"{_described(*found) if found else None}. Was a tensor cast, moved or resized "
-                "since the forward pass, or since the program was traced?"
+                f"{name} should be {_described(shape, dtype, device)}, but is {found}. Was a "
+                "tensor cast, moved or resized since the forward pass, or since it was traced?"
             )
-        require_storage(name, tensor)
 
 
 def layouts(tensors: Sequence[Tensor | None]) -> list[Layout | None]:
@@ -51,15 +50,17 @@ def layouts(tensors: Sequence[Tensor | None]) -> list[Layout | None]:
 def require_unchanged(
     names: Sequence[str], tensors: Sequence[Tensor | None], saved: Sequence[Layout | None]
 ) -> None:
-    """For tensors of several types, whose `layouts` were saved."""
+    """For tensors that autograd saved, which may be fake or batched, and their `layouts`."""
     for name, tensor, layout in zip(names, tensors, saved, strict=True):
         if layout:
-            require_layout([name], [tensor], [layout[0]], *layout[1:])
+            require_layout([name], [tensor], [layout[0]], *layout[1:], require_storage)
 
 
-def backend_for(name: str, like: Tensor, dims: int, kind: str) -> Backend:
-    """The named back end, if it has kernels for the type and the device of `like`."""
-    backend, dtype, device = BACKENDS[name], like.dtype, like.device
+def backend_for(
+    name: str, device: torch.device, dtype: torch.dtype, dims: int, kind: str
+) -> Backend:
+    """The named back end, if it has kernels for such tensors."""
+    backend = BACKENDS[name]
     if dtype not in (torch.float32, torch.float64):
         raise RuntimeError(f"kernels take float32 or float64, not {dtype}. Was a tensor cast?")
     if refusal := backend.refusal(device, dtype, dims, kind):

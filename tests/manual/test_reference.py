@@ -57,3 +57,10 @@ def test_every_environment_variable_is_in_the_reference():
     source = "".join(path.read_text("utf-8") for path in ROOT.glob("genfast/**/*.py"))
     read = set(re.findall(r'environ\W+(?:get\W+)?(GENFAST_\w+)"', source))
     assert read == listed(page("reference/environment"))
+
+
+def test_every_row_of_the_table_of_tools_names_a_test():
+    named = re.findall(r"^\|.*`(test_\w+)` \|$", page("guide/torch-tools"), re.MULTILINE)
+    source = "".join(path.read_text("utf-8") for path in ROOT.glob("tests/nn/test_*.py"))
+    assert named
+    assert [name for name in named if f"def {name}(" not in source] == []

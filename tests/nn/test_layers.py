@@ -1,15 +1,17 @@
 """Every Fourier layer behaves as torch's own do."""
 
 import copy
+import functools
 
 import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 from genfast.nn import EnclosingBall, FourierFeatures, FourierLinear, MMDLoss
 from tests.support import formulas
-from tests.support.layers import LAYERS, each_layer, features, inputs
+from tests.support.layers import AllLayers, each_layer, features, inputs, values_and_gradients
 from tests.support.ranks import on_ranks
 
 
@@ -34,13 +36,34 @@ def test_a_seed_leaves_the_global_generator_alone(make):
     assert torch.equal(state, torch.get_rng_state())
 
 
-@each_layer
-def test_compiled_whole(make):
+def test_compiled_whole():
     torch.compiler.reset()
-    layer = make()
-    compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")
-    assert_close(_gradients(layer, compiled), _gradients(layer, layer))
-    assert all(grad.any() for grad in _gradients(layer, layer))
+    model, x = AllLayers(), torch.randn(2, 12, 3)
+    compiled = torch.compile(model, fullgraph=True, dynamic=True, backend="aot_eager")
+    found, expected = (values_and_gradients(m, x, model.parameters()) for m in (compiled, model))
+    assert_close(found, expected)
+    assert all(grad.any() for grad in found[1])
+
+
+def test_per_example_gradients():
+    model, batch = AllLayers(), torch.randn(2, 12, 3)
+
+    def total(parameters, x):
+        return sum(out.sin().sum() for out in torch.func.functional_call(model, parameters, x))
+
+    found = torch.vmap(torch.func.grad(total), (None, 0))(dict(model.named_parameters()), batch)
+    for i, x in enumerate(batch):
+        expected = values_and_gradients(model, x, model.parameters())[1][1:]
+        assert_close(tuple(grad[i] for grad in found.values()), expected)
+
+
+def test_checkpointing_and_offloading():
+    model, x = AllLayers(), torch.randn(12, 3)
+    expected = values_and_gradients(model, x, model.parameters())
+    recomputed = functools.partial(checkpoint, model, use_reentrant=False)
+    assert_close(values_and_gradients(recomputed, x, model.parameters()), expected)
+    with torch.autograd.graph.save_on_cpu():
+        assert_close(values_and_gradients(model, x, model.parameters()), expected)
 
 
 def test_numpy_sizes_compile():
@@ -126,15 +149,15 @@ def test_losses_need_features_of_length_one(layer, options):
 
 
 def _compare_with_data_parallel(rank):
-    for make in LAYERS.values():
-        alone, layer = make(0), make(rank)
-        # Wrapping gives every rank the first one's frequencies.
-        wrapped = torch.nn.parallel.DistributedDataParallel(layer)
-        batches = [[x[part] for x in inputs(layer)] for part in range(2)]
-        for _ in range(2):
-            wrapped(*batches[rank]).square().sum().backward()
-        sum(alone(*batch).square().sum() for batch in batches).backward()
-        assert_close(*([p.grad for p in each.parameters()] for each in (layer, alone)))
+    alone, model, batches = AllLayers(), AllLayers(seed=rank), inputs(None)[0]
+    # Wrapping gives every rank the first one's frequencies and planes.
+    wrapped = torch.nn.parallel.DistributedDataParallel(model)
+    for _ in range(2):
+        outputs = wrapped(batches[rank])
+        sum(out.square().sum() for out in outputs).backward()
+    assert_close(outputs, alone(batches[rank]))
+    sum(out.square().sum() for batch in batches for out in alone(batch)).backward()
+    assert_close(*([p.grad for p in each.parameters()] for each in (model, alone)))
 
 
 def test_distributed_data_parallel(tmp_path):

@@ -71,6 +71,17 @@ def test_each_tensor_of_the_signs_is_checked():
                 )
 
 
+def test_tensors_whose_memory_does_not_hold_their_values():
+    x, freq, escaped = torch.randn(5, 3), torch.randn(4, 3), []
+    torch.func.grad(lambda x: escaped.append(x * 1) or x.sum())(x)
+    for given, same in (
+        (escaped[0], x),
+        (x._neg_view(), -x),
+        (torch._efficientzerotensor(5, 3), 0 * x),
+    ):
+        assert torch.equal(*(F.fourier_features(t, freq, 1.0) for t in (given, same)))
+
+
 def test_a_cast_before_a_compiled_backward_pass():
     layer, x = FourierFeatures(4, 256, learn_frequencies=True), torch.randn(512, 4)
     total = torch.compile(layer, backend="aot_eager")(x).sum()

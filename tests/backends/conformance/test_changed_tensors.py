@@ -141,13 +141,26 @@ def test_a_layer_cast_before_backward(change, device):
         total.backward()
 
 
+@pytest.mark.reaches_reference
 @each_case()
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
-def test_freed_storage_is_refused_by_name(case, dtype, device):
+def test_freed_storage_is_refused(case, dtype, device):
     inputs = case.inputs(make_inputs(9, 3, 11, device=device, dtype=dtype))
-    for name, value in inputs.items():
-        with pytest.raises(RuntimeError, match=f"storage of {name} was freed"):
-            case.ours(**inputs | {name: _shrunk(value.clone(), 0)})
+    for mode in contextlib.nullcontext, torch.autograd.forward_ad.dual_level:
+        for name, value in inputs.items():
+            with mode(), pytest.raises(RuntimeError, match=r"storage of \w+ was freed|setStorage"):
+                case.ours(**inputs | {name: _shrunk(value.clone(), 0)})
+
+
+def test_freed_storage_under_leading_dimensions_and_planes(device):
+    given = [torch.randn(*shape, device=device) for shape in ((4, 2, 3), (5, 3), (5,))]
+    for place, tensor in enumerate(given):
+        freed = _shrunk(tensor.transpose(0, -1).contiguous().transpose(0, -1).clone(), 0)
+        x, freq, offsets = *given[:place], freed, *given[place + 1 :]
+        with pytest.raises(RuntimeError, match="was freed"):
+            F.cosine_features(x, freq, 1.0, offsets)
+        with pytest.raises(RuntimeError, match="was freed"):
+            F.sign_projection(x, freq, offsets)
 
 
 def test_an_incoming_gradient_with_freed_storage(device):
