@@ -2,44 +2,109 @@
 
 import contextlib
 import os
+import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
+
+from genfast._utils.memory import gibibytes
+
+from . import cleanup, permissions
+
+Opener = Callable[[Path], contextlib.AbstractContextManager[BinaryIO]]
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes `path`'s place when the block ends without an error."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    """A file that takes `path`'s place, and its permissions, if the block ends without an error."""
+    with replacing_together() as opened, opened(path) as file:
+        yield file
+
+
+@contextlib.contextmanager
+def replacing_together() -> Iterator[Opener]:
+    """Like `replacing`, for several files. None takes its place until all are written."""
+    targets: dict[Path, Path] = {}
+
+    @contextlib.contextmanager
+    def opened(path: Path) -> Iterator[BinaryIO]:
+        target = target_of(path)
+        partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+        targets[partial] = target
+        with naming(path):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with permissions.created_like(partial, target) as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+
+    def remove_the_rest() -> None:
+        for partial in list(targets):
+            partial.unlink(missing_ok=True)
+
+    with cleanup.afterwards(remove_the_rest):
+        yield opened
+        for partial, target in list(targets.items()):
+            with naming(target):
+                partial.replace(target)
+            del targets[partial]
+
+
+@contextlib.contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """An error names the user's file, and not a hidden one beside it."""
     try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+        yield
     except OSError as error:
         raise OSError(f"cannot write {path}: {error.strerror or error}") from error
-    finally:
-        partial.unlink(missing_ok=True)
 
 
-def remove_partial_files(folder: Path) -> None:
-    """Those that a killed process left behind."""
+def target_of(path: Path) -> Path:
+    """The file that writing to `path` replaces: a link stays, and leads to the new file."""
+    target = Path(os.path.realpath(path))
+    if target.is_dir():
+        raise IsADirectoryError(f"cannot write {path}: it is a folder")
+    if (path.exists() or target.is_symlink()) and not path.is_file():
+        raise OSError(f"cannot write {path}: it is not an ordinary file")
+    return target
+
+
+def remove_partial_files(folder: Path, before: float) -> None:
+    """Those that a killed process left behind. One written since that time may be in use."""
     for partial in folder.glob(f".{'[0-9a-f]' * 32}.partial"):
-        partial.unlink(missing_ok=True)
+        with contextlib.suppress(FileNotFoundError):
+            if partial.stat().st_mtime < before:
+                partial.unlink()
 
 
 def require_writable(path: Path) -> None:
     """Fails before long work, where `replacing` would fail after it."""
-    if path.is_dir():
-        raise IsADirectoryError(f"cannot write {path}: it is a folder")
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
-    if not folder.is_dir():
+    if not (folder := _nearest_folder(path)).is_dir():
         raise NotADirectoryError(f"cannot write {path}: {folder} is not a folder")
     try:
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
         raise OSError(f"cannot write in {folder}: {error.strerror}") from None
+
+
+def require_space(path: Path, size: int, what: str, files: int = 1) -> None:
+    """`size` is the least bytes that `what` takes, in so many files beside `path`."""
+    folder = _nearest_folder(path)
+    space, entries = shutil.disk_usage(folder), os.statvfs(folder)
+    # A file system that does not count its space or its files reports a total of 0.
+    if space.total and size > space.free:
+        raise OSError(
+            f"{what} would take {gibibytes(size)} of disk space, and the limit in {folder} is "
+            f"the {gibibytes(space.free)} that are free"
+        )
+    if entries.f_files and files > entries.f_favail:
+        raise OSError(
+            f"{what} would take {files:,} files, and the limit in {folder} is "
+            f"{entries.f_favail:,} more"
+        )
+
+
+def _nearest_folder(path: Path) -> Path:
+    return next(parent for parent in target_of(path).parents if parent.exists())
