@@ -13,11 +13,17 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from genfast._utils.memory import require_memory
+
 from .atomic import replacing
 
 _ZIP_START, _GZIP_START = b"PK", b"\x1f\x8b"
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
-_DAMAGE = ValueError, EOFError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, TokenError
+_DAMAGE = (
+    *(ValueError, EOFError, OverflowError, TokenError),
+    *(zipfile.BadZipFile, gzip.BadGzipFile, zlib.error),
+)
+_BYTES_AT_ONCE = 1 << 24
 
 
 class _Refused(Exception):
@@ -35,13 +41,11 @@ def read(path: Path, key: str | None = None) -> NDArray[Any]:
             raise _Refused("holds no named arrays; leave out --key")
         if start == npy.MAGIC_PREFIX:
             with path.open("rb") as file:
-                _shape(file)
+                _require_length(_header(file)[1] + file.tell(), path.stat().st_size, exact=False)
             return npy.open_memmap(path, "r")
         if not start:
             raise _Refused("is empty")
-        if start.startswith(_GZIP_START):
-            return _from_idx(np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8))
-        return _from_idx(np.memmap(path, np.uint8, "r"))
+        return _from_idx(path, is_packed=start.startswith(_GZIP_START))
     except _Refused as problem:
         raise ValueError(f"{path} {problem}") from None
     except _DAMAGE as error:
@@ -54,18 +58,22 @@ def _from_archive(path: Path, key: str | None) -> NDArray[Any]:
         if not names:
             raise _Refused("holds no NumPy arrays; unpack images, and save a spreadsheet as CSV")
         chosen = [name for name in names if key in (None, name)]
-        shapes = {name: _shape(archive.open(f"{name}.npy"), len(chosen) == 1) for name in chosen}
+        headers = {name: _header(archive.open(f"{name}.npy"), len(chosen) == 1) for name in chosen}
         # Labels often lie beside the rows.
-        if len(chosen) > 1 and len(wide := [n for n in chosen if len(shapes[n]) > 1]) == 1:
+        if len(chosen) > 1 and len(wide := [n for n in chosen if len(headers[n][0]) > 1]) == 1:
             warnings.warn(f"read {wide[0]!r} from {path}; --key picks another array", stacklevel=3)
             return _from_archive(path, wide[0])
         if len(chosen) != 1:
             problem = "several arrays" if key is None else f"no array named {key!r}"
             raise _Refused(f"holds {problem}; choose with --key from {', '.join(names)}")
-        return npy.read_array(archive.open(f"{chosen[0]}.npy"), allow_pickle=False)
+        (shape, size), entry = headers[chosen[0]], archive.getinfo(f"{chosen[0]}.npy")
+        require_memory(size, f"the array of shape {shape} in {path}")
+        _require_length(size, entry.file_size, exact=False)
+        return npy.read_array(archive.open(entry), allow_pickle=False)
 
 
-def _shape(file: IO[bytes], is_wanted: bool = True) -> tuple[int, ...]:
+def _header(file: IO[bytes], is_wanted: bool = True) -> tuple[tuple[int, ...], int]:
+    """The array's shape, and its size in bytes."""
     is_old = npy.read_magic(file) == (1, 0)
     shape, _, dtype = (npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0)(file)
     if is_wanted and dtype.hasobject:
@@ -73,20 +81,36 @@ def _shape(file: IO[bytes], is_wanted: bool = True) -> tuple[int, ...]:
             "holds pickled Python objects, which are never loaded; save an array of numbers, as "
             "from array.astype(float)"
         )
-    return shape
+    return shape, dtype.itemsize * math.prod(shape)
 
 
-def _from_idx(content: NDArray[np.uint8]) -> NDArray[Any]:
-    if len(content) < 4 or content[:2].any() or content[2] not in _IDX_TYPES:
-        raise _Refused(
-            "is not a .npy or .npz file, nor an IDX file. A table's name must end in .csv or "
-            ".tsv, and images are read from their folder"
-        )
-    start, dtype = 4 + 4 * int(content[3]), np.dtype(_IDX_TYPES[int(content[2])])
-    shape = content[4:start].view(">u4").tolist()
-    if len(content) != (length := start + dtype.itemsize * math.prod(shape)):
-        raise ValueError(f"it has {len(content)} bytes, not {length}")
-    return content[start:].view(dtype).reshape(shape)
+def _from_idx(path: Path, is_packed: bool) -> NDArray[Any]:
+    with gzip.open(path) if is_packed else path.open("rb") as file:
+        if len(start := file.read(4)) < 4 or any(start[:2]) or start[2] not in _IDX_TYPES:
+            raise _Refused(
+                "is not a .npy or .npz file, nor an IDX file. A table's name must end in .csv or "
+                ".tsv, and images are read from their folder"
+            )
+        shape = tuple(np.frombuffer(file.read(4 * start[3]), ">u4", start[3]).tolist())
+        dtype, offset = np.dtype(_IDX_TYPES[start[2]]), file.tell()
+        size = dtype.itemsize * math.prod(shape)
+        if not is_packed:
+            _require_length(offset + size, path.stat().st_size)
+            return np.memmap(path, np.uint8, "r")[offset:].view(dtype).reshape(shape)
+        require_memory(size, f"the array of shape {shape} in {path}")
+        # In parts, since the file may hold far less than it promises, or far more.
+        content = bytearray()
+        while len(content) <= size and (part := file.read(_BYTES_AT_ONCE)):
+            content += part
+    _require_length(offset + size, offset + len(content))
+    return np.frombuffer(content, dtype).reshape(shape)
+
+
+def _require_length(promised: int, found: int, exact: bool = True) -> None:
+    if found < promised:
+        raise ValueError(f"it has {found:,} bytes, and its header promises {promised:,}")
+    if exact and found > promised:
+        raise ValueError(f"it has more than the {promised:,} bytes that its header promises")
 
 
 def write(path: Path, samples: NDArray[Any]) -> None:

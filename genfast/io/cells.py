@@ -8,8 +8,12 @@ import warnings
 import pandas as pd
 
 _SEPARATORS = ",;\t|"
-# A spreadsheet runs text that starts so as a formula, unless an apostrophe comes first.
-_FORMULA = r"(?='*[=+\-@\t\r])"
+# A spreadsheet runs text that starts so as a formula, unless an apostrophe comes first. Text that
+# is all blanks gets one too, or it would be read as an empty cell.
+_ESCAPED = r"(?=[\s']*[=+\-@＝＋－＠]|'*[\t\r]|'*\s+\Z)"
+_BLANK_TEXT = re.compile(r"'+\s+")
+# A reader may split a cell at any separator or line break, and trim blanks or a byte order mark.
+_NEEDS_QUOTES = re.compile(rf'[{_SEPARATORS}"\ufeff]|[^\S ]|^ | $')
 _LINES_INSPECTED = 200
 # Of pandas's engines, only this one tells a missing cell from an empty one.
 _AS_TEXT = {"engine": "python", "dtype": object, "na_filter": False}
@@ -18,6 +22,10 @@ _AS_TEXT |= {"skipinitialspace": True, "skip_blank_lines": False}
 
 def split(content: str) -> tuple[pd.DataFrame, str]:
     """The cells under the header as text, indexed by line, and the separator."""
+    # A carriage return ends lines only in a file that has one outside quotes.
+    for ending in "\r\n", "\r":
+        if ending in content and ending in _without_quoted(content, f"{_SEPARATORS}\r"):
+            content = content.replace(ending, "\n")
     head = "\n".join(itertools.islice(filter(str.strip, content.split("\n")), _LINES_INSPECTED))
     separator = max(_SEPARATORS, key=lambda candidate: _fit(head, candidate))
     try:
@@ -30,22 +38,33 @@ def split(content: str) -> tuple[pd.DataFrame, str]:
 def _parse(text: io.StringIO, separator: str, on_bad_lines: str = "skip") -> pd.DataFrame:
     """The rows that hold anything, by their last line. A cell that a short row lacks is NaN."""
     # pandas must be told the widest row's length, in which quoted separators do not count.
-    quoted = rf'(?<![^{separator}\n]) *"[^"]*(?:""[^"]*)*"'
-    lines = re.sub(quoted, "", text.getvalue()).split("\n")
+    lines = _without_quoted(text.getvalue(), separator).split("\n")
     names = range(1 + max(line.count(separator) for line in lines))
     cells = pd.read_csv(text, sep=separator, names=names, on_bad_lines=on_bad_lines, **_AS_TEXT)
     joined = pd.Series(["".join(row) for row in cells.fillna("").to_numpy()], dtype=object)
     cells.index = (1 + joined.str.count("\n")).cumsum().to_numpy()
     cells = cells[(joined.str.strip() != "").to_numpy()]
-    return cells.map(str.strip, na_action="ignore").astype(object)
+    return cells.map(_trimmed, na_action="ignore").astype(object)
 
 
-def _fit(head: str, separator: str) -> tuple[bool, float, bool]:
+def _trimmed(cell: str) -> str:
+    return cell if cell[:1] == "'" and _BLANK_TEXT.fullmatch(cell) else cell.strip()
+
+
+def _without_quoted(text: str, separators: str, followed_by: str = "") -> str:
+    if '"' not in text:
+        return text
+    return re.sub(rf'(?<![^{separators}\n]) *"[^"]*(?:""[^"]*)*"{followed_by}', "", text)
+
+
+def _fit(head: str, separator: str) -> tuple[bool, int, float, bool]:
     """How well a separator splits the rows. On a tie, commas are decimal marks or text."""
     counts = _parse(io.StringIO(head), separator).count(axis=1).value_counts(sort=False)
     if len(counts) and counts.idxmax() > 1:
-        return True, counts.max(), separator != ","
-    return False, counts.get(1, 0) / max(1, counts.sum()), False
+        # The wrong separator cuts through quoted cells.
+        strays = _without_quoted(head, separator, rf"(?![^{separator}\n])").count('"')
+        return True, -strays, counts.max(), separator != ","
+    return False, 0, counts.get(1, 0) / max(1, counts.sum()), False
 
 
 def _under_header(lines: pd.DataFrame) -> pd.DataFrame:
@@ -103,8 +122,10 @@ def numerals_in(cells: pd.Series, marks: str) -> pd.Series:
 
 
 def unescaped(text: str) -> str:
-    return re.sub(f"^'{_FORMULA}", "", text)
+    return re.sub(f"^'{_ESCAPED}", "", text)
 
 
-def escaped(value: object) -> object:
-    return re.sub(f"^{_FORMULA}", "'", value) if isinstance(value, str) else value
+def as_cell(value: object) -> str:
+    """The csv module quotes a carriage return only if lines end with one, so this does it."""
+    text = re.sub(f"^{_ESCAPED}", "'", value) if isinstance(value, str) else str(value)
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text

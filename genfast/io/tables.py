@@ -1,26 +1,32 @@
 """Decides what the columns of a CSV or TSV file hold, and writes plain files."""
 
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from genfast._utils.memory import require_memory
+
 from .atomic import replacing
-from .cells import escaped, numerals_in, split, unescaped
+from .cells import as_cell, numerals_in, split, unescaped
 
 _MISSING = {"", "na", "n/a", "nan", "null", "#n/a", "<na>"}
 # Text in a column with this share of numbers is a fault in the file, not a category.
 _MOSTLY = 0.5
 # With fewer cells, the last could be their sum by chance.
 _LEAST_SUMMED = 8
+# Cells take far more memory as text than as numbers, so a table is written in parts.
+_CELLS_AT_ONCE, _LEAST_ROWS_AT_ONCE = 1 << 17, 256
 
 
 def read(path: Path, drop: Sequence[str] = (), text: Collection[str] = ()) -> pd.DataFrame:
     """Columns of numbers or of text, indexed by line. Those named in `text` are never numbers."""
+    # The text is held whole, and again as cells.
+    require_memory(2 * path.stat().st_size, f"reading {path}")
     try:
-        content = path.read_text(encoding="utf-8-sig")
+        content = path.read_bytes().decode("utf-8-sig")
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8 text; save it as 'CSV UTF-8'") from None
     try:
@@ -104,21 +110,39 @@ def _typed(cells: pd.Series, mark: str) -> pd.Series:
     return _text(cells)
 
 
-def as_text(
-    table: pd.DataFrame, separator: str = ",", numerals: Mapping[Any, pd.Series] | None = None
-) -> str:
-    """`numerals` holds the text for numeric columns that need more than the shortest one."""
-    safe = table.astype(object).map(escaped).astype(object).where(table.notna())
-    for name, column in table.items():
-        if pd.api.types.is_numeric_dtype(column):
-            safe[name] = (numerals or {}).get(name, column)
-    return safe.rename(columns=escaped).to_csv(sep=separator, index=False, lineterminator="\n")
+def lines(table: Any, separator: str = ",", decimals: Mapping[Any, int] = {}) -> Iterator[str]:
+    """The header and the rows. `table` is a DataFrame, or an array, whose columns get numbers."""
+    if not isinstance(table, pd.DataFrame):
+        table = pd.DataFrame(table, copy=False)
+        table.columns = [f"column {place + 1}" for place in table.columns]
+
+    def line(cells: Sequence[str]) -> str:
+        # Readers skip a line that has nothing on it.
+        return (separator.join(cells) or '""') + "\n"
+
+    yield line([as_cell(name) for name in table.columns])
+    height = max(_LEAST_ROWS_AT_ONCE, _CELLS_AT_ONCE // table.shape[1])
+    for start in range(0, len(table), height):
+        part = table.iloc[start : start + height]
+        columns = [_as_cells(column, decimals.get(name)) for name, column in part.items()]
+        yield from map(line, zip(*columns, strict=True))
+
+
+def _as_cells(column: pd.Series, decimals: int | None) -> list[str]:
+    if decimals:
+        cells = column.map(f"{{:.{decimals}f}}".format, na_action="ignore")
+    elif pd.api.types.is_numeric_dtype(column):
+        cells = column.astype(str)
+    else:
+        cells = column.astype(object).map(as_cell, na_action="ignore")
+    return cells.astype(object).where(column.notna(), "").tolist()
+
+
+def as_text(table: pd.DataFrame) -> str:
+    return "".join(lines(table))
 
 
 def write(path: Path, table: Any, decimals: Mapping[Any, int]) -> None:
-    """`table` is a DataFrame, or an array, whose columns get numbers."""
-    if not isinstance(table, pd.DataFrame):
-        table = pd.DataFrame(table).rename(columns=lambda place: f"column {place + 1}")
-    fixed = {n: table[n].map(f"{{:.{d}f}}".format, na_action="ignore") for n, d in decimals.items()}
+    separator = "\t" if path.suffix.lower() == ".tsv" else ","
     with replacing(path) as file:
-        file.write(as_text(table, "\t" if path.suffix.lower() == ".tsv" else ",", fixed).encode())
+        file.writelines(map(str.encode, lines(table, separator, decimals)))

@@ -1,5 +1,7 @@
 """Reading and writing CSV files."""
 
+import csv
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -101,3 +103,28 @@ def test_quoted_separators_do_not_widen_the_rows(tmp_path, monkeypatch):
     note = "word, " * 500 + '5" nail\nand more'
     table = _read(tmp_path, CLEAN.replace("hen", '"' + note.replace('"', '""') + '"'))
     assert (table.name[1], widths[-1]) == (note, 3)
+
+
+ODD = ["a\r=1+1", "a\r\nb", "a\n\n@b", '"a', 'a","b', "a;b;c", "a\tb|c", "a\u2028b", "a;b\nc;d"]
+ESCAPED = [" =1", "\n+1", "\xa0'@x", "＝1", "\rx", " ", "\t", "' "]
+
+
+@pytest.mark.parametrize(("suffix", "separator"), [("csv", ","), ("tsv", "\t")])
+@pytest.mark.parametrize("text", ODD + ESCAPED, ids=ascii)
+def test_any_text_reads_back_in_any_reader(text, suffix, separator, tmp_path):
+    written, file = "'" * (text in ESCAPED) + text, tmp_path / f"table.{suffix}"
+    for more in {}, {"n": ["x", "y", "z"]}:
+        frame = pd.DataFrame(more | {f"{text}name": [text] * 3})
+        tables.write(file, frame, {})
+        with file.open(newline="", encoding="utf-8") as opened:
+            header, *rows = csv.reader(opened, delimiter=separator)
+        assert [row[-1] for row in rows] == [written] * 3
+        assert pd.read_csv(file, sep=separator).to_dict("list")[header[-1]] == [written] * 3
+        found = tables.read(file)
+        assert found.to_numpy().tolist() == frame.to_numpy().tolist()
+        assert found.columns[-1].strip() == frame.columns[-1].strip()
+
+
+def test_line_breaks_in_cells_follow_the_files_own(tmp_path):
+    for ending in "\r\n", "\r":
+        assert _read(tmp_path, 'a,b\n"x\ny",1\n'.replace("\n", ending)).a[0] == "x\ny"
