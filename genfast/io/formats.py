@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from . import arrays
+from .image_depth import Levels
 
 Form = Literal["array", "table", "grid", "folder"]
 
@@ -20,13 +21,14 @@ def read(
     side: int | None = None,
     *,
     shape: tuple[int, ...] | None = None,
+    levels: Levels | None = None,
     text: Collection[str] = (),
     skip: Callable[[Path], bool] = lambda _: False,
 ) -> tuple[Any, dict[str, Any]]:
     """The rows, and a column that says where in `path` each is, unless its position does.
 
-    Images are fitted to `shape`, and a folder's files for which `skip` is true are left out. The
-    columns named in `text` are never read as numbers.
+    Images are fitted to `shape` and `levels`, and a folder's files for which `skip` is true are
+    left out. The columns named in `text` are never read as numbers.
     """
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist")
@@ -40,7 +42,7 @@ def read(
     if path.is_dir():
         from . import images
 
-        names, pixels = images.read(path, side, shape, skip)
+        names, pixels = images.read(path, side, shape, skip, levels)
         return pixels, {"file": names}
     if is_table:
         from . import tables

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 LEAST_SIDE = 4
+_NUMBERS_AT_ONCE = 1 << 22
 
 
 class ImageLayout(NamedTuple):
@@ -40,5 +41,7 @@ def as_pixels(samples: NDArray[Any], low: float, high: float) -> NDArray[np.uint
     layout = image_layout(samples.shape[1:])
     assert layout is not None
     if samples.dtype != np.uint8:
-        samples = (255 * ((samples - low) / (high - low or 1)).clip(0, 1)).round().astype(np.uint8)
+        parts = np.array_split(samples, 1 + samples.size // _NUMBERS_AT_ONCE)
+        shares = (((part - low) / (high - low or 1)).clip(0, 1) for part in parts)
+        samples = np.concatenate([(255 * share).round().astype(np.uint8) for share in shares])
     return np.moveaxis(samples.reshape(len(samples), *layout.shape), 1 + layout.channel_axis, 3)

@@ -1,64 +1,93 @@
-"""Reads a folder of PNG and JPEG files, and writes samples as a grid or as single files."""
+"""Reads a folder of images, and writes samples as a grid or as single files."""
 
+import io
 import math
 import re
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image
 
-from .atomic import replacing
+from genfast._utils.memory import require_memory
+
+from . import image_files
+from .atomic import replacing, replacing_together
+from .image_depth import NOMINAL, Levels, Stretched, levels_of
+from .image_files import UNREADABLE, Picture
 from .image_layout import LEAST_SIDE, image_layout
 
 Pixels = NDArray[np.uint8]
 
-_FORMATS = "PNG", "JPEG"
 # Unless a size is asked for, no side is longer.
 _LONGEST_SIDE = 64
-_UNREADABLE = OSError, SyntaxError, ValueError, Image.DecompressionBombError
 _NAMED_IN_A_WARNING = 5
 _MOST_GRID_PIXELS = 1 << 26
+_GREY = np.array([0.299, 0.587, 0.114], np.float32)  # as Pillow weights red, green and blue
 
 
 def read(
-    folder: Path, side: int | None, shape: tuple[int, ...] | None, skip: Callable[[Path], bool]
-) -> tuple[list[str], Pixels]:
+    folder: Path,
+    side: int | None,
+    shape: tuple[int, ...] | None,
+    skip: Callable[[Path], bool],
+    levels: Levels | None = None,
+) -> tuple[list[str], NDArray[Any]]:
     """Names, and (n, height, width) if all images are grey, else (n, height, width, 3).
 
     Each is cropped and resized to the commonest size, a square of `side`, or a row of `shape`.
+    Images of more than 8 bits become bytes together. With a model's `levels` they become floats
+    instead, which pass 0 and 255 where they are darker or brighter than those.
     """
     files = sorted(file.relative_to(folder).as_posix() for file in _files_in(folder, set(), skip))
     layout = image_layout(shape) if shape else None
+    size = (layout.width, layout.height) if layout else (side, side) if side else None
+    pictures = _decode_all(folder, files, size)
+    names, is_training = list(pictures), levels is None
+    levels = _measured(pictures.values()) if levels is None else NOMINAL | levels
+    images = [_from_0_to_255(pictures.pop(name), levels, is_training) for name in names]
     if layout:
-        size = layout.width, layout.height
-    else:
-        size = (side, side) if side else _commonest_size([folder / name for name in files])
-    images = {}
+        pixels = np.stack([_with_channels(image, layout.channels) for image in images])
+        return names, np.moveaxis(pixels, 3, 1 + layout.channel_axis).reshape(-1, *shape or ())
+    pixels = np.stack(images)
+    pixels = pixels[..., 0] if all((image == image[..., :1]).all() for image in images) else pixels
+    return names, Stretched.of(pixels, levels) if is_training and levels else pixels
+
+
+def _decode_all(folder: Path, files: list[str], size: tuple[int, int] | None) -> dict[str, Picture]:
+    sizes, paged, pictures = {}, [], {}
     for name in files:
         try:
-            images[name] = _pixels(folder / name, size)
-        except _UNREADABLE:
+            with image_files.opened(folder / name) as image:
+                sizes[name] = size or image_files.upright_size(image)
+                paged += [name] * image_files.has_more_pages(image)
+        except UNREADABLE:
             continue
-    if not images:
-        raise ValueError(f"{folder} holds no PNG or JPEG images that can be read")
-    if strays := [name for name in files if name not in images]:
-        more = len(strays) - _NAMED_IN_A_WARNING
-        warnings.warn(
-            f"left out what is damaged, or is no PNG or JPEG image: "
-            f"{', '.join(strays[:_NAMED_IN_A_WARNING])}{f' and {more} more' * (more > 0)}",
-            stacklevel=2,
-        )
-    pixels = np.stack(list(images.values()))
-    if layout is None:
-        grey = all((image == image[..., :1]).all() for image in pixels)
-        return list(images), pixels[..., 0] if grey else pixels
-    mode = {1: "L", 3: "RGB", 4: "RGBA"}[layout.channels]
-    pixels = np.stack([np.atleast_3d(np.asarray(Image.fromarray(p).convert(mode))) for p in pixels])
-    return list(images), np.moveaxis(pixels, 3, 1 + layout.channel_axis).reshape(-1, *shape or ())
+    width, height = size = size or _commonest(Counter(sizes.values()))
+    # Each is held in colour, once by itself and once in the whole array.
+    needed = 2 * 3 * len(sizes) * width * height
+    require_memory(needed, f"the {len(sizes):,} images in {folder}, at {width} × {height} pixels,")
+    for name in sizes:
+        try:
+            pictures[name] = image_files.decoded(folder / name, size)
+        except UNREADABLE:
+            continue
+    if not pictures:
+        raise ValueError(f"{folder} holds no PNG, JPEG or other images that can be read")
+    _warn("left out what is damaged, or is no image", [n for n in files if n not in pictures])
+    _warn("read only the first page or frame of", [name for name in paged if name in pictures])
+    return pictures
+
+
+def _warn(text: str, names: list[str]) -> None:
+    if names:
+        more = len(names) - _NAMED_IN_A_WARNING
+        listed = ", ".join(names[:_NAMED_IN_A_WARNING]) + f" and {more} more" * (more > 0)
+        warnings.warn(f"{text}: {listed}", stacklevel=4)
 
 
 def _files_in(folder: Path, seen: set[Path], skip: Callable[[Path], bool]) -> Iterator[Path]:
@@ -73,16 +102,7 @@ def _files_in(folder: Path, seen: set[Path], skip: Callable[[Path], bool]) -> It
             yield from _files_in(path, seen, skip)
 
 
-def _commonest_size(files: list[Path]) -> tuple[int, int]:
-    sizes: Counter[tuple[int, int]] = Counter()
-    for file in files:
-        try:
-            with Image.open(file, formats=_FORMATS) as image:
-                # EXIF orientations from 5 on turn the image by a quarter.
-                turned = image.getexif().get(274, 1) in (5, 6, 7, 8)
-                sizes[(image.height, image.width) if turned else image.size] += 1
-        except _UNREADABLE:
-            continue
+def _commonest(sizes: Counter[tuple[int, int]]) -> tuple[int, int]:
     (width, height), count = sizes.most_common(1)[0] if sizes else ((1, 1), 1)
     if 2 * count <= sizes.total():
         width, height = np.median(list(sizes.elements()), axis=0)
@@ -90,17 +110,34 @@ def _commonest_size(files: list[Path]) -> tuple[int, int]:
     return max(LEAST_SIDE, round(width * factor)), max(LEAST_SIDE, round(height * factor))
 
 
-def _pixels(file: Path, size: tuple[int, int]) -> Pixels:
-    """In RGB, upright, and on white where the image is transparent."""
-    with Image.open(file, formats=_FORMATS) as opened:
-        opened.draft(None, (2 * max(size),) * 2)
-        image = ImageOps.exif_transpose(opened)
-    if image.mode.startswith("I"):
-        # Pillow would clip 16-bit grey, not scale it.
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.asarray(ImageOps.fit(image.convert("RGB"), size))
+def _measured(pictures: Collection[Picture]) -> Levels:
+    ranges: Levels = {}
+    for values, depth, opacity in pictures:
+        # What lies under a transparent area is not part of the picture.
+        if depth and (seen := values if opacity is None else values[opacity[..., 0] > 0]).size:
+            low, high = ranges.get(depth, (math.inf, -math.inf))
+            ranges[depth] = min(low, float(seen.min())), max(high, float(seen.max()))
+    return levels_of(ranges, is_mixed=len({picture.depth for picture in pictures}) > 1)
+
+
+def _from_0_to_255(picture: Picture, levels: Levels, as_bytes: bool) -> NDArray[Any]:
+    """In RGB, and on white where the image is transparent."""
+    if picture.depth is None:
+        return picture.values
+    black, white = (NOMINAL | levels)[picture.depth]
+    values = 255 * (picture.values.astype(float) - black) / (white - black or 1)
+    if picture.opacity is not None:
+        values = 255 + picture.opacity * (values - 255)
+    values = values.round().clip(0, 255).astype(np.uint8) if as_bytes else values
+    return np.broadcast_to(values, (*values.shape[:2], 3))
+
+
+def _with_channels(image: NDArray[Any], channels: int) -> NDArray[Any]:
+    if channels > 1:
+        return np.pad(image, [(0, 0), (0, 0), (0, channels - 3)], constant_values=255)
+    if image.dtype == np.uint8:
+        return np.asarray(Image.fromarray(image).convert("L"))[..., None]
+    return image[..., :1] + (image - image[..., :1]) @ _GREY[:, None]
 
 
 def grid(pixels: Pixels) -> Pixels:
@@ -115,16 +152,24 @@ def require_grid_fits(count: int, shape: tuple[int, ...]) -> None:
         raise ValueError(f"a grid takes 1 to {most} of these images, not {count}")
 
 
+def as_png(image: Pixels) -> bytes:
+    content = io.BytesIO()
+    Image.fromarray(image[..., 0] if image.shape[2] == 1 else image).save(content, "PNG")
+    return content.getvalue()
+
+
 def write(path: Path, image: Pixels) -> None:
     with replacing(path) as file:
-        Image.fromarray(image[..., 0] if image.shape[2] == 1 else image).save(file, "PNG")
+        file.write(as_png(image))
 
 
 def write_folder(folder: Path, pixels: Pixels) -> None:
     """Replaces the folder's samples, so that none of an earlier draw stays among them."""
     names = [f"sample-{n:0{len(str(len(pixels) - 1))}}.png" for n in range(len(pixels))]
-    for name, image in zip(names, pixels, strict=True):
-        write(folder / name, image)
+    with replacing_together() as opened:
+        for name, image in zip(names, pixels, strict=True):
+            with opened(folder / name) as file:
+                file.write(as_png(image))
     for name in {file.name for file in folder.glob("sample-*.png")}.difference(names):
         if re.fullmatch(r"sample-[0-9]+\.png", name):
             (folder / name).unlink()

@@ -1,5 +1,8 @@
 """Reading folders of images."""
 
+import struct
+import zlib
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -46,3 +49,85 @@ def test_large_images_are_scaled_down(tmp_path):
     Image.new("RGB", (400, 200), "red").save(tmp_path / "wide.jpg")
     assert formats.read(tmp_path)[0].shape == (1, 32, 64, 3)
     assert formats.read(tmp_path, side=20)[0].shape == (1, 20, 20, 3)
+
+
+@pytest.mark.parametrize("suffix", ["webp", "tiff", "bmp", "gif", "ppm", "tga", "pcx", "jp2"])
+def test_other_formats(suffix, tmp_path):
+    Image.fromarray(IMAGES[0]).save(tmp_path / f"a.{suffix}", lossless=True)
+    assert np.array_equal(formats.read(tmp_path)[0], IMAGES[:1])
+
+
+def test_only_first_pages_are_read_and_never_postscript(tmp_path):
+    first, second = map(Image.fromarray, IMAGES[:2])
+    first.save(tmp_path / "pages.tiff", save_all=True, append_images=[second])
+    first.save(tmp_path / "program.eps")
+    with pytest.warns(UserWarning, match="no image: program.eps|first page.*pages.tiff") as found:
+        assert np.array_equal(formats.read(tmp_path)[0], IMAGES[:1])
+    assert len(found) == 2
+
+
+def test_a_turned_tiff(tmp_path):
+    Image.fromarray(IMAGES[0]).rotate(90, expand=True).save(tmp_path / "a.tif", tiffinfo={274: 6})
+    assert np.array_equal(formats.read(tmp_path)[0], IMAGES[:1])
+
+
+def _with_a_dark_one(pixels):
+    pixels = np.stack([pixels, pixels // 4])
+    pixels[0, 0, 0], pixels[0, 0, 1] = 0, 255
+    return pixels
+
+
+@pytest.mark.parametrize(
+    ("suffix", "dtype", "black", "step"),
+    [
+        ("png", "u2", 0, 15),
+        ("png", "u2", 30000, 1),
+        ("tif", ">u2", 7, 15),
+        ("tif", "i4", -(10**6), 10**4),
+        ("tif", "f4", -0.5, 0.001),
+    ],
+)
+def test_deep_images_share_their_whole_range(suffix, dtype, black, step, tmp_path):
+    expected = _with_a_dark_one(IMAGES[0, ..., 0])
+    for number, image in enumerate((black + step * expected.astype(float)).astype(dtype)):
+        Image.fromarray(image).save(tmp_path / f"{number}.{suffix}")
+    assert np.array_equal(formats.read(tmp_path)[0], expected)
+
+
+def _deep_png(values):
+    """Pillow writes no colour or opacity of 16 bits."""
+    height, width, bands = values.shape
+    chunks = {
+        b"IHDR": struct.pack(">IIBB3x", width, height, 16, {2: 4, 3: 2, 4: 6}[bands]),
+        b"IDAT": zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in values)),
+        b"IEND": b"",
+    }
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        len(body).to_bytes(4) + name + body + zlib.crc32(name + body).to_bytes(4)
+        for name, body in chunks.items()
+    )
+
+
+@pytest.mark.parametrize(("colours", "has_opacity"), [(3, False), (3, True), (1, True)])
+def test_deep_colour_keeps_its_low_bytes(colours, has_opacity, tmp_path):
+    expected = _with_a_dark_one(IMAGES[0, ..., :colours])
+    values = 15 * expected.astype(int)
+    if has_opacity:
+        values = np.pad(values, [(0, 0)] * 3 + [(0, 1)], constant_values=65535)
+        values[1, 0, 0, -1], expected[1, 0, 0] = 0, 255
+    for number, image in enumerate(values):
+        (tmp_path / f"{number}.png").write_bytes(_deep_png(image))
+    assert np.array_equal(formats.read(tmp_path)[0], expected.squeeze())
+
+
+def test_a_picture_looks_the_same_at_each_depth_of_a_mixed_folder(tmp_path):
+    grey = IMAGES[0, ..., 0] // 2 + 60
+    Image.fromarray(grey).save(tmp_path / "8.png")
+    Image.fromarray((grey / 255 * 4095).round().astype("u2")).save(tmp_path / "12.png")
+    Image.fromarray((grey / 255).astype("f4")).save(tmp_path / "32.tif")
+    assert (formats.read(tmp_path)[0] == grey).all()
+
+
+def test_a_folder_that_is_too_large(tmp_path):
+    with pytest.raises(MemoryError, match=r"the 2 images .* the limit"):
+        formats.read(write_folder(tmp_path, IMAGES[:2]), side=10**7)
