@@ -26,7 +26,7 @@ def main() -> None:
     warnings.simplefilter("error", RowNumberWarning)
     try:
         app(prog_name="genfast")
-    except (ValueError, OSError, RuntimeError, FloatingPointError, MemoryError, Warning) as error:
+    except (ValueError, OSError, RuntimeError, ArithmeticError, MemoryError, Warning) as error:
         sys.exit(f"genfast: error: {' '.join(str(error).split()) or type(error).__name__}")
 
 

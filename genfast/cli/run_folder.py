@@ -1,14 +1,24 @@
 """The folder that `genfast train` writes."""
 
+import contextlib
 import json
 import math
+import os
+import time
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import torch
+
+from genfast import data as recipes
 from genfast.gen.model import GEN, load
+from genfast.gen.training.checkpoints import SAME_DATA
+from genfast.gen.training.process_group import ProcessGroup
 from genfast.io import tensors
 from genfast.io.atomic import remove_partial_files, replacing, require_writable
+from genfast.io.locks import claimed
 from genfast.io.tensors import MODEL_FILE
 
 from . import devices
@@ -31,8 +41,28 @@ def require_free(path: Path, overwrite: bool, writes: bool = True) -> None:
         require_writable(path)
 
 
-def claim(folder: Path, resume: bool, overwrite: bool, writes: bool) -> dict[str, Any] | None:
-    """Checks that a run may write here. Returns the settings to go on with; None if it is done."""
+@contextlib.contextmanager
+def claim(
+    folder: Path, resume: bool, overwrite: bool, group: ProcessGroup
+) -> Iterator[dict[str, Any] | None]:
+    """Keeps other runs out. Gives the settings to go on with, or None if the run is finished."""
+    started = time.time()
+    with contextlib.ExitStack() as stack:
+        with group.failing_together():
+            # Where nothing can be written there is nobody to keep out, and a run may be finished.
+            is_read_only = folder.is_dir() and not os.access(folder, os.W_OK)
+            for name in (MODEL_FILE, CHECKPOINT) if group.is_leader and not is_read_only else ():
+                stack.enter_context(claimed(folder / name, folder))
+        with group.failing_together():
+            saved = _saved_settings(folder, resume, overwrite, group.is_leader)
+        yield saved
+        if group.is_leader and saved is not None:
+            remove_partial_files(folder, before=started)
+
+
+def _saved_settings(
+    folder: Path, resume: bool, overwrite: bool, writes: bool
+) -> dict[str, Any] | None:
     is_unfinished = (folder / CHECKPOINT).exists()
     if resume and (folder / MODEL_FILE).exists() and not (is_unfinished or overwrite):
         return None
@@ -43,7 +73,27 @@ def claim(folder: Path, resume: bool, overwrite: bool, writes: bool) -> dict[str
     goes_on = resume and is_unfinished
     for name in _FILES:
         require_free(folder / name, overwrite or goes_on, writes)
-    return tensors.read(folder / CHECKPOINT, "checkpoint")[1]["settings"] if goes_on else {}
+    saved = tensors.read(folder / CHECKPOINT, "checkpoint")[1]["settings"] if goes_on else {}
+    # The fit takes the seed from the checkpoint, which does not say whether it was asked for.
+    return {name: value for name, value in saved.items() if name != "seed"}
+
+
+def require_same_run(folder: Path, settings: dict[str, Any], data: Any) -> None:
+    """Refuses a finished run that is not the one which these settings and data describe."""
+    model, advice = load(folder), "or train anew with --overwrite"
+    for name, value in settings.items():
+        if (used := model.settings[name]) != value:
+            raise ValueError(
+                f"{folder} is a finished run with {name}={used!r}, not {value!r}; give the same "
+                f"settings, {advice}"
+            )
+    if (fitted := model._require_fitted()).source_checksum is not None:
+        is_same = fitted.source_checksum == recipes.checksum(data)
+    else:
+        recipe, _ = recipes.encode(data, torch.device("cpu"), seed=0, as_array=False)
+        is_same = fitted.recipe.resembles(recipe)
+    if not is_same:
+        raise ValueError(f"{folder} is a finished run on other data; {SAME_DATA}, {advice}")
 
 
 def open_model(path: Path, device: str | None) -> GEN:
@@ -75,4 +125,3 @@ def write(folder: Path, model: GEN, data: Any, notes: dict[str, Any]) -> None:
     with replacing(folder / SAMPLES_PICTURE) as file:
         plots.samples_beside_data(model, data).savefig(file, format="png")
     (folder / CHECKPOINT).unlink(missing_ok=True)
-    remove_partial_files(folder)

@@ -1,13 +1,16 @@
 """`genfast sample`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
+from genfast.gen.model import GEN
 from genfast.io import arrays, formats, images
+from genfast.io.atomic import require_space
+from genfast.io.locks import claimed
 
-from . import options, run_folder
+from . import interrupts, options, run_folder
 
 _OUTPUT = Option(
     "--output",
@@ -19,8 +22,11 @@ _HOW_MANY = "How many to draw. Set it if you need more or fewer than 1,000 rows 
 _COUNT = Option("--count", "-n", min=0, help=_HOW_MANY)
 _INSIDE = Option("--inside", help="Redraw samples outside the ball. Give it to remove strays.")
 _SEED = Option(help="The seed of the noise. Set it to draw the same samples again.")
+# The shortest of so many rows stands for all, in the size of a file.
+_TRIAL_ROWS = 64
 
 
+@interrupts.handled()
 def sample(
     run: options.Run,
     output: Annotated[Path, _OUTPUT],
@@ -31,18 +37,39 @@ def sample(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Draw new rows from a trained model."""
-    form, first = formats.form_of_output(output), output
-    if form == "folder":
-        first = next(output.glob("sample-*.png"), output / "sample-0.png")
-    run_folder.require_free(first, overwrite)
-    model = run_folder.open_model(run, device)
-    recipe = model._require_fitted().recipe
+    form = formats.form_of_output(output)
     count = count if count is not None else 100 if form in ("grid", "folder") else 1000
-    # A file that cannot hold the samples is refused before any is drawn.
-    recipe.export(model.sample(0), form)
+    file = output / "sample-0.png" if form == "folder" else output
+    with claimed(file, output, take_turns=overwrite):
+        first = next(output.glob("sample-*.png"), file) if form == "folder" else file
+        run_folder.require_free(first, overwrite)
+        model = run_folder.open_model(run, device)
+        _require_room(model, count, form, file)
+        _write(model, model.sample(count, seed=seed, inside=inside), form, output)
+    print(f"Wrote {count} rows to {output}")
+
+
+def _require_room(model: GEN, count: int, form: formats.Form, file: Path) -> None:
+    """What memory, the disk or the kind of file cannot hold is refused before it is drawn."""
+    recipe = model._require_fitted().recipe
+    trial = recipe.export(model.sample(min(count, _TRIAL_ROWS), seed=0), form)
     if form == "grid":
         images.require_grid_fits(count, recipe.standardizer.shape)
-    samples = recipe.export(model.sample(count, seed=seed, inside=inside), form)
+        return
+    recipe.require_room(count)
+    if form == "table":
+        from genfast.io import tables
+
+        _, *sizes = map(len, tables.lines(trial, decimals=recipe.decimals))
+    else:
+        sizes = [len(images.as_png(row)) if form == "folder" else row.nbytes for row in trial]
+    files = count if form == "folder" else 0
+    require_space(file, count * min(sizes, default=0), f"{count:,} samples", files)
+
+
+def _write(model: GEN, samples: Any, form: formats.Form, output: Path) -> None:
+    recipe = model._require_fitted().recipe
+    samples = recipe.export(samples, form)
     if form == "table":
         from genfast.io import tables
 
@@ -51,4 +78,3 @@ def sample(
         images.write(output, images.grid(samples))
     else:
         (arrays.write if form == "array" else images.write_folder)(output, samples)
-    print(f"Wrote {count} rows to {output}")

@@ -4,9 +4,10 @@ import sys
 
 from genfast.io import formats
 
-from . import options, run_folder
+from . import interrupts, options, run_folder
 
 
+@interrupts.handled()
 def score(
     run: options.Run,
     data: options.Data,
@@ -21,11 +22,19 @@ def score(
 
     model = run_folder.open_model(run, device)
     recipe, skip = model._require_fitted().recipe, run_folder.is_part_of_a_run
-    black, white = recipe.pixel_range() if data.is_dir() else (0, 255)
+    levels = recipe.file_levels() if data.is_dir() else None
     shape, text = recipe.standardizer.shape, recipe.text_columns
-    rows, places = formats.read(data, key, drop or (), shape=shape, text=text, skip=skip)
-    if data.is_dir() and not recipe.as_bytes:
-        rows = black + (white - black) * rows / 255
+    rows, places = formats.read(
+        data, key, drop or (), shape=shape, levels=levels, text=text, skip=skip
+    )
+    if data.is_dir():
+        black, white = recipe.pixel_range()
+        rows = rows.round() if recipe.as_bytes else black + (white - black) * rows / 255
     scores = model.score(rows)
     columns = {"score": scores, "outside": (scores > 0).astype(int), **places}
-    sys.stdout.write(tables.as_text(pd.DataFrame(columns)))
+    # A file's name may hold bytes that are not text.
+    encoding = sys.stdout.encoding or "utf-8"
+    if "file" in places:
+        names = (name.encode(encoding, "backslashreplace") for name in places["file"])
+        columns["file"] = [name.decode(encoding) for name in names]
+    sys.stdout.writelines(tables.lines(pd.DataFrame(columns)))

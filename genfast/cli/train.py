@@ -1,12 +1,10 @@
 """`genfast train`."""
 
-import sys
 import time
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import torch
-import typer
 from typer import Option
 
 from genfast.backends import BACKENDS, select
@@ -15,10 +13,9 @@ from genfast.gen.model import GEN
 from genfast.gen.training.splits import SplitName
 from genfast.io import formats
 
-from . import devices, options, run_folder
+from . import devices, interrupts, options, run_folder
 
 _LEARN_SCALE = {"shape": "shape", "fixed": False, "free": True, None: None}
-_INTERRUPTED, _AFTER_CTRL_C = 130, "genfast: interrupted; the same command with --resume goes on"
 
 _OUTPUT = Option("--output", "-o", help="The folder for the model, its settings and its pictures.")
 _IMAGE_SIZE = Option(
@@ -55,27 +52,27 @@ def train(
     """Train a model; write it with its settings, loss curves and a picture of samples."""
     settings["learn_scale"] = _LEARN_SCALE[learn_scale]
     given = {name: value for name, value in settings.items() if value is not None}
-    with devices.launched(device, split) as (where, group):
-        if (saved := run_folder.claim(output, resume, overwrite, group.is_leader)) is None:
+    with (
+        interrupts.handled("; the same command with --resume goes on"),
+        devices.launched(device, split) as (where, group),
+        run_folder.claim(output, resume, overwrite, group) as saved,
+    ):
+        model = GEN(**(saved or {}) | given, device=where)
+        rows, _ = formats.read(data, key, drop or (), image_size, skip=run_folder.is_part_of_a_run)
+        if saved is None:
+            run_folder.require_same_run(output, given, rows)
             print(f"{output} is finished; there is nothing to resume.")
             return
-        model = GEN(**saved | given, device=where)
-        rows, _ = formats.read(data, key, drop or (), image_size, skip=run_folder.is_part_of_a_run)
         started, checkpoint = time.perf_counter(), output / run_folder.CHECKPOINT
         split = (split or "batch") if group.size > 1 else None
-        try:
-            model.fit(rows, progress=True, checkpoint=checkpoint, resume=resume, split=split)
-            if not group.is_leader:
-                return
-            seconds, freq = time.perf_counter() - started, as_matrix(model.ball.features.freq)
-            backend = BACKENDS[select(where, torch.float32, freq.dims, freq.kind)].describe()
-            backend += f" on each of {group.size} ranks" * (group.size > 1)
-            notes = {"data": data.name, "backend": backend, "seconds": seconds}
-            run_folder.write(output, model, rows, notes)
-        except KeyboardInterrupt:
-            if group.is_leader:
-                print(_AFTER_CTRL_C, file=sys.stderr)
-            raise typer.Exit(_INTERRUPTED) from None
+        model.fit(rows, progress=True, checkpoint=checkpoint, resume=resume, split=split)
+        if not group.is_leader:
+            return
+        seconds, freq = time.perf_counter() - started, as_matrix(model.ball.features.freq)
+        backend = BACKENDS[select(where, torch.float32, freq.dims, freq.kind)].describe()
+        backend += f" on each of {group.size} ranks" * (group.size > 1)
+        notes = {"data": data.name, "backend": backend, "seconds": seconds}
+        run_folder.write(output, model, rows, notes)
         print(f"Trained on {len(rows)} rows in {seconds:.0f} s, with back end {backend}.")
         _print_diagnostics(model.diagnostics)
         print(f"Wrote {output}; see {output / run_folder.SAMPLES_PICTURE}")

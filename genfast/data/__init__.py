@@ -1,11 +1,13 @@
 """A recipe for each kind of data. A fit chooses one, once, here."""
 
 import sys
+import zlib
 from typing import Any
 
 import numpy as np
 import torch
 
+from genfast.io.image_depth import Levels, Stretched
 from genfast.io.image_layout import image_layout
 
 from .arrays import ArrayRecipe, Defaults
@@ -29,11 +31,27 @@ def encode(data: Any, device: torch.device, seed: int, as_array: bool) -> tuple[
         data = table.numbers(data, np.random.default_rng(seed))
     rows = Rows(data, device).require_finite()
     standardizer = Standardizer(rows.shape, rows.dtype).to(rows.device).fit(rows)
-    return recipe_of(standardizer, as_tensors, rows.are_bytes, table), rows
+    return recipe_of(standardizer, as_tensors, rows.are_bytes, table, _levels(data)), rows
+
+
+def checksum(data: Any, rows: Rows | None = None) -> int:
+    """Of data as it was given. Encoding a table loses its names, its texts and its units."""
+    if not is_frame(data):
+        return zlib.crc32(repr(_levels(data)).encode(), (rows or Rows(data)).checksum())
+    cells = sys.modules["pandas"].util.hash_pandas_object(data, index=False).to_numpy("<u8")
+    return zlib.crc32(cells.tobytes(), zlib.crc32(ascii(data.columns.tolist()).encode()))
+
+
+def _levels(data: Any) -> Levels | None:
+    return data.levels if isinstance(data, Stretched) else None
 
 
 def recipe_of(
-    standardizer: Standardizer, as_tensors: bool, as_bytes: bool, table: Any
+    standardizer: Standardizer,
+    as_tensors: bool,
+    as_bytes: bool,
+    table: Any,
+    levels: Levels | None = None,
 ) -> ArrayRecipe:
     """`table` is a TableRecipe, its description in a file, or None."""
     if table:
@@ -42,5 +60,5 @@ def recipe_of(
         table = TableRecipe.from_description(table) if isinstance(table, dict) else table
         return table.standardized_by(standardizer)
     if layout := image_layout(standardizer.shape):
-        return ImageRecipe(standardizer, as_tensors, as_bytes, layout)
+        return ImageRecipe(standardizer, as_tensors, as_bytes, layout, levels)
     return ArrayRecipe(standardizer, as_tensors)

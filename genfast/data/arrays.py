@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from genfast._utils.memory import require_memory
 from genfast.io.formats import Form
+from genfast.io.image_depth import Levels
 from genfast.io.image_layout import ImageLayout
 
 from .rows import Rows
@@ -15,6 +17,7 @@ from .standardizer import Standardizer
 
 # Smooth rows of more numbers than this get a code space.
 MOST_UNCODED = 128
+_NO_IMAGES = "the model was not trained on images, so it cannot read a folder"
 _SMOOTH = 0.5  # the mean correlation of neighbouring columns
 
 
@@ -72,12 +75,31 @@ class ArrayRecipe:
         """To the type and device of samples."""
         return generated.to(self.standardizer.mean)
 
+    def require_room(self, count: int) -> None:
+        """Refuses more samples than memory can hold."""
+        device = self.standardizer.mean.device if self.as_tensors else None
+        require_memory(int(count) * self._bytes_to_sample(), f"{count:,} samples", device)
+
+    def _bytes_to_sample(self) -> int:
+        """The least that a row takes, at the peak of decoding."""
+        return len(self.standardizer.mean) * self.cast(torch.empty(0, device="cpu")).itemsize
+
     def decode(self, rows: Tensor) -> Any:
         return rows if self.as_tensors else rows.cpu().numpy()
 
     def describe(self) -> dict[str, Any]:
         """For a model file: the arguments of `recipe_of`."""
         return {"as_tensors": self.as_tensors, "as_bytes": self.as_bytes, "table": None}
+
+    def resembles(self, other: "ArrayRecipe") -> bool:
+        """Whether both could be of the same data, as far as they remember it."""
+        ours, theirs = self.standardizer, other.standardizer
+        if (type(self), ours.shape) != (type(other), theirs.shape):
+            return False
+        # Sums round differently on other devices, and with other numbers of threads.
+        slack = (1e-5 * ours.spread + 1e-6 * ours.mean.abs()).cpu()
+        pairs = zip(ours.buffers(), theirs.buffers(), strict=True)
+        return all(((a.cpu() - b.cpu()).abs() <= slack).all() for a, b in pairs)
 
     def export(self, samples: Any, form: Form) -> Any:
         """Samples as that kind of file takes them. One that cannot hold them is refused."""
@@ -89,4 +111,8 @@ class ArrayRecipe:
 
     def pixel_range(self) -> tuple[float, float]:
         """The values of black and of white."""
-        raise ValueError("the model was not trained on images, so it cannot read a folder")
+        raise ValueError(_NO_IMAGES)
+
+    def file_levels(self) -> Levels:
+        """The values of black and of white in image files of more than 8 bits, where known."""
+        raise ValueError(_NO_IMAGES)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from genfast.io.formats import Form
+from genfast.io.image_depth import Levels
 from genfast.io.image_layout import ImageLayout, as_pixels
 
 from .arrays import MOST_UNCODED, ArrayRecipe
@@ -17,11 +18,18 @@ _LEAST_SPAN = 0.1
 
 
 class ImageRecipe(ArrayRecipe):
+    _levels: Levels | None = None  # for pickles that have none
+
     def __init__(
-        self, standardizer: Standardizer, as_tensors: bool, as_bytes: bool, layout: ImageLayout
+        self,
+        standardizer: Standardizer,
+        as_tensors: bool,
+        as_bytes: bool,
+        layout: ImageLayout,
+        levels: Levels | None,
     ) -> None:
         super().__init__(standardizer, as_tensors)
-        self.as_bytes, self._layout = as_bytes, layout
+        self.as_bytes, self._layout, self._levels = as_bytes, layout, levels
         self.code_dim = 64 if layout.channels > 1 else 32
 
     def pixel_layout(self) -> ImageLayout | None:
@@ -39,6 +47,9 @@ class ImageRecipe(ArrayRecipe):
             return generated.round().clamp(0, 255).to(self.standardizer.mean.device, torch.uint8)
         return super().cast(generated)
 
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {"levels": self._levels}
+
     def export(self, samples: Any, form: Form) -> Any:
         if form in ("grid", "folder"):
             return as_pixels(super().export(samples, "array"), *self.pixel_range())
@@ -47,3 +58,10 @@ class ImageRecipe(ArrayRecipe):
     def pixel_range(self) -> tuple[float, float]:
         low, span = (0, 255) if self.as_bytes else map(float, self.standardizer.whole_range())
         return low, low + span
+
+    def file_levels(self) -> Levels:
+        if self.as_bytes:
+            return self._levels or {}
+        # The model was trained on an array, in the files' own units if its range allows that.
+        own = self.pixel_range()
+        return {"float": own, "integer": own} if own[1] > 255 else {"float": own}

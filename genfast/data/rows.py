@@ -11,6 +11,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from genfast._utils.memory import require_memory
+
 # Data with more numbers than this stays where it lies, in a memory map for instance.
 _MOST_RESIDENT = 1 << 28
 _CHUNK_ELEMENTS = 1 << 24
@@ -34,6 +36,9 @@ class Rows:
         self.are_bytes = source.dtype == (torch.uint8 if isinstance(source, Tensor) else np.uint8)
         self.dtype = torch.float64 if wide else torch.float32
         self.shape = tuple(source.shape[1:])
+        # Even data that stays where it lies takes a row of floats, and two flags for each row.
+        least = max(self.dtype.itemsize * math.prod(self.shape), 2 * len(source))
+        require_memory(least, f"data of shape {tuple(source.shape)}", self.device)
         self.is_resident = math.prod(source.shape) <= _MOST_RESIDENT
         if self.is_resident:
             self._source = self._floats(source)

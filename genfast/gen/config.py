@@ -1,7 +1,7 @@
 """The trainer's settings. Their names are also those of `genfast train`'s options."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, cast, get_args
 
@@ -83,6 +83,12 @@ def filled(settings: Settings, **values: Any) -> Chosen:
     """With these values in the place of None."""
     left_out = {name: value for name, value in values.items() if getattr(settings, name) is None}
     return cast(Chosen, replace(settings, **left_out))
+
+
+def without(settings: Settings, names: Iterable[str]) -> Settings:
+    """A plain copy, in which these are left for a fit to choose."""
+    left_out: dict[str, Any] = dict.fromkeys(names)
+    return Settings(**as_plain(settings) | left_out)
 
 
 def as_plain(settings: Settings) -> dict[str, Any]:

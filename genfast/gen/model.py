@@ -1,7 +1,9 @@
 """The estimator: fit, sample, score, save and load."""
 
+import contextlib
+import copy
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,16 +12,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from genfast._utils.checks import require_count
+from genfast._utils.checks import require_choice, require_count
 from genfast._utils.tensors import seeded_generator, without_autocast
-from genfast.io.atomic import require_writable
-from genfast.io.tensors import MODEL_FILE
+from genfast.io.locks import claimed
+from genfast.io.tensors import MODEL_FILE, file_in
 from genfast.nn import EnclosingBall
 
 from . import serialization
-from .config import Settings, as_plain
+from .config import Settings, as_plain, without
 from .networks import draw_noise, generate
-from .serialization import Fitted
+from .serialization import BUILT_IN, Fitted
 from .training import fit as fitting
 from .training.checkpoints import TrainingLoop
 from .training.splits import SplitName, split_named
@@ -85,6 +87,26 @@ class GEN(Settings):
     generator: torch.nn.Module | None = field(default=None, repr=False)
     device: torch.device | str | None = None
     _fitted: Fitted | None = field(default=None, init=False, repr=False)
+    # A loaded model shows what its fit chose, in the settings that were left as None. These are
+    # those values. Setting one makes it the user's.
+    _shown: dict[str, Any] | None = field(default=None, init=False, repr=False)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._shown and name in self._shown:
+            self._shown = {key: shown for key, shown in self._shown.items() if key != name}
+        super().__setattr__(name, value)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self._shown is not None or not (fitted := self._fitted):
+            return
+        # An earlier release's `fit` left these as they were, and its `load` filled them in.
+        ours, used = as_plain(self), self.settings
+        if None not in (ours["scale"], ours["scale_mixture"], ours["autoencoder_steps"]):
+            self._show([name for name in fitted.left_open() if ours[name] == used[name]])
+        elif fitted.asked is None:
+            left_open = [name for name, value in ours.items() if value is None]
+            fitted.asked = without(fitted.settings, left_open)
 
     @torch.inference_mode(False)
     def fit(
@@ -100,20 +122,22 @@ class GEN(Settings):
 
         Afterwards `generator` is the trained network. `progress` shows bars on standard error.
         The file `checkpoint` is written twice a minute; if it exists, the fit goes on from there,
-        unless `resume` is False.
+        unless `resume` is False. A checkpoint that another fit is using is refused.
 
         With `split`, the ranks of torch.distributed's default group share the work, by "batch" or
         by "frequencies". Each calls `fit` with the same data and settings, and gets the same model.
         """
-        settings, path = Settings(**as_plain(self)), Path(checkpoint) if checkpoint else None
+        settings = without(self, left_open := self._left_open())
         device = torch.device(self.device or (X.device if isinstance(X, Tensor) else "cpu"))
-        shared = split_named(split, device)
-        if path and shared.group.is_leader:
-            require_writable(path)
-        with torch.enable_grad(), without_autocast(device):
+        shared, path = split_named(split, device), Path(checkpoint) if checkpoint else None
+        with contextlib.ExitStack() as stack, torch.enable_grad(), without_autocast(device):
+            with shared.group.failing_together():
+                if path and shared.group.is_leader:
+                    stack.enter_context(claimed(path))
             loop = TrainingLoop(shared, progress, path, resume)
             self._fitted = fitting.fit(X, settings, self.generator, device, loop)
         self.generator = self._fitted.generator
+        self._show(left_open)
         return self
 
     @torch.no_grad()
@@ -125,6 +149,7 @@ class GEN(Settings):
         require_count("n", n, 0)
         fitted, rng = self._require_fitted(), seeded_generator(seed)
         recipe, shape = fitted.recipe, fitted.recipe.standardizer.shape
+        recipe.require_room(n)
         samples = recipe.cast(torch.empty(0, device="cpu")).new_empty(n, *shape)
         fitted.generator.eval()
         kept = drawn = 0
@@ -153,9 +178,31 @@ class GEN(Settings):
         return scores.to(X.device) if isinstance(X, Tensor) else scores.cpu().numpy()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one safetensors file, atomically; into model.safetensors if `path` is a folder."""
-        names_a_folder = os.fspath(path).endswith(("/", os.sep))
-        serialization.save(self._require_fitted(), Path(path, MODEL_FILE if names_a_folder else ""))
+        """Write one safetensors file, atomically; into model.safetensors if `path` is a folder.
+
+        The folder of a `genfast train` that is still running is refused.
+        """
+        fitted, names_a_folder = self._require_fitted(), os.fspath(path).endswith(("/", os.sep))
+        file = file_in(Path(path, MODEL_FILE if names_a_folder else ""))
+        with claimed(file, take_turns=True):
+            serialization.save(fitted, file)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The arguments that were asked for, as `sklearn.base.clone` needs them.
+
+        They hold nothing that a fit chose or built. `deep` has no effect.
+        """
+        given = {each.name: getattr(self, each.name) for each in fields(self) if each.init}
+        built = ["generator"] * isinstance(self.generator, BUILT_IN)
+        return given | dict.fromkeys(self._left_open() + built)
+
+    def set_params(self, **params: Any) -> Self:
+        """Change arguments for the next fit. None leaves a setting for that fit to choose."""
+        for name in params:
+            require_choice("a parameter of GEN", name, tuple(self.get_params()))
+        for name, value in params.items():
+            setattr(self, name, value)
+        return self
 
     @property
     def ball(self) -> EnclosingBall:
@@ -178,6 +225,14 @@ class GEN(Settings):
         "theorem_1_kernel_error", "theorem_3_value" and "theorem_3_holds"."""
         return dict(self._require_fitted().diagnostics)
 
+    def _show(self, names: list[str]) -> None:
+        shown = {name: value for name, value in self.settings.items() if name in names}
+        vars(self).update(copy.deepcopy(shown), _shown=shown)
+
+    def _left_open(self) -> list[str]:
+        """The settings that still show a fit's choice. A list may have been changed in place."""
+        return [name for name, shown in (self._shown or {}).items() if getattr(self, name) == shown]
+
     def _require_fitted(self) -> Fitted:
         if self._fitted is None:
             raise RuntimeError("this GEN is not fitted; call fit first")
@@ -195,6 +250,9 @@ def load(
     Files hold no code. A model trained with your own generator needs a module of the same
     architecture as `generator`, whose weights are then filled in.
 
+    The model's attributes show the values that its fit chose. Another `fit` chooses them anew,
+    unless you have set them.
+
     Examples:
         >>> import tempfile
         >>> with tempfile.TemporaryDirectory() as folder:
@@ -205,4 +263,5 @@ def load(
     fitted = serialization.load(Path(path), generator, device or "cpu")
     model = GEN(**as_plain(fitted.settings), generator=fitted.generator, device=device)
     model._fitted = fitted
+    model._show(fitted.left_open())
     return model

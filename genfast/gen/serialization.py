@@ -9,15 +9,20 @@ from torch import Tensor, nn
 
 from genfast._utils.tensors import seeded_weights
 from genfast.data import ArrayRecipe, Standardizer, recipe_of
-from genfast.io.tensors import group, read, write
+from genfast.io.tensors import fill, group, read, write
 from genfast.nn import EnclosingBall
 
+from .asked import inferred
 from .config import Chosen, Settings, as_plain, filled, make_ball
 from .networks import Clusters, Decoder, DefaultGenerator, Encoder, MixtureGenerator, presets
 
 # What files of earlier formats do not say. A pickled fit may lack `sampling` in any format.
 _EARLIER = {"as_bytes": False, "encoder_widths": None, "mixture_parts": None, "table": None}
+_EARLIER |= dict.fromkeys(["levels", "asked", "source_checksum"])
 _EARLIER_SETTINGS = {"code_dim": 0, "autoencoder_steps": 0, "sampling": "independent"}
+
+# What a fit builds by itself, for its own data.
+BUILT_IN = DefaultGenerator, MixtureGenerator, presets.PresetGenerator
 
 
 @dataclass
@@ -29,6 +34,13 @@ class Fitted:
     generator: torch.nn.Module
     history: dict[str, Tensor]
     diagnostics: dict[str, float | bool]
+    asked: Settings | None = None  # earlier releases kept only `settings`
+    source_checksum: int | None = None  # of the data, if the fit had a checkpoint
+
+    def left_open(self) -> list[str]:
+        """The settings whose values the fit chose."""
+        asked = self.asked or inferred(self.settings, not isinstance(self.generator, BUILT_IN))
+        return [name for name, value in as_plain(asked).items() if value is None]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "recipe" not in state:  # a pickle that holds the recipe's parts
@@ -44,6 +56,8 @@ def save(fitted: Fitted, path: Path) -> None:
     groups |= {"encoder": encoder.state_dict() if encoder else {}, "history": fitted.history}
     about = {
         "settings": as_plain(fitted.settings),
+        "asked": fitted.asked and as_plain(fitted.asked),
+        "source_checksum": fitted.source_checksum,
         "row_shape": standardizer.shape,
         "generator_class": type(generator).__name__,
         "generator_hidden": generator.hidden if isinstance(generator, DefaultGenerator) else None,
@@ -60,33 +74,43 @@ def load(path: Path, generator: nn.Module | None, device: torch.device | str) ->
     about, encoder = _EARLIER | about, None
     try:
         settings = filled(Settings(**about["settings"]), **_EARLIER_SETTINGS)
+        asked, history = about["asked"] and Settings(**about["asked"]), group(tensors, "history")
+        # These decide their own types, or have no module to be compared with.
+        for key in "units.mean", *(f"history.{name}" for name in history):
+            if not tensors[key].is_floating_point() or tensors[key].ndim != 1:
+                raise TypeError(f"{key} is {tensors[key].dtype}, of shape {[*tensors[key].shape]}")
         standardizer = Standardizer(tuple(about["row_shape"]), tensors["units.mean"].dtype)
-        standardizer.load_state_dict(group(tensors, "units"))
-        recipe = recipe_of(standardizer, about["as_tensors"], about["as_bytes"], about["table"])
+        fill(standardizer, group(tensors, "units"))
+        kind = (about[key] for key in ("as_tensors", "as_bytes", "table", "levels"))
+        recipe = recipe_of(standardizer, *kind)
         ball = make_ball(settings, settings.code_dim or len(standardizer.mean), seed=0)
-        ball.requires_grad_(False).load_state_dict(group(tensors, "ball"))
+        fill(ball.requires_grad_(False), group(tensors, "ball"))
         with seeded_weights(0):
             if settings.code_dim:
                 encoder = Encoder(standardizer, about["encoder_widths"], settings.code_dim).eval()
-                encoder.requires_grad_(False).load_state_dict(group(tensors, "encoder"))
+                fill(encoder.requires_grad_(False), group(tensors, "encoder"))
             if generator is None:
                 generator = _built_in(settings, standardizer, tensors, about)
         class_name, diagnostics = about["generator_class"], about["diagnostics"]
     except (KeyError, TypeError, RuntimeError) as error:
-        raise ValueError(f"the model file is damaged ({error!r})") from None
+        raise ValueError(f"{path} is damaged ({error!r})") from None
     if generator is None:
         raise ValueError(
             f"this model was trained with its own generator, a {class_name}; open it in Python "
             f"with genfast.load(path, generator={class_name}(...))"
         )
     try:
-        generator.eval().load_state_dict(group(tensors, "generator"))
+        fill(generator.eval(), group(tensors, "generator"))
+    except TypeError as error:
+        raise ValueError(f"{path} is damaged, or is of another generator: {error}") from None
     except RuntimeError as error:
+        if isinstance(generator, BUILT_IN):
+            raise ValueError(f"{path} is damaged, or does not fit the generator: {error}") from None
         raise ValueError(f"the saved {class_name} does not fit the generator: {error}") from None
     for module in standardizer, ball, generator, *([encoder] if encoder else []):
         module.to(device)
-    history = group(tensors, "history")
-    return Fitted(settings, recipe, encoder, ball, generator, history, diagnostics)
+    origin = asked, about["source_checksum"]
+    return Fitted(settings, recipe, encoder, ball, generator, history, diagnostics, *origin)
 
 
 def _built_in(
@@ -98,7 +122,12 @@ def _built_in(
         return DefaultGenerator(settings.noise_dim, about["generator_hidden"], standardizer)
     if about["mixture_parts"] is None:
         return None
-    start, decoder = Clusters(tensors["generator.maps"], tensors["generator.bounds"]), None
+    parts, dims = about["mixture_parts"], settings.code_dim or len(standardizer.mean)
+    maps = torch.zeros(parts, settings.noise_dim + 1, dims, dtype=torch.float32)
+    # They are filled in later, which refuses any that are not floats of these shapes.
+    if (saved := tensors["generator.maps"]).is_floating_point():
+        maps = maps.to(saved.dtype)
+    start, decoder = Clusters(maps, maps.new_zeros(parts - 1)), None
     if settings.code_dim:
         decoder = Decoder(standardizer, about["encoder_widths"], settings.code_dim)
     return MixtureGenerator(start, standardizer, decoder and decoder.requires_grad_(False))

@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,7 +13,7 @@ from genfast._utils.version import __version__
 
 from .atomic import replacing
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MODEL_FILE = "model.safetensors"
 _HEADER_KEY, _CHECKSUM_KEY = "genfast", "crc32"
 
@@ -28,14 +29,15 @@ def write(
     text = json.dumps(description | about)
     # Copies, because safetensors refuses tensors that share memory, as tied weights do.
     copies = {key: t.detach().to("cpu", copy=True).contiguous() for key, t in tensors.items()}
-    with replacing(_file_in(path)) as file:
-        file.write(save(copies, {_HEADER_KEY: text, _CHECKSUM_KEY: _checksum(copies, text)}))
+    with replacing(file_in(path)) as file:
+        checksum = _checksum(copies, text, FORMAT_VERSION)
+        file.write(save(copies, {_HEADER_KEY: text, _CHECKSUM_KEY: checksum}))
 
 
 def read(path: Path, kind: Kind = "model") -> tuple[dict[str, Tensor], dict[str, Any]]:
     from safetensors import SafetensorError, safe_open
 
-    path = _file_in(path)
+    path = file_in(path)
     if not path.is_file():
         raise FileNotFoundError(f"there is no {kind} at {path}")
     try:
@@ -52,8 +54,8 @@ def read(path: Path, kind: Kind = "model") -> tuple[dict[str, Tensor], dict[str,
             f"reads up to {FORMAT_VERSION}; upgrade genfast"
         )
     # Format 1 has no checksum, and no checkpoints.
-    is_checked = header["format_version"] > 1 or _CHECKSUM_KEY in metadata
-    if is_checked and metadata.get(_CHECKSUM_KEY) != _checksum(tensors, text):
+    is_checked = (version := header["format_version"]) > 1 or _CHECKSUM_KEY in metadata
+    if is_checked and metadata.get(_CHECKSUM_KEY) != _checksum(tensors, text, version):
         raise ValueError(f"{path} is damaged: its contents do not match its checksum")
     if header.get("kind", "model") != kind:
         advice = "; finish the fit by resuming it" * (kind == "model")
@@ -67,14 +69,32 @@ def group(tensors: dict[str, Tensor], name: str) -> dict[str, Tensor]:
     return {key.removeprefix(prefix): t for key, t in tensors.items() if key.startswith(prefix)}
 
 
-def _checksum(tensors: dict[str, Tensor], text: str) -> str:
+def require_types(saved: Mapping[str, Tensor], expected: Mapping[str, Any]) -> None:
+    """Before format 4 the checksum leaves types out, and torch would convert a wrong one silently.
+
+    Damage that still parses keeps the size. Another precision may be the user's choice.
+    """
+    for key, tensor in saved.items():
+        if isinstance(like := expected.get(key), Tensor) and tensor.dtype != like.dtype:
+            floats = tensor.is_floating_point() + like.is_floating_point()
+            if floats == 1 or (floats == 0 and tensor.itemsize == like.itemsize):
+                raise TypeError(f"{key} is {tensor.dtype}, not {like.dtype}")
+
+
+def fill(module: torch.nn.Module, saved: dict[str, Tensor]) -> None:
+    require_types(saved, module.state_dict())
+    module.load_state_dict(saved)
+
+
+def _checksum(tensors: dict[str, Tensor], text: str, version: int) -> str:
     value = zlib.crc32(text.encode())
     for key in sorted(tensors):
-        value = zlib.crc32(key.encode(), value)
+        layout = f" {tensors[key].dtype} {list(tensors[key].shape)}" * (version >= 4)
+        value = zlib.crc32(f"{key}{layout}".encode(), value)
         if tensors[key].numel():
             value = zlib.crc32(tensors[key].reshape(-1).view(torch.uint8).numpy().data, value)
     return f"{value:08x}"
 
 
-def _file_in(path: Path) -> Path:
+def file_in(path: Path) -> Path:
     return path / MODEL_FILE if path.is_dir() else path

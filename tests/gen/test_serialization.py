@@ -1,5 +1,6 @@
 import json
 import shutil
+import struct
 
 import numpy as np
 import pandas as pd
@@ -82,6 +83,46 @@ def test_a_changed_byte(file):
         genfast.load(file)
 
 
+def _with_header(source, target, key, **changes):
+    content = source.read_bytes()
+    end = 8 + struct.unpack("<Q", content[:8])[0]
+    header = json.loads(content[8:end])
+    header[key] |= changes
+    text = json.dumps(header).encode()
+    target.write_bytes(struct.pack("<Q", len(text)) + text + content[end:])
+    return target
+
+
+def _each_type_changed(source, target):
+    others = {torch.float32: "I32", torch.float64: "I64", torch.int64: "F64", torch.uint8: "I8"}
+    for key, tensor in load_file(source).items():
+        yield _with_header(source, target, key, dtype=others[tensor.dtype])
+
+
+@pytest.mark.parametrize("name", ["model-1", "table-2", "codes-2", "hadamard-3", "model-4"])
+def test_a_changed_type_in_a_model(name, tmp_path):
+    for file in _each_type_changed(SAVED / f"{name}.safetensors", tmp_path / "changed"):
+        with pytest.raises(ValueError, match="damaged"):
+            genfast.load(file)
+
+
+@pytest.mark.parametrize("version", [3, 4])
+def test_a_changed_type_in_a_checkpoint(version, tmp_path):
+    for file in _each_type_changed(SAVED / f"checkpoint-{version}.safetensors", tmp_path / "state"):
+        with pytest.raises(ValueError, match="damaged"):
+            _resume(file)
+
+
+def test_a_changed_shape(file):
+    with pytest.raises(ValueError, match="checksum"):
+        genfast.load(_with_header(file, file, "history.matching", shape=[4, 5]))
+
+
+def _resume(file):
+    sizes = {"num_frequencies": 8, "ball_steps": 3, "generator_steps": 3, "batch_size": 8}
+    return genfast.GEN(preset="1d", **sizes).fit(np.arange(20.0) ** 2, checkpoint=file)
+
+
 def test_a_pickle_is_not_opened(tmp_path):
     torch.save({"weight": torch.ones(2)}, tmp_path / "model.pt")
     with pytest.raises(ValueError, match="not a genfast model"):
@@ -131,6 +172,20 @@ def test_a_model_of_format_3():
     np.testing.assert_allclose(model.score(expected["x"]), expected["model.scores"], atol=1e-5)
 
 
+def test_a_model_of_format_4():
+    """It was trained on a folder of 16-bit images, with `noise` given and `lr` left out."""
+    model = genfast.load(SAVED / "model-4.safetensors")
+    expected = json.loads((SAVED / "model-4.json").read_text())
+    np.testing.assert_allclose(model.sample(2, seed=0), expected["samples"], atol=1e-3)
+    np.testing.assert_allclose(model.score(expected["samples"]), expected["scores"], atol=1e-5)
+    assert (model.lr, model.get_params()["lr"], model.get_params()["noise"]) == (
+        1e-3,
+        None,
+        "mixed",
+    )
+    assert model._fitted.recipe.file_levels() == {"integer": [100, 4000]}
+
+
 @pytest.mark.parametrize("sampling", ["orthogonal", "hadamard"])
 def test_layer_state_of_format_3(sampling):
     saved = load_file(SAVED / "layers-3.safetensors")
@@ -157,11 +212,11 @@ def test_a_wide_fit_from_before_format_3_resumes_with_dense_frequencies(tmp_path
     np.testing.assert_equal(quick().fit(data, checkpoint=path).score(data), expected.score(data))
 
 
-def test_a_checkpoint_of_format_2(tmp_path):
-    file = shutil.copy(SAVED / "checkpoint-2.safetensors", tmp_path)
+@pytest.mark.parametrize("version", [2, 4])
+def test_a_saved_checkpoint(version, tmp_path):
+    file = shutil.copy(SAVED / f"checkpoint-{version}.safetensors", tmp_path)
     saved = load_file(file)["generator.matching.value"].clone()
-    sizes = {"num_frequencies": 8, "ball_steps": 3, "generator_steps": 3, "batch_size": 8}
-    model = genfast.GEN(preset="1d", **sizes).fit(np.arange(20.0) ** 2, checkpoint=file)
+    model = _resume(file)
     assert model.settings["seed"] == 0
     np.testing.assert_array_equal(model.history["matching"], saved)
 
@@ -193,9 +248,7 @@ def test_the_schemas_that_exported_programs_hold():
 def test_a_checkpoint_of_format_3(tmp_path):
     file = shutil.copy(SAVED / "checkpoint-3.safetensors", tmp_path)
     saved = load_file(file)["ball.ball.features.freq.table"].clone()
-    sizes = {"num_frequencies": 8, "ball_steps": 3, "generator_steps": 3, "batch_size": 8}
-    model = genfast.GEN(preset="1d", **sizes).fit(np.arange(20.0) ** 2, checkpoint=file)
-    assert torch.equal(model.ball.features.freq.table, saved)
+    assert torch.equal(_resume(file).ball.features.freq.table, saved)
 
 
 def test_a_generators_own_state_dict_is_what_is_saved(tmp_path):

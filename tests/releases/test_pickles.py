@@ -51,6 +51,20 @@ def test_a_whole_layer_opens_with_only_the_public_classes_allowed(file):
         _assert_as_released(torch.load(io.BytesIO(file.read_bytes()), weights_only=True), file)
 
 
+@each_saved("GEN-array", ".pickle")
+def test_a_pickled_model_remembers_what_was_left_out(file, tmp_path):
+    model = pickle.loads(file.read_bytes())
+    asked = model.get_params()
+    model.save(tmp_path)
+    assert genfast.load(tmp_path).get_params() == asked
+    assert (asked["scale"], asked["batch_size"]) == (None, 8)
+    # As that release's `load` would have left it.
+    state = vars(pickle.loads(file.read_bytes())) | model.settings
+    del state["_fitted"].asked
+    (loaded := genfast.GEN.__new__(genfast.GEN)).__setstate__(state)
+    assert (loaded.scale, loaded.get_params()) == (model.settings["scale"], asked)
+
+
 @each_saved("GEN", ".pickle")
 def test_a_pickled_model_saves_as_a_file(file, tmp_path):
     model = pickle.loads(file.read_bytes())

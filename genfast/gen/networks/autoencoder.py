@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from genfast.data import Standardizer
 from genfast.io.image_layout import ImageLayout, image_layout
 
-_HIDDEN, _ROWS_AT_ONCE = 256, 512
+HIDDEN, _ROWS_AT_ONCE = 256, 512
 # Images are halved until no side is longer.
 _SMALLEST_SIDE = 8
 _MOST_WIDTH = 128
@@ -40,8 +40,8 @@ class Encoder(nn.Module):
             layers += [nn.ZeroPad2d((0, right, 0, below))] * bool(right or below)
             for inputs, outputs in itertools.pairwise([layout.channels, *widths]):
                 layers += [nn.Conv2d(inputs, outputs, 4, 2, 1), nn.LeakyReLU(0.2)]
-        layers += [nn.Flatten(), nn.Linear(flat, _HIDDEN), nn.LeakyReLU(0.2)]
-        layers += [nn.Linear(_HIDDEN, code_dim), nn.BatchNorm1d(code_dim, affine=False)]
+        layers += [nn.Flatten(), nn.Linear(flat, HIDDEN), nn.LeakyReLU(0.2)]
+        layers += [nn.Linear(HIDDEN, code_dim), nn.BatchNorm1d(code_dim, affine=False)]
         self.layers = nn.Sequential(*layers).float()
 
     def inputs(self, rows: Tensor) -> Tensor:
@@ -64,16 +64,16 @@ class Decoder(nn.Module):
         super().__init__()
         self.units = units
         self.layout = layout = image_layout(units.shape) if widths else None
-        layers: list[nn.Module] = [nn.Linear(code_dim, _HIDDEN), nn.SiLU()]
+        layers: list[nn.Module] = [nn.Linear(code_dim, HIDDEN), nn.SiLU()]
         if layout:
             smallest = widths[-1], *_halved(layout, len(widths))
-            layers += [nn.Linear(_HIDDEN, math.prod(smallest)), nn.SiLU(), _AsImages(smallest)]
+            layers += [nn.Linear(HIDDEN, math.prod(smallest)), nn.SiLU(), _AsImages(smallest)]
             for inputs, outputs in itertools.pairwise(reversed(widths)):
                 layers += [nn.ConvTranspose2d(inputs, outputs, 4, 2, 1), nn.SiLU()]
             # On a CPU, this is much faster than a transposed convolution to so few channels.
             layers += [nn.Conv2d(widths[0], 4 * layout.channels, 3, 1, 1), nn.PixelShuffle(2)]
         else:
-            layers += [nn.Linear(_HIDDEN, len(units.mean))]
+            layers += [nn.Linear(HIDDEN, len(units.mean))]
         self.layers = nn.Sequential(*layers).float()
 
     def outputs(self, codes: Tensor) -> Tensor:

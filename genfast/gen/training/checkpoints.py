@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from genfast.data import Rows
+from genfast import data
 from genfast.io import tensors as storage
 
 from .splits import Unsplit
@@ -21,6 +21,7 @@ from .splits import Unsplit
 Stateful = torch.nn.Module | torch.optim.Optimizer | torch.Generator | Tensor
 
 _SECONDS_BETWEEN_CHECKPOINTS = 30.0
+SAME_DATA = "give the same rows, with the same --key, --drop or --image-size"
 
 
 class TrainingLoop:
@@ -39,24 +40,25 @@ class TrainingLoop:
         self.saved_settings: dict[str, Any] = self._about.get("settings", {})
         self._group.require_same("checkpoint; put it on a file system that they share", self._about)
 
-    def require_same_fit(self, settings: dict[str, Any], rows: Rows) -> None:
-        """Refuses the checkpoint of another fit, and ranks that were given different ones."""
+    def require_same_fit(self, settings: dict[str, Any], X: Any, rows: data.Rows) -> int | None:
+        """Refuses the checkpoint of another fit, and ranks that were given different ones.
+
+        Returns the checksum of X, if there was reason to compute it.
+        """
         if self._path is None and self._group.size == 1:
-            return
-        data_checksum = rows.checksum()
+            return None
+        checksums = {"data_checksum": rows.checksum(), "source_checksum": data.checksum(X, rows)}
         self._group.require_same("settings", settings)
-        self._group.require_same("data", data_checksum)
+        self._group.require_same("data", checksums)
         for name, saved in self._about.setdefault("settings", settings).items():
             if settings[name] != saved:
                 raise ValueError(
                     f"{self._path} is the checkpoint of a fit with {name}={saved!r}, "
                     f"not {settings[name]!r}{' (None is the default)' * (saved is None)}"
                 )
-        if self._about.setdefault("data_checksum", data_checksum) != data_checksum:
-            raise ValueError(
-                f"{self._path} is the checkpoint of a fit on other data; give the same rows, "
-                "with the same --key, --drop or --image-size"
-            )
+        if any(self._about.setdefault(key, value) != value for key, value in checksums.items()):
+            raise ValueError(f"{self._path} is the checkpoint of a fit on other data; {SAME_DATA}")
+        return checksums["source_checksum"]
 
     def steps(
         self, phase: str, count: int, state: Mapping[str, Any], every: int = 1
@@ -68,6 +70,8 @@ class TrainingLoop:
         for name, part in parts.items() if done else ():
             try:
                 _restore(part, storage.group(self._tensors, name))
+            except TypeError as error:
+                raise ValueError(f"{self._path} is damaged: in {name}, {error}") from None
             except (KeyError, RuntimeError) as error:
                 raise ValueError(
                     f"{self._path} was written for another generator or kind of device ({error})"
@@ -112,11 +116,19 @@ def _tensors_of(part: Stateful) -> dict[str, Tensor]:
 
 
 def _restore(part: Stateful, saved: dict[str, Tensor]) -> None:
+    storage.require_types(saved, _tensors_of(part))
     if isinstance(part, torch.nn.Module):
         part.load_state_dict(saved)
     elif isinstance(part, torch.optim.Optimizer):
         indices = {key.partition(".")[0] for key in saved}
         state = {int(index): storage.group(saved, index) for index in indices}
+        for index, tensors in state.items():
+            # Adam holds a count of steps, and two averages that are like the weight.
+            weight = part.param_groups[0]["params"][index]
+            like = {key: torch.zeros(()) if key == "step" else weight for key in tensors}
+            storage.require_types(tensors, like)
+            if any(tensors[key].shape != like[key].shape for key in tensors):
+                raise RuntimeError(f"the optimizer's state {index} has another shape")
         part.load_state_dict({**part.state_dict(), "state": state})
     elif isinstance(part, torch.Generator):
         part.set_state(saved["value"])

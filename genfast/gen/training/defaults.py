@@ -43,26 +43,17 @@ def for_rows(settings: Settings, rows: Rows, advice: Defaults) -> Chosen:
     return filled(settings, autoencoder_steps=steps * bool(settings.code_dim), noise_dim=noise_dim)
 
 
-def for_points(
-    settings: Settings, points: Tensor, rng: torch.Generator, advice: Defaults
-) -> Chosen:
-    """Fills in the rest, from the standardised rows or the codes."""
-    dims, settings = points.shape[1], filled(settings, batch_size=advice.batch_size)
+def for_width(settings: Settings, dims: int, device: torch.device, advice: Defaults) -> Chosen:
+    """Fills in what follows from the width of the standardised rows or the codes."""
+    settings = filled(settings, batch_size=advice.batch_size)
     if advice.clustered:
         small_steps = {"generator_steps": 1000, "batch_size": 1024, "lr": 1e-3}
         settings = filled(settings, noise="normal", coarse_to_fine=False, **small_steps)
-    sampling = settings.sampling or _sampling(settings, points)
+    sampling = settings.sampling or _sampling(settings, dims, device)
     count = settings.num_frequencies or (sampling == "hadamard" and advice.hadamard_frequencies)
-    count = count or min(_MOST_FREQUENCIES, 2048 * max(2, dims))
-    scale, octaves = scale_and_octaves(points, rng)
-    mixture = list(_FINE if advice.clustered else _ONE_OCTAVE)[:count]
-    if round(octaves):
-        mixture = torch.logspace(1, 1 + octaves, min(count, 1 + round(octaves)), 2).tolist()
     return filled(
         settings,
-        num_frequencies=count,
-        scale=scale,
-        scale_mixture=mixture if settings.scale is None else [1.0],
+        num_frequencies=count or min(_MOST_FREQUENCIES, 2048 * max(2, dims)),
         noise="normal" if dims > _NARROW else "mixed",
         sampling=sampling,
         coarse_to_fine=dims <= _NARROW and sampling != "hadamard",
@@ -72,11 +63,25 @@ def for_points(
     )
 
 
-def _sampling(settings: Settings, points: Tensor) -> str:
-    dims = points.shape[1]
+def for_points(settings: Chosen, points: Tensor, rng: torch.Generator, advice: Defaults) -> Chosen:
+    """Fills in the kernel's scales, from the standardised rows or the codes."""
+    (scale, octaves), count = scale_and_octaves(points, rng), settings.num_frequencies
+    mixture = list(_FINE if advice.clustered else _ONE_OCTAVE)[:count]
+    if round(octaves):
+        factors = min(count, 1 + round(octaves))
+        mixture = torch.logspace(1, 1 + octaves, factors, 2, dtype=torch.float32).tolist()
+    return filled(settings, scale=scale, scale_mixture=[1.0] if settings.scale else mixture)
+
+
+def hidden_widths(dims: int) -> list[int]:
+    """Of the default perceptron."""
+    return [256 if dims > WIDE else 128] * 3
+
+
+def _sampling(settings: Settings, dims: int, device: torch.device) -> str:
     if dims <= _MOST_FOR_DENSE or settings.coarse_to_fine:
         return "independent"
-    backend = BACKENDS[select(points.device, torch.float32, dims)]
+    backend = BACKENDS[select(device, torch.float32, dims)]
     is_affordable = dims * (settings.num_frequencies or _MOST_FREQUENCIES) <= _MOST_DENSE_NUMBERS
-    lacks_kernels = backend.refusal(points.device, torch.float32, dims, "hadamard")
+    lacks_kernels = backend.refusal(device, torch.float32, dims, "hadamard")
     return "independent" if lacks_kernels and is_affordable else "hadamard"

@@ -1,5 +1,7 @@
 """A whole fit, from the user's data to a `Fitted`."""
 
+import math
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,8 +13,8 @@ from genfast.data import Defaults
 
 from ..config import Chosen, Settings, as_plain, filled, seed_of
 from ..networks import DefaultGenerator, MixtureGenerator, PresetGenerator, draw_noise, generate
-from ..serialization import Fitted
-from . import defaults
+from ..serialization import BUILT_IN, Fitted
+from . import defaults, sizes
 from .checkpoints import TrainingLoop
 from .generator import train_generator
 from .summary import Summary, summarize
@@ -26,21 +28,26 @@ def fit(
     loop: TrainingLoop,
 ) -> Fitted:
     # What an earlier fit built does not suit other data.
-    if isinstance(generator, DefaultGenerator | MixtureGenerator | PresetGenerator):
+    if isinstance(generator, BUILT_IN):
         generator = None
     if own := generator is not None:
         _require_trainable(generator, settings)
-    saved = loop.saved_settings
+    asked, saved = replace(settings), loop.saved_settings
     settings = filled(settings, seed=saved.get("seed"), sampling=saved.get("sampling"))
     if settings.seed is None:
         settings.seed = loop.split.group.draw_seed()
 
     # The user's generator makes rows in the data's own units, so its frame is an array.
     recipe, rows = data.encode(X, device, seed_of("encoding", settings), as_array=own)
-    loop.require_same_fit(as_plain(settings), rows)
+    source_checksum = loop.require_same_fit(as_plain(settings), X, rows)
     loop.rng = torch.Generator(rows.device).manual_seed(seed_of("steps", settings))
     advice = Defaults() if own or settings.preset else recipe.defaults(rows, settings.code_dim)
-    chosen = defaults.for_rows(settings, rows, advice)
+    chosen, width = defaults.for_rows(settings, rows, advice), math.prod(rows.shape)
+    chosen = defaults.for_width(chosen, chosen.code_dim or width, rows.device, advice)
+    if chosen.batch_size < (least := loop.split.least_batch_size):
+        raise ValueError(f"batch_size must be at least the number of ranks, {least}")
+    network = "given" if own or chosen.preset else "mixture" if advice.clustered else "perceptron"
+    sizes.require_room(chosen, (len(rows), width), network, loop.split, rows.device)
     if chosen.preset:
         with seeded_weights(seed_of("generator", chosen)):
             generator = PresetGenerator(chosen.preset, chosen.noise_dim, recipe.standardizer)
@@ -61,13 +68,13 @@ def fit(
     recipe.calibrate(generated)
     history = {name: values.cpu() for name, values in history.items()}
     networks = summary.encoder, summary.ball, generator
-    return Fitted(chosen, recipe, *networks, history, summary.diagnostics)
+    return Fitted(chosen, recipe, *networks, history, summary.diagnostics, asked, source_checksum)
 
 
 def default_generator(summary: Summary) -> nn.Module:
     if summary.clusters:
         return MixtureGenerator(summary.clusters, summary.standardizer, summary.decoder)
-    hidden = [256 if summary.ball.features.in_features > defaults.WIDE else 128] * 3
+    hidden = defaults.hidden_widths(summary.ball.features.in_features)
     with seeded_weights(seed_of("generator", summary.settings)):
         return DefaultGenerator(summary.settings.noise_dim, hidden, summary.standardizer)
 

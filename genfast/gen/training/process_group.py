@@ -1,7 +1,8 @@
 """The processes that share a fit, over torch.distributed's default group."""
 
+import contextlib
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -68,6 +69,20 @@ class ProcessGroup:
         self.require_same("network", [t.shape for t in tensors])
         for tensor in tensors:
             tensor.copy_(self.from_leader(tensor))
+
+    @contextlib.contextmanager
+    def failing_together(self) -> Iterator[None]:
+        """If the block fails on one rank, the others fail too, and do not wait for it in vain."""
+        try:
+            yield
+        except Exception:
+            self._count(True)
+            raise
+        if self._count(False):
+            raise RuntimeError("another rank cannot start the fit; see its error")
+
+    def _count(self, is_so: bool) -> int:
+        return int(_total(torch.tensor([int(is_so)], device=self.device)) if self.size > 1 else 0)
 
     def require_same(self, name: str, value: object) -> None:
         if self.size > 1:

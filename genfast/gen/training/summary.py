@@ -20,6 +20,7 @@ from .diagnostics import diagnose
 
 # A freely learned scale has collapsed when it ends below this share of its start.
 _COLLAPSED = 0.8
+NOISE_FOR_CLUSTERS = 1 << 14  # rows
 
 
 @dataclass(frozen=True)
@@ -52,10 +53,8 @@ def summarize(
     points = rows.mapped(encoder or standardizer.to_standard)
     sample = points.in_memory
     settings = defaults.for_points(settings, sample, loop.rng, advice)
-    if settings.batch_size < (least := loop.split.least_batch_size):
-        raise ValueError(f"batch_size must be at least the number of ranks, {least}")
     if advice.clustered:
-        clusters = Clusters.of(sample, draw_noise(settings, 1 << 14, loop.rng))
+        clusters = Clusters.of(sample, draw_noise(settings, NOISE_FOR_CLUSTERS, loop.rng))
 
     ball = make_ball(settings, sample.shape[1], seed_of("frequencies", settings)).to(rows.device)
     shared = SplitBall(ball, loop.split)

@@ -1,5 +1,6 @@
 """Fits shared among gloo ranks on loopback, against one process."""
 
+import contextlib
 import copy
 import os
 import signal
@@ -25,6 +26,7 @@ from genfast.gen.training.splits import BatchSplit, Shard, Unsplit, split_named
 from genfast.io import tensors as storage
 from genfast.nn import EnclosingBall, FourierFeatures
 from genfast.solvers.ball import FrankWolfe
+from tests.io.test_locks import claimed_elsewhere
 from tests.support.ranks import LOOPBACK, on_ranks
 
 CPU = torch.device("cpu")
@@ -114,7 +116,7 @@ def _assert_same_on_all_ranks(model):
     ProcessGroup.default(CPU).require_same("ball", model.ball.center.tolist())
 
 
-def _compare_fits(rank):
+def _compare_fits(rank, checkpoint):
     rng = np.random.default_rng(0)
     for shape, settings in [
         ((2,), {}),
@@ -139,6 +141,11 @@ def _compare_fits(rank):
         )
         own = _model(generator=torch.nn.Sequential(*layers), seed=None)
         _assert_same_on_all_ranks(own.fit(data, split=split))
+    with (
+        contextlib.nullcontext() if rank else claimed_elsewhere(checkpoint),
+        pytest.raises((OSError, RuntimeError), match="another rank" if rank else "in use"),
+    ):
+        _model().fit(data, checkpoint=checkpoint, split="batch")
     with pytest.raises(ValueError, match="same data"):
         _model().fit(data + rank, split="batch")
     with pytest.raises(ValueError, match="same settings"):
@@ -148,7 +155,7 @@ def _compare_fits(rank):
 
 
 def test_whole_fits_are_one_process_s(tmp_path):
-    on_ranks(_compare_fits, 2, tmp_path)
+    on_ranks(_compare_fits, 2, tmp_path, tmp_path / "checkpoint")
 
 
 class _InterruptedError(Exception):

@@ -82,6 +82,34 @@ def test_the_checkpoint_of_another_fit_is_refused_and_kept(tmp_path):
     assert file.read_bytes() == before
 
 
+@pytest.mark.parametrize(
+    "other",
+    [ANIMALS.assign(eggs=2 * ANIMALS.eggs), ANIMALS.rename(columns={"eggs": "legs"})],
+    ids=["units", "names"],
+)
+def test_a_table_that_encodes_alike_is_still_other_data(other, tmp_path):
+    quick().fit(ANIMALS, checkpoint=tmp_path / "state")
+    with pytest.raises(ValueError, match="other data"):
+        quick().fit(other, checkpoint=tmp_path / "state")
+
+
+@pytest.mark.parametrize("data", [DATA, IMAGES, ANIMALS], ids=["array", "images", "table"])
+def test_with_float64_as_the_default_type(data, fail_on_write, tmp_path):
+    torch.set_default_dtype(torch.float64)
+    try:
+        model = coded(generator_steps=4, ball_steps=2).fit(data)
+        fail_on_write(5, KeyboardInterrupt)
+        with pytest.raises(KeyboardInterrupt):
+            model.fit(data, checkpoint=tmp_path / "state")
+        expected = model.score(model.sample(5, seed=0))
+        model.fit(data, checkpoint=tmp_path / "state").save(tmp_path)
+        loaded = genfast.load(tmp_path)
+        np.testing.assert_equal(loaded.score(loaded.sample(5, seed=0)), expected)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    np.testing.assert_equal(genfast.load(tmp_path).score(data), model.score(data))
+
+
 def test_a_diverged_fit_keeps_its_last_good_checkpoint(fail_on_write, tmp_path):
     with pytest.raises(FloatingPointError, match="lower learning rate"):
         quick(lr=1e30).fit(DATA, checkpoint=tmp_path / "state")
