@@ -34,6 +34,7 @@ class ArrayRecipe:
     """Takes data to rows of numbers, and generated rows back to that kind of data."""
 
     as_bytes, code_dim = False, 32
+    calibration_rows = 0  # that `calibrate` generates at once
     text_columns: Sequence[str] = ()
     decimals: Mapping[Any, int] = {}  # for the columns that have a fixed number of places
 

@@ -21,10 +21,10 @@ from ..standardizer import Standardizer
 from .columns import Categories, Name, Numbers
 from .trends import Trend, find_trends
 
-_CALIBRATION_ROWS = 1 << 16
-
 
 class TableRecipe(ArrayRecipe):
+    calibration_rows = 1 << 16
+
     def __init__(self, columns: list[Numbers | Categories], trends: list[Trend]) -> None:
         self.columns, self.trends = columns, trends
 
@@ -68,7 +68,7 @@ class TableRecipe(ArrayRecipe):
         return super().encode(self.numbers(data))
 
     def calibrate(self, generate: Callable[[int], Tensor]) -> None:
-        self.decode(generate(_CALIBRATION_ROWS), calibrate=True)
+        self.decode(generate(self.calibration_rows), calibrate=True)
 
     def numbers(self, frame: Any, rng: np.random.Generator | None = None) -> Tensor:
         """With `rng`, blurred for training. Columns are found by name, or by place if none is."""

@@ -42,12 +42,13 @@ def fit(
     source_checksum = loop.require_same_fit(as_plain(settings), X, rows)
     loop.rng = torch.Generator(rows.device).manual_seed(seed_of("steps", settings))
     advice = Defaults() if own or settings.preset else recipe.defaults(rows, settings.code_dim)
-    chosen, width = defaults.for_rows(settings, rows, advice), math.prod(rows.shape)
-    chosen = defaults.for_width(chosen, chosen.code_dim or width, rows.device, advice)
+    chosen = defaults.for_rows(settings, rows, advice)
+    dims = chosen.code_dim or math.prod(rows.shape)
+    chosen = defaults.for_width(chosen, dims, rows.device, advice)
     if chosen.batch_size < (least := loop.split.least_batch_size):
         raise ValueError(f"batch_size must be at least the number of ranks, {least}")
     network = "given" if own or chosen.preset else "mixture" if advice.clustered else "perceptron"
-    sizes.require_room(chosen, (len(rows), width), network, loop.split, rows.device)
+    sizes.require_room(chosen, rows, recipe, network, loop.split)
     if chosen.preset:
         with seeded_weights(seed_of("generator", chosen)):
             generator = PresetGenerator(chosen.preset, chosen.noise_dim, recipe.standardizer)

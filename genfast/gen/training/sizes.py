@@ -3,9 +3,10 @@
 Each size is a lower bound: it counts only tensors that certainly exist at the same time.
 """
 
-import torch
+import math
 
 from genfast._utils.memory import require_memory
+from genfast.data import ArrayRecipe, Rows
 
 from ..config import Chosen
 from ..networks import presets
@@ -23,10 +24,11 @@ Counts = dict[str, int]  # of numbers, under the setting that is most to blame f
 
 
 def require_room(
-    settings: Chosen, shape: tuple[int, int], network: str, split: Unsplit, device: torch.device
+    settings: Chosen, rows: Rows, recipe: ArrayRecipe, network: str, split: Unsplit
 ) -> None:
-    """`shape` is the data's, with flat rows. `network` is "mixture", "perceptron" or "given"."""
-    (count, width), dims = shape, settings.code_dim or shape[1]
+    """`network` is the kind of generator: "mixture", "perceptron" or "given"."""
+    width = math.prod(rows.shape)
+    dims = settings.code_dim or width
     mine = split.rows(settings.batch_size)
     is_dense = settings.sampling != "hadamard"
     matrix = settings.num_frequencies * (dims if is_dense else 4)
@@ -35,14 +37,15 @@ def require_room(
         "ball_steps": settings.ball_steps,
         "code_dim": 2 * HIDDEN * settings.code_dim,
     }
-    codes = settings.code_dim * min(count, BATCH_SIZE)
+    codes = settings.code_dim * min(len(rows), BATCH_SIZE)
     # Frequencies are checked in float64. A step takes its share of them, the centre and the mean.
     checked = (3 if is_dense else 1) * matrix + 2 * settings.num_frequencies
     shard = (matrix + 4 * settings.num_frequencies) // split.group.size
     generator = _generator(settings, network, width, mine.stop - mine.start)
+    noise_rows = max(recipe.calibration_rows, NOISE_FOR_CLUSTERS * (network == "mixture"))
     stages = [
         {"code_dim": kept["code_dim"] * _TRAINED + codes} if kept["autoencoder_steps"] else {},
-        kept | {"noise_dim": NOISE_FOR_CLUSTERS * settings.noise_dim * (network == "mixture")},
+        kept | {"noise_dim": noise_rows * settings.noise_dim},
         kept | {"num_frequencies": checked},
         kept | generator | {"num_frequencies": matrix + 4 * settings.num_frequencies + shard},
     ]
@@ -51,7 +54,7 @@ def require_room(
         # The noise is as wide as the code, unless it is given.
         name = "code_dim" if name == "noise_dim" and settings.noise_dim == dims > 64 else name
         what = f"a fit with {name}={getattr(settings, name)} on rows of {width} numbers"
-        require_memory(_BYTES * sum(stage.values()), what, device)
+        require_memory(_BYTES * sum(stage.values()), what, rows.device)
 
 
 def _generator(settings: Chosen, network: str, width: int, rows: int) -> Counts:
