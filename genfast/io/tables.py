@@ -63,7 +63,8 @@ def _refuse_totals(table: pd.DataFrame) -> None:
 
 def _decimal_mark(cells: pd.DataFrame, separator: str) -> str:
     """The mark that some number proves to be decimal: 1,5 does, but 1,500 could be either."""
-    values = pd.Series(pd.unique(cells.to_numpy().ravel()), dtype=object)
+    # Python's own loop, since Ctrl-C would wait for that of pandas.
+    values = pd.Series([*{cell: None for row in cells.to_numpy() for cell in row}], dtype=object)
     counts, unsure = {}, {}
     for mark in ".,":
         marked = values[numerals_in(values, mark).notna() & values.str.contains(mark, regex=False)]
@@ -80,8 +81,12 @@ def _decimal_mark(cells: pd.DataFrame, separator: str) -> str:
     return "."
 
 
+def _are_present(cells: pd.Series) -> pd.Series:
+    return cells.map(lambda cell: cell.casefold() not in _MISSING).astype(bool)
+
+
 def _text(cells: pd.Series) -> pd.Series:
-    present = ~cells.str.casefold().isin(_MISSING)
+    present = _are_present(cells)
     # Among codes such as EU and APAC, NA is one more.
     if present.any() and cells[present].str.fullmatch("[A-Z]{2,5}").all():
         present |= cells == "NA"
@@ -89,7 +94,7 @@ def _text(cells: pd.Series) -> pd.Series:
 
 
 def _typed(cells: pd.Series, mark: str) -> pd.Series:
-    present = cells[~cells.str.casefold().isin(_MISSING)]
+    present = cells[_are_present(cells)]
     numbers = numerals_in(present, mark)
     # Leading zeros mark codes, such as postcodes.
     if numbers.notna().all() and not present.str.fullmatch("0[0-9]+").any():
