@@ -11,7 +11,7 @@ _SEPARATORS = ",;\t|"
 # A spreadsheet runs text that starts so as a formula, unless an apostrophe comes first. Text that
 # is all blanks gets one too, or it would be read as an empty cell.
 _ESCAPED = r"(?=[\s']*[=+\-@＝＋－＠]|(?:[\s']*')?[\t\r]|'*\s+\Z)"
-_BLANK_TEXT = re.compile(r"'+\s+")
+_BLANK_TEXT = re.compile(r"'[\s']*")
 # A reader may split a cell at any separator or line break, and trim blanks or a byte order mark.
 _NEEDS_QUOTES = re.compile(rf'[{_SEPARATORS}"\ufeff]|[^\S ]|^ | $')
 _LINES_INSPECTED = 200

@@ -106,7 +106,7 @@ def test_quoted_separators_do_not_widen_the_rows(tmp_path, monkeypatch):
 
 
 ODD = ["a\r=1+1", "a\r\nb", "a\n\n@b", '"a', 'a","b', "a;b;c", "a\tb|c", "a\u2028b", "a;b\nc;d"]
-ESCAPED = [" =1", "\n+1", "\xa0'@x", "＝1", "\rx", " '\rx", " ", "\t", "' "]
+ESCAPED = [" =1", "\n+1", "\xa0'@x", "＝1", "\rx", " '\rx", " '\r", " ", "\t", "' "]
 
 
 @pytest.mark.parametrize(("suffix", "separator"), [("csv", ","), ("tsv", "\t")])
