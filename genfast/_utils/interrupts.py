@@ -1,4 +1,4 @@
-"""Lets Ctrl-C through during long calls into NumPy, SciPy or Qhull.
+"""Lets Ctrl-C through during long calls into torch, NumPy, SciPy or Qhull.
 
 Python handles a signal only on the main thread, and only between such calls. They release the GIL,
 so the main thread can wait for another one to make them.

@@ -28,12 +28,8 @@ def require_storage(name: str, tensor: Tensor) -> None:
     """Storage can be shrunk or freed under a tensor. Many of torch's own operators then crash."""
     if type(tensor).__torch_dispatch__ is not _NO_DISPATCH or torch.compiler.is_compiling():
         return
-    if torch._C._has_storage(tensor) and (tensor.is_cpu or tensor.is_cuda):
-        require_bytes(name, tensor)
-
-
-def require_bytes(name: str, tensor: Tensor) -> None:
-    """`require_storage`, for a tensor that is known to keep its values in memory."""
+    if not torch._C._has_storage(tensor) or not (tensor.is_cpu or tensor.is_cuda):
+        return
     needed = size = tensor.nbytes
     if size and not tensor.is_contiguous():
         last = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))

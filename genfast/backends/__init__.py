@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import torch
 
-from .cpu import CpuBackend
+from .cpu import CPU, CpuBackend
 from .gpu.cuda import CudaBackend
 from .gpu.triton import TritonBackend
 from .protocol import Backend
@@ -71,7 +71,7 @@ def select(device: torch.device, dtype: torch.dtype, dims: int, kind: str = "den
             raise RuntimeError(f"the {name} back end cannot run: {refusal}")
         return name
     preferred = ["cpu"]
-    if device.type == "cuda":
+    if device != CPU and device.type == "cuda":
         preferred = ["cuda", "triton"] if dims <= CUDA_UP_TO_DIMS else ["triton", "cuda"]
     for name in preferred:
         if BACKENDS[name].refusal(device, dtype, dims, kind) is None:

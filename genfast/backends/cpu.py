@@ -20,7 +20,7 @@ else:
     _KERNELS = _C.cpu_kernels()
 
 # Comparing devices takes a third of the time of asking for their type.
-_CPU = torch.device("cpu")
+CPU = torch.device("cpu")
 
 INSTRUCTION_SETS = tuple(_KERNELS)
 """Those that this processor runs, slowest first."""
@@ -50,7 +50,7 @@ class CpuBackend:
     def refusal(self, device: torch.device, dtype: torch.dtype, dims: int, kind: str) -> str | None:
         return (
             _IMPORT_PROBLEM
-            if device == _CPU or device.type == "cpu"
+            if device == CPU or device.type == "cpu"
             else f"the tensors are on {device}"
         )
 
@@ -97,16 +97,15 @@ class CpuBackend:
     ) -> tuple[list[Tensor], Gradients]:
         inputs = loss.center, loss.radius_sq, loss.target
         terms = [torch.empty_like(loss.radius_sq) for _ in range(3)]
-        grads = empty_gradients((*p, *inputs), wanted)
-        to = addresses(*grads)
-        weights = loss.hinge_weight, p.x.shape[0] if loss.mean else 1, loss.unbiased
-        _kernels(p.x).enclosing_loss(
-            _arguments(p), addresses(*inputs), *weights, addresses(*terms), to[:3], to[3:]
-        )
+        grads, arguments = empty_gradients((*p, *inputs), wanted), _arguments(p)
+        at = addresses(*inputs, *terms, *grads)
+        weights = loss.hinge_weight, arguments[3] if loss.mean else 1, loss.unbiased
+        _kernels(p.x).enclosing_loss(arguments, at[:3], *weights, at[3:6], at[6:9], at[9:])
         return terms, grads
 
     def signs(self, x: Tensor, planes: Planes, out: Tensor) -> None:
-        sets, count, dims = planes.normals.shape
-        sizes = out.shape[0], x.shape[0], sets, x.shape[1], dims, count
-        to = out.data_ptr(), out.dtype == torch.uint8, out.stride(1)
-        _kernels(x).signs(addresses(x, *planes), sizes, *to, torch.get_num_threads())
+        (*sets, count, dims), (*row_sets, rows, _) = planes.normals.shape, x.shape
+        stacks = (out.shape[0], *row_sets, *sets) if sets else (1, 1, 1)
+        to = out.data_ptr(), out.dtype is torch.uint8, out.stride(-2)
+        sizes, threads = (*stacks, rows, dims, count), torch.get_num_threads()
+        _kernels(x).signs(addresses(x, *planes), sizes, *to, threads)

@@ -99,8 +99,16 @@ class Backend(Protocol):
         """Fills out[b] with the sides of the rows x[b % len(x)] for the planes of set b % B.
 
         `out` is not empty, and takes ±1, or packed bits if it is uint8. It may be the last columns
-        of a contiguous tensor.
+        of a contiguous tensor. For one set and one matrix x, all may lack their first dimension,
+        because views take longer than the kernel does for a few rows.
         """
+
+
+def stacked(x: Tensor, planes: Planes, out: Tensor) -> tuple[Tensor, Planes, Tensor]:
+    """The arguments of `signs`, with their first dimension."""
+    if x.ndim == 3:
+        return x, planes, out
+    return x[None], Planes(planes.normals[None], planes.offsets[None]), out[None]
 
 
 def empty_gradients(tensors: Sequence[Tensor | None], wanted: Wanted) -> Gradients:

@@ -13,7 +13,7 @@ from torch import Tensor
 from genfast._utils.tensors import without_autocast
 
 from .loss import Loss
-from .protocol import Gradients, Planes, Projection, Wanted
+from .protocol import Gradients, Planes, Projection, Wanted, stacked
 
 # About eight temporaries of this size are alive at once.
 _TILE_ELEMENTS = 1 << 20
@@ -153,6 +153,7 @@ class ReferenceBackend:
         return distances, None if sums is None else sums[:, 0] / p.x.shape[0]
 
     def signs(self, x: Tensor, planes: Planes, out: Tensor) -> None:
+        x, planes, out = stacked(x, planes, out)
         sets, count, _ = planes.normals.shape
         # Whole bytes of planes at a time.
         width = min(count, max(_LEAST_PLANES, _TILE_ELEMENTS // x.shape[1] // 8 * 8))

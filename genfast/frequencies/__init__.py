@@ -18,9 +18,9 @@ Frequencies = Tensor | HadamardFrequencies | FrequencyMatrix
 def as_matrix(freq: Any) -> FrequencyMatrix:
     """A public function's `freq`, checked."""
     if isinstance(freq, Tensor):
-        if freq.ndim != 2 or 0 in freq.shape:
-            raise ValueError(f"freq must have shape (D, d) with D, d ≥ 1, not {tuple(freq.shape)}")
-        return FrequencyMatrix(freq, freq.shape[1])
+        if len(shape := freq.shape) != 2 or 0 in shape:
+            raise ValueError(f"freq must have shape (D, d) with D, d ≥ 1, not {tuple(shape)}")
+        return FrequencyMatrix(freq, shape[1])
     if isinstance(freq, HadamardFrequencies):
         return freq._matrix()
     if isinstance(freq, FrequencyMatrix):
@@ -28,9 +28,13 @@ def as_matrix(freq: Any) -> FrequencyMatrix:
     raise TypeError(f"freq must be a tensor, not {type(freq).__name__}")
 
 
+def kind_of(stored: Tensor) -> type[FrequencyMatrix]:
+    """Of the matrix whose `stored` tensor an operator was given."""
+    return HadamardMatrix if stored.ndim == 1 else FrequencyMatrix
+
+
 def from_stored(stored: Tensor, dims: int) -> FrequencyMatrix:
-    """The matrix whose `stored` tensor an operator was given."""
-    return (HadamardMatrix if stored.ndim == 1 else FrequencyMatrix)(stored, dims)
+    return kind_of(stored)(stored, dims)
 
 
 def copied_matrix(freq: Any, device: Device, dtype: torch.dtype | None) -> FrequencyMatrix:

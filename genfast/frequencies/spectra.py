@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.quasirandom import SobolEngine
 
 from genfast._utils.checks import require_amount, require_choice
+from genfast._utils.interrupts import interruptibly
 from genfast._utils.tensors import positive, standard_normal
 
 from . import hadamard
@@ -21,6 +22,8 @@ Sampling = Literal["independent", "orthogonal", "quasi-random", "hadamard"]
 _LARGEST = 8187.0
 # Below this, so many frequencies wrap that the kernel changes.
 _LEAST_SMOOTHNESS = 0.25
+# One of torch's calls on more than this could keep Ctrl-C waiting.
+_MANY_NUMBERS = 1 << 23
 
 
 def checked_mixture(scale_mixture: Sequence[float], count: int) -> tuple[float, ...]:
@@ -83,7 +86,10 @@ class Spectrum:
         factors = _in_turn(self.mixture, count)[:, None]
         if self.kernel == "gaussian" or (self.kernel == "matern" and not extra):
             return normal.mul_(factors)
-        return self._from_normal(normal.double()).fmod(_LARGEST).float() * factors
+        return interruptibly(
+            lambda: self._from_normal(normal.double()).fmod(_LARGEST).float() * factors,
+            may_be_long=normal.numel() > _MANY_NUMBERS,
+        )
 
     def _hadamard_table(
         self, count: int, block: int, extra: bool, rng: torch.Generator | None
@@ -119,7 +125,8 @@ def _orthogonal(count: int, dims: int, extra: bool, rng: torch.Generator | None)
     """Blocks of orthogonal directions with the lengths of normal rows (Yu et al., 2016)."""
     height = min(count, dims)
     blocks = math.ceil(count / height)
-    q, r = torch.linalg.qr(standard_normal(blocks * dims, height, rng).view(blocks, dims, height))
+    normal = standard_normal(blocks * dims, height, rng).view(blocks, dims, height)
+    q, r = interruptibly(lambda: torch.linalg.qr(normal), may_be_long=count * dims > _MANY_NUMBERS)
     directions = (q * r.diagonal(dim1=1, dim2=2).sign()[:, None]).mT.flatten(0, 1)[:count]
     rows = standard_normal(count, dims + extra, rng)
     rows[:, :dims] = directions * rows[:, :dims].norm(dim=1, keepdim=True)
@@ -130,8 +137,13 @@ def _quasi_random(count: int, dims: int, extra: bool, rng: torch.Generator | Non
     if dims + extra > SobolEngine.MAXDIM:
         raise ValueError(f"quasi-random sampling takes up to {SobolEngine.MAXDIM - extra} inputs")
     seed = int(torch.randint(2**31, (), generator=rng, device="cpu"))
+    is_large = count * dims > _MANY_NUMBERS
+    return interruptibly(lambda: _sobol_normals(count, dims + extra, seed), may_be_long=is_large)
+
+
+def _sobol_normals(count: int, dims: int, seed: int) -> Tensor:
     with torch.device("cpu"):
-        engine = SobolEngine(dims + extra, scramble=True, seed=seed)
+        engine = SobolEngine(dims, scramble=True, seed=seed)
         points = engine.draw(count, dtype=torch.float64)
     # The engine rounds its first point to the default type.
     points[0] = engine.shift.double() / 2**SobolEngine.MAXBIT

@@ -15,6 +15,22 @@ _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 _MAY_BE_NUMBERS = ("scale", "radius_sq")
 
 
+def are_alike(named: dict[str, Any]) -> bool:
+    """The usual call, which is quick to see: dense tensors of one working type on one device."""
+    if not isinstance(x := named["x"], Tensor) or (dtype := x.dtype) not in _FLOATS[:2]:
+        return False
+    device = x.device
+    for t in named.values():
+        if (
+            not isinstance(t, Tensor)
+            or t.dtype is not dtype
+            or t.device != device
+            or t.layout != torch.strided
+        ):
+            return False
+    return True
+
+
 def promoted_type(
     named: dict[str, Any], counts_as: Mapping[str, torch.dtype]
 ) -> torch.dtype | None:
@@ -51,7 +67,8 @@ class Arguments:
         matrix = as_matrix(named["freq"])
         self._named, named["freq"] = named, matrix.stored
         self.frequencies, self.dims = matrix.count, matrix.dims
-        dtype = promoted_type(named, matrix.counts_as)
+        self._are_ready = not matrix.counts_as and are_alike(named)
+        dtype = named["x"].dtype if self._are_ready else promoted_type(named, matrix.counts_as)
         self.device = named["x"].device
         self.working = torch.float64 if dtype == torch.float64 else torch.float32
         self.dtype: torch.dtype = dtype or self.working
@@ -102,6 +119,8 @@ class Arguments:
 
     def get(self, name: str) -> Tensor:
         value = self._named[name]
+        if self._are_ready:
+            return value
         if not isinstance(value, Tensor):
             return torch.full((), value, dtype=self.working, device=self.device)
         if value.dtype is self.working and value.device == self.device:

@@ -103,8 +103,8 @@ class _Features(DifferentiableOperator):
     def shapes(self, rows: int, count: int, offsets: Tensor | None) -> Shapes:
         return (None, (rows, 2 * count)) if offsets is None else ((count,), (rows, count))
 
-    def result_type(self, x: Tensor, options: Sequence[Any]) -> torch.dtype:
-        return options[0]
+    def result_type(self, x: Tensor, settings: Sequence[Any]) -> torch.dtype:
+        return settings[0]
 
 
 FEATURES, WAVES = _Features("features", normalize=True), _Features("waves", normalize=False)

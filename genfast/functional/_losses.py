@@ -107,7 +107,7 @@ def generator_loss(
     target = args.per_feature("target")
     if unbiased:
         _require_two_rows("x", inputs[0])
-    if isinstance(hinge_weight, numbers.Real):
+    if isinstance(hinge_weight, (float, numbers.Real)):
         terms = ENCLOSING_LOSS(*inputs, target, float(hinge_weight), True, bool(unbiased))
     elif isinstance(hinge_weight, Tensor) and hinge_weight.numel() == 1:
         require_storage("hinge_weight", hinge_weight)

@@ -40,7 +40,11 @@ def project(
     straight_through: bool = False,
 ) -> Tensor:
     planes = _planes(x, normals, offsets)
-    leading, dims, sets = x.shape[:-1], x.shape[-1], planes.normals.shape[0]
+    if x.ndim == 2 == normals.ndim and signs.may_run_directly(x, planes):
+        return signs.run_directly(x, planes, form)
+    stack = planes.normals if normals.ndim == 3 else planes.normals.unsqueeze(0)
+    planes = Planes(stack, planes.offsets.expand(stack.shape[:2]))
+    leading, dims, sets = x.shape[:-1], x.shape[-1], stack.shape[0]
     if normals.ndim == 2:
         rows = x.reshape(1, math.prod(leading), dims)
     elif x.ndim <= 2:
@@ -64,7 +68,9 @@ def _planes(x: Tensor, normals: Tensor, offsets: Tensor | None) -> Planes:
     named = {"x": x, "normals": normals} | ({} if offsets is None else {"offsets": offsets})
     working = torch.float64 if promoted_type(named, {}) == torch.float64 else torch.float32
     for name, value in named.items():
-        require_storage(name, value)
+        # A copy would read it before the kernel's own check does.
+        if value.dtype != working or not value.is_contiguous():
+            require_storage(name, value)
     if normals.ndim not in (2, 3) or 0 in normals.shape[-2:]:
         raise ValueError(
             f"normals must have shape (k, d) or (B, k, d) with k, d ≥ 1, not {tuple(normals.shape)}"
@@ -81,5 +87,4 @@ def _planes(x: Tensor, normals: Tensor, offsets: Tensor | None) -> Planes:
         )
     if normals.dtype != working or offsets.dtype != working:
         normals, offsets = normals.to(working), offsets.to(working)
-    stack = normals if normals.ndim == 3 else normals.unsqueeze(0)
-    return Planes(stack, offsets.expand(stack.shape[0], count))
+    return Planes(normals, offsets)

@@ -20,11 +20,11 @@ from genfast._utils.tensors import require_storage, without_autocast
 from genfast.backends import BACKENDS, select
 from genfast.backends.formula import FORMULA
 from genfast.backends.protocol import Backend, Gradients, Projection
-from genfast.frequencies import from_stored
+from genfast.frequencies import kind_of
 
 from . import modes
-from .operator import Operator, Results
-from .validation import layouts, require_layout, require_unchanged
+from .operator import Operator, Results, Signature
+from .validation import Layout, layouts, require_unchanged
 
 _REFERENCE = BACKENDS["reference"]
 
@@ -33,24 +33,26 @@ class DifferentiableOperator(Operator):
     def __init__(self) -> None:
         super().__init__()
         backward = self._input_gradients
-        torch.library.register_autograd(self.forward_op, backward, setup_context=self.save)
+        torch.library.register_autograd(self.forward_op, backward, setup_context=self.setup_context)
 
     def __call__(self, *args: Any) -> Sequence[Tensor]:
         """The results for the operation's tensors followed by its options."""
         if modes.needs_standard_operators():
             return self.formula(FORMULA, *args)
         tensors, x = args[: self.arity], args[0]
-        backend = select(x.device, x.dtype, dims := x.shape[1], from_stored(args[1], dims).kind)
+        backend = select(x.device, x.dtype, x.shape[1], kind_of(args[1]).kind)
         recording = torch.is_grad_enabled()
         wanted = [recording and t is not None and t.requires_grad for t in tensors]
         settings = [*args[self.arity :], wanted, backend]
         if modes.may_skip_dispatcher(tensors):
             if any(wanted):
-                return _apply_eagerly(_Call(self, settings), *tensors)
-            outputs = self.run_forward(*tensors, *settings)
-        elif modes.needs_formula():
+                others: list[Tensor] = []
+                return [_apply_eagerly((self, settings, others), *tensors), *others]
+            outputs: Any = self.launch_forward(self.validated(tensors, settings), settings)
+            return outputs[: self.results]
+        if modes.needs_formula():
             return self.formula(_REFERENCE, *args)
-        elif modes.in_func_transform():
+        if modes.in_func_transform():
             outputs = _Transformable.apply(_Call(self, settings), *tensors)
         else:
             outputs = self.forward_op(*tensors, *settings)
@@ -70,42 +72,55 @@ class DifferentiableOperator(Operator):
         *inputs, wanted, _ = args
         return _pull_back(lambda *a: self.formula(_REFERENCE, *a)[:1], inputs, wanted, [grad])
 
-    def save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+    def save(
+        self,
+        ctx: Any,
+        tensors: Results,
+        ready: Results,
+        settings: Sequence[Any],
+        signature: Signature,
+    ) -> None:
+        """`ready` has any gradients that the forward pass computed."""
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*tensors, *ready)
+        ctx.state = self, settings, signature, modes.has_saved_tensor_hooks()
+
+    def setup_context(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         others = () if isinstance(output, Tensor) else output[1:]
         ctx.mark_non_differentiable(*[t for t in others if t is not None])
-        ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*inputs[: self.arity], *others[self.results - 1 :])
-        ctx.options, ctx.backend = inputs[self.arity : -2], inputs[-1]
-        ctx.shapes = [t if t is None else t.shape for t in inputs[: self.arity]]
-        ctx.type_and_device = inputs[0].dtype, inputs[0].device
-        ctx.has_hooks = modes.has_saved_tensor_hooks()
+        tensors, settings = inputs[: self.arity], inputs[self.arity :]
+        signature = (
+            [t if t is None else t.shape for t in tensors],
+            inputs[0].dtype,
+            inputs[0].device,
+        )
+        self.save(ctx, tensors, others[self.results - 1 :], settings, signature)
 
     def _input_gradients(self, ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Any, ...]:
         grads = self.gradients(ctx, grad, ctx.needs_input_grad[: self.arity])
-        return *grads, *[None] * (len(ctx.options) + 2)
+        return *grads, *[None] * (len(self.options) + 2)
 
     def gradients(self, ctx: Any, grad: Tensor | None, wanted: Sequence[bool]) -> Results:
         if grad is None:
             return [None] * self.arity
-        saved = ctx.saved_tensors
+        saved, (_, settings, signature, has_hooks) = ctx.saved_tensors, ctx.state
         tensors, ready = saved[: self.arity], saved[self.arity :]
-        settings = [*ctx.options, list(wanted), ctx.backend]
-        # Nested transforms can want a gradient that the forward pass could not foresee.
-        if ready and any(g is None for g, want in zip(ready, wanted, strict=True) if want):
-            ready = ()
-        is_first_order = not (torch.is_grad_enabled() or modes.in_forward_mode())
+        if (wanted := list(wanted)) != settings[-2]:
+            # Nested transforms can want a gradient that the forward pass could not foresee.
+            foreseen = all(g is not None for g, want in zip(ready, wanted, strict=False) if want)
+            settings, ready = [*settings[:-2], wanted, settings[-1]], ready if foreseen else ()
+        by_formula, is_recorded = modes.needs_formula(), torch.is_grad_enabled()
         # Assigning to .data, and saved-tensor hooks, change tensors without autograd's noticing.
-        if not (ready and is_first_order):
-            require_layout(self.names, tensors, ctx.shapes, *ctx.type_and_device, require_storage)
+        if by_formula or is_recorded or not ready:
+            require_unchanged(self.names, tensors, _layouts(signature, signature[0]))
         # Only a hook can reach the gradients that the forward pass saved.
-        if ready and ctx.has_hooks:
-            shapes = [g if g is None else s for g, s in zip(ready, ctx.shapes, strict=True)]
-            names = [f"the saved gradient of {name}" for name in self.names]
-            require_layout(names, ready, shapes, *ctx.type_and_device, require_storage)
+        if ready and has_hooks:
+            names = [f"the gradient of {name}" for name in self.names]
+            require_unchanged(names, ready, _layouts(signature, ready))
         require_storage("the incoming gradient", grad)
-        if modes.needs_formula():
+        if by_formula:
             return self.formula_gradients(grad, *tensors, *settings)
-        if torch.is_grad_enabled():
+        if is_recorded:
             return _Backward.apply(_Call(self, settings), grad, *tensors, *ready)
         return self.kernel_gradients(grad, tensors, ready, settings)
 
@@ -113,10 +128,17 @@ class DifferentiableOperator(Operator):
         self, grad: Tensor, tensors: Results, ready: Results, settings: Sequence[Any]
     ) -> Results:
         if not ready:
-            return self.backward_op(grad, *tensors, *settings)
+            is_plain = modes.may_skip_dispatcher((grad, *tensors))
+            return (self.run_backward if is_plain else self.backward_op)(grad, *tensors, *settings)
         pairs = zip(ready, settings[-2], strict=True)
         times = _times_in_vmap if modes.in_func_transform() else operator.mul
         return tuple([times(g, grad) if want and g is not None else None for g, want in pairs])
+
+
+def _layouts(signature: Signature, present: Sequence[object]) -> list[Layout | None]:
+    shapes, dtype, device = signature
+    pairs = zip(shapes, present, strict=True)
+    return [None if s is None or each is None else (s, dtype, device) for s, each in pairs]
 
 
 def _times_in_vmap(tensor: Tensor, number: Tensor) -> Tensor:
@@ -150,15 +172,18 @@ class _Call:
 
 class _Eager(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, call: _Call, *tensors: Tensor) -> Any:
-        op = ctx.op = call.op
-        outputs = op.run_forward(*tensors, *call.settings)
-        op.save(ctx, [*tensors, *call.settings], outputs)
-        return (outputs,) if isinstance(outputs, Tensor) else outputs[: op.results]
+    def forward(ctx: Any, call: Any, *tensors: Tensor) -> Tensor:
+        """Results after the first go into a list: autograd takes time over each of its outputs."""
+        op, settings, others = call
+        launch = op.validated(tensors, settings)
+        outputs = op.launch_forward(launch, settings)
+        others += outputs[1 : op.results]
+        op.save(ctx, tensors, outputs[op.results :], settings, launch[-1])
+        return outputs[0]
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
-        return None, *ctx.op.gradients(ctx, grads[0], ctx.needs_input_grad[1:])
+        return None, *ctx.state[0].gradients(ctx, grads[0], ctx.needs_input_grad[1:])
 
 
 # Function.apply looks for torch.func's transforms and wrappers, which this route has ruled out.
@@ -176,8 +201,7 @@ class _Transformable(_Eager):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         call, *tensors = inputs
-        ctx.op = call.op
-        call.op.save(ctx, [*tensors, *call.settings], output)
+        call.op.setup_context(ctx, [*tensors, *call.settings], output)
 
 
 class _Backward(torch.autograd.Function):

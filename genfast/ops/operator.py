@@ -14,10 +14,14 @@ from torch import Tensor
 from genfast.backends.protocol import Backend, Gradients, Projection, empty_gradients
 from genfast.frequencies import from_stored
 
-from .validation import Shape, backend_for, require_layout, require_room
+from .validation import Shape, backend_for, kernel_ready, require_room, require_unchanged
 
 Results = Sequence[Tensor | None]
 Shapes = Sequence[Shape | None]
+# The tensors' shapes, and the type and the device that they share.
+Signature = tuple[Shapes, torch.dtype, torch.device]
+# The back end, the Projection, the further arguments, the result's shape, and what was checked.
+Launch = tuple[Backend, Projection, list[Any], Shape, Signature]
 
 _library = torch.library.Library("genfast", "DEF")
 
@@ -50,46 +54,56 @@ class Operator:
         arguments = f"Tensor x, Tensor freq, Tensor scale, {own}, bool[] wanted, str backend"
         outputs = self.results + self.arity * self.precomputes
         forward = self.run_forward, self._fake_forward, self._vmap_forward
-        backward = self._backward, self._fake_backward, self._vmap_backward
+        backward = self.run_backward, self._fake_backward, self._vmap_backward
         self.forward_op = define(self.name, arguments, outputs, *forward)
         arguments = f"Tensor grad, {arguments}"
         self.backward_op = define(f"{self.name}_backward", arguments, self.arity, *backward)
 
-    def result_type(self, x: Tensor, options: Sequence[Any]) -> torch.dtype:
+    def result_type(self, x: Tensor, settings: Sequence[Any]) -> torch.dtype:
         return x.dtype
 
-    def _validated(self, args: Sequence[Any]) -> tuple[Backend, Projection, list[Any], Shape]:
-        """The back end, the Projection, the further arguments and the result's shape."""
-        tensors, wanted, x = args[: self.arity], args[-2], args[0]
-        if x.ndim != 2 or not args[1].ndim or len(wanted) != self.arity:
+    def validated(self, tensors: Sequence[Any], settings: Sequence[Any]) -> Launch:
+        """`settings` are the options, `wanted` and the back end's name."""
+        x, freq, wanted = tensors[0], tensors[1], settings[-2]
+        if len(size := x.shape) != 2 or not freq.ndim or len(wanted) != self.arity:
             raise RuntimeError(f"{self.name} was given arguments of the wrong form")
-        rows, dims = x.shape
-        matrix = from_stored(args[1], dims)
-        *own, result = self.shapes(rows, matrix.count, *tensors[3:])
-        if min((matrix.count, dims, *result[1:])) < 1 or (wanted[1] and not matrix.is_learnable):
+        matrix = from_stored(freq, dims := size[1])
+        *own, result = self.shapes(size[0], matrix.count, *tensors[3:])
+        if (
+            matrix.count < 1
+            or not dims
+            or 0 in result[1:]
+            or (wanted[1] and not matrix.is_learnable)
+        ):
             raise RuntimeError(f"{self.name} has no kernel for these shapes and gradients")
-        shapes = (rows, dims), matrix.stored_shape(), (dims,), *own
-        require_layout(self.names, tensors, shapes, dtype := x.dtype, device := x.device)
-        backend = backend_for(args[-1], device, dtype, dims, matrix.kind)
-        ready: list[Any] = [t if t is None else t.contiguous() for t in tensors]
-        return backend, Projection(*ready[:3]), [*ready[3:], *args[self.arity : -2]], result
+        shapes, dtype, device = (size, matrix.stored_shape(), (dims,), *own), x.dtype, x.device
+        backend = backend_for(settings[-1], device, dtype, dims, matrix.kind)
+        x, freq, scale, *rest = kernel_ready(self.names, tensors, shapes, dtype, device)
+        rest += settings[:-2]
+        return backend, Projection(x, freq, scale), rest, result, (shapes, dtype, device)
+
+    def launch_forward(self, launch: Launch, settings: Sequence[Any]) -> Results:
+        backend, p, rest, result, (_, _, device) = launch
+        if result:
+            require_room(result, self.result_type(p.x, settings), device)
+        return self.forward(backend, p, settings[-2], *rest)
 
     def run_forward(self, *args: Any) -> Any:
-        backend, p, rest, result = self._validated(args)
-        if result:
-            require_room(result, self.result_type(p.x, args[self.arity : -2]), p.x.device)
-        return _as_returned(self.forward(backend, p, args[-2], *rest))
+        tensors, settings = args[: self.arity], args[self.arity :]
+        return _as_returned(self.launch_forward(self.validated(tensors, settings), settings))
 
-    def _backward(self, grad: Tensor, *args: Any) -> Any:
-        backend, p, rest, result = self._validated(args)
-        dtype = self.result_type(p.x, args[self.arity : -2])
-        require_layout(["the incoming gradient"], [grad], [result], dtype, p.x.device)
-        return tuple(self.backward(backend, p, args[-2], grad, *rest))
+    def run_backward(self, grad: Tensor, *args: Any) -> Any:
+        tensors, settings = args[: self.arity], args[self.arity :]
+        backend, p, rest, result, (_, _, device) = self.validated(tensors, settings)
+        # Not made contiguous here, since it can be an expanded N × 2D matrix.
+        dtype = self.result_type(p.x, settings)
+        require_unchanged(["the incoming gradient"], [grad], [(result, dtype, device)])
+        return tuple(self.backward(backend, p, settings[-2], grad, *rest))
 
     def _fake_forward(self, *args: Any) -> Any:
         p = Projection(*args[:3])
         shape = self.shapes(p.x.shape[0], p.frequencies, *args[3 : self.arity])[-1]
-        dtype = self.result_type(p.x, args[self.arity : -2])
+        dtype = self.result_type(p.x, args[self.arity :])
         results = [p.x.new_empty(shape, dtype=dtype) for _ in range(self.results)]
         grads = empty_gradients(args[: self.arity], args[-2]) if self.precomputes else []
         return _as_returned([*results, *grads])

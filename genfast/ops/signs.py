@@ -16,7 +16,7 @@ from genfast.backends.reference import packed
 
 from . import modes
 from .operator import define, map_over_batch
-from .validation import Shape, backend_for, layouts, require_layout, require_room, require_unchanged
+from .validation import Shape, backend_for, kernel_ready, layouts, require_room, require_unchanged
 
 # "appended" is x followed by its signs.
 Form = Literal["signs", "packed", "appended"]
@@ -31,13 +31,13 @@ def sign_projection(x: Tensor, planes: Planes, form: Form, straight_through: boo
     X is 1 or a multiple of B. The planes have the working precision, and x any floating type.
     """
     if modes.needs_standard_operators():
+        for name, tensor in zip(("x", *Planes._fields), (x, *planes), strict=True):
+            require_storage(name, tensor)
         above = _sides(x, planes) >= 0
         signs = packed(above) if form == "packed" else 2 * above.to(x.dtype) - 1
     else:
         backend = select(x.device, planes.normals.dtype, x.shape[2])
-        tracked = x.requires_grad or planes.normals.requires_grad or planes.offsets.requires_grad
-        # The dispatcher takes longer than the kernel does for a few rows.
-        if not tracked and modes.may_skip_dispatcher((x, *planes)):
+        if may_run_directly(x, planes):
             return _run(x, *planes, form, backend)
         # torch.export would keep the Function's forward pass alone.
         if form != "packed" and not (modes.needs_formula() or torch.compiler.is_exporting()):
@@ -50,6 +50,18 @@ def sign_projection(x: Tensor, planes: Planes, form: Form, straight_through: boo
     return torch.cat([x, signs], 2) if form == "appended" else signs
 
 
+def may_run_directly(x: Tensor, planes: Planes) -> bool:
+    """The dispatcher takes longer than the kernel does for a few rows."""
+    if x.requires_grad or planes.normals.requires_grad or planes.offsets.requires_grad:
+        return False
+    return modes.may_skip_dispatcher((x, *planes)) and not torch._C._is_tracing()
+
+
+def run_directly(x: Tensor, planes: Planes, form: Form) -> Tensor:
+    """For x of shape (N, d), and one set of planes that is not stacked."""
+    return _run(x, *planes, form, select(x.device, planes.normals.dtype, x.shape[1]))
+
+
 def _sides(x: Tensor, planes: Planes) -> Tensor:
     normals, offsets = planes
     with without_autocast(x.device):
@@ -60,42 +72,45 @@ def _sides(x: Tensor, planes: Planes) -> Tensor:
         return (rows @ normals.transpose(1, 2) + offsets[:, None]).flatten(0, 1)
 
 
-def _result_layout(x: Tensor, normals: Tensor, form: Form) -> tuple[Shape, torch.dtype]:
-    batches, count = (normals if x.shape[0] == 1 else x).shape[0], normals.shape[1]
+def _result_layout(
+    x: Shape, normals: Shape, form: Form, dtype: torch.dtype
+) -> tuple[Shape, torch.dtype]:
+    leading, count = (*(normals if x[0] == 1 else x)[:-2], x[-2]), normals[-2]
     if form == "packed":
-        return (batches, x.shape[1], (count + 7) // 8), torch.uint8
-    return (batches, x.shape[1], count + x.shape[2] * (form == "appended")), x.dtype
+        return (*leading, (count + 7) // 8), torch.uint8
+    return (*leading, count + x[-1] * (form == "appended")), dtype
 
 
 def _empty_result(x: Tensor, normals: Tensor, offsets: Tensor, form: Form, backend: str) -> Tensor:
-    shape, dtype = _result_layout(x, normals, form)
+    shape, dtype = _result_layout(x.shape, normals.shape, form, x.dtype)
     return x.new_empty(shape, dtype=dtype)
 
 
 def _run(x: Tensor, normals: Tensor, offsets: Tensor, form: Form, backend: str) -> Tensor:
-    (batches, count, dims), (sets, width, _), device = x.shape, normals.shape, normals.device
-    if not (dims and width and x.is_floating_point()) or (batches > 1 and not sets):
-        raise RuntimeError("sign_projection has no kernel for these shapes and types")
-    require_layout(["x"], [x], [(batches, count, dims)], x.dtype, device)
-    shapes = (sets, width, dims), (sets, width)
-    require_layout(Planes._fields, (normals, offsets), shapes, normals.dtype, device)
-    kernel = backend_for(backend, device, normals.dtype, dims, "dense").signs
-    shape, dtype = _result_layout(x, normals, form)
+    rows, sets, given, working, device = x.shape, normals.shape, x.dtype, normals.dtype, x.device
+    if len(rows) != len(sets) or len(rows) not in (2, 3) or not given.is_floating_point:
+        raise RuntimeError("sign_projection was given arguments of the wrong form")
+    shape, dtype = _result_layout(rows, sets, form, given)
+    if not ((dims := rows[-1]) and sets[-2]) or (shape[0] and not sets[0]):
+        raise RuntimeError("sign_projection has no kernel for these shapes")
+    kernel = backend_for(backend, device, working, dims, "dense").signs
+    (x,) = kernel_ready(["x"], [x], [rows], given, device)
+    shapes = (*(leading := sets[:-1]), dims), leading
+    planes = Planes(*kernel_ready(Planes._fields, (normals, offsets), shapes, working, device))
     require_room(shape, dtype, device)
     out = signs = x.new_empty(shape, dtype=dtype)
-    if not out.numel():
+    if 0 in shape:
         return out
     if form == "appended":
-        out[..., : x.shape[2]] = x
-        signs = out[..., x.shape[2] :]
-    planes = Planes(normals.contiguous(), offsets.contiguous())
-    if form == "packed" or x.dtype == normals.dtype:
-        kernel((x if x.dtype == normals.dtype else x.to(normals.dtype)).contiguous(), planes, signs)
+        out[..., :dims] = x
+        signs = out[..., dims:]
+    if form == "packed" or given is working:
+        kernel(x if given is working else x.to(working), planes, signs)
         return out
-    height = max(1, _CHUNK_ELEMENTS // (len(signs) * signs.shape[2]))
-    for rows, place in zip(x.split(height, 1), signs.split(height, 1), strict=True):
+    height = max(1, _CHUNK_ELEMENTS * rows[-2] // signs.numel())
+    for part, place in zip(x.split(height, -2), signs.split(height, -2), strict=True):
         chunk = normals.new_empty(place.shape)
-        kernel(rows.to(normals.dtype).contiguous(), planes, chunk)
+        kernel(part.to(working).contiguous(), planes, chunk)
         place.copy_(chunk)
     return out
 

@@ -6,13 +6,14 @@ ops directly.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from genfast._utils.memory import require_memory
-from genfast._utils.tensors import require_bytes, require_storage
+from genfast._utils.tensors import require_storage
 from genfast.backends import BACKENDS
 from genfast.backends.protocol import Backend
 
@@ -20,27 +21,32 @@ Shape = tuple[int, ...]
 Layout = tuple[Shape, torch.dtype, torch.device]
 
 
-def require_layout(
+def kernel_ready(
     names: Sequence[str],
     tensors: Sequence[Tensor | None],
     shapes: Sequence[Shape | None],
     dtype: torch.dtype,
     device: torch.device,
-    storage: Callable[[str, Tensor], None] = require_bytes,
-) -> None:
-    """Each tensor has its shape, this type and device, and storage that its strides stay within.
+) -> list[Any]:
+    """The tensors, contiguous, if each has its shape, this type and device, and enough storage.
 
     A shape of None stands for no tensor.
     """
+    ready: list[Tensor | None] = []
     for name, t, shape in zip(names, tensors, shapes, strict=True):
         if t is not None and t.shape == shape and t.dtype is dtype and t.device == device:
-            storage(name, t)
+            # The usual tensor is the whole of its storage, which is quick to see.
+            if not (
+                t.is_contiguous()
+                and t.untyped_storage().nbytes() == t.nbytes
+                and not t.storage_offset()
+            ):
+                require_storage(name, t)
+                t = t.contiguous()
         elif t is not None or shape is not None:
-            found = "None" if t is None else _described(t.shape, t.dtype, t.device)
-            raise RuntimeError(
-                f"{name} should be {_described(shape, dtype, device)}, but is {found}. Was a "
-                "tensor cast, moved or resized since the forward pass, or since it was traced?"
-            )
+            raise _unexpected(name, t, None if shape is None else (shape, dtype, device))
+        ready.append(t)
+    return ready
 
 
 def layouts(tensors: Sequence[Tensor | None]) -> list[Layout | None]:
@@ -51,9 +57,11 @@ def require_unchanged(
     names: Sequence[str], tensors: Sequence[Tensor | None], saved: Sequence[Layout | None]
 ) -> None:
     """For tensors that autograd saved, which may be fake or batched, and their `layouts`."""
-    for name, tensor, layout in zip(names, tensors, saved, strict=True):
-        if layout:
-            require_layout([name], [tensor], [layout[0]], *layout[1:], require_storage)
+    for name, tensor, found, layout in zip(names, tensors, layouts(tensors), saved, strict=True):
+        if found != layout:
+            raise _unexpected(name, tensor, layout)
+        if tensor is not None:
+            require_storage(name, tensor)
 
 
 def backend_for(
@@ -72,5 +80,12 @@ def require_room(shape: Shape, dtype: torch.dtype, device: torch.device) -> None
     require_memory(math.prod(shape) * dtype.itemsize, "the result", device)
 
 
-def _described(shape: Shape | None, dtype: torch.dtype, device: torch.device) -> str:
-    return "None" if shape is None else f"{dtype} of shape {tuple(shape)} on {device}"
+def _unexpected(name: str, tensor: Tensor | None, layout: Layout | None) -> RuntimeError:
+    expected, found = (
+        f"{each[1]} of shape {tuple(each[0])} on {each[2]}" if each else "None"
+        for each in (layout, *layouts([tensor]))
+    )
+    return RuntimeError(
+        f"{name} should be {expected}, but is {found}. Was a tensor cast, moved or resized since "
+        "the forward pass, or since it was traced?"
+    )

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from genfast._utils.tensors import without_autocast
 from genfast.backends.loss import Loss
-from genfast.backends.protocol import Backend, Gradients, Planes, Projection, Wanted
+from genfast.backends.protocol import Backend, Gradients, Planes, Projection, Wanted, stacked
 
 from .sweeps import SCRATCH_BYTES, Kernels, Kind, Operands, aligned, on_device
 
@@ -155,6 +155,7 @@ class GpuBackend(Backend):
         return terms, [*grads.finish(), *loss.gradients(outside, sums, mean, wanted[3:])]
 
     def signs(self, x: Tensor, planes: Planes, out: Tensor) -> None:
+        x, planes, out = stacked(x, planes, out)
         x, normals = self.kernels.padded(x), self.kernels.padded(planes.normals)
         with on_device(out.device):
             self.kernels.launch_signs(x, Planes(normals, planes.offsets), out)
