@@ -60,4 +60,9 @@ def fill(tensor: Any, values: Tensor) -> None:
 
         layout = tensor.device_mesh, tensor.placements
         values = distribute_tensor(values.reshape(tensor.shape), *layout, src_data_rank=None)
-    tensor.copy_(values)
+        tensor.copy_(values)
+        return
+    # In parts, between which Ctrl-C can be handled.
+    parts = 1 + values.numel() // 2**26
+    for place, part in zip(tensor.chunk(parts), values.chunk(parts), strict=True):
+        place.copy_(part)

@@ -35,7 +35,7 @@ def require_storage(name: str, tensor: Tensor) -> None:
         last = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
         needed = (last + 1) * tensor.itemsize
     if offset := tensor.storage_offset():
-        needed += offset * tensor.itemsize
+        needed += int(offset) * tensor.itemsize
     if size and (held := tensor.untyped_storage().nbytes()) < needed:
         raise RuntimeError(
             f"the storage of {name} was freed or shrunk: it has {held} bytes, and needs {needed}"

@@ -187,7 +187,7 @@ class _Eager(torch.autograd.Function):
 
 
 # Function.apply looks for torch.func's transforms and wrappers, which this route has ruled out.
-_apply_eagerly = super(torch.autograd.Function, _Eager).apply  # type: ignore[misc]
+_apply_eagerly = super(torch.autograd.Function, _Eager).apply
 
 
 class _Transformable(_Eager):
