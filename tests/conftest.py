@@ -1,4 +1,5 @@
 import importlib.util
+import signal
 
 import pytest
 import torch
@@ -8,6 +9,9 @@ import genfast
 from benchmarks.gpu import interpreter
 
 pytest_plugins = ["tests.support.selection"]
+
+# A shell's background job ignores Ctrl-C, and so would its children.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded",

@@ -39,7 +39,10 @@ def _wheel_from_sdist(source, folder):
     return next(folder.glob("*.whl"))
 
 
-@pytest.mark.parametrize("origin", ["wheel from sdist", "git URL"])
+# The first also packages the CUDA kernels.
+@pytest.mark.parametrize(
+    "origin", [pytest.param("wheel from sdist", marks=pytest.mark.kernels), "git URL"]
+)
 def test_installs_and_trains(origin, source, tmp_path, monkeypatch):
     with_nvcc = origin != "git URL" and bool(shutil.which("nvcc"))
     if not with_nvcc:

@@ -48,7 +48,7 @@ def test_bad_data_is_named(tmp_path):
         labelled_data.read([tmp_path], 4)
     assert "0.png" in str(warned[0].message)
     (tmp_path / "empty").mkdir()
-    with pytest.raises(ValueError, match="empty holds no PNG or JPEG"):
+    with pytest.raises(ValueError, match="empty holds no PNG, JPEG or other images"):
         labelled_data.read([tmp_path], 4)
 
 

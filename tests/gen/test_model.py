@@ -90,7 +90,8 @@ def test_the_users_generator_learns_in_the_datas_units(dtype):
 
 def test_the_hinge_pulls_samples_into_the_ball():
     def outside(weight):
-        model = quick(hinge_weight=weight, generator_steps=300, num_frequencies=1000).fit(DATA)
+        sizes = {"generator_steps": 300, "num_frequencies": 1000, "batch_size": 128}
+        model = quick(hinge_weight=weight, **sizes).fit(DATA)
         return np.maximum(model.score(model.sample(2000, seed=0)), 0).mean()
 
     assert outside(10) < outside(0) / 4

@@ -32,16 +32,14 @@ class _Functions(torch.nn.Module):
 
 
 class _Everything(torch.nn.Module):
+    """The layers get two leading dimensions, and the functions one."""
+
     def __init__(self):
         super().__init__()
         self.layers, self.functions = AllLayers(), _Functions()
 
     def forward(self, x):
-        return (
-            *self.layers(x),
-            *self.layers(x.expand(2, -1, -1).transpose(0, 1)),
-            *self.functions(x),
-        )
+        return *self.layers(torch.stack([x, -x], 1)), *self.functions(x)
 
 
 def _assert_close(found, expected):

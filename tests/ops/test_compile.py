@@ -10,6 +10,9 @@ from tests.support.accuracy import evaluate
 from tests.support.formulas import CASES, each_case, make_inputs
 from tests.support.worked_examples import worked_example
 
+# tests/nn compiles the layers in every run.
+pytestmark = pytest.mark.kernels
+
 
 @pytest.fixture(autouse=True)
 def _fresh_compiler():
@@ -28,7 +31,6 @@ def test_every_operation_is_one_graph(case, backend):
         assert_close(evaluate(compiled, inputs), evaluate(case.ours, inputs))
 
 
-@pytest.mark.kernels
 @pytest.mark.slow
 def test_worked_example_through_inductor():
     inputs, expected = worked_example()
@@ -40,7 +42,6 @@ def test_worked_example_through_inductor():
     assert_close({key: value.grad for key, value in inputs.items()}, expected)
 
 
-@pytest.mark.kernels
 @each_case("features", "generator")
 def test_some_gradients_through_inductor(case):
     inputs = case.inputs(make_inputs(20, 3, 10))
@@ -98,7 +99,6 @@ def test_meta_tensors(case):
     assert (result.shape, result.is_meta) == (case.plain(**inputs).shape, True)
 
 
-@pytest.mark.kernels
 @pytest.mark.parametrize("straight_through", [False, True])
 def test_signs_are_one_graph_for_every_batch_size(straight_through):
     layer = genfast.nn.SignProjection(3, 11, straight_through=straight_through)

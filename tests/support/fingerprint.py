@@ -31,10 +31,13 @@ SOURCES = (
     "tests/conftest.py",
     "tests/ops",
     "tests/support",
+    "tests/test_install.py",
     # What builds and runs them.
     ".ci/reuse-objects",
     "CMakeLists.txt",
+    "MANIFEST.in",
     "Makefile",
+    "pyproject.toml",
     "requirements.txt",
     "setup.py",
 )

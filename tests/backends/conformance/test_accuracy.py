@@ -52,6 +52,7 @@ def test_long_sums(case, shape, target):
     assert_accurate(case, case.inputs(make_inputs(*shape, device=target.device)))
 
 
+@pytest.mark.kernels
 @each_case("hinge", "generator")
 @pytest.mark.parametrize("outside", [0.05, 1])
 def test_more_phases_than_can_be_kept(case, outside, target):

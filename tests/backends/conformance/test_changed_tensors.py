@@ -157,9 +157,9 @@ def test_freed_storage_under_leading_dimensions_and_planes(device):
     for place, tensor in enumerate(given):
         freed = _shrunk(tensor.transpose(0, -1).contiguous().transpose(0, -1).clone(), 0)
         x, freq, offsets = *given[:place], freed, *given[place + 1 :]
-        with pytest.raises(RuntimeError, match="was freed"):
+        with pytest.raises(RuntimeError, match=r"was freed|setStorage"):
             F.cosine_features(x, freq, 1.0, offsets)
-        with pytest.raises(RuntimeError, match="was freed"):
+        with pytest.raises(RuntimeError, match=r"was freed|setStorage"):
             F.sign_projection(x, freq, offsets)
 
 

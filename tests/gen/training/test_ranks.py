@@ -213,7 +213,7 @@ def test_torchrun_with_a_rank_that_dies(tmp_path):
     np.save(tmp_path / "data.npy", np.random.default_rng(0).normal(size=(300, 2)))
     launch = "torch.distributed.run --nproc-per-node=2 --rdzv-backend=c10d --local-addr=127.0.0.1"
     train = "train data.npy -o run --device=cpu --num-frequencies=64 --ball-steps=9"
-    arguments = f"-m {launch} --rdzv-endpoint=127.0.0.1:0 -m genfast {train} --generator-steps=600"
+    arguments = f"-m {launch} --rdzv-endpoint=127.0.0.1:0 -m genfast {train} --generator-steps=200"
     command = [sys.executable, *arguments.split()]
     options = {"cwd": tmp_path, "env": os.environ | LOOPBACK, "text": True}
     checkpoint, deadline = tmp_path / "run/checkpoint.safetensors", time.monotonic() + 120

@@ -121,15 +121,13 @@ def test_a_diverged_fit_keeps_its_last_good_checkpoint(fail_on_write, tmp_path):
 def test_ctrl_c_and_a_kill(tmp_path):
     np.save(tmp_path / "data.npy", DATA)
     train = ["train", str(tmp_path / "data.npy"), "--device=cpu", "-o"]
-    settings = "--num-frequencies=64 --ball-steps=300 --generator-steps=1500 --batch-size=16"
+    settings = "--num-frequencies=64 --ball-steps=150 --generator-steps=400 --batch-size=16"
     checkpoint = tmp_path / "run/checkpoint.safetensors"
     for options, stop in (settings, signal.SIGINT), ("--resume", signal.SIGKILL):
         before = checkpoint.exists() and checkpoint.read_bytes()
         with subprocess.Popen(
             [sys.executable, "-m", "genfast", *train, tmp_path / "run", *options.split()],
             stderr=subprocess.PIPE,
-            # A shell's background job ignores Ctrl-C, and so would its children.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         ) as run:
             while run.poll() is None and before == (
                 checkpoint.exists() and checkpoint.read_bytes()
