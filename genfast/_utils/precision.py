@@ -6,49 +6,76 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from .sharding import is_sharded
 from .tensors import Device, floating
 
-_HALVES = torch.float16, torch.bfloat16
+HALVES = torch.float16, torch.bfloat16
+COUNTS_AS = "_genfast_counts_as"
 
 
 def widened(dtype: torch.dtype | None) -> torch.dtype | None:
-    return torch.float32 if dtype in _HALVES else dtype
+    return torch.float32 if dtype in HALVES else dtype
 
 
 class PreciseModule(torch.nn.Module):
     """Keeps the tensors named in `_precise` in float32 when it is given a half-precision type.
 
     A phase can be in the hundreds, so a frequency rounded to 8 bits gives an unrelated cosine.
+    When those tensors leave the meta device they hold NaN, and not values that could pass for real.
     """
 
     _precise: tuple[str, ...]
     _half: torch.dtype | None = None  # the type that the module was given, if it is such a one
-    _is_blank = False  # whether it has left the meta device, and has not been filled since
 
     def _adopt_type(self, device: Device, dtype: torch.dtype | None) -> Tensor:
         """Returns an empty tensor that carries the device and the type of the precise tensors."""
         like = floating(device, dtype)
-        self._half = like.dtype if like.dtype in _HALVES else None
+        self._half = like.dtype if like.dtype in HALVES else None
         return like.float() if self._half else like
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+    def _precise_tensors(self) -> list[Tensor]:
         own = self._parameters | self._buffers
-        kept = [t for name in self._precise if (t := own.get(name)) is not None]
-        if not kept:
+        return [t for name in self._precise if (t := own.get(name)) is not None]
+
+    def _label_tensors(self) -> None:
+        """So that a function which is given one still returns the module's type."""
+        for tensor in self._precise_tensors():
+            vars(tensor).pop(COUNTS_AS, None)
+            if self._half:
+                setattr(tensor, COUNTS_AS, self._half)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        if not (kept := self._precise_tensors()):
             return super()._apply(fn, recurse)
-        self._is_blank = self._is_blank or kept[0].is_meta
+        was_meta = kept[0].is_meta
         self._adopt_type("meta", fn(floating(kept[0].device, self._half or kept[0].dtype)).dtype)
         kept += [t.grad for t in kept if t.is_leaf and t.grad is not None]
 
         def convert(tensor: Tensor) -> Tensor:
             moved = fn(tensor)
-            is_rounded = moved.dtype in _HALVES and moved.dtype != tensor.dtype
-            if is_rounded and any(tensor is t for t in kept):
+            if not any(tensor is t for t in kept):
+                return moved
+            if moved.dtype in HALVES and moved.dtype != tensor.dtype:
                 return tensor.to(moved.device, torch.float32)
-            return moved
+            return moved.fill_(torch.nan) if was_meta and not moved.is_meta else moved
 
-        return super()._apply(convert, recurse)
+        super()._apply(convert, recurse)
+        self._label_tensors()
+        return self
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
-        self._is_blank = False
         super()._load_from_state_dict(state, prefix, *rest)
+        # With assign=True the state brings its own type.
+        if any(t.dtype != torch.float32 for t in self._precise_tensors()):
+            self._half = None
+        self._label_tensors()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._label_tensors()
+
+
+def is_blank(tensor: Any) -> bool:
+    """Whether a precise tensor has not been filled since it left the meta device."""
+    values = tensor.to_local() if is_sharded(tensor) else tensor
+    return not values.is_meta and bool(values.detach().reshape(-1)[:1].isnan().any())

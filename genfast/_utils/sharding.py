@@ -28,6 +28,16 @@ class ScalarsModule(torch.nn.Module):
                     parameter.data, parameter.grad = parameter.data[None], None
         return super().named_parameters(*args, **kwargs)
 
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """Takes a scalar into a sharded parameter. torch itself does the reverse."""
+        for name, parameter in self._parameters.items():
+            saved: Any = state.get(prefix + name)
+            is_scalar = isinstance(saved, Tensor) and not saved.ndim
+            if is_scalar and parameter is not None and is_sharded(parameter):
+                whole = saved.to_local() if is_sharded(saved) else saved
+                state[prefix + name] = _sharded_like(parameter, whole)
+        super()._load_from_state_dict(state, prefix, *rest)
+
 
 def _caller() -> str:
     return sys._getframe(2).f_globals.get("__name__", "")
@@ -56,13 +66,16 @@ def is_sharded(tensor: Tensor) -> bool:
 def fill(tensor: Any, values: Tensor) -> None:
     """Copies the values in; or this rank's part of them, if the tensor is sharded."""
     if is_sharded(tensor):
-        from torch.distributed.tensor import distribute_tensor
-
-        layout = tensor.device_mesh, tensor.placements
-        values = distribute_tensor(values.reshape(tensor.shape), *layout, src_data_rank=None)
-        tensor.copy_(values)
+        tensor.copy_(_sharded_like(tensor, values))
         return
     # In parts, between which Ctrl-C can be handled.
     parts = 1 + values.numel() // 2**26
     for place, part in zip(tensor.chunk(parts), values.chunk(parts), strict=True):
         place.copy_(part)
+
+
+def _sharded_like(tensor: Any, values: Tensor) -> Tensor:
+    from torch.distributed.tensor import distribute_tensor
+
+    layout = tensor.device_mesh, tensor.placements
+    return distribute_tensor(values.detach().reshape(tensor.shape), *layout, src_data_rank=None)

@@ -28,7 +28,11 @@ def require_storage(name: str, tensor: Tensor) -> None:
     """Storage can be shrunk or freed under a tensor. Many of torch's own operators then crash."""
     if type(tensor).__torch_dispatch__ is not _NO_DISPATCH or torch.compiler.is_compiling():
         return
-    if not torch._C._has_storage(tensor) or not (tensor.is_cpu or tensor.is_cuda):
+    if not torch._C._has_storage(tensor):
+        if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+            require_storage(name, torch._C._functorch.get_unwrapped(tensor))
+        return
+    if not (tensor.is_cpu or tensor.is_cuda):
         return
     needed = size = tensor.nbytes
     if size and not tensor.is_contiguous():
@@ -78,6 +82,7 @@ def copied(values: Tensor | ArrayLike, device: Device, dtype: torch.dtype | None
         # torch takes no array with negative strides.
         values = values.copy() if isinstance(values, np.ndarray) else values
         values = torch.tensor(values, dtype=dtype)
+    require_storage("the given tensor", values)
     dtype = dtype or (values.dtype if values.is_floating_point() else torch.get_default_dtype())
     return values.detach().to(device, dtype, copy=True).contiguous()
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from genfast._utils.memory import require_memory
+from genfast._utils.tensors import require_storage
 
 # Data with more numbers than this stays where it lies, in a memory map for instance.
 _MOST_RESIDENT = 1 << 28
@@ -105,6 +106,7 @@ def _checked(data: Any) -> Tensor | NDArray[Any]:
             raise ValueError("the data is a sparse tensor; pass its to_dense()")
         if data.is_complex():
             raise ValueError("the data must be real numbers, not complex numbers")
+        require_storage("the data", data)
         data = data.detach()
     else:
         if np.ma.is_masked(data):

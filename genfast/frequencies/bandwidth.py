@@ -11,7 +11,7 @@ from torch import Tensor
 
 from genfast._utils.checks import require_choice
 from genfast._utils.interrupts import interruptibly
-from genfast._utils.tensors import positive, viewed
+from genfast._utils.tensors import positive, require_storage, viewed
 
 from .spectra import Spectrum
 
@@ -69,6 +69,7 @@ def fitted_scale(
         raise TypeError(f"x must be a tensor, not {type(x).__name__}")
     if x.shape[-1:] != (dims,):
         raise ValueError(f"x must have shape (..., {dims}), not {tuple(x.shape)}")
+    require_storage("x", x)
     rows = x.reshape(-1, dims).to("cpu", torch.float64)
     if not rows.isfinite().all():
         raise ValueError("x has NaN or infinite values")

@@ -9,7 +9,7 @@ from torch import Tensor
 from genfast._utils.checks import require_count, require_seed
 from genfast._utils.memory import require_memory
 from genfast._utils.precision import PreciseModule
-from genfast._utils.tensors import Device, seeded_generator
+from genfast._utils.tensors import Device, require_storage, seeded_generator
 
 from .hadamard import HadamardMatrix, block_size, table_size
 from .spectra import Spectrum, checked_mixture
@@ -57,6 +57,7 @@ class HadamardFrequencies(PreciseModule):
         like = self._adopt_type(device, dtype)
         require_memory(size * like.itemsize, "the frequencies", like.device)
         self.register_buffer("table", like.new_empty(size))
+        self._label_tensors()
         self.reset_parameters()
 
     @property
@@ -74,6 +75,7 @@ class HadamardFrequencies(PreciseModule):
 
     def dense(self) -> Tensor:
         """The equal matrix, of shape (num_frequencies, in_features)."""
+        require_storage("the table", self.table)
         size = self.num_frequencies * self.in_features * self.table.itemsize
         require_memory(size, "the dense matrix", self.table.device)
         return HadamardMatrix(self.table, self.in_features).dense()

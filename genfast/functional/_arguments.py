@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from genfast._utils.precision import COUNTS_AS
 from genfast._utils.tensors import require_storage
 from genfast.frequencies import as_matrix
 
@@ -49,7 +50,7 @@ def promoted_type(
         # As in torch, a tensor without dimensions may stay on the CPU and sets no precision.
         if value is not x and value.device != x.device and not (value.is_cpu and value.ndim == 0):
             raise ValueError(f"{name} is on {value.device}, but x is on {x.device}")
-        own = counts_as.get(name, own) if counts_as else own
+        own = counts_as.get(name) or getattr(value, COUNTS_AS, own)
         if dtype is None:
             dtype = own
         elif own != dtype and value.ndim:

@@ -111,10 +111,15 @@ def generator_loss(
         terms = ENCLOSING_LOSS(*inputs, target, float(hinge_weight), True, bool(unbiased))
     elif isinstance(hinge_weight, Tensor) and hinge_weight.numel() == 1:
         require_storage("hinge_weight", hinge_weight)
-        # Kernels take the weight as a number, and a tensor needs its gradient.
+        # Kernels take the weight as a number, and a tensor needs its gradient. Autograd saves a
+        # copy of it, whose storage nobody can free.
         matching = ENCLOSING_LOSS(*inputs, target, 0.0, True, bool(unbiased))[0]
         hinge = ENCLOSING_LOSS(*inputs, None, 1.0, True, False)[0]
-        terms = hinge_weight.reshape(()) * hinge + matching, hinge.detach(), matching.detach()
+        terms = (
+            hinge_weight.reshape(()).clone() * hinge + matching,
+            hinge.detach(),
+            matching.detach(),
+        )
     else:
         raise TypeError("hinge_weight must be one number")
     if return_terms:

@@ -85,11 +85,11 @@ def mean_embedding(
         args = Arguments(x=x, freq=freq, scale=scale)
         return args.result(mean_of_rows(*args.projection()))
     args = Arguments(x=x, freq=freq, scale=scale, weights=weights)
-    projection = args.projection()
+    projection, given = args.projection(), weights.dtype
     weights = args.shaped("weights", x.shape[:-1], "one entry for each row of x")
     require_storage("weights", weights)
     weights = weights.reshape(projection[0].shape[0], 1)
-    return args.result(FEATURE_SUM(*projection, weights)[0][:, 0] / checked_total(weights))
+    return args.result(FEATURE_SUM(*projection, weights)[0][:, 0] / checked_total(weights, given))
 
 
 def mean_of_rows(rows: Tensor, freq: Tensor, scale: Tensor) -> Tensor:

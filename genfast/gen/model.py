@@ -112,6 +112,7 @@ class GEN(Settings):
     def fit(
         self,
         X: Any,
+        y: None = None,
         *,
         progress: bool = False,
         checkpoint: str | os.PathLike[str] | None = None,
@@ -121,12 +122,15 @@ class GEN(Settings):
         """Train on a DataFrame, or on an array, memory map or tensor of shape (N, ...).
 
         Afterwards `generator` is the trained network. `progress` shows bars on standard error.
+        `y` is there for scikit-learn's pipelines, and must be None.
         The file `checkpoint` is written twice a minute; if it exists, the fit goes on from there,
         unless `resume` is False. A checkpoint that another fit is using is refused.
 
         With `split`, the ranks of torch.distributed's default group share the work, by "batch" or
         by "frequencies". Each calls `fit` with the same data and settings, and gets the same model.
         """
+        if y is not None:
+            raise ValueError("GEN takes no labels; call fit(X)")
         settings = without(self, left_open := self._left_open())
         device = torch.device(self.device or (X.device if isinstance(X, Tensor) else "cpu"))
         shared, path = split_named(split, device), Path(checkpoint) if checkpoint else None
@@ -203,6 +207,14 @@ class GEN(Settings):
         for name, value in params.items():
             setattr(self, name, value)
         return self
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import Tags, TargetTags
+
+        return Tags(estimator_type=None, target_tags=TargetTags(required=False))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._fitted is not None
 
     @property
     def ball(self) -> EnclosingBall:

@@ -143,10 +143,6 @@ def _as_cells(column: pd.Series, decimals: int | None) -> list[str]:
     return cells.astype(object).where(column.notna(), "").tolist()
 
 
-def as_text(table: pd.DataFrame) -> str:
-    return "".join(lines(table))
-
-
 def write(path: Path, table: Any, decimals: Mapping[Any, int]) -> None:
     separator = "\t" if path.suffix.lower() == ".tsv" else ","
     with replacing(path) as file:

@@ -62,7 +62,8 @@ class EnclosingBall(ScalarsModule):
         """nu · R² + mean(relu(distance² - R²)): one number, for x of shape (..., in_features)."""
         radius_sq = self._radius_sq()
         hinge = F.ball_hinge_loss(x, *self.features._projection(), self.center, radius_sq)
-        return self.nu * radius_sq + hinge
+        # Over an empty batch, vmap cannot add tensors that have no dimensions.
+        return (self.nu * radius_sq[None] + hinge[None]).squeeze(0)
 
     @torch.no_grad()
     def fit_center(self, x: Tensor) -> None:

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import warnings
 from collections.abc import Sequence
 from typing import Any, Literal, Self
 
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from genfast import functional as F
 from genfast._utils.checks import require_choice, require_count, require_seed
-from genfast._utils.precision import PreciseModule, widened
+from genfast._utils.precision import COUNTS_AS, HALVES, PreciseModule, is_blank, widened
 from genfast._utils.sharding import ScalarsModule, fill, is_sharded
 from genfast._utils.tensors import (
     Device,
@@ -121,6 +122,8 @@ class FourierFeatures(PreciseModule, ScalarsModule):
         where = self._adopt_type(device, dtype)
         positive(f"scale, in {where.dtype},", first.to(where.dtype))
         self.freq = empty_frequencies(sampling, count, dims, where, learn_frequencies)
+        if self._half and isinstance(self.freq, HadamardFrequencies):
+            self.freq.to(self._half)
         self.register_buffer("base_scale", where.new_tensor(self._first_scale))
         if cosine_only:
             self.register_buffer("offsets", where.new_empty(num_frequencies))
@@ -129,6 +132,7 @@ class FourierFeatures(PreciseModule, ScalarsModule):
             self.scale_shape = torch.nn.Parameter(where.new_empty(in_features))
         elif learn_scale:
             self.log_gain = torch.nn.Parameter(where.new_empty(self.base_scale.shape))
+        self._label_tensors()
         self._initialize()
 
     @classmethod
@@ -155,14 +159,15 @@ class FourierFeatures(PreciseModule, ScalarsModule):
         options |= {"cosine_only": offsets is not None, "sampling": given.sampling}
         layer = cls(given.dims, count, **options, device="meta", dtype=dtype)
         layer.to_empty(device=stored.device)._drawing = ()
-        layer._initialize()
         as_matrix(layer.freq).stored.data = stored
+        layer._initialize()
         if offsets is not None:
             layer.offsets = copied(offsets, stored.device, stored.dtype)
             if layer.offsets.shape != (count,):
                 raise ValueError(f"offsets must have shape ({count},), one for each row of freq")
         if stored.is_meta:
             layer._given = freq, offsets
+        layer._label_tensors()
         return layer
 
     @classmethod
@@ -194,14 +199,14 @@ class FourierFeatures(PreciseModule, ScalarsModule):
         if self.base_scale.is_meta:
             return
         self._set_scale(self.base_scale.new_tensor(self._first_scale or self.base_scale.tolist()))
-        freq, is_blank, self._is_blank = as_matrix(self.freq), self._is_blank, False
+        freq = as_matrix(self.freq)
         if self._drawing:
             rng = seeded_generator(self._seed)
             fill(freq.stored, self._spectrum.draw(freq.count, freq.dims, rng))
             if self.cosine_only:
                 shares = torch.empty_like(self.offsets, dtype=torch.float32, device="cpu")
                 self.offsets.copy_(shares.uniform_(0, 2 * math.pi, generator=rng))
-        elif self._given and is_blank:
+        elif self._given and is_blank(freq.stored):
             given = copied_matrix(self._given[0], None, freq.stored.dtype).stored
             if not given.is_meta:
                 fill(freq.stored, given)
@@ -237,8 +242,13 @@ class FourierFeatures(PreciseModule, ScalarsModule):
         base = base.clone()
         if self.learn_scale == "shape":
             shape = learned.tanh()  # so the exponent lies within ±1
-            return base * 2 ** ((shape - shape.mean()) / 2)
-        return base * (learned if learned.ndim == base.ndim else learned[0]).exp()
+            scale = base * 2 ** ((shape - shape.mean()) / 2)
+        else:
+            was_scalar = not base.ndim and learned.shape == (1,)  # before it was sharded
+            scale = base * (learned[0] if was_scalar else learned).exp()
+        if self._half and not torch.compiler.is_compiling():
+            setattr(scale, COUNTS_AS, self._half)
+        return scale
 
     @property
     def _learned_scale(self) -> Tensor:
@@ -246,6 +256,14 @@ class FourierFeatures(PreciseModule, ScalarsModule):
 
     def _projection(self) -> tuple[Frequencies, Tensor]:
         """`freq` and `scale` for a function, whose result then has the layer's type."""
+        for name, parameter in self._parameters.items():
+            is_rounded = parameter is not None and parameter.dtype in HALVES
+            if is_rounded and name in self._precise and self.base_scale.dtype not in HALVES:
+                warnings.warn(
+                    f"{name} has been rounded to half precision, which spoils features of high "
+                    "frequency; leave this layer out of the mixed-precision policy",
+                    stacklevel=2,
+                )
         if not self._half:
             return self.freq, self.scale
         matrix = as_matrix(self.freq)
@@ -298,5 +316,5 @@ def adopted(
 
 def reset_if_blank(features: FourierFeatures) -> None:
     """After `to_empty`, a layer's reset must not leave its features uninitialised."""
-    if features._is_blank:
+    if is_blank(features.base_scale) or is_blank(as_matrix(features.freq).stored):
         features._initialize()

@@ -1,5 +1,6 @@
 """The sign projection as a layer."""
 
+import warnings
 from typing import Any, Self
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from genfast._utils.checks import require_count, require_seed
 from genfast._utils.memory import require_memory
-from genfast._utils.precision import PreciseModule, widened
+from genfast._utils.precision import PreciseModule, is_blank, widened
 from genfast._utils.tensors import Device, copied, seeded_generator, standard_normal
 from genfast.functional._signs import project
 
@@ -76,17 +77,18 @@ class SignProjection(PreciseModule):
         """Apart from reset_parameters, which a subclass may have for parameters of its own."""
         if self.normals.is_meta:
             return
-        is_blank, self._is_blank = self._is_blank, False
         if self._drawing:
             seed, through_origin = self._drawing
             drawn = standard_normal(self.num_planes, self.in_features + 1, seeded_generator(seed))
             self.normals.copy_(drawn[:, 1:] / drawn[:, 1:].norm(dim=1, keepdim=True))
             self.offsets.copy_(drawn[:, 0] * (not through_origin))
-        elif self._given and is_blank:
+        elif self._given and is_blank(self.normals):
             given = SignProjection.from_planes(*self._given, dtype=self.normals.dtype)
             if not given.normals.is_meta:
                 self.normals.copy_(given.normals)
                 self.offsets.copy_(given.offsets)
+        if is_blank(self.normals):
+            warnings.warn("the given planes were lost on the meta device; load them", stacklevel=4)
 
     @classmethod
     def from_planes(

@@ -78,7 +78,8 @@ class Operator:
             raise RuntimeError(f"{self.name} has no kernel for these shapes and gradients")
         shapes, dtype, device = (size, matrix.stored_shape(), (dims,), *own), x.dtype, x.device
         backend = backend_for(settings[-1], device, dtype, dims, matrix.kind)
-        x, freq, scale, *rest = kernel_ready(self.names, tensors, shapes, dtype, device)
+        work = size[0] * matrix.count * dims
+        x, freq, scale, *rest = kernel_ready(self.names, tensors, shapes, dtype, device, work)
         rest += settings[:-2]
         return backend, Projection(x, freq, scale), rest, result, (shapes, dtype, device)
 
@@ -98,7 +99,7 @@ class Operator:
         # Not made contiguous here, since it can be an expanded N × 2D matrix.
         dtype = self.result_type(p.x, settings)
         require_unchanged(["the incoming gradient"], [grad], [(result, dtype, device)])
-        return tuple(self.backward(backend, p, settings[-2], grad, *rest))
+        return tuple(self.backward(backend, p, settings[-2], grad.detach(), *rest))
 
     def _fake_forward(self, *args: Any) -> Any:
         p = Projection(*args[:3])

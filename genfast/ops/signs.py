@@ -3,6 +3,7 @@
 It is no DifferentiableOperator: its slope is zero, or that of a plain matrix product.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -94,10 +95,12 @@ def _run(x: Tensor, normals: Tensor, offsets: Tensor, form: Form, backend: str) 
     if not ((dims := rows[-1]) and sets[-2]) or (shape[0] and not sets[0]):
         raise RuntimeError("sign_projection has no kernel for these shapes")
     kernel = backend_for(backend, device, working, dims, "dense").signs
-    (x,) = kernel_ready(["x"], [x], [rows], given, device)
-    shapes = (*(leading := sets[:-1]), dims), leading
-    planes = Planes(*kernel_ready(Planes._fields, (normals, offsets), shapes, working, device))
     require_room(shape, dtype, device)
+    shapes, work = ((*(leading := sets[:-1]), dims), leading), math.prod(shape) * dims
+    (x,) = kernel_ready(["x"], [x], [rows], given, device, work)
+    planes = Planes(
+        *kernel_ready(Planes._fields, (normals, offsets), shapes, working, device, work)
+    )
     out = signs = x.new_empty(shape, dtype=dtype)
     if 0 in shape:
         return out

@@ -20,6 +20,8 @@ from genfast.backends.protocol import Backend
 Shape = tuple[int, ...]
 Layout = tuple[Shape, torch.dtype, torch.device]
 
+_LONG = 1 << 20
+
 
 def kernel_ready(
     names: Sequence[str],
@@ -27,10 +29,11 @@ def kernel_ready(
     shapes: Sequence[Shape | None],
     dtype: torch.dtype,
     device: torch.device,
+    work: int,
 ) -> list[Any]:
     """The tensors, contiguous, if each has its shape, this type and device, and enough storage.
 
-    A shape of None stands for no tensor.
+    A shape of None stands for no tensor. `work` is about the call's number of multiply-adds.
     """
     ready: list[Tensor | None] = []
     for name, t, shape in zip(names, tensors, shapes, strict=True):
@@ -42,11 +45,14 @@ def kernel_ready(
                 and not t.storage_offset()
             ):
                 require_storage(name, t)
+                require_memory(0 if t.is_contiguous() else t.nbytes, f"a copy of {name}", device)
                 t = t.contiguous()
         elif t is not None or shape is not None:
             raise _unexpected(name, t, None if shape is None else (shape, dtype, device))
         ready.append(t)
-    return ready
+    # Signal handlers and other threads run during a long call. An alias keeps its type and its
+    # storage if one of them casts or moves the original.
+    return [t if t is None else t.detach() for t in ready] if work > _LONG else ready
 
 
 def layouts(tensors: Sequence[Tensor | None]) -> list[Layout | None]:

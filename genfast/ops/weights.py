@@ -9,37 +9,43 @@ from . import modes
 from .operator import define, map_over_batch
 
 
-def checked_total(weights: Tensor) -> Tensor:
-    """From shape (N, 1) to (1,)."""
+def checked_total(weights: Tensor, given: torch.dtype) -> Tensor:
+    """From shape (N, 1) to (1,). `given` is the type that the weights came in."""
     if modes.needs_standard_operators():
         return weights.sum(0)
+    error = max(torch.finfo(given).eps / 2, torch.finfo(weights.dtype).eps)
     # The check's result is used, so that no compiler drops it.
-    return weights.sum(0) + _ZERO_UNLESS_CANCELLING(weights.detach())
+    return weights.sum(0) + _ZERO_UNLESS_CANCELLING(weights.detach(), error)
 
 
-def _zero_unless_cancelling(weights: Tensor) -> Tensor:
+def _zero_unless_cancelling(weights: Tensor, error: float) -> Tensor:
     """A custom op, because torch.compile and vmap cannot branch on a value."""
     may_wait = not (weights.is_cuda and torch.cuda.is_current_stream_capturing())
     # Each weight's own rounding could account for so small a sum.
-    rounding = weights.abs().sum() * torch.finfo(weights.dtype).eps
+    rounding = weights.abs().sum() * error
     if len(weights) and may_wait and (weights.sum().abs() - rounding <= 0):
         raise ValueError(
             "the weights add up to zero, so there is no weighted mean; "
             "feature_sum(x, freq, scale, weights) gives the weighted sum"
         )
-    return _zero(weights)
+    return _zero(weights, error)
 
 
-def _zero(weights: Tensor) -> Tensor:
+def _zero(weights: Tensor, error: float) -> Tensor:
     return weights.new_zeros(1)
 
 
-def _check_each(info: Any, in_dims: Any, weights: Tensor) -> Any:
+def _check_each(info: Any, in_dims: Any, weights: Tensor, error: float) -> Any:
     if not info.batch_size:
         return weights.new_zeros(0, 1), 0
-    return map_over_batch(_ZERO_UNLESS_CANCELLING, info.batch_size, in_dims, [weights])
+    return map_over_batch(_ZERO_UNLESS_CANCELLING, info.batch_size, in_dims, [weights, error])
 
 
 _ZERO_UNLESS_CANCELLING = define(
-    "zero_unless_cancelling", "Tensor weights", 1, _zero_unless_cancelling, _zero, _check_each
+    "zero_unless_cancelling",
+    "Tensor weights, float error",
+    1,
+    _zero_unless_cancelling,
+    _zero,
+    _check_each,
 )

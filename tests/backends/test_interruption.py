@@ -66,6 +66,20 @@ def test_a_handler_that_raises_nothing_changes_nothing():
     assert torch.equal(found, F.mean_embedding(x, freq, 1.0))
 
 
+def test_a_handler_may_cast_the_kernels_tensors():
+    x, freq = torch.randn(500, 600), torch.randn(2**16, 600)
+    expected = F.mean_embedding(x, freq, 0.04)
+
+    def cast(_, frame):
+        if frame.f_code.co_filename.endswith("backends/cpu.py"):
+            freq.data = freq.data[:1].half()
+
+    with _every_moment(cast):
+        found = F.mean_embedding(x, freq, 0.04)
+    assert freq.dtype == torch.float16
+    assert torch.equal(found, expected)
+
+
 @pytest.mark.parametrize("count", [5, 64, 65, 80, 81, 1000])
 def test_numbers_drawn_in_parts_are_those_of_one_draw(count, monkeypatch):
     monkeypatch.setattr(tensors, "_DRAWN_AT_ONCE", 32)

@@ -42,3 +42,10 @@ def test_the_shapes_of_a_sum(rows, columns):
 def test_values_of_a_wrong_shape(shape):
     with pytest.raises(ValueError, match=r"values must have shape \(4,\)"):
         F.feature_sum(X, FREQ, 1.0, torch.ones(shape))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
+def test_weights_that_cancel_but_for_their_own_rounding(dtype):
+    weights = torch.tensor([0.1, 0.2, -0.3, 0], dtype=dtype)
+    with pytest.raises(ValueError, match="feature_sum"):
+        F.mean_embedding(X.double(), FREQ, 1.0, weights=weights)

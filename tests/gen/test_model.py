@@ -3,6 +3,9 @@ import math
 import numpy as np
 import pytest
 import torch
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import genfast
 from genfast.gen.training.diagnostics import kernel_error_bound
@@ -194,3 +197,16 @@ def test_a_diverging_generator_stops_the_fit():
 def test_using_a_model_before_fitting():
     with pytest.raises(RuntimeError, match="not fitted"):
         quick().sample(1)
+
+
+def test_in_a_pipeline_and_a_search():
+    search = GridSearchCV(
+        make_pipeline(StandardScaler(), quick()),
+        {"gen__nu": [0.05, 0.5]},
+        scoring=lambda pipeline, X: (pipeline[-1].score(pipeline[0].transform(X)) <= 0).mean(),
+        cv=2,
+        error_score="raise",
+    )
+    assert search.fit(DATA).best_params_ == {"gen__nu": 0.05}
+    with pytest.raises(ValueError, match="no labels"):
+        quick().fit(DATA, DATA[:, 0])

@@ -82,7 +82,7 @@ def test_another_encoding_is_named(encoding, tmp_path):
 
 def test_text_is_written_as_text_and_read_back(tmp_path):
     frame = pd.DataFrame({"=name": ["=1+1", "-x", "'@y", "007"], "n": [-1, 2, 3, 4]})
-    text = tables.as_text(frame)
+    text = "".join(tables.lines(frame))
     assert text.splitlines()[:3] == ["'=name,n", "'=1+1,-1", "'-x,2"]
     pd.testing.assert_frame_equal(_read(tmp_path, text), frame, check_dtype=False)
 

@@ -57,6 +57,18 @@ def test_per_example_gradients():
         assert_close(tuple(grad[i] for grad in found.values()), expected)
 
 
+def test_a_balls_loss_over_no_examples():
+    ball, batch = EnclosingBall(features()), torch.ones(0, 5, 3)
+    assert torch.vmap(ball.loss)(batch).shape == (0,)
+    assert torch.vmap(torch.func.grad(ball.loss))(batch).shape == batch.shape
+
+
+def test_a_gain_for_each_input_on_one_base_scale():
+    layer = features()
+    layer.log_gain = torch.nn.Parameter(torch.arange(3.0))
+    assert_close(layer.scale, layer.log_gain.exp())
+
+
 def test_checkpointing_and_offloading():
     model, x = AllLayers(), torch.randn(12, 3)
     expected = values_and_gradients(model, x, model.parameters())

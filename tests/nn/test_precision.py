@@ -92,3 +92,38 @@ def test_the_parameters_of_a_subclass_are_cast():
             self.gain, self.head = torch.nn.Parameter(torch.ones(16)), torch.nn.Linear(16, 1)
 
     assert {p.dtype for p in Own().half().parameters()} == {torch.float16}
+
+
+@pytest.mark.parametrize("sampling", ["independent", "hadamard"])
+@pytest.mark.parametrize("learn_scale", [False, "shape"])
+def test_a_function_of_a_half_layers_tensors_has_its_type(sampling, learn_scale):
+    def make(**where):
+        options = {"per_dimension": True, "cosine_only": True, "learn_scale": learn_scale}
+        return FourierFeatures(2, 8, sampling=sampling, **options, **where)
+
+    x, half = torch.ones(3, 2).half(), torch.float16
+    for layer in make(dtype=half), make().half(), copy.deepcopy(make().half()):
+        assert F.cosine_features(x, layer.freq, layer.scale, layer.offsets).dtype == half
+        layer.float()
+        assert F.cosine_features(x, layer.freq, layer.scale, layer.offsets).dtype == torch.float32
+
+
+def test_assigned_state_brings_its_type():
+    layer = FourierFeatures(2, 8, dtype=torch.float16)
+    layer.load_state_dict(FourierFeatures(2, 8).double().state_dict(), assign=True)
+    assert layer(torch.ones(2)).dtype == torch.float64
+
+
+def test_a_learned_scale_that_something_else_has_rounded():
+    layer = FourierFeatures(2, 8, learn_scale=True)
+    with pytest.warns(UserWarning, match="log_gain has been rounded"):
+        torch.func.functional_call(layer, {"log_gain": torch.ones(()).half()}, torch.ones(2))
+
+
+def test_a_half_model_compiles():
+    torch.compiler.reset()
+    layer, x = (
+        FourierFeatures(2, 8, learn_scale=True, per_dimension=True).half(),
+        torch.ones(2).half(),
+    )
+    assert_close(torch.compile(layer, fullgraph=True, backend="eager")(x), layer(x))

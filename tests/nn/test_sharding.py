@@ -30,8 +30,9 @@ def _train(rank, alone, sharded, method="__call__"):
 
 
 def _compare_with_unsharded(rank):
+    from torch.distributed.checkpoint.state_dict import StateDictOptions, set_model_state_dict
     from torch.distributed.device_mesh import init_device_mesh
-    from torch.distributed.fsdp import fully_shard
+    from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
     options = {"mesh": init_device_mesh("cpu", (2,)), "reshard_after_forward": True}
     for name, make in ALL_LAYERS.items():
@@ -53,6 +54,20 @@ def _compare_with_unsharded(rank):
     for layer in *model.to_empty(device="cpu").values(), *expected.values():
         layer.reset_parameters()
     assert_close(model(x := inputs(model)[0]), expected(x))
+
+    # The state of a model that was never sharded, with its scalars.
+    for tensor in (trained := AllLayers(seed=1)).parameters():
+        tensor.data += 0.25
+    for device in "meta", "cpu":
+        model = fully_shard(AllLayers(device=device), **options).to_empty(device="cpu")
+        set_model_state_dict(
+            model, trained.state_dict(), options=StateDictOptions(full_state_dict=True)
+        )
+        assert_close(model(x), trained(x))
+
+    policy, alone = MixedPrecisionPolicy(output_dtype=torch.bfloat16), ALL_LAYERS["linear"]()
+    layer = fully_shard(ALL_LAYERS["linear"](), mp_policy=policy, **options)
+    assert_close(layer(x.bfloat16()), alone(x.bfloat16()).bfloat16())
 
 
 @pytest.mark.slow

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from genfast import HadamardFrequencies
+from genfast import GEN, HadamardFrequencies
 from genfast import functional as F
 from genfast.functional import _features, _losses, _sums
 from genfast.nn import FourierFeatures, FourierLinear, SignProjection
@@ -104,12 +104,39 @@ def test_a_layer_whose_state_is_freed(learn_scale):
 @pytest.mark.parametrize(
     "call",
     [
+        lambda x: torch.vmap(FourierFeatures(3, 8))(x),
+        lambda x: torch.vmap(SignProjection(3, 8))(x),
+        lambda x: FourierFeatures(3, 8).fit_scale(x),
+        lambda x: FourierFeatures.from_frequencies(x),
+        lambda x: SignProjection.from_planes(x),
+        lambda x: GEN().fit(x),
+    ],
+)
+def test_other_ways_in_for_shrunk_storage(call):
+    (x := torch.ones(400, 3).half()).untyped_storage().resize_(16)
+    with pytest.raises(RuntimeError, match="freed or shrunk"):
+        call(x)
+
+
+def test_a_hinge_weight_that_is_freed_before_backward():
+    pool, weight = make_inputs(5, 3, 4), torch.tensor(0.5)
+    ball = [pool[key].requires_grad_() for key in ("x", "freq", "scale", "center", "radius_sq")]
+    losses = [F.generator_loss(*ball, target=pool["target"], hinge_weight=w) for w in (weight, 0.5)]
+    weight.untyped_storage().resize_(0)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, ball) for loss in losses))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
         lambda big: FourierFeatures(100, big**2),
         lambda big: FourierFeatures(100, big**2, sampling="hadamard"),
         lambda big: HadamardFrequencies(100, big**2),
         lambda big: HadamardFrequencies(big, big).dense(),
         lambda big: FourierLinear(FourierFeatures(1, big), big),
         lambda big: SignProjection(big, big),
+        lambda big: FourierFeatures(3, 8)(torch.ones(3).expand(big**2, 3)),
+        lambda big: SignProjection(3, 8)(torch.ones(3).expand(big**2, 3)),
         lambda big: F.fourier_features(torch.ones(big, 1), torch.ones(big, 1), 1.0),
         lambda big: F.sign_projection(torch.ones(big * 4, 1), torch.ones(big, 1)),
     ],
