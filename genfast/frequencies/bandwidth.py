@@ -31,7 +31,7 @@ _WANTED_MARGIN = 5
 
 def _distances(rows: Tensor, norm: int = 2) -> Tensor:
     """Between all pairs."""
-    return interruptibly(lambda: torch.pdist(rows, norm), may_be_long=rows.numel() > 1 << 19)
+    return interruptibly(lambda: torch.pdist(rows.detach(), norm), may_be_long=rows.numel() > 2**19)
 
 
 def _quantile(distances: Tensor, share: float = 0.5, interpolate: bool = True) -> float:
@@ -39,7 +39,8 @@ def _quantile(distances: Tensor, share: float = 0.5, interpolate: bool = True) -
     if not len(distances):
         return math.nan
     place = distances.new_tensor(share) * (len(distances) - 1)
-    low, high = (distances.kthvalue(int(k) + 1).values for k in (place.floor(), place.ceil()))
+    ranks = [int(place.floor()), int(place.ceil())]
+    low, high = torch.from_numpy(np.partition(distances.numpy(), ranks)[ranks])
     return float(low.lerp(high, place.frac()) if interpolate else low)
 
 
