@@ -81,11 +81,15 @@ def remove_partial_files(folder: Path, before: float) -> None:
 
 def require_writable(path: Path) -> None:
     """Fails before long work, where `replacing` would fail after it."""
-    if not (folder := _nearest_folder(path)).is_dir():
-        raise NotADirectoryError(f"cannot write {path}: {folder} is not a folder")
+    folder = _nearest_folder(path)
     try:
         tempfile.TemporaryFile(dir=folder).close()
+    except NotADirectoryError:
+        raise NotADirectoryError(f"cannot write {path}: {folder} is not a folder") from None
     except OSError as error:
+        # Another writer may have just removed an empty folder that it made.
+        if isinstance(error, FileNotFoundError) and not os.path.ismount(folder):
+            return require_writable(folder.with_name(f".{uuid.uuid4().hex}"))
         raise OSError(f"cannot write in {folder}: {error.strerror}") from None
 
 

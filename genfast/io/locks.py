@@ -47,7 +47,7 @@ def claimed(path: Path, name: object = None, *, take_turns: bool = False) -> Ite
         yield
 
 
-def _lock(file: Path, stack: contextlib.ExitStack, wait: bool) -> bool:
+def _lock(file: Path, stack: contextlib.ExitStack, wait: bool, tries: int = 10) -> bool:
     import filelock
 
     # Anyone who may write in the folder must be able to take over from a killed process.
@@ -56,10 +56,11 @@ def _lock(file: Path, stack: contextlib.ExitStack, wait: bool) -> bool:
         stack.enter_context(lock)
     except filelock.Timeout:
         return False
-    except FileNotFoundError:
-        # A run that failed has just removed the empty folder.
-        file.parent.mkdir(parents=True, exist_ok=True)
-        stack.enter_context(lock)
+    except (FileNotFoundError, FileExistsError):
+        # A run that failed has just removed the empty folder, which filelock will make again.
+        if not tries:
+            raise
+        return _lock(file, stack, wait, tries - 1)
     except OSError as error:
         if error.errno not in _NO_LOCKS:
             raise
