@@ -34,10 +34,14 @@ def encode(data: Any, device: torch.device, seed: int, as_array: bool) -> tuple[
     return recipe_of(standardizer, as_tensors, rows.are_bytes, table, _levels(data)), rows
 
 
-def checksum(data: Any, rows: Rows | None = None) -> int:
-    """Of data as it was given. Encoding a table loses its names, its texts and its units."""
+def checksum(data: Any, of_rows: int | None = None) -> int:
+    """Of data as it was given. Encoding a table loses its names, its texts and its units.
+
+    `of_rows` is the checksum of its Rows, which spares reading an array again.
+    """
     if not is_frame(data):
-        return zlib.crc32(repr(_levels(data)).encode(), (rows or Rows(data)).checksum())
+        of_rows = Rows(data).checksum() if of_rows is None else of_rows
+        return zlib.crc32(repr(_levels(data)).encode(), of_rows)
     cells = sys.modules["pandas"].util.hash_pandas_object(data, index=False).to_numpy("<u8")
     return zlib.crc32(cells.tobytes(), zlib.crc32(ascii(data.columns.tolist()).encode()))
 

@@ -48,7 +48,7 @@ def read(
     size = (layout.width, layout.height) if layout else (side, side) if side else None
     pictures = _decode_all(folder, files, size)
     names, is_training = list(pictures), levels is None
-    levels = _measured(pictures.values()) if levels is None else NOMINAL | levels
+    levels = _measured(pictures.values()) if levels is None else levels
     images = [_from_0_to_255(pictures.pop(name), levels, is_training) for name in names]
     if layout:
         pixels = np.stack([_with_channels(image, layout.channels) for image in images])

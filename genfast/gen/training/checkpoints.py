@@ -47,7 +47,8 @@ class TrainingLoop:
         """
         if self._path is None and self._group.size == 1:
             return None
-        checksums = {"data_checksum": rows.checksum(), "source_checksum": data.checksum(X, rows)}
+        of_rows = rows.checksum()
+        checksums = {"data_checksum": of_rows, "source_checksum": data.checksum(X, of_rows)}
         self._group.require_same("settings", settings)
         self._group.require_same("data", checksums)
         for name, saved in self._about.setdefault("settings", settings).items():
