@@ -13,12 +13,8 @@ from .gpu.triton import TritonBackend
 from .protocol import Backend
 from .reference import ReferenceBackend
 
-BACKENDS: dict[str, Backend] = {
-    "cpu": CpuBackend(),
-    "triton": TritonBackend(),
-    "cuda": CudaBackend(),
-    "reference": ReferenceBackend(),
-}
+_ON_GPU = {"triton": TritonBackend(), "cuda": CudaBackend()}
+BACKENDS: dict[str, Backend] = {"cpu": CpuBackend(), **_ON_GPU, "reference": ReferenceBackend()}
 # Up to this d, the CUDA kernels need fewer instructions than tiles padded to 16 coordinates do.
 # Calculated; `make gpu-check` measures it.
 CUDA_UP_TO_DIMS = 4
@@ -76,4 +72,6 @@ def select(device: torch.device, dtype: torch.dtype, dims: int, kind: str = "den
     for name in preferred:
         if BACKENDS[name].refusal(device, dtype, dims, kind) is None:
             return name
+        if name in _ON_GPU:
+            _ON_GPU[name].warn_if_missing(name, device, dtype, dims, kind)
     return "reference"

@@ -104,6 +104,18 @@ class Backend(Protocol):
         """
 
 
+class ConvertsHalves:
+    """A back end whose kernels load and store float16 and bfloat16, and compute in float32.
+
+    The `grad` of `features_backward`, and the `x` and `out` of `signs`, may have such a type.
+    """
+
+    def features(
+        self, p: Projection, offsets: Tensor | None, norm: float, dtype: torch.dtype | None = None
+    ) -> Tensor:
+        raise NotImplementedError
+
+
 def stacked(x: Tensor, planes: Planes, out: Tensor) -> tuple[Tensor, Planes, Tensor]:
     """The arguments of `signs`, with their first dimension."""
     if x.ndim == 3:

@@ -6,8 +6,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from genfast._utils.precision import HALVES
 from genfast.backends.formula import FORMULA
-from genfast.backends.protocol import Backend, Gradients, Projection, Wanted, empty_gradients
+from genfast.backends.protocol import (
+    Backend,
+    ConvertsHalves,
+    Gradients,
+    Projection,
+    Wanted,
+    empty_gradients,
+)
 from genfast.frequencies import Frequencies
 from genfast.ops.autograd import DifferentiableOperator
 from genfast.ops.operator import Results, Shapes
@@ -74,6 +82,8 @@ class _Features(DifferentiableOperator):
         norm = self._norm(p, offsets)
         if dtype == p.x.dtype:
             return [backend.features(p, offsets, norm)]
+        if dtype in HALVES and isinstance(backend, ConvertsHalves):
+            return [backend.features(p, offsets, norm, dtype)]
         if backend is FORMULA:
             return [backend.features(p, offsets, norm).to(dtype)]
         out = None
@@ -89,7 +99,10 @@ class _Features(DifferentiableOperator):
     ) -> Gradients:
         offsets = rest[0]
         norm = self._norm(p, offsets)
-        if grad.is_contiguous() and grad.dtype == p.x.dtype:
+        if grad.is_contiguous() and (
+            grad.dtype == p.x.dtype
+            or (grad.dtype in HALVES and isinstance(backend, ConvertsHalves))
+        ):
             return backend.features_backward(p, offsets, norm, grad, wanted)
         totals = [t if t is None else t.zero_() for t in empty_gradients((*p, offsets), wanted)]
         for rows, chunk in _row_chunks(p, grad.shape[1]):

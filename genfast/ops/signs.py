@@ -10,9 +10,10 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from genfast._utils.precision import HALVES
 from genfast._utils.tensors import require_storage, without_autocast
 from genfast.backends import select
-from genfast.backends.protocol import Planes
+from genfast.backends.protocol import ConvertsHalves, Planes
 from genfast.backends.reference import packed
 
 from . import modes
@@ -94,7 +95,7 @@ def _run(x: Tensor, normals: Tensor, offsets: Tensor, form: Form, backend: str) 
     shape, dtype = _result_layout(rows, sets, form, given)
     if not ((dims := rows[-1]) and sets[-2]) or (shape[0] and not sets[0]):
         raise RuntimeError("sign_projection has no kernel for these shapes")
-    kernel = backend_for(backend, device, working, dims, "dense").signs
+    kernels = backend_for(backend, device, working, dims, "dense")
     require_room(shape, dtype, device)
     shapes, work = ((*(leading := sets[:-1]), dims), leading), math.prod(shape) * dims
     (x,) = kernel_ready(["x"], [x], [rows], given, device, work)
@@ -107,13 +108,16 @@ def _run(x: Tensor, normals: Tensor, offsets: Tensor, form: Form, backend: str) 
     if form == "appended":
         out[..., :dims] = x
         signs = out[..., dims:]
-    if form == "packed" or given is working:
-        kernel(x if given is working else x.to(working), planes, signs)
+    if given is working or (given in HALVES and isinstance(kernels, ConvertsHalves)):
+        kernels.signs(x, planes, signs)
+        return out
+    if form == "packed":
+        kernels.signs(x.to(working), planes, signs)
         return out
     height = max(1, _CHUNK_ELEMENTS * rows[-2] // signs.numel())
     for part, place in zip(x.split(height, -2), signs.split(height, -2), strict=True):
         chunk = normals.new_empty(place.shape)
-        kernel(part.to(working).contiguous(), planes, chunk)
+        kernels.signs(part.to(working).contiguous(), planes, chunk)
         place.copy_(chunk)
     return out
 

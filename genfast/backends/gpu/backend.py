@@ -3,6 +3,7 @@
 Sums come from the kernels in float64 and are finished in it: there are only N + D of them.
 """
 
+import warnings
 from abc import abstractmethod
 from collections.abc import Mapping
 
@@ -13,7 +14,7 @@ from genfast._utils.tensors import without_autocast
 from genfast.backends.loss import Loss
 from genfast.backends.protocol import Backend, Gradients, Planes, Projection, Wanted, stacked
 
-from .sweeps import SCRATCH_BYTES, Kernels, Kind, Operands, aligned, on_device
+from .sweeps import SCRATCH_BYTES, Kernels, Kind, Operands, aligned, on_device, probed_once
 
 # Up to this d, carrying every row's gradient beside its distance costs less than picking out the
 # rows outside the ball and sweeping them again.
@@ -40,6 +41,14 @@ class GpuBackend(Backend):
         most = self.most_dims.get(kind)
         limit = f"takes d up to {most} with" if most else "has no kernels for"
         return None if dims <= (most or 0) else f"it {limit} {kind!r} frequencies{self._advice}"
+
+    def warn_if_missing(
+        self, name: str, device: torch.device, dtype: torch.dtype, dims: int, kind: str
+    ) -> None:
+        """Says once what it lacks, if that alone keeps it from running on such tensors."""
+        has_kernels = dtype != torch.float64 and dims <= self.most_dims.get(kind, 0)
+        if has_kernels and (problem := self._missing(device)):
+            _warn_once(f"genfast is using slower code than its {name} back end: {problem}")
 
     def features(self, p: Projection, offsets: Tensor | None, norm: float) -> Tensor:
         out = p.x.new_empty(len(p.x), p.frequencies * (2 if offsets is None else 1))
@@ -186,6 +195,11 @@ class GpuBackend(Backend):
         if wave is not None:
             grads.add_columns(columns)
         return sums.T.flatten()
+
+
+@probed_once
+def _warn_once(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
 def _picked(o: Operands, chosen: Tensor) -> tuple[Operands, Tensor]:
