@@ -23,8 +23,13 @@ class ProcessGroup:
     def default(cls, device: torch.device) -> Self:
         if not (dist.is_available() and dist.is_initialized()):
             raise RuntimeError("split needs torch.distributed.init_process_group() to come first")
-        if dist.get_backend() == "nccl" and device.type != "cuda":
-            raise ValueError(f"NCCL needs a GPU, but the fit's device is {device}; set `device`")
+        # A group that was given no back end has only NCCL, if the machine has a GPU.
+        backends = dict(pair.split(":") for pair in dist.get_backend_config().split(","))
+        if "nccl" in backends.values() and device.type not in backends:
+            raise ValueError(
+                f"NCCL needs a GPU, but the fit's device is {device}; set `device`, or call "
+                'init_process_group("gloo")'
+            )
         return cls(dist.get_rank(), dist.get_world_size(), device)
 
     @property
