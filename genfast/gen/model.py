@@ -118,6 +118,7 @@ class GEN(Settings):
         checkpoint: str | os.PathLike[str] | None = None,
         resume: bool = True,
         split: SplitName | None = None,
+        cuda_graphs: bool | None = None,
     ) -> Self:
         """Train on a DataFrame, or on an array, memory map or tensor of shape (N, ...).
 
@@ -128,9 +129,13 @@ class GEN(Settings):
 
         With `split`, the ranks of torch.distributed's default group share the work, by "batch" or
         by "frequencies". Each calls `fit` with the same data and settings, and gets the same model.
+
+        On one GPU, the steps are replayed from CUDA graphs unless `cuda_graphs` is False. A
+        generator with Python code of your own needs True, since a replay skips that code.
         """
         if y is not None:
             raise ValueError("GEN takes no labels; call fit(X)")
+        require_choice("cuda_graphs", cuda_graphs, (None, False, True))
         settings = without(self, left_open := self._left_open())
         device = torch.device(self.device or (X.device if isinstance(X, Tensor) else "cpu"))
         shared, path = split_named(split, device), Path(checkpoint) if checkpoint else None
@@ -138,7 +143,7 @@ class GEN(Settings):
             with shared.group.failing_together():
                 if path and shared.group.is_leader:
                     stack.enter_context(claimed(path))
-            loop = TrainingLoop(shared, progress, path, resume)
+            loop = TrainingLoop(shared, progress, path, resume, cuda_graphs)
             self._fitted = fitting.fit(X, settings, self.generator, device, loop)
         self.generator = self._fitted.generator
         self._show(left_open)

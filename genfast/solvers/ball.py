@@ -29,9 +29,13 @@ def best_radius_sq(distances: Tensor, nu: float, weights: Tensor | None = None) 
 class FrankWolfe:
     """Moves a centre, and the parameters of the scale, a batch at a time."""
 
-    def __init__(self, center: Tensor, scale: Iterable[Tensor], nu: float, steps: int) -> None:
+    def __init__(
+        self, center: Tensor, scale: Iterable[Tensor], nu: float, steps: int, fused: bool = False
+    ) -> None:
         self.center, self.scale, self.nu, self.steps = center, list(scale), nu, steps
-        self.optimizer = torch.optim.Adam(self.scale, _SCALE_LR) if self.scale else None
+        self.optimizer = (
+            torch.optim.Adam(self.scale, _SCALE_LR, fused=fused) if self.scale else None
+        )
 
     def backward(self, distances: Tensor) -> Tensor:
         """Finds the gradients at the batch's best radius. Returns the objective."""
@@ -42,12 +46,15 @@ class FrankWolfe:
         hinge.backward()
         return self.nu * radius_sq + hinge.detach()
 
+    def moves_scale(self, step: int) -> bool:
+        """The centre then has the second half to settle at the final scale."""
+        return step < self.steps / 2
+
     @torch.no_grad()
-    def step(self, step: int) -> None:
+    def step(self, step: Tensor | int, moves_scale: bool) -> None:
         # The gradient is 2ν (c - the mean of the rows outside). Stepping towards that mean by 2/t
         # is Frank-Wolfe on the dual, which needs no learning rate.
         assert self.center.grad is not None
         self.center.sub_(self.center.grad / (self.nu * (step + 10)))
-        # The centre then has the second half to settle at the final scale.
-        if self.optimizer and step < self.steps / 2:
+        if self.optimizer and moves_scale:
             self.optimizer.step()

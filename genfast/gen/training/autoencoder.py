@@ -15,24 +15,31 @@ _CODE_NOISE = 0.1
 
 
 def train_autoencoder(
-    encoder: Encoder, decoder: Decoder, rows: Rows, count: int, loop: TrainingLoop
+    encoder: Encoder, decoder: Decoder, code_dim: int, rows: Rows, count: int, loop: TrainingLoop
 ) -> Tensor:
     """Trains both, then freezes them. Returns each step's loss."""
     both = nn.ModuleList([encoder, decoder]).train()
     adam = CosineAdam(both, _LR, count, "autoencoder")
     losses = torch.zeros(count, dtype=torch.float32, device=rows.device)
     state = {"networks": both, "optimizer": adam.optimizer, "losses": losses}
-    for step in loop.steps("autoencoder", count, state):
-        inputs = encoder.inputs(rows.draw(BATCH_SIZE, loop.rng))
-        codes = encoder.layers(inputs)
-        blur = torch.empty_like(codes).normal_(0, _CODE_NOISE, generator=loop.rng)
-        outputs = decoder.outputs(codes + blur)
+
+    def reconstruct(batch: Tensor, blur: Tensor, rate: Tensor | float) -> list[Tensor]:
+        inputs = encoder.inputs(batch)
+        outputs = decoder.outputs(encoder.layers(inputs) + blur)
         if encoder.layout:
             loss = nn.functional.binary_cross_entropy_with_logits(outputs, inputs)
         else:
             loss = nn.functional.mse_loss(outputs, inputs)
-        losses[step] = loss.detach()
-        adam.step(step, loss, losses)
+        adam.descend(loss, rate)
+        return [loss.detach()]
+
+    take_step = loop.graphs.replayed(reconstruct, losses.device, adam.optimizer)
+    blur = losses.new_empty(min(len(rows), BATCH_SIZE), code_dim)
+    for step in loop.steps("autoencoder", count, state):
+        batch = rows.draw(BATCH_SIZE, loop.rng)
+        blur.normal_(0, _CODE_NOISE, generator=loop.rng)
+        (losses[step],) = take_step(batch, blur, adam.rate(step))
+        adam.check(step, losses)
     adam.require_finite(losses)
     # Its batches are too small to be worth splitting.
     loop.split.group.follow_leader(both)

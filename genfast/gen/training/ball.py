@@ -1,5 +1,6 @@
 """The first phase of Algorithm 1. A step never waits for the device: losses are logged there."""
 
+import functools
 import math
 
 import torch
@@ -41,14 +42,25 @@ class SplitBall:
     def train(self, points: Rows, steps: int, batch_size: int, loop: TrainingLoop) -> Tensor:
         """Learns the centre and the scale, then freezes them. Returns each step's loss."""
         ball, split, every = self.ball, self.split, self.split.steps_between_gathers
-        solver = FrankWolfe(ball.center, ball.features.parameters(), ball.nu, steps)
+        fused = loop.graphs.apply_to(device := ball.center.device)
+        solver = FrankWolfe(ball.center, ball.features.parameters(), ball.nu, steps, fused)
         losses = ball.center.new_zeros(steps)
         split.group.follow_leader(ball)
         ball.center.data.copy_(self.feature_sum(points.in_memory) * (1 / len(points.in_memory)))
         state = {"ball": ball, "optimizer": solver.optimizer, "losses": losses}
+
+        def descend(moves_scale: bool, batch: Tensor, step: Tensor | int) -> list[Tensor]:
+            loss = self.backward(solver, batch)
+            solver.step(step, moves_scale)
+            return [loss]
+
+        with_scale, center_only = (
+            loop.graphs.replayed(functools.partial(descend, moves), device, solver.optimizer)
+            for moves in (True, False)
+        )
         for step in loop.steps("ball", steps, state, every):
-            losses[step] = self.backward(solver, points.draw(batch_size, loop.rng))
-            solver.step(step)
+            take_step = with_scale if solver.moves_scale(step) else center_only
+            (losses[step],) = take_step(points.draw(batch_size, loop.rng), step)
             if (step + 1) % every == 0 or step + 1 == steps:
                 split.gather(ball.center, self.columns)
         ball.requires_grad_(False).zero_grad()

@@ -16,19 +16,30 @@ from torch import Tensor
 from genfast import data
 from genfast.io import tensors as storage
 
+from .graphs import StepGraphs
 from .splits import Unsplit
 
 Stateful = torch.nn.Module | torch.optim.Optimizer | torch.Generator | Tensor
 
 _SECONDS_BETWEEN_CHECKPOINTS = 30.0
 SAME_DATA = "give the same rows, with the same --key, --drop or --image-size"
+# The part of a state that is a GPU's global generator. Older checkpoints lack it.
+DEVICE_RNG = "device_rng"
 
 
 class TrainingLoop:
-    """What the phases share: the ranks' split, one stream of random numbers, and a checkpoint."""
+    """What the phases share: the ranks' split, random numbers, CUDA graphs and a checkpoint."""
 
-    def __init__(self, split: Unsplit, progress: bool, path: Path | None, resume: bool) -> None:
+    def __init__(
+        self,
+        split: Unsplit,
+        progress: bool,
+        path: Path | None,
+        resume: bool,
+        cuda_graphs: bool | None = None,
+    ) -> None:
         self.rng, self.split, self._group = torch.Generator(), split, split.group
+        self.graphs = StepGraphs(cuda_graphs, split.group.size)
         self._progress, self._path = progress and self._group.is_leader, path
         self._tensors: dict[str, Tensor] = {}
         self._about: dict[str, Any] = {"steps_done": {}}
@@ -69,8 +80,11 @@ class TrainingLoop:
         parts = {f"{phase}.{name}": part for name, part in state.items() if part is not None}
         done = self._about["steps_done"].get(phase, 0)
         for name, part in parts.items() if done else ():
+            saved = storage.group(self._tensors, name)
+            if not saved and name.endswith(DEVICE_RNG):
+                continue
             try:
-                _restore(part, storage.group(self._tensors, name))
+                _restore(part, saved)
             except TypeError as error:
                 raise ValueError(f"{self._path} is damaged: in {name}, {error}") from None
             except (KeyError, RuntimeError) as error:

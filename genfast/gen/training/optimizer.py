@@ -20,15 +20,20 @@ class CosineAdam:
         # A generator's loss and gradients are tiny, so Adam's usual eps would damp the steps.
         self.optimizer = torch.optim.Adam(parameters, betas=(0.9, 0.99), eps=1e-10, fused=fused)
 
-    def step(self, step: int, loss: Tensor, losses: Tensor, split: Unsplit | None = None) -> None:
+    def rate(self, step: int) -> float:
         warm_up = min(1, (step + 1) / min(_WARM_UP_STEPS, self._steps / 10))
         decay = (1 + math.cos(math.pi * step / self._steps)) / 2
-        self.optimizer.param_groups[0]["lr"] = self._lr * warm_up * decay
+        return self._lr * warm_up * decay
+
+    def descend(self, loss: Tensor, rate: Tensor | float, split: Unsplit | None = None) -> None:
+        self.optimizer.param_groups[0]["lr"] = rate
         self.optimizer.zero_grad()
         loss.backward()
         if split:
             split.sum_gradients(self.optimizer.param_groups[0]["params"])
         self.optimizer.step()
+
+    def check(self, step: int, losses: Tensor) -> None:
         if step % _STEPS_BETWEEN_CHECKS == 0:
             self.require_finite(losses)
 

@@ -51,6 +51,18 @@ class Shard:
         loss = self.loss._replace(center=part(self.loss.center), target=target)
         return type(self)(freq, self.scale, loss, self.share * share)
 
+    def muted_from(self, count: Tensor) -> Self:
+        """A shard of this shape, with the matching term of the first `count` dense frequencies.
+
+        The others become zero. Their features are then constants, which the target is given too.
+        """
+        assert self.loss.target is not None
+        kept = torch.arange(self.freq.count, device=count.device) < count
+        cos, sin = self.loss.target.chunk(2)
+        target = torch.cat([cos.where(kept, self.freq.count**-0.5), sin * kept])
+        freq = as_matrix(self.freq.stored * kept[:, None])
+        return replace(self, freq=freq, loss=self.loss._replace(target=target))
+
     def distances(self, x: Tensor) -> Tensor:
         return self.share * F.ball_distance_sq(x, self.freq, self.scale, self.loss.center)
 
@@ -90,9 +102,14 @@ class Unsplit:
         """This rank's, with its lowest frequencies first."""
         return whole[self.columns(whole.freq, self.group.from_leader(whole.freq.lowest_first()))]
 
-    def lowest(self, shard: Shard, share: float, total: int) -> Shard:
-        """A rank that has none of that share of all frequencies still joins the exchange."""
-        mine = self._count_among(math.ceil(share * total))
+    def lowest(self, shard: Shard, count: Tensor | int, total: int) -> Shard:
+        """A rank that has none of the lowest `count` of all frequencies still joins the exchange.
+
+        The count is a tensor in a step that may be captured, whose shapes cannot change.
+        """
+        if isinstance(count, Tensor):
+            return shard.muted_from(count)
+        mine = self._count_among(count)
         return replace(shard[: max(1, mine)], share=mine / total)
 
     def terms(self, shard: Shard, x: Tensor, batch_size: int) -> tuple[Tensor, ...]:

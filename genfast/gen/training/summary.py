@@ -48,8 +48,9 @@ def summarize(
         with seeded_weights(seed_of("autoencoder", settings)):
             encoder = Encoder(standardizer, widths, settings.code_dim).to(rows.device)
             decoder = Decoder(standardizer, widths, settings.code_dim).to(rows.device)
-        steps = settings.autoencoder_steps
-        history["reconstruction"] = train_autoencoder(encoder, decoder, rows, steps, loop)
+        history["reconstruction"] = train_autoencoder(
+            encoder, decoder, settings.code_dim, rows, settings.autoencoder_steps, loop
+        )
     points = rows.mapped(encoder or standardizer.to_standard)
     sample = points.in_memory
     settings = defaults.for_points(settings, sample, loop.rng, advice)

@@ -60,9 +60,9 @@ def _compare_generator_loss(split, sampling):
     assert_close(grad[mine], torch.autograd.grad(expected[0], x)[0][mine], rtol=1e-4, atol=1e-7)
     sizes = [call.args[0].numel() for call in exchanges.call_args_list]
     assert sizes == ([2 * 151 + 1] if isinstance(split, BatchSplit) else [37 + 1, 37 * 5])
-    for share in (0.005, 0.31) if sampling == "independent" else ():
+    for count in (1, 47) if sampling == "independent" else ():
         losses = [
-            each.matching(each.lowest(part, share, 151), rows, len(x))
+            each.matching(each.lowest(part, count, 151), rows, len(x))
             for each, part, rows in [(split, shard, x[mine]), (Unsplit(), whole, x)]
         ]
         assert_close(*losses, rtol=1e-5, atol=1e-7)
@@ -205,6 +205,23 @@ def test_the_command_says_when_a_split_has_no_launcher():
 def test_a_split_needs_a_process_group():
     with pytest.raises(RuntimeError, match="init_process_group"):
         _model().fit(np.eye(3), split="batch")
+
+
+@pytest.mark.parametrize("backend", [None, "nccl", "cuda:nccl"])
+def test_a_group_with_only_nccl_refuses_a_fit_on_the_cpu(backend, monkeypatch):
+    def as_on_a_gpu(backend):
+        with mock.patch("torch._C._get_accelerator", return_value=torch.device("cuda")):
+            config = dist.BackendConfig(dist.Backend(backend or "undefined"))
+        monkeypatch.setattr(dist, "get_backend_config", lambda: str(config))
+
+    for name, value in {"is_initialized": True, "get_rank": 0, "get_world_size": 2}.items():
+        monkeypatch.setattr(dist, name, lambda value=value: value)
+    as_on_a_gpu(backend)
+    with pytest.raises(ValueError, match="NCCL needs a GPU"):
+        _model().fit(np.eye(3), split="batch")
+    assert ProcessGroup.default(torch.device("cuda")).size == 2
+    as_on_a_gpu("cpu:gloo,cuda:nccl")
+    assert ProcessGroup.default(CPU).size == 2
 
 
 @pytest.mark.slow

@@ -70,6 +70,17 @@ def test_a_full_disk_costs_only_the_last_steps(make, data, write, fail_on_write,
     _assert_same_file(tmp_path / "unbroken", tmp_path / "resumed")
 
 
+def test_a_checkpoint_keeps_the_device_s_generator_but_may_lack_it(monkeypatch, tmp_path):
+    _with_dropout().fit(DATA, checkpoint=tmp_path / "older")
+    stand_in = torch.Generator().manual_seed(1)
+    monkeypatch.setattr("genfast.gen.training.generator._global_rng_of", lambda _: stand_in)
+    _with_dropout().fit(DATA, checkpoint=tmp_path / "newer")
+    for name, seed in ("older", 2), ("newer", 1):
+        stand_in.manual_seed(2)
+        _with_dropout().fit(DATA, checkpoint=tmp_path / name)
+        assert stand_in.initial_seed() == seed
+
+
 def test_the_checkpoint_of_another_fit_is_refused_and_kept(tmp_path):
     quick().fit(DATA, checkpoint=(file := tmp_path / "state"))
     before = file.read_bytes()

@@ -1,0 +1,161 @@
+"""Replays a training step from a CUDA graph, so that the host launches it once and not by kernel.
+
+A step is a function of all that differs from one step to the next: random draws, and numbers such
+as a learning rate. It changes its state in place, and returns the tensors to log. A graph would
+freeze a Python number, so on a GPU each one arrives as a tensor with no dimensions.
+"""
+
+import contextlib
+import functools
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .capturable import HostWatch, has_own_code
+
+Step = Callable[..., Sequence[Tensor]]
+
+_DEVICE_TYPE = "cuda"
+# The first compiles kernels and makes the optimiser's state. The second is watched.
+_WARM_UP_STEPS = 3
+# A process can capture one graph at a time, which would take in any other work on its stream.
+_side_stream_lock = threading.Lock()
+
+
+class StepGraphs:
+    """Whether a fit's steps are captured. After one failure, no more are."""
+
+    def __init__(self, wanted: bool | None, ranks: int) -> None:
+        self._wanted, self._is_alone = wanted, ranks == 1
+        self.are_on = wanted is None or bool(wanted)
+
+    def apply_to(self, device: torch.device) -> bool:
+        """Exchanges between ranks are not captured."""
+        return device.type == _DEVICE_TYPE and self._is_alone
+
+    def replayed(
+        self, step: Step, device: torch.device, optimizer: torch.optim.Optimizer | None
+    ) -> Step:
+        """`step`, whose results last until its next call. The optimiser must be a fused one."""
+        return _ReplayedStep(self, step, device, optimizer) if self.apply_to(device) else step
+
+    def admit(self, generator: torch.nn.Module, device: torch.device) -> None:
+        """A replay skips Python, so only the user can say that their own code may be skipped."""
+        if self._wanted is None and self.apply_to(device) and has_own_code(generator):
+            self.give_up(
+                "the generator has Python code of its own. If that does the same at every step, "
+                "pass cuda_graphs=True to fit"
+            )
+
+    def give_up(self, reason: str) -> None:
+        if self.are_on:
+            self.are_on = False
+            message = f"training goes on without CUDA graphs, since {reason}"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+class _ReplayedStep:
+    def __init__(
+        self,
+        graphs: StepGraphs,
+        step: Step,
+        device: torch.device,
+        optimizer: torch.optim.Optimizer | None,
+    ) -> None:
+        self._graphs, self._step, self._device, self._optimizer = graphs, step, device, optimizer
+        self._inputs: list[Tensor] = []
+        self._outputs: Sequence[Tensor] = ()
+        self._graph: torch.cuda.CUDAGraph | None = None
+        self._calls = 0
+
+    def __call__(self, *values: Tensor | float) -> Sequence[Tensor]:
+        self._inputs = self._inputs or [self._room_for(value) for value in values]
+        for static, value in zip(self._inputs, values, strict=True):
+            if isinstance(value, Tensor):
+                static.copy_(value)
+            else:
+                static.fill_(value)
+        self._calls += 1
+        if self._graphs.are_on and self._graph is None:
+            if self._calls <= _WARM_UP_STEPS:
+                return self._warm_up()
+            self._capture()
+        if self._graph is None:
+            return self._step(*self._inputs)
+        self._graph.replay()
+        return self._outputs
+
+    def _room_for(self, value: Tensor | float) -> Tensor:
+        if isinstance(value, Tensor):
+            return torch.empty_like(value)
+        dtype = torch.int64 if isinstance(value, int) else torch.float32
+        return torch.empty((), dtype=dtype, device=self._device)
+
+    def _warm_up(self) -> Sequence[Tensor]:
+        """A real step. A wait is harmless here, but would break off a capture halfway."""
+        watch = HostWatch(self._device)
+        with _side_stream(self._device), watch if self._calls == 2 else contextlib.nullcontext():
+            outputs = self._step(*self._inputs)
+        if watch.waits:
+            self._graphs.give_up(f"a step waits for the device, in {watch.waits[0]}")
+        return outputs
+
+    def _capture(self) -> None:
+        """This runs no kernel, so the weights and the optimiser's state survive a failure."""
+        try:
+            with _capturable(self._optimizer), _captured(self._device) as graph:
+                outputs = self._step(*self._inputs)
+        except Exception as error:
+            reason = repr(error.__context__ or error)[:300]
+        else:
+            self._graph, self._outputs = graph, outputs
+            return
+        # Until some capture ends well, torch refuses to draw random numbers on the device.
+        with contextlib.suppress(RuntimeError), _captured(self._device):
+            torch.zeros((), device=self._device)
+        self._graphs.give_up(f"a step could not be captured: {reason}")
+
+
+@contextlib.contextmanager
+def _capturable(optimizer: torch.optim.Optimizer | None) -> Iterator[None]:
+    """A fused optimiser always is. It wants the flag within a capture, and warns of it outside."""
+    groups: list[dict[str, Any]] = optimizer.param_groups if optimizer else []
+    try:
+        for group in groups:
+            group["capturable"] = True
+        yield
+    finally:
+        for group in groups:
+            group["capturable"] = False
+
+
+@contextlib.contextmanager
+def _captured(device: torch.device) -> Iterator[torch.cuda.CUDAGraph]:
+    # torch.cuda.graph does not restore the caller's stream when a capture fails.
+    with _side_stream(device) as stream:
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+            yield graph
+
+
+@contextlib.contextmanager
+def _side_stream(device: torch.device) -> Iterator[torch.cuda.Stream]:
+    """The default stream cannot be captured. Work on this one stays in order with the caller's."""
+    with _side_stream_lock:
+        side, main = _stream_of(device), torch.cuda.current_stream(device)
+        side.wait_stream(main)
+        try:
+            with torch.cuda.stream(side):
+                yield side
+        finally:
+            main.wait_stream(side)
+
+
+@functools.cache
+def _stream_of(device: torch.device) -> torch.cuda.Stream:
+    """Only one, since cuBLAS keeps a workspace for each."""
+    return torch.cuda.Stream(device)
