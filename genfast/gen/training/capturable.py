@@ -29,6 +29,9 @@ class HostWatch(TorchDispatchMode):
         if op in (_aten._to_copy.default, _aten.copy_.default):
             source = args[op is _aten.copy_.default]
             return isinstance(source, Tensor) and source.device != result.device
+        if op is _aten.lift_fresh.default:
+            # All that shows of torch.tensor(...), which copies from the host.
+            return result.device == self._device
         if op is _aten.index.Tensor:
             # Only a mask makes the result's size depend on values.
             return any(index is not None and index.dtype == torch.bool for index in args[1])

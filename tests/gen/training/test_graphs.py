@@ -172,7 +172,7 @@ def test_what_counts_as_a_wait():
         return bool(watch.waits)
 
     reads = [lambda x: bool(x[0]), lambda x: x[x > 0], torch.nonzero, lambda x: x.to("meta")]
-    assert all(map(waits, reads))
+    assert all(map(waits, [*reads, lambda x: x.new_tensor([1.0])]))
     assert not waits(lambda x: x[x.long()].double().copy_(x).topk(2))
 
 
