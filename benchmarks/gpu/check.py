@@ -1,159 +1,130 @@
-"""Builds, tests and measures the GPU back ends with this Python, offline, within eight minutes.
+"""Builds, checks and measures the GPU back ends with this Python, offline, by a deadline.
 
-    python -m benchmarks.gpu.check FOLDER [--rehearse]
+    python -m benchmarks.gpu.check FOLDER [--only CHECK ...] [--seconds S] [--rehearse]
 
-Each step is a process with a time limit, so that none can hide another. Steps that are not timed
-run side by side. The reports are written again after each stage.
+The most valuable answers come first, and the reports are written again with each new result.
 """
 
 import argparse
 import contextlib
-import json
+import itertools
+import math
 import os
 import signal
-import subprocess
 import sys
 import sysconfig
 import tempfile
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import pybind11
 
-from benchmarks.harness.tables import markdown
+from . import report
+from .steps import PASSED, ROOT, RUNNING, Step, run
 
-_ROOT = Path(__file__).parents[2]
-_TOTAL_SECONDS = 470
-_LINES_KEPT = 60
-
-
-@dataclass
-class Step:
-    name: str
-    command: list[str]
-    seconds: float
-    environment: dict[str, str] = field(default_factory=dict)
+CHECKS = "values", "speed", "training", "tests", "signs", "memory", "crossover", "tiles"
+SECONDS = 560
+_CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+_MOST_PARTS = 12
+_OUR_KERNELS = "regex=prepare|sweep|hinge|finish|gather|features|signs"
 
 
-def _stages(rehearse: bool, scratch: str) -> Iterator[list[Step]]:
-    python = [sys.executable, "-m"]
-    measure = [*python, "benchmarks.gpu.measure", *["--rehearse"] * rehearse]
+class Stage(NamedTuple):
+    """Its steps run side by side, so one that is timed has a stage to itself."""
+
+    check: str
+    share: float  # of the time
+    steps: list[Step]
+
+
+def stages(only: list[str], rehearse: bool, build: Path) -> list[Stage]:
+    """The build, and the checks that were asked for."""
+    chosen = "build", *only
+    return [stage for stage in _all_stages(rehearse, build) if stage.check in chosen]
+
+
+def ends(plan: list[Stage], seconds: float) -> list[float]:
+    """When each stage must be over. One that is early leaves its time to the next."""
+    so_far = list(itertools.accumulate(stage.share for stage in plan))
+    return [seconds * (share / so_far[-1]) for share in so_far]
+
+
+def _all_stages(rehearse: bool, build: Path) -> Iterator[Stage]:
+    measure = [sys.executable, "-m", "benchmarks.gpu.measure", *["--rehearse"] * rehearse]
+    parts = 1 if rehearse else min(_CORES, _MOST_PARTS)
+
+    def timed(name: str, share: float) -> Stage:
+        return Stage(name, share, [Step(name, [*measure, name])])
+
+    def shared(title: str, *arguments: str) -> list[Step]:
+        return [Step(title, [*measure, *arguments, f"--part={k}/{parts}"]) for k in range(parts)]
+
+    def compiled(name: str, share: float) -> Stage:
+        steps = [] if rehearse else shared(f"compile for {name}", name, "--compile-only")
+        return Stage(name, share, steps)
+
     configure = [
-        *("cmake", f"-S{_ROOT}", f"-B{scratch}", "-GNinja", "-DCMAKE_BUILD_TYPE=Release"),
-        f"-DCMAKE_LIBRARY_OUTPUT_DIRECTORY={_ROOT / 'genfast'}",
+        *("cmake", f"-S{ROOT}", f"-B{build}", "-GNinja", "-DCMAKE_BUILD_TYPE=Release"),
+        f"-DCMAKE_LIBRARY_OUTPUT_DIRECTORY={ROOT / 'genfast'}",
         f"-DPython_EXECUTABLE={sys.executable}",
         f"-Dpybind11_DIR={pybind11.get_cmake_dir()}",
     ]
-    yield [Step("configure", configure, 30)]
     # A rehearsal must not replace the modules that are in use.
-    yield [Step("build", ["cmake", "--build", scratch, *["--", "-n"] * rehearse], 80)]
+    make = ["cmake", "--build", str(build), *["--", "-n"] * rehearse]
+    yield Stage("build", 30, [Step("configure", configure)])
+    yield Stage("build", 50, [Step("build", make)])
+    machine = Step("machine", [*measure, "machine"])
+    yield Stage("values", 60, [machine, *shared("values", "values")])
+    yield compiled("speed", 80)
+    yield timed("speed", 110)
+    yield timed("training", 40)
+    yield Stage("tests", 90, list(_tests(rehearse, measure)))
+    yield timed("signs", 15)
+    yield timed("memory", 15)
+    yield timed("crossover", 25)
+    yield compiled("tiles", 25)
+    yield timed("tiles", 20)
 
-    pytest = [*python, "pytest", "-q", "--tb=line", "-p", "no:cacheprovider"]
-    targets = ["interpreted and worked_example"] if rehearse else ["triton-device", "cuda-device"]
-    tests = [
-        Step(f"{file.stem} on {target}", [*pytest, str(file), "-k", target], 170)
-        for target in targets
-        for file in sorted(_ROOT.glob("tests/backends/conformance/test_*.py"))
-        if not rehearse or file.stem == "test_autograd"
-    ]
-    on_device = [*pytest, "tests/backends/gpu/test_on_device.py"]
-    tests.append(Step("streams, graphs and sizes", on_device, 170))
+
+def _tests(rehearse: bool, measure: list[str]) -> Iterator[Step]:
+    pytest = [sys.executable, "-m", "pytest", "-q", "--tb=line", "-p", "no:cacheprovider"]
+    yield Step("streams, graphs and sizes", [*pytest, "tests/backends/gpu/test_on_device.py"])
+    if not rehearse:
+        yield Step("replayed fits", [*pytest, "tests/gen/training/test_graphs.py", "-k", "cuda"])
     # Without the caching allocator, each tensor has bounds of its own.
     uncached = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
-    for tool, extra in ("memcheck", ["--padding=64"]), ("racecheck", []):
+    tools = [("memcheck", "--padding=64"), ("racecheck",)]
+    for tool, *extra in tools[:1] if rehearse else tools:
         sanitizer = [
             *("compute-sanitizer", f"--tool={tool}", *extra, "--error-exitcode=1"),
-            *("--report-api-errors=no", "--kernel-name", "regex=sweep|gather|features|signs"),
+            *("--report-api-errors=no", "--kernel-name", _OUR_KERNELS),
         ]
-        command = [*([] if rehearse else sanitizer), *measure, "every_kernel"]
-        tests.append(Step(tool, command, 170, uncached))
-    for name in ["tiles"] if rehearse else ["speed", "tiles"]:
-        tests.append(Step(f"compile for {name}", [*measure, name, "--compile-only"], 170))
-    yield tests
-
-    limits = {
-        "machine": 20,
-        "speed": 100,
-        "signs": 25,
-        "memory": 30,
-        "crossover": 35,
-        "tiles": 50,
-        "training": 45,
-    }
-    for name, seconds in limits.items():
-        yield [Step(name, [*measure, name], seconds)]
+        yield Step(tool, [*([] if rehearse else sanitizer), *measure, "every_kernel"], uncached)
+    targets = ["interpreted and worked_example"] if rehearse else ["triton-device", "cuda-device"]
+    files = sorted(ROOT.glob("tests/backends/conformance/test_*.py"))
+    for target, file in itertools.product(targets, files):
+        if not rehearse or file.stem == "test_autograd":
+            yield Step(f"{file.stem} on {target}", [*pytest, str(file), "-k", target])
 
 
-def run(step: Step, deadline: float) -> dict[str, Any]:
-    started = time.monotonic()
-    limit = max(0, min(step.seconds, deadline - started))
-    with tempfile.TemporaryFile("w+", errors="replace") as log:
-        try:
-            process = subprocess.Popen(
-                step.command,
-                cwd=_ROOT,
-                env=os.environ | step.environment,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
-            outcome = "failed" if process.wait(limit) else "passed"
-        except OSError as error:
-            outcome = f"could not start: {error}"
-        except subprocess.TimeoutExpired:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-            outcome = "ran out of time"
-        log.seek(0)
-        lines = log.read().splitlines()
-    table = [line for line in lines if line.startswith('{"') and line.endswith("}")]
-    return {
-        "step": step.name,
-        "outcome": outcome,
-        "seconds": time.monotonic() - started,
-        "table": [json.loads(line) for line in table],
-        "output": [line for line in lines if line not in table][-_LINES_KEPT:],
-    }
-
-
-def _table(lines: list[dict[str, Any]]) -> str:
-    return markdown(
-        [
-            {k: f"{v:.4g}" if isinstance(v, float) else str(v) for k, v in line.items()}
-            for line in lines
-        ]
+def _options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="where report.md and report.json go")
+    parser.add_argument(
+        "--only", nargs="+", action="extend", choices=CHECKS, help="these checks, after the build"
     )
-
-
-def write_reports(folder: Path, results: list[dict[str, Any]], rehearse: bool) -> str:
-    parts = ["# GPU check"]
-    if rehearse:
-        parts.append("A rehearsal on Triton's interpreter: these figures say nothing about a GPU.")
-    parts.append(_table([{k: r[k] for k in ("step", "outcome", "seconds")} for r in results]))
-    for result in results:
-        details = [_table(result["table"])] if result["table"] else []
-        if result["outcome"] != "passed" and result["output"]:
-            details.append("\n".join(["```", *result["output"], "```"]))
-        if details:
-            parts += [f"## {result['step']}", *details]
-    text = "\n\n".join(parts) + "\n"
-    (folder / "report.md").write_text(text, encoding="utf-8")
-    (folder / "report.json").write_text(
-        json.dumps({"rehearsal": rehearse, "steps": results}, indent=1)
-    )
-    return text
+    parser.add_argument("--seconds", type=float, default=SECONDS, help="the deadline (%(default)s)")
+    parser.add_argument("--rehearse", action="store_true", help="on Triton's interpreter")
+    options = parser.parse_args()
+    if not 0 < options.seconds < math.inf:
+        parser.error("--seconds must be positive and finite")
+    return options
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="where report.md and report.json go")
-    parser.add_argument("--rehearse", action="store_true", help="on Triton's interpreter")
-    options = parser.parse_args()
+    options, started = _options(), time.monotonic()
     options.folder.mkdir(parents=True, exist_ok=True)
     # pip puts cmake and ninja beside this Python.
     os.environ["PATH"] += os.pathsep + sysconfig.get_path("scripts")
@@ -162,16 +133,23 @@ def main() -> None:
     else:
         os.environ.pop("TRITON_INTERPRET", None)
     # Many processes share the cores, and the work that matters is on the device.
-    os.environ["OMP_NUM_THREADS"] = "2"
-    deadline, results = time.monotonic() + _TOTAL_SECONDS, []
-    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
-        for stage in _stages(options.rehearse, scratch):
-            for result in pool.map(run, stage, [deadline] * len(stage)):
-                print(f"{result['step']}: {result['outcome']}", file=sys.stderr, flush=True)
-                results.append(result)
-            text = write_reports(options.folder, results, options.rehearse)
-    print(text)
-    sys.exit(any(result["outcome"] != "passed" for result in results))
+    os.environ.update(OMP_NUM_THREADS="2", TORCHINDUCTOR_COMPILE_THREADS="1")
+    # The steps are in sessions of their own, so they end only if this process unwinds.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with tempfile.TemporaryDirectory() as scratch:
+        # A real build is kept, so that a second check need not repeat it.
+        build = Path(scratch) if options.rehearse else ROOT / "build/gpu-check"
+        plan = stages(options.only or list(CHECKS), options.rehearse, build)
+        results = [step.result for stage in plan for step in stage.steps]
+        for stage, end in zip(plan, ends(plan, options.seconds), strict=True):
+            with contextlib.closing(run(stage.steps, started + end, _CORES)) as news:
+                for result in news:
+                    report.write(options.folder, results, options.rehearse)
+                    if result.outcome != RUNNING:
+                        print(f"{result.step}: {result.outcome}", file=sys.stderr, flush=True)
+    # The summary comes last here, where a terminal leaves it in view.
+    print(report.details(results), report.summary(results, options.rehearse), sep="\n\n")
+    sys.exit(any(result.outcome != PASSED for result in results))
 
 
 if __name__ == "__main__":

@@ -1,38 +1,38 @@
 """The measurements of `make gpu-check`. Each prints a JSON object for every line of its table as
 soon as it has one, so that running out of time loses only the rest.
 
-    python -m benchmarks.gpu.measure NAME [--rehearse] [--compile-only]
+    python -m benchmarks.gpu.measure NAME [--rehearse] [--compile-only] [--part K/N]
 """
 
 import argparse
+import contextlib
 import dataclasses
 import functools
 import itertools
 import json
-import math
-import statistics
 import sys
 import time
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 
 import genfast
-from benchmarks.gpu import interpreter
 from benchmarks.harness.tables import verdict
-from benchmarks.quality import synthetic
-from benchmarks.speed import peers
 from benchmarks.speed.signs import HEADLINE, PRODUCT, SignProblem
-from benchmarks.speed.workloads import GENERATOR, HINGE, Problem, Workload
+from benchmarks.speed.workloads import GENERATOR, HINGE
 from genfast import functional as F
-from genfast.backends import BACKENDS, select
-from genfast.backends.gpu.triton import TritonBackend
+from genfast.backends import BACKENDS
 from genfast.cli import doctor
 
-Line = dict[str, Any]
+from . import interpreter
+from .speed import LOSSES, TARGETS, speed
+from .timing import TOLERANCE, Bench, Line, ours
 
-_TARGETS = {(65536, 2, 16384): 8, (8192, 32, 65536): 4, (4096, 784, 65536): 1.5}
+# Each width has kernels of its own.
+_WIDTHS = {"cuda": [1, 3, 7, 15, 32], "triton": [3, 29, 90]}
 _LARGEST, _MOST_MIB = (65536, 32, 2**20), 1024
 _CROSSOVER_DIMS = 1, 2, 4, 8, 16, 32
 _HADAMARD_DIMS = 128, 784
@@ -45,89 +45,30 @@ _TILE_CHANGES: list[Line] = [
     {"block": 128, "tile": 64, "warps": 8},
     {"block": 128, "tile": 128, "warps": 8},
 ]
-_TOLERANCE = 1e-4
-_SECONDS = 0.2
 
 
-@dataclasses.dataclass(frozen=True)
-class Bench:
-    rehearse: bool  # on Triton's interpreter, at small sizes
-    compile_only: bool  # fill the compilers' caches, while other work may be running
-
-    @property
-    def device(self) -> str:
-        return "cpu" if self.rehearse else "cuda"
-
-    def problem(
-        self, operation: str, rows: int, dims: int, frequencies: int, is_hadamard: bool = False
-    ) -> Problem:
-        if self.rehearse:
-            rows, dims, frequencies = 40, min(dims, 40), 70
-        return Problem(Workload(operation, rows, dims, frequencies), self.device, is_hadamard)
-
-    def backends(self, dims: int) -> list[str]:
-        where = torch.device(self.device), torch.float32, dims, "dense"
-        return [name for name in ("triton", "cuda") if not BACKENDS[name].refusal(*where)]
-
-    def default(self, dims: int) -> str:
-        return "triton" if self.rehearse else select(torch.device("cuda"), torch.float32, dims)
-
-    def time(self, problem: Problem, function: peers.Function, backend: str = "reference") -> Line:
-        """The error of the public call and its backward pass; if they are right, their time."""
-        step = functools.partial(problem.step, function, problem.leaves())
-        try:
-            with genfast.backend(backend):
-                found = step()
-                if self.compile_only:
-                    return {}
-                pairs = zip(found, problem.expected, strict=True)
-                error = torch.stack([(a - b).norm() / b.norm() for a, b in pairs]).max().item()
-                if not error <= _TOLERANCE:
-                    return {"failure": f"relative error {error:.1e}"}
-                return {"ms": self.milliseconds(step), "error": error}
-        except Exception as error:  # One contender's trouble must not hide the others.
-            return {"failure": repr(error)[:200]}
-
-    def milliseconds(self, step: Callable[[], object]) -> float:
-        def once() -> float:
-            self.wait()
-            started = time.perf_counter()
-            step()
-            self.wait()
-            return time.perf_counter() - started
-
-        rounds = 0 if self.rehearse else math.ceil(_SECONDS / once())
-        return 1e3 * statistics.median(once() for _ in range(max(1, rounds)))
-
-    def wait(self) -> None:
-        if not self.rehearse:
-            torch.cuda.synchronize()
+def values(bench: Bench) -> Iterator[Line]:
+    """Results and gradients against float64: of every kernel, and of the losses that are timed."""
+    yield from every_kernel(bench)
+    for shape, operation in bench.mine(LOSSES[:2] if bench.rehearse else LOSSES):
+        problem = bench.problem(operation, *shape)
+        for name in bench.backends(shape[1]):
+            with genfast.backend(name):
+                error = problem.error(problem.step(getattr(F, operation), problem.leaves()))
+            yield _judged(str(problem.workload), name, error)
 
 
-def speed(bench: Bench) -> Iterator[Line]:
-    for shape, target in _TARGETS.items():
-        for operation in HINGE, GENERATOR:
-            torch.compiler.reset()
-            problem, dims = bench.problem(operation, *shape), shape[1]
-            theirs = {
-                f"{peer} {formula}": bench.time(problem, function)
-                for peer, formula, function in peers.formulas(operation, dims)
-                if not (bench.compile_only and peer == "eager")
-                # Inductor takes ten seconds for each formula on a CPU, so one rehearses them all.
-                and not (bench.rehearse and peer != "eager" and (operation, dims) != (HINGE, 32))
-            }
-            for name, line in theirs.items():
-                yield {"workload": str(problem.workload), "contender": name, **line}
-            fastest = min(
-                (line["ms"] for line in theirs.values() if "ms" in line), default=math.nan
-            )
-            for name in bench.backends(dims):
-                line = bench.time(problem, getattr(F, operation), name)
-                if "ms" in line:
-                    line["vs fastest peer"] = ratio = fastest / line["ms"]
-                    if name == bench.default(dims):
-                        line["target"] = verdict(f"{target}×", ratio >= target)
-                yield {"workload": str(problem.workload), "contender": f"genfast {name}", **line}
+def every_kernel(bench: Bench) -> Iterator[Line]:
+    """With ragged edges, which compute-sanitizer watches too. Both back ends must run."""
+    widths = [(name, dims) for name, all_dims in _WIDTHS.items() for dims in all_dims]
+    for name, dims in bench.mine([("triton", 3)] if bench.rehearse else widths):
+        error = doctor.largest_error(name, torch.device(bench.device), [(131, dims, 150)])
+        yield _judged(f"every kernel-131x{dims}x150", name, error)
+
+
+def _judged(workload: str, backend: str, error: float) -> Line:
+    failure = {} if error < TOLERANCE else {"failure": "wrong"}
+    return {"workload": workload, "back end": backend, "error": error, **failure}
 
 
 def signs(bench: Bench) -> Iterator[Line]:
@@ -175,7 +116,7 @@ def crossover(bench: Bench) -> Iterator[Line]:
         for operation in HINGE, GENERATOR:
             problem = bench.problem(operation, 16384, dims, 16384)
             for name in bench.backends(dims):
-                line = bench.time(problem, getattr(F, operation), name)
+                line = bench.time(problem, ours(problem, name))
                 default = "yes" if name == bench.default(dims) else ""
                 yield {
                     "workload": str(problem.workload),
@@ -185,7 +126,7 @@ def crossover(bench: Bench) -> Iterator[Line]:
                 }
     for dims, is_hadamard in itertools.product(_HADAMARD_DIMS, (False, True)):
         problem = bench.problem(GENERATOR, 1024, dims, 65536, is_hadamard)
-        line = bench.time(problem, F.generator_loss, "triton")
+        line = bench.time(problem, ours(problem, "triton"))
         yield {
             "workload": str(problem.workload),
             "back end": "triton" + ", Hadamard" * is_hadamard,
@@ -194,44 +135,54 @@ def crossover(bench: Bench) -> Iterator[Line]:
 
 
 def tiles(bench: Bench) -> Iterator[Line]:
-    backend = BACKENDS["triton"]
-    assert isinstance(backend, TritonBackend)
+    backend: Any = BACKENDS["triton"]
     default = backend.kernels.choose_tiles
-    problems = [bench.problem(GENERATOR, *shape) for shape in _TARGETS]
-    for change in _TILE_CHANGES:
+    problems = [bench.problem(GENERATOR, *shape) for shape in TARGETS]
+    for change, problem in bench.mine(list(itertools.product(_TILE_CHANGES, problems))):
         backend.kernels.choose_tiles = lambda *args, change=change: default(*args)._replace(
             **change
         )
-        for problem in problems:
-            line = bench.time(problem, F.generator_loss, "triton")
-            # A candidate may be too large for the device, but it may not be wrong.
-            if change and "OutOfResources" in line.get("failure", ""):
-                line = {"rejected": line["failure"]}
-            yield {"workload": str(problem.workload), "change": str(change or "none"), **line}
+        line = bench.time(problem, ours(problem, "triton"))
+        # A candidate may be too large for the device, but it may not be wrong.
+        if change and "OutOfResources" in line.get("failure", ""):
+            line = {"rejected": line["failure"]}
+        yield {"workload": str(problem.workload), "change": str(change or "none"), **line}
 
 
 def training(bench: Bench) -> Iterator[Line]:
-    small = {"num_frequencies": 32, "ball_steps": 2, "generator_steps": 4, "batch_size": 16}
-    data = synthetic.mixture_2d(100 if bench.rehearse else 10_000, 0)
-    settings: Line = small if bench.rehearse else {"generator_steps": 2000}
-    started = time.perf_counter()
-    with genfast.backend(bench.default(2)):
-        model = genfast.GEN(seed=0, device=bench.device, **settings).fit(data)
-    seconds = time.perf_counter() - started
-    for figure in synthetic.judge_mixture_2d(data, model.sample(10_000, seed=0)):
-        yield {"back end": bench.default(2), "seconds": seconds, figure.name: float(figure.value)}
+    """Whole fits with CUDA graphs and without. A capture that fails is an error here."""
+    # It imports scikit-learn, for which the other measurements should not wait.
+    from benchmarks.quality import synthetic
 
+    points = synthetic.mixture_2d(100 if bench.rehearse else 10_000, 0)
+    images = np.random.default_rng(0).integers(256, size=(2000, 7, 7), dtype=np.uint8)
+    fits: list[tuple[str, Any, Line]] = [
+        ("points", points, {"generator_steps": 2000}),
+        ("images", images.repeat(4, 1).repeat(4, 2), {"autoencoder_steps": 500}),
+    ]
+    few = {"autoencoder_steps": 2, "ball_steps": 1, "generator_steps": 2}
+    if bench.rehearse:
+        fits = [("points", points, few | {"num_frequencies": 32, "batch_size": 16})]
 
-def every_kernel(bench: Bench) -> Iterator[Line]:
-    """For compute-sanitizer: each width's kernels, with ragged edges. Both back ends must run."""
-    widths = (
-        {"triton": [3]} if bench.rehearse else {"cuda": [1, 3, 7, 15, 32], "triton": [3, 29, 90]}
-    )
-    for name, all_dims in widths.items():
-        for dims in all_dims:
-            error = doctor.largest_error(name, torch.device(bench.device), [(131, dims, 150)])
-            failure = {} if error <= _TOLERANCE else {"failure": "wrong"}
-            yield {"back end": name, "d": dims, "error": error, **failure}
+    def fit(data: Any, settings: Line, graphs: bool) -> tuple[genfast.GEN, float]:
+        model, started = genfast.GEN(seed=0, device=bench.device, **settings), time.perf_counter()
+        with warnings.catch_warnings(), contextlib.ExitStack() as stack:
+            warnings.filterwarnings("error", ".*without CUDA graphs")
+            if bench.rehearse:
+                stack.enter_context(genfast.backend("triton"))
+            return model.fit(data, cuda_graphs=graphs), time.perf_counter() - started
+
+    for name, data, settings in fits:
+        if not bench.rehearse:
+            fit(data, settings | few, False)  # compiles the kernels
+        for graphs in False, True:
+            model, seconds = fit(data, settings, graphs)
+            line = {"data": name, "CUDA graphs": "yes" if graphs else "no", "seconds": seconds}
+            line["last matching loss"] = float(model.history["matching"][-100:].mean())
+            if data is points:
+                figures = synthetic.judge_mixture_2d(data, model.sample(10_000, seed=0))
+                line |= {figure.name: float(figure.value) for figure in figures}
+            yield line
 
 
 def machine(bench: Bench) -> Iterator[Line]:
@@ -241,7 +192,8 @@ def machine(bench: Bench) -> Iterator[Line]:
 
 
 MEASUREMENTS = {
-    f.__name__: f for f in (every_kernel, machine, speed, signs, memory, crossover, tiles, training)
+    f.__name__: f
+    for f in (machine, values, every_kernel, speed, training, signs, memory, crossover, tiles)
 }
 
 
@@ -250,12 +202,15 @@ def main() -> None:
     parser.add_argument("name", choices=MEASUREMENTS)
     parser.add_argument("--rehearse", action="store_true")
     parser.add_argument("--compile-only", action="store_true")
+    parser.add_argument("--part", default="0/1", help="K/N: of N processes, number K from 0")
     options, failed = parser.parse_args(), False
     if options.rehearse:
         interpreter.load_kernels()
-    for line in MEASUREMENTS[options.name](Bench(options.rehearse, options.compile_only)):
+    number, count = map(int, options.part.split("/"))
+    bench = Bench(options.rehearse, options.compile_only, (number, count))
+    for line in MEASUREMENTS[options.name](bench):
         failed |= "failure" in line
-        if not options.compile_only:
+        if "failure" in line or not options.compile_only:
             print(json.dumps(line), flush=True)
     sys.exit(failed)
 
