@@ -1,6 +1,7 @@
 """Making and checking tensors, and controlling their precision and their random numbers."""
 
 import contextlib
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -34,16 +35,22 @@ def require_storage(name: str, tensor: Tensor) -> None:
         return
     if not (tensor.is_cpu or tensor.is_cuda):
         return
-    needed = size = tensor.nbytes
-    if size and not tensor.is_contiguous():
-        last = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
-        needed = (last + 1) * tensor.itemsize
-    if offset := tensor.storage_offset():
-        needed += int(offset) * tensor.itemsize
-    if size and (held := tensor.untyped_storage().nbytes()) < needed:
+    if needed := lacks_storage(tensor):
+        held = tensor.untyped_storage().nbytes()
         raise RuntimeError(
             f"the storage of {name} was freed or shrunk: it has {held} bytes, and needs {needed}"
         )
+
+
+def lacks_storage(tensor: Tensor) -> int:
+    """The bytes that a plain tensor needs, if its storage has fewer. Otherwise 0."""
+    if not (count := tensor.numel()):
+        return 0
+    if not tensor.is_contiguous():
+        steps = tensor.stride()
+        count = 1 + sum(map(operator.mul, tensor.shape, steps)) - sum(steps)
+    needed = int(tensor.storage_offset() + count) * tensor.itemsize
+    return needed if tensor.untyped_storage().nbytes() < needed else 0
 
 
 def seeded_generator(seed: int | None) -> torch.Generator | None:

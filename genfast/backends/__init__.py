@@ -1,11 +1,12 @@
 """The back ends, and the choice among them. Internal, apart from `backend`."""
 
 import contextlib
-import os
 import threading
 from collections.abc import Iterator
 
 import torch
+
+from genfast._utils.environment import variable
 
 from .cpu import CPU, CpuBackend
 from .gpu.cuda import CudaBackend
@@ -59,7 +60,7 @@ def backend(name: str) -> Iterator[None]:
 
 def select(device: torch.device, dtype: torch.dtype, dims: int, kind: str = "dense") -> str:
     """The name of the back end that runs operations on such tensors, of width d."""
-    name = _choice.name or os.environ.get("GENFAST_BACKEND")
+    name = _choice.name or variable(b"GENFAST_BACKEND")
     if name:
         _check_name(name, "GENFAST_BACKEND")
         refusal = BACKENDS[name].refusal(device, dtype, dims, kind)

@@ -1,14 +1,16 @@
 """The C++ kernels of csrc/cpu."""
 
 import importlib
-import os
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from genfast._utils.environment import variable
+from genfast.frequencies import count_and_block
+
 from .loss import Loss
-from .protocol import Gradients, Planes, Projection, Wanted, addresses, empty_gradients
+from .protocol import Gradients, Planes, Projection, Wanted, addresses, empty_gradients, rank_of
 
 try:
     _C = importlib.import_module("genfast._C")
@@ -22,12 +24,14 @@ else:
 # Comparing devices takes a third of the time of asking for their type.
 CPU = torch.device("cpu")
 
+_FEW_ROWS, _MOST_FUSED_COLUMNS = 8, 64
+
 INSTRUCTION_SETS = tuple(_KERNELS)
 """Those that this processor runs, slowest first."""
 
 
 def instruction_set() -> str:
-    name = os.environ.get("GENFAST_CPU_ISA") or INSTRUCTION_SETS[-1]
+    name = variable(b"GENFAST_CPU_ISA") or INSTRUCTION_SETS[-1]
     if name not in _KERNELS:
         raise RuntimeError(
             f"GENFAST_CPU_ISA is {name!r}, but this processor runs {', '.join(INSTRUCTION_SETS)}"
@@ -41,9 +45,11 @@ def _kernels(x: Tensor) -> Any:
 
 
 def _arguments(p: Projection) -> tuple[int, ...]:
-    (x, freq, scale), matrix = p, p.matrix
-    sizes = *x.shape, matrix.count, torch.get_num_threads(), matrix.block if matrix.block > 1 else 0
-    return x.data_ptr(), freq.data_ptr(), scale.data_ptr(), *sizes
+    x, freq, scale = p
+    rows, dims = x.shape
+    count, block = count_and_block(freq, dims)
+    threads, block = torch.get_num_threads(), block if block > 1 else 0
+    return x.data_ptr(), freq.data_ptr(), scale.data_ptr(), rows, dims, count, threads, block
 
 
 class CpuBackend:
@@ -60,8 +66,10 @@ class CpuBackend:
         return f"cpu ({instruction_set()}, {threads} thread{'s' * (threads > 1)}{note})"
 
     def features(self, p: Projection, offsets: Tensor | None, norm: float) -> Tensor:
-        out = p.x.new_empty(p.x.shape[0], p.frequencies * (2 if offsets is None else 1))
-        _kernels(p.x).features(_arguments(p), *addresses(offsets), norm, out.data_ptr())
+        x, arguments = p.x, _arguments(p)
+        out = x.new_empty(arguments[3], arguments[5] * (2 if offsets is None else 1))
+        at = 0 if offsets is None else offsets.data_ptr()
+        _kernels(x).features(arguments, at, norm, out.data_ptr())
         return out
 
     def features_backward(
@@ -77,15 +85,17 @@ class CpuBackend:
     def contract(
         self, p: Projection, weight: Tensor | None, row_weight: Tensor | None, wanted: Wanted
     ) -> Gradients:
-        rank = next(t.shape[1] for t in (weight, row_weight) if t is not None)
-        sums = p.x.new_empty(2 * p.frequencies, rank) if wanted[3] else None
-        dots = p.x.new_empty(p.x.shape[0], rank) if wanted[4] else None
+        x, arguments = p.x, _arguments(p)
+        rank = rank_of(weight, row_weight)
+        sums = x.new_empty(2 * arguments[5], rank) if wanted[3] else None
+        dots = x.new_empty(arguments[3], rank) if wanted[4] else None
         grads = [*empty_gradients(p, wanted[:3]), sums, dots]
-        to = addresses(*grads)
-        _kernels(p.x).contract(
-            _arguments(p), rank, *addresses(weight, row_weight), to[4], to[3], to[:3]
-        )
+        at = addresses(weight, row_weight, dots, sums, *grads[:3])
+        _kernels(x).contract(arguments, rank, *at[:4], at[4:])
         return grads
+
+    def prefers_blocks(self, p: Projection, rank: int, wanted: Wanted) -> bool:
+        return rank > (1 if p.x.shape[0] <= _FEW_ROWS else _MOST_FUSED_COLUMNS)
 
     def ball_distance_sq(self, p: Projection, center: Tensor) -> Tensor:
         out = p.x.new_empty(p.x.shape[0])
@@ -104,8 +114,14 @@ class CpuBackend:
         return terms, grads
 
     def signs(self, x: Tensor, planes: Planes, out: Tensor) -> None:
-        (*sets, count, dims), (*row_sets, rows, _) = planes.normals.shape, x.shape
-        stacks = (out.shape[0], *row_sets, *sets) if sets else (1, 1, 1)
-        to = out.data_ptr(), out.dtype is torch.uint8, out.stride(-2)
-        sizes, threads = (*stacks, rows, dims, count), torch.get_num_threads()
-        _kernels(x).signs(addresses(x, *planes), sizes, *to, threads)
+        normals, offsets = planes
+        sizes, rows = normals.shape, x.shape
+        stacks = (out.shape[0], rows[0], sizes[0]) if len(sizes) == 3 else (1, 1, 1)
+        _kernels(x).signs(
+            (x.data_ptr(), normals.data_ptr(), offsets.data_ptr()),
+            (*stacks, rows[-2], sizes[-1], sizes[-2]),
+            out.data_ptr(),
+            out.dtype is torch.uint8,
+            out.stride()[-2],
+            torch.get_num_threads(),
+        )

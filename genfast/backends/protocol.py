@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from genfast.frequencies import FrequencyMatrix, from_stored
+from genfast.frequencies import FrequencyMatrix, count_and_block, from_stored
 
 from .loss import Loss
 
@@ -35,7 +35,7 @@ class Projection(NamedTuple):
 
     @property
     def frequencies(self) -> int:
-        return self.matrix.count
+        return count_and_block(self.freq, self.x.shape[1])[0]
 
     def gradients(self, scaled: Tensor | None, freq: Tensor | None, wanted: Wanted) -> Gradients:
         """For x, freq and scale, from the gradients of x * scale and of freq."""
@@ -86,6 +86,10 @@ class Backend(Protocol):
         Φ.T @ row_weight and Φ @ weight, and each needs only the other operand.
         """
 
+    def prefers_blocks(self, p: Projection, rank: int, wanted: Wanted) -> bool:
+        """Whether blocks of its features and torch's matrix product beat `contract`, for this k."""
+        return False
+
     def ball_distance_sq(self, p: Projection, center: Tensor) -> Tensor:
         """1 + ‖center‖² - 2 Φ @ center."""
 
@@ -121,6 +125,13 @@ def stacked(x: Tensor, planes: Planes, out: Tensor) -> tuple[Tensor, Planes, Ten
     if x.ndim == 3:
         return x, planes, out
     return x[None], Planes(planes.normals[None], planes.offsets[None]), out[None]
+
+
+def rank_of(weight: Tensor | None, row_weight: Tensor | None) -> int:
+    """k, for the arguments of `contract`."""
+    given = row_weight if weight is None else weight
+    assert given is not None
+    return given.shape[1]
 
 
 def empty_gradients(tensors: Sequence[Tensor | None], wanted: Wanted) -> Gradients:

@@ -13,7 +13,7 @@ from torch import Tensor
 from genfast._utils.tensors import without_autocast
 
 from .loss import Loss
-from .protocol import Gradients, Planes, Projection, Wanted, stacked
+from .protocol import Gradients, Planes, Projection, Wanted, rank_of, stacked
 
 # About eight temporaries of this size are alive at once.
 _TILE_ELEMENTS = 1 << 20
@@ -100,7 +100,7 @@ class ReferenceBackend:
     def contract(
         self, p: Projection, weight: Tensor | None, row_weight: Tensor | None, wanted: Wanted
     ) -> Gradients:
-        rank = next(t.shape[1] for t in (weight, row_weight) if t is not None)
+        rank = rank_of(weight, row_weight)
         norm = p.frequencies**-0.5
         grads = _ProjectionGradients(p, wanted)
         column_sums, row_sums = _Total(2 * p.frequencies, rank), _Total(p.x.shape[0], rank)
@@ -118,6 +118,9 @@ class ReferenceBackend:
                     slopes = cos * (u @ weight[sines].T) - sin * (u @ weight[columns].T)
                     grads.add(rows, columns, slopes)
         return [*grads.finish(), column_sums.value, row_sums.value]
+
+    def prefers_blocks(self, p: Projection, rank: int, wanted: Wanted) -> bool:
+        return False
 
     def ball_distance_sq(self, p: Projection, center: Tensor) -> Tensor:
         return self._distances_and_mean(p, center, with_mean=False)[0]

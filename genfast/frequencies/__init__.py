@@ -8,8 +8,8 @@ from torch import Tensor
 from genfast._utils.memory import require_memory
 from genfast._utils.tensors import Device, copied
 
-from .hadamard import HadamardMatrix, block_size, table_size
-from .matrix import FrequencyMatrix
+from .hadamard import HadamardMatrix
+from .matrix import FrequencyMatrix, length
 from .module import HadamardFrequencies
 
 Frequencies = Tensor | HadamardFrequencies | FrequencyMatrix
@@ -28,13 +28,21 @@ def as_matrix(freq: Any) -> FrequencyMatrix:
     raise TypeError(f"freq must be a tensor, not {type(freq).__name__}")
 
 
-def kind_of(stored: Tensor) -> type[FrequencyMatrix]:
-    """Of the matrix whose `stored` tensor an operator was given."""
-    return HadamardMatrix if stored.ndim == 1 else FrequencyMatrix
+def kind_of(ndim: int) -> type[FrequencyMatrix]:
+    """Of the matrix whose `stored` tensor has so many dimensions."""
+    return HadamardMatrix if ndim == 1 else FrequencyMatrix
 
 
 def from_stored(stored: Tensor, dims: int) -> FrequencyMatrix:
-    return kind_of(stored)(stored, dims)
+    return kind_of(stored.ndim)(stored, dims)
+
+
+def count_and_block(stored: Tensor, dims: int) -> tuple[int, int]:
+    """Those of `from_stored`, without the time that it takes to make a dense matrix."""
+    if stored.ndim != 1:
+        return length(stored), 1
+    matrix = HadamardMatrix(stored, dims)
+    return matrix.count, matrix.block
 
 
 def copied_matrix(freq: Any, device: Device, dtype: torch.dtype | None) -> FrequencyMatrix:
@@ -48,13 +56,12 @@ def copied_matrix(freq: Any, device: Device, dtype: torch.dtype | None) -> Frequ
 
 def empty_frequencies(sampling: str, count: int, dims: int, like: Tensor, learned: bool) -> Any:
     """What a layer holds as its `freq`, and then fills."""
-    is_dense = sampling != HadamardMatrix.sampling
-    size = count * dims if is_dense else table_size(count, block_size(dims))
-    require_memory(size * like.itemsize, "the frequencies", like.device)
-    if is_dense:
+    if sampling != HadamardMatrix.sampling:
+        require_memory(count * dims * like.itemsize, "the frequencies", like.device)
         return (torch.nn.Parameter if learned else torch.nn.Buffer)(like.new_empty(count, dims))
     if learned:
         raise ValueError("learn_frequencies needs dense frequencies, not Hadamard ones")
     module = HadamardFrequencies(dims, count, device="meta", dtype=like.dtype)
     module._mixture = ()
+    require_memory(module.table.nbytes, "the frequencies", like.device)
     return module.to_empty(device=like.device)

@@ -35,12 +35,17 @@ class HadamardMatrix(FrequencyMatrix):
     is_learnable = False
 
     def __init__(self, stored: Tensor, dims: int) -> None:
-        size, block = length(stored), block_size(dims)
-        self.stored, self.dims, self.block = stored, dims, block
-        self.count = size - 3 * block * ((size + 4 * block - 1) // (4 * block))
+        self.stored, self.dims, self.block = stored, dims, block_size(dims)
+        self.count = self.count_of(length(stored), dims)
 
-    def stored_shape(self) -> tuple[int, ...]:
-        return (table_size(self.count, self.block),)
+    @staticmethod
+    def count_of(size: int, dims: int) -> int:
+        block = block_size(dims)
+        return size - 3 * block * ((size + 4 * block - 1) // (4 * block))
+
+    @staticmethod
+    def stored_shape(count: int, dims: int) -> tuple[int, ...]:
+        return (table_size(count, block_size(dims)),)
 
     def blocks(self) -> Tensor:
         """blocks × 4 × n, with a length of 0 beyond the last frequency."""

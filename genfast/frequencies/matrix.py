@@ -19,8 +19,14 @@ class FrequencyMatrix:
         """`stored` is the one tensor that operators and kernels take."""
         self.stored, self.count, self.dims = stored, length(stored), dims
 
-    def stored_shape(self) -> tuple[int, ...]:
-        return self.count, self.dims
+    @staticmethod
+    def count_of(size: int, dims: int) -> int:
+        """D, for a `stored` tensor of this length."""
+        return size
+
+    @staticmethod
+    def stored_shape(count: int, dims: int) -> tuple[int, ...]:
+        return count, dims
 
     def __getitem__(self, rows: slice | Tensor) -> Self:
         """Whole blocks, of which only the matrix's last may be short."""

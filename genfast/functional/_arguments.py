@@ -11,25 +11,9 @@ from torch import Tensor
 from genfast._utils.precision import COUNTS_AS
 from genfast._utils.tensors import require_storage
 from genfast.frequencies import as_matrix
+from genfast.ops.eager import MAY_BE_NUMBERS
 
 _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
-_MAY_BE_NUMBERS = ("scale", "radius_sq")
-
-
-def are_alike(named: dict[str, Any]) -> bool:
-    """The usual call, which is quick to see: dense tensors of one working type on one device."""
-    if not isinstance(x := named["x"], Tensor) or (dtype := x.dtype) not in _FLOATS[:2]:
-        return False
-    device = x.device
-    for t in named.values():
-        if (
-            not isinstance(t, Tensor)
-            or t.dtype is not dtype
-            or t.device != device
-            or t.layout != torch.strided
-        ):
-            return False
-    return True
 
 
 def promoted_type(
@@ -39,9 +23,9 @@ def promoted_type(
     x, dtype = named["x"], None
     for name, value in named.items():
         if not isinstance(value, Tensor):
-            if name in _MAY_BE_NUMBERS and isinstance(value, numbers.Real):
+            if name in MAY_BE_NUMBERS and isinstance(value, numbers.Real):
                 continue
-            expected = "a tensor or a number" if name in _MAY_BE_NUMBERS else "a tensor"
+            expected = "a tensor or a number" if name in MAY_BE_NUMBERS else "a tensor"
             raise TypeError(f"{name} must be {expected}, not {type(value).__name__}")
         if (own := value.dtype) not in _FLOATS:
             raise TypeError(f"{name} must be a floating-point tensor, not {value.dtype}")
@@ -50,10 +34,10 @@ def promoted_type(
         # As in torch, a tensor without dimensions may stay on the CPU and sets no precision.
         if value is not x and value.device != x.device and not (value.is_cpu and value.ndim == 0):
             raise ValueError(f"{name} is on {value.device}, but x is on {x.device}")
-        own = counts_as.get(name) or getattr(value, COUNTS_AS, own)
         if dtype is None:
             dtype = own
         elif own != dtype and value.ndim:
+            own = counts_as.get(name) or getattr(value, COUNTS_AS, own)
             dtype = torch.promote_types(dtype, own)
     return dtype
 
@@ -68,15 +52,14 @@ class Arguments:
         matrix = as_matrix(named["freq"])
         self._named, named["freq"] = named, matrix.stored
         self.frequencies, self.dims = matrix.count, matrix.dims
-        self._are_ready = not matrix.counts_as and are_alike(named)
-        dtype = named["x"].dtype if self._are_ready else promoted_type(named, matrix.counts_as)
+        dtype = promoted_type(named, matrix.counts_as)
         self.device = named["x"].device
         self.working = torch.float64 if dtype == torch.float64 else torch.float32
         self.dtype: torch.dtype = dtype or self.working
 
     def projection(self, name: str = "x") -> tuple[Tensor, Tensor, Tensor]:
         """Rows (N, d), the tensor that stores freq, and scale (d,)."""
-        x, scale = self.get(name), self.get("scale")
+        x, scale = self.get(name), self.get("scale", (self.dims,))
         if x.ndim == 0 or x.shape[-1] != self.dims:
             raise ValueError(
                 f"{name} must have shape (..., {self.dims}) to match freq, not {tuple(x.shape)}"
@@ -118,12 +101,11 @@ class Arguments:
         x, value = self._named["x"], self.result(value)
         return value if x.ndim == 2 else value.reshape(x.shape[:-1] + value.shape[1:])
 
-    def get(self, name: str) -> Tensor:
+    def get(self, name: str, shape: tuple[int, ...] = ()) -> Tensor:
+        """A number fills a tensor of this shape."""
         value = self._named[name]
-        if self._are_ready:
-            return value
         if not isinstance(value, Tensor):
-            return torch.full((), value, dtype=self.working, device=self.device)
+            return torch.full(shape, value, dtype=self.working, device=self.device)
         if value.dtype is self.working and value.device == self.device:
             return value
         require_storage(name, value)

@@ -19,6 +19,7 @@ from genfast.backends.protocol import (
 from genfast.frequencies import Frequencies
 from genfast.ops.autograd import DifferentiableOperator
 from genfast.ops.operator import Results, Shapes
+from genfast.ops.validation import Shape
 
 from ._arguments import Arguments
 
@@ -37,8 +38,10 @@ def fourier_features(
         >>> fourier_features(torch.zeros(1, 1), torch.ones(1, 1), 1.0)
         tensor([[1., 0.]])
     """
-    args = Arguments(x=x, freq=freq, scale=scale)
     op = FEATURES if normalize else WAVES
+    if results := op.directly((x, freq, scale), getattr(x, "dtype", None)):
+        return results[0]
+    args = Arguments(x=x, freq=freq, scale=scale)
     return args.per_row(op(*args.projection(), None, args.dtype)[0])
 
 
@@ -54,9 +57,11 @@ def cosine_features(
         >>> cosine_features(torch.zeros(1), torch.ones(2, 1), 1.0, torch.tensor([0.5, 1.0]))
         tensor([0.8776, 0.5403])
     """
+    op = FEATURES if normalize else WAVES
+    if results := op.directly((x, freq, scale, offsets), getattr(x, "dtype", None)):
+        return results[0]
     args = Arguments(x=x, freq=freq, scale=scale, offsets=offsets)
     offsets = args.shaped("offsets", (args.frequencies,), "one entry for each row of freq")
-    op = FEATURES if normalize else WAVES
     return args.per_row(op(*args.projection(), offsets, args.dtype)[0])
 
 
@@ -113,7 +118,7 @@ class _Features(DifferentiableOperator):
                     (total if i else total[rows]).add_(each)
         return totals
 
-    def shapes(self, rows: int, count: int, offsets: Tensor | None) -> Shapes:
+    def shapes(self, rows: int, count: int, offsets: Shape | None) -> Shapes:
         return (None, (rows, 2 * count)) if offsets is None else ((count,), (rows, count))
 
     def result_type(self, x: Tensor, settings: Sequence[Any]) -> torch.dtype:

@@ -12,6 +12,7 @@ from genfast.backends.protocol import Backend, Gradients, Projection, Wanted
 from genfast.frequencies import Frequencies
 from genfast.ops.autograd import DifferentiableOperator
 from genfast.ops.operator import Results, Shapes
+from genfast.ops.validation import Shape
 
 from ._arguments import Arguments
 from ._sums import mean_of_rows
@@ -26,6 +27,8 @@ def ball_distance_sq(x: Tensor, freq: Frequencies, scale: Tensor | float, center
         >>> ball_distance_sq(torch.ones(1, 1), torch.ones(1, 1), 1.0, torch.tensor([1.0, 0.0]))
         tensor([0.9194])
     """
+    if results := BALL_DISTANCE_SQ.directly((x, freq, scale, center)):
+        return results[0]
     args = Arguments(x=x, freq=freq, scale=scale, center=center)
     return args.per_row(BALL_DISTANCE_SQ(*args.projection(), args.per_feature("center"))[0])
 
@@ -51,12 +54,15 @@ def ball_hinge_loss(
     """
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
+    given, options = (x, freq, scale, center, radius_sq), (1.0, reduction == "mean", False)
+    if reduction != "none" and (terms := ENCLOSING_LOSS.directly(given, *options)):
+        return terms[0]
     args = Arguments(x=x, freq=freq, scale=scale, center=center, radius_sq=radius_sq)
     inputs = *args.projection(), args.per_feature("center")
     if reduction == "none":
         require_storage("radius_sq", args.get("radius_sq"))
         return args.per_row(torch.relu(BALL_DISTANCE_SQ(*inputs)[0] - args.radius_sq()[None]))
-    terms = ENCLOSING_LOSS(*inputs, args.radius_sq(), None, 1.0, reduction == "mean", False)
+    terms = ENCLOSING_LOSS(*inputs, args.radius_sq(), None, *options)
     return args.result(terms[0])
 
 
@@ -175,7 +181,7 @@ class _BallDistanceSq(DifferentiableOperator):
         *grads, sums, _ = backend.contract(p, center[:, None], row_weight, [*wanted, False])
         return [*grads, None if sums is None else sums[:, 0] + 2 * grad.sum() * center]
 
-    def shapes(self, rows: int, count: int, center: Tensor) -> Shapes:
+    def shapes(self, rows: int, count: int, center: Shape) -> Shapes:
         return (2 * count,), (rows,)
 
 
@@ -196,8 +202,8 @@ class _EnclosingLoss(DifferentiableOperator):
         grads = backend.enclosing_loss(p, Loss(*rest), wanted)[1]
         return [None if g is None else g.mul_(grad) for g in grads]
 
-    def shapes(self, rows: int, count: int, *tensors: Tensor | None) -> Shapes:
-        return (2 * count,), (), None if tensors[2] is None else (2 * count,), ()
+    def shapes(self, rows: int, count: int, *given: Shape | None) -> Shapes:
+        return (2 * count,), (), None if given[2] is None else (2 * count,), ()
 
 
 BALL_DISTANCE_SQ, ENCLOSING_LOSS = _BallDistanceSq(), _EnclosingLoss()

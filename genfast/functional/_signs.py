@@ -39,9 +39,9 @@ def project(
     form: signs.Form,
     straight_through: bool = False,
 ) -> Tensor:
+    if (result := signs.directly(x, normals, offsets, form)) is not None:
+        return result
     planes = _planes(x, normals, offsets)
-    if x.ndim == 2 == normals.ndim and signs.may_run_directly(x, planes):
-        return signs.run_directly(x, planes, form)
     stack = planes.normals if normals.ndim == 3 else planes.normals.unsqueeze(0)
     planes = Planes(stack, planes.offsets.expand(stack.shape[:2]))
     leading, dims, sets = x.shape[:-1], x.shape[-1], stack.shape[0]

@@ -1,15 +1,24 @@
 """Sums over the feature matrix: along each row, and down each column."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from torch import Tensor
 
-from genfast._utils.tensors import require_storage
+from genfast._utils.tensors import require_storage, without_autocast
+from genfast.backends.blocks import contract, contract_in_blocks
 from genfast.backends.protocol import Backend, Gradients, Projection, Wanted
 from genfast.frequencies import Frequencies
 from genfast.ops.autograd import DifferentiableOperator
 from genfast.ops.operator import Results, Shapes
+from genfast.ops.validation import Shape
 from genfast.ops.weights import checked_total
 
 from ._arguments import Arguments
+from ._features import FEATURES
+
+# What `contract` is asked for.
+_SUMS, _DOTS = (False, False, False, True, False), (False, False, False, False, True)
 
 
 def feature_dot(x: Tensor, freq: Frequencies, scale: Tensor | float, weight: Tensor) -> Tensor:
@@ -19,6 +28,8 @@ def feature_dot(x: Tensor, freq: Frequencies, scale: Tensor | float, weight: Ten
         >>> feature_dot(torch.randn(5, 3), torch.randn(64, 3), 1.0, torch.randn(128, 10)).shape
         torch.Size([5, 10])
     """
+    if results := FEATURE_DOT.directly((x, freq, scale, weight)):
+        return results[0]
     args = Arguments(x=x, freq=freq, scale=scale, weight=weight)
     projection, weight, width = args.projection(), args.get("weight"), 2 * args.frequencies
     if weight.ndim not in (1, 2) or weight.shape[0] != width or weight.numel() == 0:
@@ -26,23 +37,73 @@ def feature_dot(x: Tensor, freq: Frequencies, scale: Tensor | float, weight: Ten
             f"weight must have shape ({width},) or ({width}, k) with k ≥ 1, two rows for each "
             f"row of freq, not {tuple(weight.shape)}"
         )
-    dots = FEATURE_DOT(*projection, weight if weight.ndim == 2 else weight[:, None])[0]
-    return args.per_row(dots if weight.ndim == 2 else dots.squeeze(-1))
+    return args.per_row(FEATURE_DOT(*projection, weight)[0])
+
+
+def cosine_dot(
+    x: Tensor, freq: Frequencies, scale: Tensor | float, offsets: Tensor, weight: Tensor
+) -> Tensor:
+    """cosine_features(x, freq, scale, offsets) @ weight, for `weight` of shape (D, k)."""
+    if results := COSINE_DOT.directly((x, freq, scale, offsets, weight)):
+        return results[0]
+    args = Arguments(x=x, freq=freq, scale=scale, offsets=offsets, weight=weight)
+    offsets = args.shaped("offsets", (args.frequencies,), "one entry for each row of freq")
+    weight = args.shaped("weight", (args.frequencies, weight.shape[-1]), "a row for each feature")
+    return args.per_row(COSINE_DOT(*args.projection(), offsets, weight)[0])
+
+
+def _columns(t: Tensor) -> Tensor:
+    """Kernels take a vector as a matrix of one column."""
+    return t if t.ndim == 2 else t.unsqueeze(1)
+
+
+def _like(given: Tensor, columns: Tensor | None) -> Tensor | None:
+    return columns if columns is None or given.ndim == 2 else columns.squeeze(1)
 
 
 class _FeatureDot(DifferentiableOperator):
-    name, tensors, rowwise = "feature_dot", ("Tensor weight",), True
+    name, tensors, rowwise, any_strides = "feature_dot", ("Tensor weight",), True, "weight"
 
     def forward(self, backend: Backend, p: Projection, wanted: Wanted, weight: Tensor) -> Results:
-        return backend.contract(p, weight, None, [False, False, False, False, True])[4:]
+        return [_like(weight, contract(backend, p, _columns(weight), None, _DOTS)[4])]
 
     def backward(
         self, backend: Backend, p: Projection, wanted: Wanted, grad: Tensor, weight: Tensor
     ) -> Gradients:
-        return backend.contract(p, weight, grad.contiguous(), [*wanted, False])[:4]
+        grads = contract(
+            backend, p, _columns(weight), _columns(grad.contiguous()), [*wanted, False]
+        )
+        return [*grads[:3], _like(weight, grads[3])]
 
-    def shapes(self, rows: int, count: int, weight: Tensor) -> Shapes:
-        return (2 * count, weight.shape[-1]), (rows, weight.shape[-1])
+    def shapes(self, rows: int, count: int, weight: Shape) -> Shapes:
+        return (2 * count, *weight[1:2]), (rows, *weight[1:2])
+
+
+class _CosineDot(DifferentiableOperator):
+    name, rowwise, any_strides = "cosine_dot", True, "weight"
+    tensors = "Tensor offsets", "Tensor weight"
+
+    def forward(self, backend: Backend, p: Projection, wanted: Wanted, *rest: Tensor) -> Results:
+        offsets, weight = rest
+        return contract_in_blocks(backend, p, weight, None, _DOTS, offsets)[4:5]
+
+    def backward(
+        self, backend: Backend, p: Projection, wanted: Wanted, grad: Tensor, *rest: Tensor
+    ) -> Gradients:
+        (offsets, weight), asked = rest, [*wanted[:3], wanted[4], False, wanted[3]]
+        grads = contract_in_blocks(backend, p, weight, grad.contiguous(), asked, offsets)
+        return [*grads[:3], grads[5], grads[3]]
+
+    def formula(self, backend: Backend, *args: Any) -> Sequence[Tensor]:
+        """Blocks are summed in place, which torch's transforms and exporters cannot follow."""
+        *projection, weight = args
+        require_storage("weight", weight)
+        (features,) = FEATURES.formula(backend, *projection, weight.dtype)
+        with without_autocast(weight.device):
+            return [features @ weight]
+
+    def shapes(self, rows: int, count: int, offsets: Shape, weight: Shape) -> Shapes:
+        return (count,), (count, *(weight[1:2] or [1])), (rows, *weight[1:2])
 
 
 def feature_sum(x: Tensor, freq: Frequencies, scale: Tensor | float, values: Tensor) -> Tensor:
@@ -55,6 +116,8 @@ def feature_sum(x: Tensor, freq: Frequencies, scale: Tensor | float, values: Ten
         >>> feature_sum(x, torch.ones(1, 1), 1.0, signs)
         tensor([0.0000, 1.6829])
     """
+    if results := FEATURE_SUM.directly((x, freq, scale, values)):
+        return results[0]
     args = Arguments(x=x, freq=freq, scale=scale, values=values)
     projection, values, leading = args.projection(), args.get("values"), x.shape[:-1]
     trailing = values.shape[len(leading) :]
@@ -64,9 +127,9 @@ def feature_sum(x: Tensor, freq: Frequencies, scale: Tensor | float, values: Ten
             f"and a last dimension of k ≥ 1, not {tuple(values.shape)}"
         )
     require_storage("values", values)
-    columns = values.reshape(projection[0].shape[0], trailing[0] if trailing else 1)
-    sums = FEATURE_SUM(*projection, columns)[0]
-    return args.result(sums if trailing else sums[:, 0])
+    return args.result(
+        FEATURE_SUM(*projection, values.reshape(projection[0].shape[0], *trailing))[0]
+    )
 
 
 def mean_embedding(
@@ -94,7 +157,7 @@ def mean_embedding(
 
 def mean_of_rows(rows: Tensor, freq: Tensor, scale: Tensor) -> Tensor:
     count = rows.shape[0]
-    return FEATURE_SUM(rows, freq, scale, rows.new_ones(count, 1))[0][:, 0] / count
+    return FEATURE_SUM(rows, freq, scale, rows.new_ones(count))[0] / count
 
 
 class _FeatureSum(DifferentiableOperator):
@@ -103,16 +166,17 @@ class _FeatureSum(DifferentiableOperator):
     name, tensors = "feature_sum", ("Tensor row_weight",)
 
     def forward(self, backend: Backend, p: Projection, wanted: Wanted, weight: Tensor) -> Results:
-        return backend.contract(p, None, weight, [False, False, False, True, False])[3:4]
+        return [_like(weight, contract(backend, p, None, _columns(weight), _SUMS)[3])]
 
     def backward(
         self, backend: Backend, p: Projection, wanted: Wanted, grad: Tensor, weight: Tensor
     ) -> Gradients:
-        grads = backend.contract(p, grad.contiguous(), weight, [*wanted[:3], False, wanted[3]])
-        return [*grads[:3], grads[4]]
+        asked = [*wanted[:3], False, wanted[3]]
+        grads = contract(backend, p, _columns(grad.contiguous()), _columns(weight), asked)
+        return [*grads[:3], _like(weight, grads[4])]
 
-    def shapes(self, rows: int, count: int, weight: Tensor) -> Shapes:
-        return (rows, weight.shape[-1]), (2 * count, weight.shape[-1])
+    def shapes(self, rows: int, count: int, weight: Shape) -> Shapes:
+        return (rows, *weight[1:2]), (2 * count, *weight[1:2])
 
 
-FEATURE_DOT, FEATURE_SUM = _FeatureDot(), _FeatureSum()
+FEATURE_DOT, COSINE_DOT, FEATURE_SUM = _FeatureDot(), _CosineDot(), _FeatureSum()

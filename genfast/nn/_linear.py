@@ -11,6 +11,7 @@ from genfast._utils.checks import require_count, require_seed
 from genfast._utils.memory import require_memory
 from genfast._utils.sharding import fill
 from genfast._utils.tensors import Device, require_storage, seeded_generator
+from genfast.functional._sums import cosine_dot
 
 from ._features import FourierFeatures, adopted, reset_if_blank
 
@@ -68,16 +69,13 @@ class FourierLinear(torch.nn.Module):
             fill(parameter, drawn.uniform_(-bound, bound, generator=rng))
 
     def forward(self, x: Tensor) -> Tensor:
-        features, weight = self.features, self.weight.T
-        gain = 1.0 if features.normalize else math.sqrt(features.num_frequencies)
+        features, weight = self.features, self.weight.t()
         if features.cosine_only:
-            # cos(p + b) = cos b · cos p - sin b · sin p
-            offsets = features.offsets[:, None]
-            cos, sin = (t.to(features._half or t.dtype) for t in (offsets.cos(), offsets.sin()))
-            weight = torch.cat([weight * cos, weight * -sin])
-            gain = math.sqrt(2) if features.normalize else gain
-        out = F.feature_dot(x, *features._projection(), weight)
-        out = out if gain == 1 else out * gain
+            out = cosine_dot(x, *features._projection(), features.offsets, weight)
+        else:
+            out = F.feature_dot(x, *features._projection(), weight)
+        if not features.normalize:
+            out = out * math.sqrt(features.num_frequencies / (2 if features.cosine_only else 1))
         if (bias := self.bias) is None:
             return out
         require_storage("bias", bias)

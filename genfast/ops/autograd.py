@@ -9,7 +9,6 @@ autograd. Either costs more than a small kernel does, so plain eager calls take 
 or none if they need no gradient.
 """
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,8 +22,10 @@ from genfast.backends.protocol import Backend, Gradients, Projection
 from genfast.frequencies import kind_of
 
 from . import modes
-from .operator import Operator, Results, Signature
-from .validation import Layout, layouts, require_unchanged
+from .eager import Route, route
+from .operator import Operator, Results
+from .signature import signature
+from .validation import Layout, aliases, backend_for, layouts, require_unchanged
 
 _REFERENCE = BACKENDS["reference"]
 
@@ -37,26 +38,44 @@ class DifferentiableOperator(Operator):
 
     def __call__(self, *args: Any) -> Sequence[Tensor]:
         """The results for the operation's tensors followed by its options."""
+        tensors, options, x = args[: self.arity], args[self.arity :], args[0]
+        if (results := self.directly(tensors, *options, checked=True)) is not None:
+            return results
         if modes.needs_standard_operators():
             return self.formula(FORMULA, *args)
-        tensors, x = args[: self.arity], args[0]
-        backend = select(x.device, x.dtype, x.shape[1], kind_of(args[1]).kind)
+        backend = select(x.device, x.dtype, x.shape[1], kind_of(args[1].ndim).kind)
         recording = torch.is_grad_enabled()
         wanted = [recording and t is not None and t.requires_grad for t in tensors]
-        settings = [*args[self.arity :], wanted, backend]
-        if modes.may_skip_dispatcher(tensors):
-            if any(wanted):
-                others: list[Tensor] = []
-                return [_apply_eagerly((self, settings, others), *tensors), *others]
-            outputs: Any = self.launch_forward(self.validated(tensors, settings), settings)
-            return outputs[: self.results]
+        settings = [*options, wanted, backend]
         if modes.needs_formula():
             return self.formula(_REFERENCE, *args)
         if modes.in_func_transform():
-            outputs = _Transformable.apply(_Call(self, settings), *tensors)
+            outputs: Any = _Transformable.apply(_Call(self, settings), *tensors)
         else:
             outputs = self.forward_op(*tensors, *settings)
         return [outputs] if isinstance(outputs, Tensor) else outputs[: self.results]
+
+    def directly(self, values: tuple[Any, ...], *options: Any, checked: bool = False) -> Any:
+        """The results of a plain eager call whose arguments need no cast, or else None.
+
+        A public function tries this before it checks its arguments, since whatever passes here
+        would pass there. It leaves out an optional tensor that it does not have.
+        """
+        if not (given := signature(values)) or not (way := route(self, given)):
+            return None
+        plan, wanted, is_public, unshaped, shape, _ = way
+        if not (is_public or checked):
+            return None
+        settings = [*options, wanted, select(*plan.choice)]
+        tensors: Sequence[Any] = values + (None,) * (self.arity - len(values))
+        if unshaped:
+            tensors = way.shaped(tensors)
+        if True in wanted:
+            others: list[Tensor] = []
+            results: Any = [_apply_eagerly((self, way, settings, others), *tensors), *others]
+        else:
+            results = self.launch(plan, way.ready(self, tensors), settings)[: self.results]
+        return results if shape is None else [results[0].view(shape)]
 
     def formula(self, backend: Backend, *args: Any) -> Sequence[Tensor]:
         """The results, from a back end in plain PyTorch."""
@@ -78,23 +97,19 @@ class DifferentiableOperator(Operator):
         tensors: Results,
         ready: Results,
         settings: Sequence[Any],
-        signature: Signature,
+        expected: Sequence[Layout | None],
+        way: Route | None = None,
     ) -> None:
-        """`ready` has any gradients that the forward pass computed."""
+        """`ready` has any gradients that the forward pass computed, and `expected` the layouts."""
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*tensors, *ready)
-        ctx.state = self, settings, signature, modes.has_saved_tensor_hooks()
+        ctx.state = self, settings, expected, way, modes.has_saved_tensor_hooks()
 
     def setup_context(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         others = () if isinstance(output, Tensor) else output[1:]
         ctx.mark_non_differentiable(*[t for t in others if t is not None])
         tensors, settings = inputs[: self.arity], inputs[self.arity :]
-        signature = (
-            [t if t is None else t.shape for t in tensors],
-            inputs[0].dtype,
-            inputs[0].device,
-        )
-        self.save(ctx, tensors, others[self.results - 1 :], settings, signature)
+        self.save(ctx, tensors, others[self.results - 1 :], settings, layouts(tensors))
 
     def _input_gradients(self, ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Any, ...]:
         grads = self.gradients(ctx, grad, ctx.needs_input_grad[: self.arity])
@@ -103,20 +118,28 @@ class DifferentiableOperator(Operator):
     def gradients(self, ctx: Any, grad: Tensor | None, wanted: Sequence[bool]) -> Results:
         if grad is None:
             return [None] * self.arity
-        saved, (_, settings, signature, has_hooks) = ctx.saved_tensors, ctx.state
+        saved, (_, settings, expected, way, has_hooks) = ctx.saved_tensors, ctx.state
         tensors, ready = saved[: self.arity], saved[self.arity :]
         if (wanted := list(wanted)) != settings[-2]:
             # Nested transforms can want a gradient that the forward pass could not foresee.
             foreseen = all(g is not None for g, want in zip(ready, wanted, strict=False) if want)
             settings, ready = [*settings[:-2], wanted, settings[-1]], ready if foreseen else ()
-        by_formula, is_recorded = modes.needs_formula(), torch.is_grad_enabled()
+        is_recorded = torch.is_grad_enabled()
+        if way and not (ready or is_recorded) and (found := signature((grad, *tensors))):
+            plan, dtype = way.plan, self.result_type(tensors[0], settings)
+            if found[1:] == way.signature and found[0][:3] == (plan.result, dtype, plan.choice[0]):
+                backend_for(settings[-1], *plan.choice)
+                grad, *tensors = aliases([grad, *tensors]) if plan.is_long else (grad, *tensors)
+                return self.launch_backward(grad, tensors, settings)
+        by_formula = modes.needs_formula()
         # Assigning to .data, and saved-tensor hooks, change tensors without autograd's noticing.
         if by_formula or is_recorded or not ready:
-            require_unchanged(self.names, tensors, _layouts(signature, signature[0]))
+            require_unchanged(self.names, tensors, expected)
         # Only a hook can reach the gradients that the forward pass saved.
         if ready and has_hooks:
             names = [f"the gradient of {name}" for name in self.names]
-            require_unchanged(names, ready, _layouts(signature, ready))
+            kept = [None if g is None else each for g, each in zip(ready, expected, strict=True)]
+            require_unchanged(names, ready, kept)
         require_storage("the incoming gradient", grad)
         if by_formula:
             return self.formula_gradients(grad, *tensors, *settings)
@@ -128,22 +151,21 @@ class DifferentiableOperator(Operator):
         self, grad: Tensor, tensors: Results, ready: Results, settings: Sequence[Any]
     ) -> Results:
         if not ready:
-            is_plain = modes.may_skip_dispatcher((grad, *tensors))
+            is_plain = signature((grad, *tensors))
             return (self.run_backward if is_plain else self.backward_op)(grad, *tensors, *settings)
-        pairs = zip(ready, settings[-2], strict=True)
-        times = _times_in_vmap if modes.in_func_transform() else operator.mul
-        return tuple([times(g, grad) if want and g is not None else None for g, want in pairs])
+        grads = [g if want else None for g, want in zip(ready, settings[-2], strict=True)]
+        products = iter(_times([g for g in grads if g is not None], grad))
+        return tuple([g if g is None else next(products) for g in grads])
 
 
-def _layouts(signature: Signature, present: Sequence[object]) -> list[Layout | None]:
-    shapes, dtype, device = signature
-    pairs = zip(shapes, present, strict=True)
-    return [None if s is None or each is None else (s, dtype, device) for s, each in pairs]
-
-
-def _times_in_vmap(tensor: Tensor, number: Tensor) -> Tensor:
-    """Over an empty batch, torch cannot compute with a tensor that has no dimensions."""
-    return (tensor[None] * number[None])[0]
+def _times(tensors: list[Tensor], number: Tensor) -> Sequence[Tensor]:
+    if modes.in_func_transform():
+        # Over an empty batch, torch cannot compute with a tensor that has no dimensions.
+        return [(t[None] * number[None])[0] for t in tensors]
+    if len(tensors) > 1 and type(number) is Tensor and torch._C._has_storage(number):
+        # One launch on a GPU, since all are dense and have the number's type and device.
+        return torch._foreach_mul(tensors, number)
+    return [t * number for t in tensors]
 
 
 def _pull_back(
@@ -174,11 +196,10 @@ class _Eager(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: Any, *tensors: Tensor) -> Tensor:
         """Results after the first go into a list: autograd takes time over each of its outputs."""
-        op, settings, others = call
-        launch = op.validated(tensors, settings)
-        outputs = op.launch_forward(launch, settings)
+        op, way, settings, others = call
+        outputs = op.launch(way.plan, way.ready(op, tensors), settings)
         others += outputs[1 : op.results]
-        op.save(ctx, tensors, outputs[op.results :], settings, launch[-1])
+        op.save(ctx, tensors, outputs[op.results :], settings, way.plan.layouts, way)
         return outputs[0]
 
     @staticmethod

@@ -5,23 +5,39 @@ the operation's tensors, then its options, then `wanted` and the back end's name
 takes the incoming gradient first.
 """
 
+import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from genfast.backends.protocol import Backend, Gradients, Projection, empty_gradients
-from genfast.frequencies import from_stored
+from genfast.backends import BACKENDS
+from genfast.backends.protocol import Gradients, Projection, Wanted, empty_gradients
+from genfast.frequencies import kind_of
 
-from .validation import Shape, backend_for, kernel_ready, require_room, require_unchanged
+from .validation import (
+    LONG,
+    Layout,
+    Shape,
+    backend_for,
+    kernel_ready,
+    require_room,
+    require_unchanged,
+)
 
 Results = Sequence[Tensor | None]
 Shapes = Sequence[Shape | None]
-# The tensors' shapes, and the type and the device that they share.
-Signature = tuple[Shapes, torch.dtype, torch.device]
-# The back end, the Projection, the further arguments, the result's shape, and what was checked.
-Launch = tuple[Backend, Projection, list[Any], Shape, Signature]
+
+
+class Plan(NamedTuple):
+    """What an operator's kernels need, for some sizes."""
+
+    layouts: Sequence[Layout | None]  # of its tensors
+    result: Shape
+    choice: tuple[torch.device, torch.dtype, int, str]  # what a back end may refuse
+    is_long: bool
+
 
 _library = torch.library.Library("genfast", "DEF")
 
@@ -31,7 +47,7 @@ class Operator:
 
     `forward` takes the back end, the Projection and `wanted`; then the further tensors and the
     options. `backward` takes the incoming gradient after `wanted`. `shapes` takes N, D and the
-    further tensors. It gives the shapes that those must have, and then the result's.
+    further tensors' shapes. It gives the shapes that those must have, and then the result's.
     """
 
     name: str
@@ -42,6 +58,8 @@ class Operator:
     rowwise = False
     # Whether `forward` appends the gradients of its scalar result, which come almost for free.
     precomputes = False
+    # A tensor that is taken with whatever strides it has. Its gradient may have them too.
+    any_strides = ""
 
     forward: Callable[..., Results]
     backward: Callable[..., Gradients]
@@ -62,48 +80,61 @@ class Operator:
     def result_type(self, x: Tensor, settings: Sequence[Any]) -> torch.dtype:
         return x.dtype
 
-    def validated(self, tensors: Sequence[Any], settings: Sequence[Any]) -> Launch:
-        """`settings` are the options, `wanted` and the back end's name."""
-        x, freq, wanted = tensors[0], tensors[1], settings[-2]
-        if len(size := x.shape) != 2 or not freq.ndim or len(wanted) != self.arity:
+    def plan(
+        self, shapes: Sequence[Any], dtype: torch.dtype, device: torch.device, wanted: Wanted
+    ) -> Plan:
+        """For tensors that claim these shapes. Whether they all agree is checked later."""
+        size, stored = shapes[:2]
+        if len(size) != 2 or not stored or len(wanted) != self.arity:
             raise RuntimeError(f"{self.name} was given arguments of the wrong form")
-        matrix = from_stored(freq, dims := size[1])
-        *own, result = self.shapes(size[0], matrix.count, *tensors[3:])
-        if (
-            matrix.count < 1
-            or not dims
-            or 0 in result[1:]
-            or (wanted[1] and not matrix.is_learnable)
-        ):
+        rows, dims = size
+        kind = kind_of(len(stored))
+        count = kind.count_of(stored[0], dims)
+        *own, result = self.shapes(rows, count, *shapes[3:])
+        if count < 1 or not dims or 0 in result[1:] or (wanted[1] and not kind.is_learnable):
             raise RuntimeError(f"{self.name} has no kernel for these shapes and gradients")
-        shapes, dtype, device = (size, matrix.stored_shape(), (dims,), *own), x.dtype, x.device
-        backend = backend_for(settings[-1], device, dtype, dims, matrix.kind)
-        work = size[0] * matrix.count * dims
-        x, freq, scale, *rest = kernel_ready(self.names, tensors, shapes, dtype, device, work)
-        rest += settings[:-2]
-        return backend, Projection(x, freq, scale), rest, result, (shapes, dtype, device)
+        needed = size, kind.stored_shape(count, dims), (dims,), *own
+        layouts = [None if shape is None else (shape, dtype, device) for shape in needed]
+        is_long = max(rows * count * dims, math.prod(result)) > LONG
+        return Plan(layouts, result, (device, dtype, dims, kind.kind), is_long)
 
-    def launch_forward(self, launch: Launch, settings: Sequence[Any]) -> Results:
-        backend, p, rest, result, (_, _, device) = launch
-        if result:
-            require_room(result, self.result_type(p.x, settings), device)
-        return self.forward(backend, p, settings[-2], *rest)
+    def ready(self, plan: Plan, tensors: Results) -> list[Any]:
+        return kernel_ready(self.names, tensors, plan.layouts, plan.is_long, self.any_strides)
+
+    def launch(self, plan: Plan, tensors: Sequence[Any], settings: Sequence[Any]) -> Results:
+        """For tensors that are ready. `settings` are the options, `wanted` and the back end."""
+        if plan.is_long:
+            require_room(plan.result, self.result_type(tensors[0], settings), plan.choice[0])
+        p, backend = Projection._make(tensors[:3]), BACKENDS[settings[-1]]
+        return self.forward(backend, p, settings[-2], *tensors[3:], *settings[:-2])
+
+    def launch_backward(
+        self, grad: Tensor, tensors: Sequence[Any], settings: Sequence[Any]
+    ) -> Gradients:
+        p, backend = Projection._make(tensors[:3]), BACKENDS[settings[-1]]
+        return self.backward(backend, p, settings[-2], grad, *tensors[3:], *settings[:-2])
+
+    def _validated(self, args: Sequence[Any]) -> tuple[Plan, list[Any], Sequence[Any]]:
+        tensors, settings, x = args[: self.arity], args[self.arity :], args[0]
+        plan = self.plan(shapes_of(tensors), x.dtype, x.device, settings[-2])
+        backend_for(settings[-1], *plan.choice)
+        return plan, self.ready(plan, tensors), settings
 
     def run_forward(self, *args: Any) -> Any:
-        tensors, settings = args[: self.arity], args[self.arity :]
-        return _as_returned(self.launch_forward(self.validated(tensors, settings), settings))
+        return _as_returned(self.launch(*self._validated(args)))
 
     def run_backward(self, grad: Tensor, *args: Any) -> Any:
-        tensors, settings = args[: self.arity], args[self.arity :]
-        backend, p, rest, result, (_, _, device) = self.validated(tensors, settings)
+        plan, tensors, settings = self._validated(args)
         # Not made contiguous here, since it can be an expanded N × 2D matrix.
-        dtype = self.result_type(p.x, settings)
-        require_unchanged(["the incoming gradient"], [grad], [(result, dtype, device)])
-        return tuple(self.backward(backend, p, settings[-2], grad.detach(), *rest))
+        layout = plan.result, self.result_type(tensors[0], settings), plan.choice[0]
+        require_unchanged(["the incoming gradient"], [grad], [layout])
+        grads = self.launch_backward(grad.detach(), tensors, settings)
+        # A compiler counts on the strides of the fake gradients.
+        return tuple(g if g is None else g.contiguous() for g in grads)
 
     def _fake_forward(self, *args: Any) -> Any:
         p = Projection(*args[:3])
-        shape = self.shapes(p.x.shape[0], p.frequencies, *args[3 : self.arity])[-1]
+        shape = self.shapes(p.x.shape[0], p.frequencies, *shapes_of(args[3 : self.arity]))[-1]
         dtype = self.result_type(p.x, args[self.arity :])
         results = [p.x.new_empty(shape, dtype=dtype) for _ in range(self.results)]
         grads = empty_gradients(args[: self.arity], args[-2]) if self.precomputes else []
@@ -129,6 +160,10 @@ def define(name: str, arguments: str, outputs: int, kernel: Any, fake: Any, vmap
     torch.library.register_fake(f"genfast::{name}", fake, lib=_library)
     torch.library.register_vmap(f"genfast::{name}", vmap, lib=_library)
     return getattr(torch.ops.genfast, name).default
+
+
+def shapes_of(tensors: Results) -> list[Shape | None]:
+    return [t if t is None else t.shape for t in tensors]
 
 
 def _as_returned(results: Results) -> Any:

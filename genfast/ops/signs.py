@@ -3,6 +3,7 @@
 It is no DifferentiableOperator: its slope is zero, or that of a plain matrix product.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -12,13 +13,24 @@ from torch import Tensor
 
 from genfast._utils.precision import HALVES
 from genfast._utils.tensors import require_storage, without_autocast
-from genfast.backends import select
+from genfast.backends import BACKENDS, select
 from genfast.backends.protocol import ConvertsHalves, Planes
 from genfast.backends.reference import packed
 
 from . import modes
 from .operator import define, map_over_batch
-from .validation import Shape, backend_for, kernel_ready, layouts, require_room, require_unchanged
+from .signature import MOST_REMEMBERED, Signature, signature
+from .validation import (
+    LONG,
+    WORKING_TYPES,
+    Shape,
+    aliases,
+    backend_for,
+    kernel_ready,
+    layouts,
+    require_room,
+    require_unchanged,
+)
 
 # "appended" is x followed by its signs.
 Form = Literal["signs", "packed", "appended"]
@@ -39,7 +51,7 @@ def sign_projection(x: Tensor, planes: Planes, form: Form, straight_through: boo
         signs = packed(above) if form == "packed" else 2 * above.to(x.dtype) - 1
     else:
         backend = select(x.device, planes.normals.dtype, x.shape[2])
-        if may_run_directly(x, planes):
+        if (given := signature((x, *planes))) and not any(each[4] for each in given):
             return _run(x, *planes, form, backend)
         # torch.export would keep the Function's forward pass alone.
         if form != "packed" and not (modes.needs_formula() or torch.compiler.is_exporting()):
@@ -52,16 +64,42 @@ def sign_projection(x: Tensor, planes: Planes, form: Form, straight_through: boo
     return torch.cat([x, signs], 2) if form == "appended" else signs
 
 
-def may_run_directly(x: Tensor, planes: Planes) -> bool:
-    """The dispatcher takes longer than the kernel does for a few rows."""
-    if x.requires_grad or planes.normals.requires_grad or planes.offsets.requires_grad:
-        return False
-    return modes.may_skip_dispatcher((x, *planes)) and not torch._C._is_tracing()
+def directly(x: Tensor, normals: Tensor, offsets: Tensor | None, form: Form) -> Tensor | None:
+    """The result of a plain eager call that needs no gradient, cast or copy, or else None."""
+    if not (given := signature((x, normals, offsets))) or not (way := _route(given, form)):
+        return None
+    choice, (rows, width), dtype, shape, is_long = way
+    backend = BACKENDS[select(*choice)]
+    if offsets is None:
+        offsets = normals.new_zeros(len(normals))
+    if is_long:
+        require_room((rows, width), dtype, choice[0])
+        x, normals, offsets = aliases((x, normals, offsets))
+    if shape is not None:
+        x = x.view(rows, -1)
+    out = signs = x.new_empty(rows, width, dtype=dtype)
+    if form == "appended":
+        front, signs = out.tensor_split((choice[2],), 1)
+        front.copy_(x)
+    backend.signs(x, Planes(normals, offsets), signs)
+    return out if shape is None else out.view(shape)
 
 
-def run_directly(x: Tensor, planes: Planes, form: Form) -> Tensor:
-    """For x of shape (N, d), and one set of planes that is not stacked."""
-    return _run(x, *planes, form, select(x.device, planes.normals.dtype, x.shape[1]))
+@functools.lru_cache(MOST_REMEMBERED)
+def _route(given: Signature, form: Form) -> tuple[Any, ...] | None:
+    """For one set of planes: what `select` takes, the shape and type of the kernel's result, the
+    result's shape if x is no matrix, and whether the call is long."""
+    x, normals, offsets = given
+    if not (isinstance(x, tuple) and isinstance(normals, tuple) and x[0] and len(normals[0]) == 2):
+        return None
+    (*leading, dims), dtype, device, *_ = x
+    count, rows, usual = normals[0][0], math.prod(leading), (dtype, device, True, False)
+    expected = (x[0], *usual), ((count, dims), *usual), offsets and ((count,), *usual)
+    if given != expected or dtype not in WORKING_TYPES:
+        return None
+    shape, result_type = _result_layout((rows, dims), (count, dims), form, dtype)
+    reshaped = None if len(leading) == 1 else (*leading, shape[1])
+    return (device, dtype, dims), shape, result_type, reshaped, rows * count * dims > LONG
 
 
 def _sides(x: Tensor, planes: Planes) -> Tensor:
@@ -97,11 +135,13 @@ def _run(x: Tensor, normals: Tensor, offsets: Tensor, form: Form, backend: str) 
         raise RuntimeError("sign_projection has no kernel for these shapes")
     kernels = backend_for(backend, device, working, dims, "dense")
     require_room(shape, dtype, device)
-    shapes, work = ((*(leading := sets[:-1]), dims), leading), math.prod(shape) * dims
-    (x,) = kernel_ready(["x"], [x], [rows], given, device, work)
-    planes = Planes(
-        *kernel_ready(Planes._fields, (normals, offsets), shapes, working, device, work)
-    )
+    expected = [
+        (rows, given, device),
+        *((s, working, device) for s in ((*sets[:-1], dims), sets[:-1])),
+    ]
+    is_long = math.prod(shape) * dims > LONG
+    x, *ready = kernel_ready(("x", *Planes._fields), (x, normals, offsets), expected, is_long)
+    planes = Planes(*ready)
     out = signs = x.new_empty(shape, dtype=dtype)
     if 0 in shape:
         return out

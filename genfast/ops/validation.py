@@ -2,7 +2,7 @@
 
 Kernels see bare addresses. The public functions check their arguments too, but that is not enough:
 a tensor can change before the backward pass, and a compiled or exported program calls the custom
-ops directly.
+ops directly. `signature` spares an eager call the checks that an earlier one like it has passed.
 """
 
 import math
@@ -20,39 +20,36 @@ from genfast.backends.protocol import Backend
 Shape = tuple[int, ...]
 Layout = tuple[Shape, torch.dtype, torch.device]
 
-_LONG = 1 << 20
+WORKING_TYPES = torch.float32, torch.float64
+# Beyond this many multiply-adds, or numbers in its result, a call is long.
+LONG = 1 << 20
 
 
 def kernel_ready(
     names: Sequence[str],
     tensors: Sequence[Tensor | None],
-    shapes: Sequence[Shape | None],
-    dtype: torch.dtype,
-    device: torch.device,
-    work: int,
+    expected: Sequence[Layout | None],
+    is_long: bool,
+    any_strides: str = "",
 ) -> list[Any]:
-    """The tensors, contiguous, if each has its shape, this type and device, and enough storage.
+    """The tensors, if each has its layout and enough storage. A layout of None is for no tensor.
 
-    A shape of None stands for no tensor. `work` is about the call's number of multiply-adds.
+    All but the one named by `any_strides` are made contiguous.
     """
-    ready: list[Tensor | None] = []
-    for name, t, shape in zip(names, tensors, shapes, strict=True):
-        if t is not None and t.shape == shape and t.dtype is dtype and t.device == device:
-            # The usual tensor is the whole of its storage, which is quick to see.
-            if not (
-                t.is_contiguous()
-                and t.untyped_storage().nbytes() == t.nbytes
-                and not t.storage_offset()
-            ):
-                require_storage(name, t)
-                require_memory(0 if t.is_contiguous() else t.nbytes, f"a copy of {name}", device)
-                t = t.contiguous()
-        elif t is not None or shape is not None:
-            raise _unexpected(name, t, None if shape is None else (shape, dtype, device))
+    require_unchanged(names, tensors, expected)
+    ready = []
+    for name, t in zip(names, tensors, strict=True):
+        if t is not None and not t.is_contiguous() and name != any_strides:
+            require_memory(t.nbytes, f"a copy of {name}", t.device)
+            t = t.contiguous()
         ready.append(t)
-    # Signal handlers and other threads run during a long call. An alias keeps its type and its
-    # storage if one of them casts or moves the original.
-    return [t if t is None else t.detach() for t in ready] if work > _LONG else ready
+    return aliases(ready) if is_long else ready
+
+
+def aliases(tensors: Sequence[Tensor | None]) -> list[Any]:
+    """Signal handlers and other threads run during a long call. An alias keeps its type and its
+    storage if one of them casts or moves the original."""
+    return [t if t is None else t.detach() for t in tensors]
 
 
 def layouts(tensors: Sequence[Tensor | None]) -> list[Layout | None]:
@@ -62,7 +59,7 @@ def layouts(tensors: Sequence[Tensor | None]) -> list[Layout | None]:
 def require_unchanged(
     names: Sequence[str], tensors: Sequence[Tensor | None], saved: Sequence[Layout | None]
 ) -> None:
-    """For tensors that autograd saved, which may be fake or batched, and their `layouts`."""
+    """The tensors may be fake or batched, as those that autograd saved can be."""
     for name, tensor, found, layout in zip(names, tensors, layouts(tensors), saved, strict=True):
         if found != layout:
             raise _unexpected(name, tensor, layout)
@@ -75,7 +72,7 @@ def backend_for(
 ) -> Backend:
     """The named back end, if it has kernels for such tensors."""
     backend = BACKENDS[name]
-    if dtype not in (torch.float32, torch.float64):
+    if dtype not in WORKING_TYPES:
         raise RuntimeError(f"kernels take float32 or float64, not {dtype}. Was a tensor cast?")
     if refusal := backend.refusal(device, dtype, dims, kind):
         raise RuntimeError(f"the {name} back end cannot run: {refusal}")

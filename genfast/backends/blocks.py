@@ -1,0 +1,112 @@
+"""Sums over the feature matrix, as matrix products with one block of features at a time.
+
+With many columns of weights the products are most of the work, and torch's library does them
+faster than a fused kernel. It also takes a transposed weight, such as a linear layer's, as it is.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from genfast._utils.matmul import full_precision
+
+from .protocol import Backend, Gradients, Projection, Wanted, rank_of
+
+# The phases of a block. Its features and their gradient take twice as many numbers each. On a CPU
+# the next block's can reuse their pages; on a GPU each block costs launches.
+_CPU_PHASES, _GPU_PHASES = 1 << 20, 1 << 22
+# Runs of a block's features, each with its rows of the weight. None stands for all.
+_Pairs = Sequence[tuple[slice | None, slice | None]]
+
+
+def contract(
+    backend: Backend,
+    p: Projection,
+    weight: Tensor | None,
+    row_weight: Tensor | None,
+    wanted: Wanted,
+) -> Gradients:
+    """`Backend.contract` in the faster way, for a weight with any strides."""
+    if backend.prefers_blocks(p, rank_of(weight, row_weight), wanted):
+        return contract_in_blocks(backend, p, weight, row_weight, wanted)[:5]
+    return backend.contract(
+        p, weight if weight is None else weight.contiguous(), row_weight, wanted
+    )
+
+
+def contract_in_blocks(
+    backend: Backend,
+    p: Projection,
+    weight: Tensor | None,
+    row_weight: Tensor | None,
+    wanted: Wanted,
+    offsets: Tensor | None = None,
+) -> Gradients:
+    """The five gradients of `Backend.contract`, and then that of `offsets`, if a sixth is wanted.
+
+    With offsets the features are √(2/D) cos(P + offsets), and `weight` has D rows. Its gradient
+    is transposed if `weight` is.
+    """
+    x, count, wanted = p.x, p.frequencies, [*wanted, False]
+    rows, rank = x.shape[0], rank_of(weight, row_weight)
+    width, norm = (2 * count, count**-0.5) if offsets is None else (count, (2 / count) ** 0.5)
+    sums = dots = None
+    if wanted[3]:
+        is_transposed = weight is not None and weight.stride(0) < weight.stride(1)
+        sums = x.new_empty(rank, width).T if is_transposed else x.new_empty(width, rank)
+    if wanted[4]:
+        dots = x.new_empty(rows, rank)
+    asked = [*wanted[:3], wanted[5]]
+    totals: Gradients = [None] * 4
+    phases = _CPU_PHASES if x.is_cpu else _GPU_PHASES
+    with full_precision(x.device):
+        for i, j in p.tiles(phases):
+            block, u, shifts = p, row_weight, offsets
+            # Views cost as much as a small product does, so a whole operand is not sliced.
+            if i.stop - i.start < rows:
+                block, u = Projection(x[i], p.freq, p.scale), _part(u, i)
+            pairs: _Pairs = [(None, None)]
+            if (size := j.stop - j.start) < count:
+                block = Projection(block.x, p.matrix[j].stored, p.scale)
+                shifts, sines = _part(offsets, j), slice(j.start + count, j.stop + count)
+                pairs = [(slice(size), j), (slice(size, None), sines)][: width // count]
+            if any(asked):
+                slopes = _slopes(u, weight, pairs, size * width // count)
+                parts = backend.features_backward(block, shifts, norm, slopes, asked)
+                del slopes
+                _add(totals, parts, (*p, offsets), (i, j, slice(None), j))
+            if wanted[3] or wanted[4]:
+                features = backend.features(block, shifts, norm)
+                for n, (own, whole) in enumerate(pairs):
+                    part = features if own is None else features[:, own]
+                    if sums is not None:
+                        _part(sums, whole).addmm_(part.T, u, beta=int(i.start > 0))
+                    if dots is not None:
+                        out = dots if block.x is x else dots[i]
+                        out.addmm_(part, _part(weight, whole), beta=int(j.start + n > 0))
+                del features, part  # before the next block takes as much
+    return [*totals[:3], sums, dots, totals[3]]
+
+
+def _part(tensor: Any, rows: slice | None) -> Any:
+    return tensor if tensor is None or rows is None else tensor[rows]
+
+
+def _slopes(u: Any, weight: Any, pairs: _Pairs, width: int) -> Tensor:
+    """The gradient of a block's features."""
+    slopes = u.new_empty(u.shape[0], width)
+    for own, whole in pairs:
+        (slopes if own is None else slopes[:, own]).addmm_(u, _part(weight, whole).T, beta=0)
+    return slopes
+
+
+def _add(totals: Gradients, parts: Gradients, likes: Any, places: Sequence[slice]) -> None:
+    """A first part that has the shape of the whole is kept, in place of zeros."""
+    for n, (total, part) in enumerate(zip(totals, parts, strict=True)):
+        if part is not None and total is None and part.shape == likes[n].shape:
+            totals[n] = part
+        elif part is not None:
+            totals[n] = total = torch.zeros_like(likes[n]) if total is None else total
+            total[places[n]].add_(part)

@@ -1,0 +1,102 @@
+"""Sums that are computed as matrix products with blocks of features."""
+
+import contextlib
+
+import pytest
+import torch
+
+from genfast import HadamardFrequencies
+from genfast.backends import BACKENDS
+from genfast.functional._sums import COSINE_DOT, FEATURE_DOT, cosine_dot
+from tests.support import formulas
+from tests.support.accuracy import assert_accurate, evaluate
+from tests.support.formulas import CASES, Case, dense, make_inputs
+
+
+class _CosineDot(Case):
+    def ours(self, **inputs):
+        return cosine_dot(**inputs, **({"freq": self.hadamard} if self.hadamard else {}))
+
+
+def _cosine_dot(x, freq, scale, offsets, weight):
+    return formulas.cosine_features(x, freq, scale, offsets) @ weight
+
+
+def _case(name, hadamard=None):
+    if name == "cosines":
+        return _CosineDot(_cosine_dot, {"offsets": "offsets", "weight": "half"}, hadamard=hadamard)
+    return Case(CASES[name].formula, CASES[name].extra, hadamard=hadamard)
+
+
+def _inputs(case, rows, device):
+    pool = make_inputs(rows, 5, 70, device=device, freq=case.hadamard and dense(case.hadamard))
+    pool["wide"] = pool["wide"].T.contiguous().T
+    return case.inputs(pool | {"half": pool["wide"][:70]})
+
+
+@pytest.fixture(autouse=True)
+def _in_blocks(target, monkeypatch):
+    monkeypatch.setattr(BACKENDS[target.backend], "prefers_blocks", lambda *_: True)
+
+
+each_sum = pytest.mark.parametrize("name", ["dot_19", "sum_2", "cosines"])
+
+
+@each_sum
+@pytest.mark.parametrize("split", ["whole", "tiles", "hadamard tiles"])
+def test_accuracy(name, split, target, monkeypatch):
+    if split == "hadamard tiles" and target.backend == "cuda":
+        pytest.skip("no Hadamard kernels")
+    if split != "whole":
+        monkeypatch.setattr("genfast.backends.blocks._CPU_PHASES", 400)
+        monkeypatch.setattr("genfast.backends.blocks._GPU_PHASES", 400)
+        monkeypatch.setattr("genfast.backends.protocol._LEAST_TILE_COLUMNS", 40)
+    hadamard = HadamardFrequencies(5, 70, seed=0).to(target.device)
+    case = _case(name, hadamard if "hadamard" in split else None)
+    assert_accurate(case, _inputs(case, 13, target.device))
+
+
+@each_sum
+def test_no_rows(name, device):
+    inputs = _inputs(case := _case(name), 3, device)
+    inputs |= {key: inputs[key][:0] for key in {"x", "values"} & inputs.keys()}
+    torch.testing.assert_close(evaluate(case.ours, inputs), evaluate(case.plain, inputs))
+
+
+@contextlib.contextmanager
+def _low_precision(device):
+    torch.set_float32_matmul_precision("medium")
+    try:
+        with torch.autocast(device, torch.bfloat16):
+            yield
+        assert torch.get_float32_matmul_precision() == "medium"
+        assert torch.backends.mkldnn.matmul.fp32_precision == "bf16"
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
+@each_sum
+def test_torchs_settings_change_no_bit(name, device):
+    inputs = _inputs(case := _case(name), 40, device)
+    expected = evaluate(case.ours, inputs)
+    with _low_precision(device):
+        found = evaluate(case.ours, inputs)
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", ["dot_19", "cosines"])
+def test_a_transposed_weight_is_not_copied(name, device):
+    inputs = _inputs(case := _case(name), 3, device)
+    weight = inputs["weight"] = inputs["weight"].T.contiguous().T.requires_grad_()
+    with torch.profiler.profile(record_shapes=True) as profile:
+        (grad,) = torch.autograd.grad(case.ours(**inputs).sum(), weight)
+    copied = [event.input_shapes[0] for event in profile.events() if event.name == "aten::copy_"]
+    assert not {tuple(weight.shape), tuple(weight.T.shape)} & set(map(tuple, copied))
+    assert grad.stride() == weight.stride()
+
+
+@pytest.mark.parametrize(("op", "name"), [(FEATURE_DOT, "dot_19"), (COSINE_DOT, "cosines")])
+def test_the_operators_match_their_fakes(op, name, target):
+    tensors = list(_inputs(_case(name), 3, target.device).values())
+    arguments = tensors[-1].new_ones(3, 19), *tensors, [True] * len(tensors), target.backend
+    torch.library.opcheck(op.backward_op, arguments, test_utils="test_faketensor")

@@ -1,0 +1,91 @@
+"""A call that is like an earlier one skips that one's checks, and must lose nothing by it."""
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import genfast
+from genfast import HadamardFrequencies
+from genfast import functional as F
+from genfast.backends import BACKENDS
+from tests.support.accuracy import evaluate
+from tests.support.formulas import CASES, each_case, make_inputs
+
+
+class _Watch(TorchDispatchMode):
+    """Records torch's operators. Under any such mode, calls take the dispatcher's way."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        self.seen.append(func)
+        return func(*args, **kwargs or {})
+
+
+@each_case()
+@pytest.mark.parametrize("scale", [1.5, torch.tensor(1.5), torch.tensor([1.5])], ids=str)
+def test_both_ways_give_the_same_bits(case, scale):
+    inputs = case.inputs(make_inputs(6, 3, 5)) | {"scale": scale}
+    for key in {"x", "values", "weights"} & inputs.keys():
+        inputs[key] = inputs[key].unflatten(0, (2, 3))
+    numbers = {"scale": inputs.pop("scale")} if isinstance(scale, float) else {}
+    with _Watch():
+        expected = evaluate(lambda **given: case.ours(**given, **numbers), inputs)
+    found = evaluate(lambda **given: case.ours(**given, **numbers), inputs)
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("function", [F.cosine_features, F.sign_projection])
+def test_new_values_and_lost_storage_are_noticed(function):
+    x, freq, offsets = torch.randn(4, 3), torch.randn(9, 3), torch.randn(9)
+    given = [x, freq, *[torch.tensor(2.0)] * (function is F.cosine_features), offsets]
+    for place, tensor in enumerate(given):
+        before = function(*given)
+        tensor.data.neg_()
+        assert not torch.equal(function(*given), before)
+        # The view has the same shape and strides, and its storage is as large as it is.
+        view = torch.ones(1 + tensor.numel())[1:].view(tensor.shape)
+        function(*given[:place], view, *given[place + 1 :])
+        view.untyped_storage().resize_(view.nbytes)
+        with pytest.raises(RuntimeError, match=r"freed or shrunk|setStorage"):
+            function(*given[:place], view, *given[place + 1 :])
+
+
+def test_the_back_end_is_chosen_for_every_call(monkeypatch):
+    inputs, calls = CASES["features"].inputs(make_inputs(2, 3, 4)), []
+    original = BACKENDS["reference"].features
+    monkeypatch.setattr(
+        BACKENDS["reference"], "features", lambda *a: calls.append(1) or original(*a)
+    )
+    F.fourier_features(**inputs)
+    with genfast.backend("reference"):
+        F.fourier_features(**inputs)
+    monkeypatch.setenv("GENFAST_BACKEND", "reference")
+    F.fourier_features(**inputs)
+    assert len(calls) == 2
+
+
+def test_what_only_an_operator_takes_is_still_refused():
+    x, freq, hadamard = torch.ones(2, 3), torch.ones(4, 3), HadamardFrequencies(3, 4)
+    F.fourier_features(x, hadamard, torch.ones(3))
+    with pytest.raises(ValueError, match="freq must have shape"):
+        F.fourier_features(x, hadamard.table, torch.ones(3))
+    with pytest.raises(TypeError, match="offsets must be a tensor"):
+        F.cosine_features(x, freq, 1.0, None)
+    with pytest.raises(TypeError, match="weight must be a tensor"):
+        F.feature_dot(x, freq, 1.0, 1.0)
+    with pytest.raises(ValueError, match="values must have shape"):
+        F.feature_sum(torch.ones(2, 3, 3), freq, 1.0, torch.ones(6))
+
+
+@each_case("hinge", "generator")
+def test_a_loss_scales_all_its_gradients_in_one_operator(case):
+    inputs = case.inputs(make_inputs(6, 3, 5))
+    loss = case.ours(**{key: value.requires_grad_() for key, value in inputs.items()})
+    incoming = torch.tensor(2.0)
+    with _Watch() as watch:
+        torch.autograd.grad(loss, list(inputs.values()), incoming)
+    # The overload for a number would wait for a GPU.
+    assert [op for op in watch.seen if not op.is_view] == [torch.ops.aten._foreach_mul.Tensor]
