@@ -45,9 +45,9 @@ linters: .venv/.installed
 docs: .venv/.installed
 	.venv/bin/mkdocs build --strict --site-dir build/docs
 
-bench: setup
-	mkdir -p runs/bench
-	.venv/bin/pytest benchmarks/speed -q --benchmark-quiet --benchmark-json=runs/bench/speed.json $(ARGS)
+# Huge pages are part of careful PyTorch. OpenBLAS's idle threads would spin into the next turn.
+bench: setup .venv/.keops
+	THP_MEM_ALLOC_ENABLE=1 OPENBLAS_THREAD_TIMEOUT=20 .venv/bin/pytest benchmarks/speed -q $(ARGS)
 
 quality: setup
 	.venv/bin/python -m benchmarks.quality runs/quality
@@ -69,6 +69,11 @@ clean:
 	$(PIP) -r requirements.txt
 	@# A peer whose torchvision serves only its image loader, and must match torch's own build.
 	$(PIP) --no-deps random-fourier-features-pytorch==1.0.1
+	touch $@
+
+# Only the benchmarks need it, and it has no wheel.
+.venv/.keops: | .venv/.installed
+	$(PIP) keopscore==2.3 pykeops==2.3
 	touch $@
 
 .venv/.built: $(NATIVE_SOURCES) CMakeLists.txt setup.py pyproject.toml requirements.txt | .venv/.build-tools

@@ -1,9 +1,9 @@
-"""Measures the machine: what it is, how fast it multiplies matrices, and a call's peak memory."""
+"""Measures the machine: what it is, and a call's peak memory."""
 
 import ctypes
 import gc
+import platform
 import re
-import timeit
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,13 +12,10 @@ import torch
 _STATUS = Path("/proc/self/status")
 
 
-def product_rate() -> float:
-    """FLOP/s of a large float32 matrix product, in the faster of torch's and NumPy's libraries."""
-    size = 2048
-    matrix = torch.randn(size, size)
-    array = matrix.numpy()
-    products: list[Callable[[], object]] = [lambda: matrix @ matrix, lambda: array @ array.copy()]
-    return 2 * size**3 / min(min(timeit.repeat(f, number=1, repeat=3)) for f in products)
+def processor() -> str:
+    info = Path("/proc/cpuinfo")
+    names = re.findall(r"model name\s*: (.*)", info.read_text()) if info.exists() else []
+    return names[0] if names else platform.processor() or "unknown processor"
 
 
 def peak_bytes(call: Callable[[], list[torch.Tensor]]) -> int | None:

@@ -1,68 +1,53 @@
-"""Contenders take turns, so that a slow spell of the machine falls on all of them."""
+"""Contenders take short turns, so that a slow spell of the machine falls on all of them."""
 
-import statistics
 import time
-from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple
 
-from torch import Tensor
+import numpy as np
 
-from . import machine
+from .trials import seconds
 
-OURS, OURS_AVX2 = "genfast", "genfast AVX2"
-TURNS = 3
-_SECONDS_PER_TURN = 0.4
-
-
-@dataclass(frozen=True)
-class Timing:
-    seconds: float
-    peak_bytes: int | None
+# A first call that is shorter than this is not timed: it finds the caches as a rival left them.
+_SECONDS_TO_WARM = 0.03
+# A baseline this slow, and this many times slower than the fastest one, sits out some rounds.
+_SLOW_SECONDS, _SLOW_RATIO, _SLOW_PERIOD = 0.1, 2, 3
 
 
-Timings = dict[str, Timing]
+class Pace(NamedTuple):
+    rounds: int
+    seconds_per_turn: float
 
 
-def take_turn(
-    benchmark: Any, workload: object, name: str, formula: str, step: Callable[[], list[Tensor]]
-) -> None:
-    peak = machine.peak_bytes(step)
-    # Also the warm-up after peak_bytes has emptied the allocator.
-    calls, started = 0, time.perf_counter()
-    while time.perf_counter() - started < _SECONDS_PER_TURN / 4:
-        step()
-        calls += 1
-    benchmark.group = str(workload)
-    benchmark.extra_info.update(contender=name, formula=formula, peak_bytes=peak)
-    seconds = (time.perf_counter() - started) / calls
-    benchmark.pedantic(step, rounds=max(2, round(_SECONDS_PER_TURN / seconds)))
+def take_turns(
+    steps: Mapping[str, Callable[[], object]], pace: Pace, baselines: Collection[str] = ()
+) -> dict[str, list[float]]:
+    """Each contender's seconds for a call, in each of its turns."""
+    turns: dict[str, list[float]] = {name: [] for name in steps}
+    for number in range(pace.rounds):
+        for name, step in steps.items():
+            if number % _SLOW_PERIOD == 0 or not _is_far_behind(
+                name, {b: turns[b] for b in baselines}
+            ):
+                turns[name].append(_turn(step, pace.seconds_per_turn))
+    return turns
 
 
-def run_once(benchmark: Any, workload: object, name: str, step: Callable[[], Any]) -> Any:
-    """For work that takes seconds. Returns its result."""
-    results: list[Any] = []
-
-    def timed() -> list[Tensor]:
-        results.append(benchmark.pedantic(step, rounds=1))
-        return []
-
-    benchmark.group = str(workload)
-    benchmark.extra_info.update(contender=name, formula="", peak_bytes=machine.peak_bytes(timed))
-    return results[0]
+def typical(turns: list[float]) -> float:
+    """The lower quartile. A busy neighbour only adds time, and most to code of many short steps."""
+    return float(np.quantile(turns, 0.25))
 
 
-def fastest_formulas(benchmarks: list[dict[str, Any]]) -> dict[str, Timings]:
-    """For each workload and contender. A formula's time is the median over all its turns."""
-    turns = defaultdict(list)
-    for entry in benchmarks:
-        info = entry["extra_info"]
-        turns[entry["group"], info["contender"], info["formula"]].append(entry)
-    best: dict[str, Timings] = defaultdict(dict)
-    for (group, name, _), entries in turns.items():
-        seconds = statistics.median(t for entry in entries for t in entry["stats"]["data"])
-        peaks = [entry["extra_info"]["peak_bytes"] for entry in entries]
-        if name not in best[group] or seconds < best[group][name].seconds:
-            best[group][name] = Timing(seconds, None if None in peaks else max(peaks))
-    return best
+def _turn(step: Callable[[], object], length: float) -> float:
+    if (first := seconds(step)) >= _SECONDS_TO_WARM:
+        return first
+    deadline, calls = time.perf_counter() + length, [seconds(step)]
+    while time.perf_counter() < deadline:
+        calls.append(seconds(step))
+    return float(np.median(calls))
+
+
+def _is_far_behind(name: str, turns: dict[str, list[float]]) -> bool:
+    if name not in turns:
+        return False
+    return min(turns[name]) > max(_SLOW_SECONDS, _SLOW_RATIO * min(map(min, turns.values())))

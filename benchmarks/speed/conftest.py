@@ -1,57 +1,75 @@
-"""Turns pytest-benchmark's measurements into a table and a chart, beside its JSON file."""
+"""The options of `make bench`, and its report."""
 
-import functools
-import time
+import gc
+import os
+import sys
 from pathlib import Path
 from typing import Any
 
 import pytest
 import torch
+from torch.fx.experimental import _config as shapes_config
 
-from benchmarks.harness import machine, turns
-from genfast.backends import BACKENDS
+from benchmarks.harness import machine
+from benchmarks.harness.turns import Pace
+from genfast.backends import BACKENDS, select
 
 from . import report
+from .results import Store
 
-_SUMMARY = pytest.StashKey[str]()
-_RATES = pytest.StashKey[list[float]]()
-_SECONDS_BETWEEN_RATES = 30
+_REHEARSAL_SIZE = 32
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--folder", type=Path, default="runs/bench", help="for results and the report")
+    parser.addoption("--rehearse", action="store_true", help="at tiny sizes, without compiling")
+    parser.addoption("--check-only", action="store_true", help="compile and check, but do not time")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    # Torch reads this once, and may have done so by now.
+    if os.environ.get("THP_MEM_ALLOC_ENABLE") != "1":
+        raise pytest.UsageError("careful PyTorch needs THP_MEM_ALLOC_ENABLE=1; run `make bench`")
+    if (name := select(torch.device("cpu"), torch.float32, 2)) != "cpu":
+        raise pytest.UsageError(f"the benchmarks are for the cpu back end, but {name} would run")
+    # Otherwise two sizes that happen to be equal cost a compilation of their own.
+    shapes_config.use_duck_shape = False
+    if config.getoption("rehearse"):
+        torch.compiler.set_stance("force_eager")
+
+
+def _store(config: pytest.Config) -> Store:
+    folder = config.getoption("folder")
+    return Store(folder / "rehearsal" if config.getoption("rehearse") else folder)
+
+
+@pytest.fixture(scope="session")
+def store(pytestconfig: pytest.Config) -> Store:
+    store = _store(pytestconfig)
+    described = machine.processor(), BACKENDS["cpu"].describe(), f"torch {torch.__version__}"
+    store.save("machine", "; ".join(described))
+    return store
+
+
+@pytest.fixture
+def most(pytestconfig: pytest.Config) -> int:
+    return _REHEARSAL_SIZE if pytestconfig.getoption("rehearse") else sys.maxsize
+
+
+@pytest.fixture
+def pace(pytestconfig: pytest.Config) -> Pace:
+    return Pace(1, 0) if pytestconfig.getoption("rehearse") else Pace(7, 0.02)
 
 
 @pytest.fixture(autouse=True)
-def _sample_product_rate(pytestconfig: pytest.Config) -> None:
-    """Now and then through the run: the best is the machine's rate, whatever slow spells it has."""
-    rate = _rate_in_period(time.monotonic() // _SECONDS_BETWEEN_RATES)
-    pytestconfig.stash.setdefault(_RATES, []).append(rate)
-
-
-@functools.cache
-def _rate_in_period(period: float) -> float:
-    return machine.product_rate()
-
-
-def pytest_benchmark_update_json(
-    config: pytest.Config, benchmarks: Any, output_json: dict[str, Any]
-) -> None:
-    rate = output_json["machine_info"]["product_flops_per_second"] = max(config.stash[_RATES])
-    heading = (
-        f"{output_json['machine_info']['cpu'].get('brand_raw', 'unknown processor')}; "
-        f"{BACKENDS['cpu'].describe()}; torch {torch.__version__}; "
-        f"matrix products at {rate / 1e9:.0f} GFLOP/s"
-    )
-    stem = Path(config.getoption("benchmark_json"))
-    timings = turns.fastest_formulas(output_json["benchmarks"])
-    text = f"{heading}\n\n{report.table(timings, rate)}\n"
-    stem.with_suffix(".md").write_text(text, encoding="utf-8")
-    picture = stem.with_suffix(".png")
-    picture.unlink(missing_ok=True)  # an earlier run's would not match this table
-    if rows := [row for row in report.gather(timings) if row.peers]:
-        report.chart(rows, heading).savefig(picture)
-    config.stash[_SUMMARY] = (
-        f"{text}\nWrote {stem.with_suffix('.md')}{', .png' if rows else ''} and .json"
-    )
+def _steady_start() -> None:
+    """The compiler leaves many objects, and no timed call should pay for the collector's visit."""
+    torch.manual_seed(0)
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
-    terminalreporter.write_line(config.stash.get(_SUMMARY, "Pass --benchmark-json for the report."))
+    if not config.getoption("check_only") and not config.getoption("collectonly"):
+        terminalreporter.write_line(report.write(_store(config)))

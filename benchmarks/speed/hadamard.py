@@ -1,4 +1,4 @@
-"""Hadamard frequencies beside our own dense kernels, and beside xGPR where it is installed."""
+"""Hadamard frequencies beside the same ones as a matrix, and beside xGPR where it is installed."""
 
 import functools
 import importlib.util
@@ -8,22 +8,29 @@ import torch
 from torch import Tensor
 
 import genfast
-from benchmarks.harness.comparisons import Comparison, Contest, Step, agreeing
-from benchmarks.harness.turns import OURS
+from benchmarks.harness.comparisons import Comparison, Contest, Step, Steps, agreeing
 from genfast import functional as F
 
-from .workloads import GENERATOR, HINGE, Problem, Workload
+from .contenders import OURS, careful_steps
+from .operations import alone
+from .peers import Function
+from .workloads import LOSSES, Problem, Workload
 
-DENSE, XGPR = "dense kernels", "xGPR's features"
+DENSE, XGPR = "our dense kernels", "xGPR"
 
 
-def _loss(workload: Workload, with_dense: bool) -> Contest:
-    problem = Problem(workload, is_hadamard=True)
-    operation = getattr(F, workload.operation)
-    steps: dict[str, Step] = {OURS: functools.partial(problem.step, operation, problem.leaves())}
-    if with_dense:
-        inputs = problem.leaves() | {"freq": problem.inputs["freq"].dense()}
-        steps[DENSE] = functools.partial(problem.step, operation, inputs)
+def _loss(workload: Workload, most: int) -> Contest:
+    problem = Problem(w := workload.at_most(most), is_hadamard=True)
+    operation, dense = getattr(F, w.operation), {"freq": problem.inputs["freq"].dense()}
+
+    def step_of(function: Function) -> Step:
+        return functools.partial(problem.step, function, problem.leaves() | dense)
+
+    steps: Steps = {
+        OURS: functools.partial(problem.step, operation, problem.leaves()),
+        DENSE: step_of(operation),
+        **careful_steps(step_of, w.operation, w.rows, w.dims, w.frequencies),
+    }
     return agreeing(steps, problem.expected)
 
 
@@ -33,7 +40,7 @@ def _mean_embedding(rows: int, dims: int, frequencies: int) -> Contest:
         genfast.HadamardFrequencies(dims, frequencies),
         dims**-0.5,
     )
-    steps: dict[str, Step] = {OURS: lambda: [F.mean_embedding(x, freq, scale)]}
+    steps: Steps = {OURS: lambda: [F.mean_embedding(x, freq, scale)]}
     if importlib.util.find_spec("xGPR"):
         from xGPR.kernels import KERNEL_NAME_TO_CLASS
 
@@ -52,31 +59,21 @@ def _mean_embedding(rows: int, dims: int, frequencies: int) -> Contest:
     return Contest(steps, is_right)
 
 
-def _of_loss(
-    operation: str, rows: int, dims: int, frequencies: int, gain: float | None
-) -> Comparison:
-    workload = Workload(operation, rows, dims, frequencies)
-    return Comparison(
-        f"hadamard-{workload}",
-        f"{operation}, {rows} × {dims}, D = {frequencies}",
-        functools.partial(_loss, workload, gain is not None),
-        {DENSE: gain} if gain else {},
-        most_mebibytes=None if gain else 256,
-    )
-
-
-_GAINS = {
-    (256, 784, 65536): 5,
-    (1024, 65, 16384): 1,
-    (333, 3000, 10_000): 1,
-    (256, 784, 2**20): None,
-}
+_GAINS = {(256, 784, 65536): 5, (1024, 65, 16384): 1, (333, 3000, 10_000): 1}
 HADAMARD = [
-    *(_of_loss(op, *shape, gain) for shape, gain in _GAINS.items() for op in (HINGE, GENERATOR)),
+    *(
+        Comparison(str(w), w.label, functools.partial(_loss, w), {DENSE: gain})
+        for shape, gain in _GAINS.items()
+        for w in (Workload(operation, *shape) for operation in LOSSES)
+    ),
+    *(
+        Comparison(str(w), w.label, functools.partial(alone, w, True), most_mebibytes=256)
+        for w in (Workload(operation, 256, 784, 2**20) for operation in LOSSES)
+    ),
     Comparison(
-        "hadamard-mean",
-        "mean_embedding, 256 × 784, D = 65536, forward only",
-        lambda: _mean_embedding(256, 784, 65536),
+        "mean",
+        "`mean_embedding`, 256 × 784, D = 65536, forward only",
+        lambda most: _mean_embedding(min(256, most), 784, 65536),
         {XGPR: 3},
     ),
 ]

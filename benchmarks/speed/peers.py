@@ -1,4 +1,4 @@
-"""What a PyTorch user would write without genfast.
+"""Plain PyTorch: what most users would write without genfast, with autograd's gradients.
 
 No one formula is fastest at every shape, so each peer runs several and its best time counts.
 """
@@ -63,15 +63,6 @@ def _one_wave(project: Phases, fusable: bool) -> Sums:
     return sums
 
 
-def _keops(rows: Tensor, freq: Tensor, center: Tensor, mean: bool) -> tuple[Tensor, Any]:
-    from pykeops.torch import LazyTensor
-
-    phases = LazyTensor(rows[:, None]) | LazyTensor(freq[None])
-    waves = phases.cos().concat(phases.sin())
-    dots = (waves | LazyTensor(center.view(2, -1).T.contiguous()[None])).sum(1)[:, 0]
-    return dots, waves.sum(0).T.flatten() / len(rows) if mean else None
-
-
 def _loss(sums: Sums) -> Function:
     def loss(
         x: Tensor,
@@ -92,28 +83,71 @@ def _loss(sums: Sums) -> Function:
     return loss
 
 
-def _features(x: Tensor, freq: Tensor, scale: Tensor) -> Tensor:
+def fourier_features(x: Tensor, freq: Tensor, scale: Tensor) -> Tensor:
     phases = (x * scale) @ freq.T
-    return torch.cat([phases.cos(), phases.sin()], 1) * len(freq) ** -0.5
+    return torch.cat([phases.cos(), phases.sin()], 1) * freq.shape[0] ** -0.5
+
+
+def _cosine_features(x: Tensor, freq: Tensor, scale: Tensor, offsets: Tensor) -> Tensor:
+    return torch.addmm(offsets, x * scale, freq.T).cos() * (2 / len(freq)) ** 0.5
+
+
+def _feature_dot(x: Tensor, freq: Tensor, scale: Tensor, weight: Tensor) -> Tensor:
+    if weight.ndim == 1:
+        dots = _one_wave(_product, torch.compiler.is_compiling())(x * scale, freq, weight, False)[0]
+    else:
+        phases, (a, b) = (x * scale) @ freq.T, weight.chunk(2)
+        dots = phases.cos() @ a + phases.sin() @ b
+    return dots * len(freq) ** -0.5
+
+
+def _feature_sum(x: Tensor, freq: Tensor, scale: Tensor, values: Tensor) -> Tensor:
+    phases = (x * scale) @ freq.T
+    return torch.cat([values @ phases.cos(), values @ phases.sin()]) * len(freq) ** -0.5
+
+
+def _mean_embedding(x: Tensor, freq: Tensor, scale: Tensor) -> Tensor:
+    phases = (x * scale) @ freq.T
+    return torch.cat([phases.cos().mean(0), phases.sin().mean(0)]) * len(freq) ** -0.5
+
+
+def _ball_distance_sq(x: Tensor, freq: Tensor, scale: Tensor, center: Tensor) -> Tensor:
+    return 1 + center @ center - 2 * _feature_dot(x, freq, scale, center)
+
+
+def mmd_loss(x: Tensor, y: Tensor, freq: Tensor, scale: Tensor) -> Tensor:
+    a, b = _mean_embedding(x, freq, scale), _mean_embedding(y, freq, scale)
+    return (a - b).square().sum() - (1 - a @ a) / (len(x) - 1) - (1 - b @ b) / (len(y) - 1)
+
+
+_ONE_FORMULA: dict[str, Function] = {
+    "fourier_features": fourier_features,
+    "cosine_features": _cosine_features,
+    "feature_dot": _feature_dot,
+    "feature_sum": _feature_sum,
+    "mean_embedding": _mean_embedding,
+    "ball_distance_sq": _ball_distance_sq,
+    "mmd_loss": mmd_loss,
+}
 
 
 def _compiled(function: Function) -> Function:
     return torch.compile(function, fullgraph=True, dynamic=False)
 
 
-def formulas(operation: str, dims: int) -> Iterator[tuple[str, str, Function]]:
-    """Each peer's name, with the name and the function of each of its formulas."""
-    if operation == "fourier_features":
-        yield "eager", "plain", _features
-        yield "compile", "plain", _compiled(_features)
+def formulas(
+    operation: str, dims: int, compiled: Callable[[Function], Function] = _compiled
+) -> Iterator[tuple[str, str, Function]]:
+    """Each peer's name, "eager" or "compile", with the name and the function of each formula."""
+    if function := _ONE_FORMULA.get(operation):
+        yield "eager", "plain", function
+        yield "compile", "plain", compiled(function)
         return
     forms = {"two-waves": _two_waves}
     if operation == "ball_hinge_loss":
         forms["one-wave"] = _one_wave
     for name, form in forms.items():
         yield "eager", name, _loss(form(_product, False))
-        yield "compile", name, _compiled(_loss(form(_product, True)))
+        yield "compile", name, compiled(_loss(form(_product, True)))
         if dims <= _MOST_DIMS_TO_BROADCAST:
-            yield "compile", f"{name}-broadcast", _compiled(_loss(form(_broadcast, True)))
-    if importlib.util.find_spec("pykeops"):
-        yield "KeOps", "two-waves", _loss(_keops)
+            yield "compile", f"{name}-broadcast", compiled(_loss(form(_broadcast, True)))

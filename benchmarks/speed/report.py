@@ -1,160 +1,128 @@
-"""The table and the chart of `make bench`."""
+"""The tables and pictures of `make bench`, from all the measurements in a folder.
 
-from dataclasses import dataclass
+python -m benchmarks.speed.report runs/bench
+"""
 
-import numpy as np
-from matplotlib.figure import Figure
+import argparse
+import statistics
+from pathlib import Path
 
 from benchmarks.harness.comparisons import Comparison
 from benchmarks.harness.tables import markdown, verdict
-from benchmarks.harness.turns import OURS, OURS_AVX2, Timing, Timings
 
-from . import signs
-from .hadamard import HADAMARD
-from .migrations import MIGRATIONS
-from .workloads import FEATURES, WORKLOADS, Workload
+from . import pictures
+from .contenders import FAISS, FASTEST, KEOPS, OURS, OURS_AVX2, PRODUCT, PYTORCH
+from .results import Result, Store, Timing
+from .size_map import PANELS
+from .suite import COMPARISONS, PARTS
 
-_PEERS = "eager", "compile", "KeOps"
-_MOST_MIB = 256  # for the workloads that are too large for the peers
-
-
-@dataclass(frozen=True)
-class Row:
-    workload: Workload
-    timings: Timings  # of each contender's fastest formula
-
-    @property
-    def peers(self) -> list[str]:
-        return [name for name in _PEERS if name in self.timings]
-
-    def ratio(self, ours: str = OURS, peer: str | None = None) -> float:
-        """How many times faster we are than `peer`, or than the fastest one."""
-        theirs = min(self.timings[name].seconds for name in ([peer] if peer else self.peers))
-        return theirs / self.timings[ours].seconds
-
-    @property
-    def label(self) -> str:
-        w = self.workload
-        detail = f"{w.outside:.0%} outside"
-        if w.operation == FEATURES:
-            detail = "with backward" if w.backward else "forward only"
-        return f"{w.operation}, {w.rows} × {w.dims}, D = {w.frequencies}, {detail}"
+# Any other baseline is particular to its line, and is named there.
+_OWN_COLUMNS = *PYTORCH, KEOPS, FAISS, PRODUCT
 
 
-def gather(timings: dict[str, Timings]) -> list[Row]:
-    return [Row(w, timings[str(w)]) for w in WORKLOADS if OURS in timings[str(w)]]
+def write(store: Store) -> str:
+    """Write speed.md, speed.png and map.png, as far as they are measured. Returns a summary."""
+    results = {key: Result.from_json(saved) for key in COMPARISONS if (saved := store.load(key))}
+    grids = {panel: grid for panel in PANELS if (grid := store.load(f"map-{panel}"))}
+    if not results and not grids:
+        return f"{store.folder} has no measurements."
+    machine = store.load("machine")
+    sections = [f"{machine}.{_rates(results)}"]
+    for part in PARTS:
+        lines = [_line(c, results[part.key(c)]) for c in part.comparisons if part.key(c) in results]
+        if lines:
+            sections.append(f"## {part.title}\n\n{markdown(lines)}")
+    if grids:
+        lines = [_map_line(panel.title, grid) for panel, grid in grids.items()]
+        sections.append(f"## The map of sizes\n\n{markdown(lines)}")
+    text, written = "\n\n".join(sections) + "\n", ["speed.md"]
+    (store.folder / "speed.md").write_text(text, encoding="utf-8")
+    headline = {str(c): r for c in PARTS[0].comparisons if (r := results.get(PARTS[0].key(c)))}
+    if headline:
+        pictures.chart(headline, machine).savefig(store.folder / "speed.png")
+        written.append("speed.png")
+    if grids:
+        pictures.size_map(grids, machine).savefig(store.folder / "map.png")
+        written.append("map.png")
+    return f"{text}\nWrote {', '.join(written)} in {store.folder}"
 
 
-def table(timings: dict[str, Timings], product_rate: float) -> str:
-    rows = gather(timings)
-    tables = [
-        [_against_peers(row, product_rate) for row in rows if row.peers],
-        [_scaling(row, product_rate) for row in rows if not row.peers],
-        [_signs(w, timings[str(w)]) for w in signs.SIGN_WORKLOADS if OURS in timings[str(w)]],
-        *(
-            [line for c in each for line in _compared(c, timings[str(c)])]
-            for each in (MIGRATIONS, HADAMARD)
-        ),
-    ]
-    return "\n\n".join(markdown(lines) for lines in tables if lines)
+def _rates(results: dict[str, Result]) -> str:
+    if not (rates := [result.rates for result in results.values() if result.rates]):
+        return ""
+    matrix, sine, memory = (statistics.median(each) / 1e9 for each in zip(*rates, strict=True))
+    return (
+        f" The machine's median rates were {matrix:.0f} GFLOP/s in matrix products, {sine:.1f}"
+        f" billion cosines a second, and {memory:.0f} GB/s to or from memory."
+    )
 
 
-def _against_peers(row: Row, product_rate: float) -> dict[str, str]:
-    ours, target = row.timings[OURS], row.workload.target or 0
-    against = row.workload.against
-    met = row.ratio(peer=against) >= target
-    fastest = min((row.timings[name] for name in row.peers), key=lambda timing: timing.seconds)
+def _line(comparison: Comparison, result: Result) -> dict[str, str]:
+    ours, ratio = result.timings[OURS], result.ratio
+    others = [name for name in result.timings if name not in (OURS, OURS_AVX2, *_OWN_COLUMNS)]
+    has_choice = len(result.timings.keys() & PYTORCH) > 1
     return {
-        "workload": row.label,
+        "work": comparison.label,
         "ms": _digits(ours.seconds * 1e3),
-        **{f"vs {peer}": f"{_digits(row.ratio(peer=peer))}×" for peer in row.peers},
-        "target": verdict(f"{target:g}× {against or ''}".rstrip(), met),
-        "AVX2 vs fastest": f"{_digits(row.ratio(OURS_AVX2))}×" if OURS_AVX2 in row.timings else "",
+        f"vs {FASTEST}": _times(ratio(FASTEST)) * has_choice,
+        "target": "; ".join(_verdicts(comparison, result)),
+        **{f"vs {name}": _times(ratio(name)) for name in _OWN_COLUMNS},
+        "vs others": "; ".join(f"{_times(ratio(name))} {name}" for name in others),
+        f"AVX2 kernels vs {FASTEST}": _times(ratio(FASTEST, OURS_AVX2)),
+        "share of limit": _share(result),
         "MiB": _mebibytes(ours),
-        "fastest peer's MiB": _mebibytes(fastest),
-        "of product rate": _share(row, product_rate),
+        f"{FASTEST}'s MiB": _mebibytes(result.timing(FASTEST)) * has_choice,
+        "others' MiB": "; ".join(_mebibytes(result.timings[name]) for name in others),
     }
 
 
-def _scaling(row: Row, product_rate: float) -> dict[str, str]:
-    ours, phases = row.timings[OURS], row.workload.rows * row.workload.frequencies
-    met = (ours.peak_bytes or 0) < _MOST_MIB * 2**20
-    return {
-        "workload": row.label,
-        "ms": _digits(ours.seconds * 1e3),
-        "ns per row and frequency": f"{ours.seconds / phases * 1e9:.2f}",
-        "MiB": _mebibytes(ours),
-        "target": "" if ours.peak_bytes is None else verdict(f"{_MOST_MIB} MiB", met),
-        "of product rate": _share(row, product_rate),
-    }
-
-
-def _signs(workload: signs.SignWorkload, timings: Timings) -> dict[str, str]:
-    ours = timings[OURS]
-    line = {"sign_projection": workload.label, "ms": _digits(ours.seconds * 1e3)}
-    for peer in signs.TORCH, signs.FAISS, signs.BLOCKED, signs.PRODUCT:
-        line[f"vs {peer}"] = ""
-        if peer in timings:
-            ratio = timings[peer].seconds / ours.seconds
-            line[f"vs {peer}"] = f"{_digits(ratio)}×"
-            if target := workload.targets.get(peer):
-                line[f"vs {peer}"] += f" ({verdict(f'{target:.2g}×', ratio >= target)})"
-    if {OURS_AVX2, signs.TORCH} <= timings.keys():
-        line["AVX2 vs torch"] = (
-            f"{_digits(timings[signs.TORCH].seconds / timings[OURS_AVX2].seconds)}×"
-        )
-    return line | {"MiB": _mebibytes(ours)}
-
-
-def _compared(comparison: Comparison, timings: Timings) -> list[dict[str, str]]:
-    if OURS not in timings:
-        return []
-    ours, lines = timings[OURS], []
-    first = {"work": comparison.label, "ms": _digits(ours.seconds * 1e3), "MiB": _mebibytes(ours)}
-    for peer, target in comparison.peers.items():
-        if peer in timings:
-            ratio = timings[peer].seconds / ours.seconds
-            line = {
-                "peer": peer,
-                "gain": f"{_digits(ratio)}×",
-                "peer's MiB": _mebibytes(timings[peer]),
-            }
-            lines.append(first | line | {"target": verdict(f"{target:g}×", ratio >= target)})
+def _verdicts(comparison: Comparison, result: Result) -> list[str]:
+    ours, found = result.timings[OURS], []
+    for name, target in comparison.targets.items():
+        if (ratio := result.ratio(name)) is not None:
+            found.append(verdict(f"{target:g}×" + f" {name}" * (name != FASTEST), ratio >= target))
+            if comparison.goal and len(found) == 1:
+                found.append(verdict(f"goal {comparison.goal:g}×", ratio >= comparison.goal))
     if most := comparison.most_seconds:
-        lines.append(first | {"target": verdict(f"{most} s", ours.seconds <= most)})
+        found.append(verdict(f"{most} s", ours.seconds <= most))
     if (most := comparison.most_mebibytes) and ours.peak_bytes is not None:
-        lines.append(first | {"target": verdict(f"{most} MiB", ours.peak_bytes < most << 20)})
-    return lines or [first]
+        found.append(verdict(f"{most} MiB", ours.peak_bytes < most << 20))
+    return found
 
 
-def _share(row: Row, product_rate: float) -> str:
-    return f"{row.workload.product_flops / row.timings[OURS].seconds / product_rate:.0%}"
+def _map_line(title: str, grid: list[list[float]]) -> dict[str, str]:
+    ratios = [ratio for line in grid for ratio in line]
+    return {
+        "work": title,
+        "lowest ratio": _times(min(ratios)),
+        "median": _times(statistics.median(ratios)),
+        "highest": _times(max(ratios)),
+        "sizes below 0.95×": f"{sum(ratio < 0.95 for ratio in ratios)} of {len(ratios)}",
+    }
+
+
+def _share(result: Result) -> str:
+    if not result.work or not result.rates:
+        return ""
+    seconds, rate = result.work.least_seconds(result.rates)
+    return f"{seconds / result.timings[OURS].seconds:.0%} {rate}"
 
 
 def _digits(value: float) -> str:
-    return f"{value:.0f}" if value >= 100 else f"{value:#.3g}"
+    return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}"
 
 
-def _mebibytes(timing: Timing) -> str:
-    return "" if timing.peak_bytes is None else f"{timing.peak_bytes / 2**20:.0f}"
+def _times(ratio: float | None) -> str:
+    if ratio is None:
+        return ""
+    return f"{ratio:.{0 if ratio >= 20 else 1 if ratio >= 2 else 2}f}×"
 
 
-def chart(rows: list[Row], heading: str) -> Figure:
-    figure = Figure(figsize=(11, 1.6 + 0.33 * len(rows)), layout="constrained")
-    axes, places = figure.subplots(), np.arange(len(rows))
-    for name, shift in (OURS, -0.2), (OURS_AVX2, 0.2):
-        if all(name in row.timings for row in rows):
-            ratios = np.array([row.ratio(name) for row in rows])
-            bars = axes.barh(places + shift, ratios - 1, 0.4, left=1, label=name)
-            axes.bar_label(bars, [f"{ratio:.1f}×" for ratio in ratios], padding=3, fontsize=8)
-    targets = [
-        (r.workload.target or 1) * r.ratio() / r.ratio(peer=r.workload.against) for r in rows
-    ]
-    axes.scatter(targets, places - 0.2, marker="|", color="black", s=120, label="target", zorder=3)
-    axes.set_yticks(places, [row.label for row in rows], fontsize=9)
-    axes.set_xscale("log")
-    axes.set(xlabel="times faster than the fastest peer", ylim=(len(rows), -1))
-    axes.set_xticks([0.5, 1, 2, 5, 10, 20, 50], ["0.5", "1", "2", "5", "10", "20", "50"])
-    axes.legend(loc="lower right")
-    figure.suptitle(heading, fontsize=10)
-    return figure
+def _mebibytes(timing: Timing | None) -> str:
+    return f"{timing.peak_bytes / 2**20:.0f}" if timing and timing.peak_bytes is not None else ""
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="Write the report of a folder's measurements.")
+    parser.add_argument("folder", type=Path)
+    print(write(Store(parser.parse_args().folder)))

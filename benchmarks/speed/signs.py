@@ -1,9 +1,9 @@
-"""The sign projection's timed work, its targets and its peers."""
+"""The sign projection's seeded inputs, and the usual ways to compute it."""
 
 import functools
 import importlib.util
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ TORCH, FAISS, BLOCKED, PRODUCT = "torch", "faiss", "torch in blocks", "bare prod
 Call = Callable[[], Tensor]
 
 # Projections of a block that stays in cache between torch's passes.
-_BLOCK_ELEMENTS = 1 << 19, 1 << 21
+_BLOCK_ELEMENTS = 1 << 18, 1 << 19, 1 << 20, 1 << 21
 # A projection this small, against the sum of its terms' sizes, may get either sign.
 _ROUNDING = 1e-6
 
@@ -28,8 +28,6 @@ class SignWorkload:
     planes: int
     packed: bool = True
     sets: int = 1
-    # The least ratio to each peer.
-    targets: dict[str, float] = field(default_factory=lambda: {TORCH: 1}, compare=False)
 
     def __str__(self) -> str:
         shape = f"{self.rows}x{self.dims}x{self.planes}x{self.sets}"
@@ -38,23 +36,11 @@ class SignWorkload:
     @property
     def label(self) -> str:
         planes = f"{self.sets} × {self.planes}" if self.sets > 1 else self.planes
-        return f"{self.rows} × {self.dims}, {planes} planes, {'packed' if self.packed else '±1'}"
+        form = "packed" if self.packed else "±1"
+        return f"`sign_projection`, {self.rows} × {self.dims}, {planes} planes, {form}"
 
 
-HEADLINE = [
-    SignWorkload(65536, 16, 1024, targets={TORCH: 6, FAISS: 6}),
-    SignWorkload(8192, 784, 4096, targets={TORCH: 1, PRODUCT: 1 / 1.15}),
-]
-SIGN_WORKLOADS = [
-    *HEADLINE,
-    SignWorkload(100_000, 2, 200),
-    SignWorkload(10_007, 131, 777),
-    SignWorkload(2000, 3072, 1000),
-    SignWorkload(1, 128, 256),
-    SignWorkload(4096, 32, 64, sets=32),
-    SignWorkload(65536, 16, 1024, packed=False),
-    SignWorkload(8192, 784, 4096, packed=False),
-]
+HEADLINE = [SignWorkload(65536, 16, 1024), SignWorkload(8192, 784, 4096)]
 
 
 class SignProblem:
@@ -89,6 +75,12 @@ class SignProblem:
             places = torch.arange(8, dtype=torch.uint8, device=result.device)
             bits = (result[..., None] >> places & 1).flatten(-2)[..., : self.workload.planes]
             result = 2 * bits.to(torch.int8) - 1
+        return self._has_signs(result)
+
+    def product_is_right(self, product: Tensor) -> bool:
+        return self._has_signs((product >= -self.offsets[..., None, :]).to(torch.int8) * 2 - 1)
+
+    def _has_signs(self, result: Tensor) -> bool:
         signs, uncertain = self._expected
         return result.shape == signs.shape and bool(((result == signs) | uncertain).all())
 

@@ -1,5 +1,6 @@
-"""The timed work and its targets."""
+"""An operation at a size, and its seeded inputs."""
 
+import dataclasses
 import functools
 from dataclasses import dataclass
 from typing import Any
@@ -8,12 +9,24 @@ import torch
 from torch import Tensor
 
 import genfast
+from benchmarks.harness.limits import Work
 from genfast import functional as F
 
 from .peers import Function
 
 HINGE, GENERATOR, FEATURES = "ball_hinge_loss", "generator_loss", "fourier_features"
-_GRADIENTS = {HINGE: ("x", "scale", "center", "radius_sq"), GENERATOR: ("x",)}
+LOSSES = HINGE, GENERATOR
+# Any other operation has gradients for x and the scale.
+_GRADIENTS = {
+    HINGE: ("x", "scale", "center", "radius_sq"),
+    GENERATOR: ("x",),
+    "mmd_loss": ("x",),
+    "feature_dot": ("x", "scale", "weight"),
+    "feature_sum": ("x", "scale", "values"),
+    "ball_distance_sq": ("x", "scale", "center"),
+}
+# Their forward pass needs one cosine for each phase. The others need its sine too.
+_ONE_WAVE = HINGE, "cosine_features", "feature_dot", "ball_distance_sq"
 # Beyond this many phases the expected results are computed in float32, to finish in minutes.
 _MOST_PHASES_IN_FLOAT64 = 1 << 28
 
@@ -26,59 +39,29 @@ class Workload:
     frequencies: int
     outside: float = 0.1
     backward: bool = True
-    target: float | None = 1  # the least ratio to the fastest peer; None runs no peers
-    against: str | None = None  # the one peer that the target refers to, if not the fastest
+    outputs: int = 1  # of feature_dot
 
     def __str__(self) -> str:
         shape = f"{self.rows}x{self.dims}x{self.frequencies}"
-        if self.operation == FEATURES:
-            return f"{self.operation}-{shape}-{'backward' if self.backward else 'forward'}"
-        return f"{self.operation}-{shape}-outside{self.outside:.0%}"
+        if self.operation in LOSSES:
+            return f"{self.operation}-{shape}-outside{self.outside:.0%}"
+        shape += f"x{self.outputs}" * (self.outputs > 1)
+        return f"{self.operation}-{shape}-{'backward' if self.backward else 'forward'}"
+
+    @property
+    def label(self) -> str:
+        parts = [f"`{self.operation}`", f"{self.rows} × {self.dims}", f"D = {self.frequencies}"]
+        parts += [f"{self.outside:.0%} outside"] * (self.operation in LOSSES)
+        parts += [f"{self.outputs} outputs"] * (self.outputs > 1)
+        return ", ".join(parts + ["forward only"] * (not self.backward))
 
     @property
     def gradients(self) -> tuple[str, ...]:
         return _GRADIENTS.get(self.operation, ("x", "scale")) if self.backward else ()
 
-    @property
-    def product_flops(self) -> float:
-        """In the matrix products that no method can avoid. Trig is not counted."""
-        backward = self.outside if self.operation == HINGE else self.backward
-        return 2 * self.rows * self.dims * self.frequencies * (1 + backward)
-
-
-def _both_losses(*shape: int, outside: float = 0.1, target: float | None = 1) -> list[Workload]:
-    rows, dims, frequencies = shape
-    return [Workload(op, rows, dims, frequencies, outside, target=target) for op in _GRADIENTS]
-
-
-_TARGETS = {
-    (4096, 2, 4096): (20, 8),
-    (1024, 32, 16384): (8, 4),
-    (256, 784, 5000): (1.7, 1.1),
-    (64, 1, 100): (1, 1),
-}
-_BETWEEN = [(2048, 8, 8192), (512, 128, 8192), (1001, 13, 3001), (333, 301, 2503), (17, 5, 259)]
-HEADLINE = [
-    Workload(operation, *shape, target=target)
-    for shape, targets in _TARGETS.items()
-    for operation, target in zip(_GRADIENTS, targets, strict=True)
-]
-# At 8192 × 32 with D = 2^20, the feature matrix would take 64 GiB.
-SCALING = [
-    workload
-    for rows, frequencies in [(512, 16), (2048, 16), (8192, 16), (8192, 18), (8192, 20)]
-    for workload in _both_losses(rows, 32, 2**frequencies, target=None)
-]
-WORKLOADS = [
-    *HEADLINE,
-    *(
-        Workload(FEATURES, 4096, 32, 4096, backward=b, target=2, against="eager")
-        for b in (False, True)
-    ),
-    *(workload for shape in _TARGETS for workload in _both_losses(*shape, outside=1)),
-    *(workload for shape in _BETWEEN for workload in _both_losses(*shape)),
-    *SCALING,
-]
+    def at_most(self, size: int) -> "Workload":
+        rows, dims, count = (min(n, size) for n in (self.rows, self.dims, self.frequencies))
+        return dataclasses.replace(self, rows=rows, dims=dims, frequencies=count)
 
 
 class Problem:
@@ -87,27 +70,45 @@ class Problem:
     def __init__(self, workload: Workload, device: str = "cpu", is_hadamard: bool = False) -> None:
         self.workload = workload
         rng = torch.Generator().manual_seed(0)
-        rows, dims = workload.rows, workload.dims
-        x = torch.randn(rows, dims, generator=rng)
+        operation, rows, dims = workload.operation, workload.rows, workload.dims
+        count, outputs = workload.frequencies, (workload.outputs,) * (workload.outputs > 1)
+
+        def normal(*shape: int) -> Tensor:
+            return torch.randn(shape, generator=rng).to(device)
+
+        x = normal(rows, dims)
         freq: Any = (
-            genfast.HadamardFrequencies(dims, workload.frequencies, seed=0)
+            genfast.HadamardFrequencies(dims, count, seed=0).to(device)
             if is_hadamard
-            else torch.randn(workload.frequencies, dims, generator=rng)
+            else normal(count, dims)
         )
-        scale = (0.5 + torch.rand(dims, generator=rng)) / dims**0.5
-        x, freq, scale = x.to(device), freq.to(device), scale.to(device)
+        scale = ((0.5 + torch.rand(dims, generator=rng)) / dims**0.5).to(device)
         self.inputs: dict[str, Any] = {"x": x, "freq": freq, "scale": scale}
-        self.incoming = None
-        if workload.operation == FEATURES:
-            self.incoming = torch.randn(rows, 2 * workload.frequencies, generator=rng).to(device)
-            return
-        center = F.mean_embedding(
-            torch.randn(256, dims, generator=rng).to(device) + 0.3, freq, scale
-        )
-        distances = F.ball_distance_sq(x, freq, scale, center)
-        self.inputs |= {"center": center, "radius_sq": _radius_sq(distances, workload.outside)}
-        if workload.operation == GENERATOR:
+        if operation in (*LOSSES, "ball_distance_sq"):
+            self.inputs["center"] = center = F.mean_embedding(normal(256, dims) + 0.3, freq, scale)
+        if operation in LOSSES:
+            distances = F.ball_distance_sq(x, freq, scale, center)
+            self.inputs["radius_sq"] = _radius_sq(distances, workload.outside)
+        if operation == GENERATOR:
             self.inputs["target"] = 0.9 * center
+        if operation == "mmd_loss":
+            self.inputs["y"] = normal(rows, dims) + 0.5
+        for user, name, shape in [
+            ("cosine_features", "offsets", (count,)),
+            ("feature_dot", "weight", (2 * count, *outputs)),
+            ("feature_sum", "values", (rows,)),
+        ]:
+            if operation == user:
+                self.inputs[name] = normal(*shape)
+        result = {
+            FEATURES: (rows, 2 * count),
+            "cosine_features": (rows, count),
+            "feature_dot": (rows, *outputs),
+            "ball_distance_sq": (rows,),
+            "feature_sum": (2 * count,),
+            "mean_embedding": (2 * count,),
+        }.get(operation)
+        self.incoming = normal(*result) if result and workload.backward else None
 
     def step(self, function: Function, inputs: dict[str, Tensor]) -> list[Tensor]:
         """One forward and backward pass: the result, then the gradients."""
@@ -129,6 +130,50 @@ class Problem:
         inputs = self.leaves(torch.float64 if small else torch.float32)
         with genfast.backend("reference"):
             return [t.detach() for t in self.step(getattr(F, self.workload.operation), inputs)]
+
+    @property
+    def work(self) -> Work:
+        w = self.workload
+        phases = w.rows * w.frequencies
+        backward = w.outside if w.operation == HINGE else w.backward
+        forward = 2 if w.operation == "mmd_loss" else 1
+        flops = 2 * phases * w.dims * (forward + backward)
+        waves = 1 + backward if w.operation in _ONE_WAVE else 2 * forward
+        if w.outputs > 1:
+            flops, waves = flops + 4 * phases * w.outputs * (1 + 2 * backward), 2
+        tensors = [*self.inputs.values(), self.incoming, *self.expected]
+        return Work(
+            flops, waves * phases, 4 * sum(t.numel() for t in tensors if torch.is_tensor(t))
+        )
+
+
+class LargeProblem(Problem):
+    """A loss too large for float64. Its rows repeat, so that a few give all its exact results."""
+
+    _DISTINCT_ROWS = 31
+
+    def __init__(self, workload: Workload, is_hadamard: bool = False) -> None:
+        few = dataclasses.replace(workload, rows=self._DISTINCT_ROWS)
+        super().__init__(few, is_hadamard=is_hadamard)
+        self._exact_inputs = self.leaves(torch.float64)
+        rng = torch.Generator().manual_seed(0)
+        self._sources = torch.randperm(workload.rows, generator=rng) % few.rows
+        self.workload, self.inputs["x"] = workload, self.inputs["x"][self._sources]
+
+    @functools.cached_property
+    def expected(self) -> list[Tensor]:
+        rows, counts = self.workload.rows, self._sources.bincount().double()
+
+        def loss(target: Tensor | None = None, **inputs: Any) -> Tensor:
+            hinge = F.ball_hinge_loss(**inputs, reduction="none") @ counts / rows
+            if target is None:
+                return hinge
+            mean = F.mean_embedding(inputs["x"], inputs["freq"], inputs["scale"], weights=counts)
+            return hinge + (mean - target).square().sum() - (1 - mean @ mean) / (rows - 1)
+
+        with genfast.backend("reference"):
+            value, by_x, *rest = self.step(loss, self._exact_inputs)
+        return [value.detach(), (by_x / counts[:, None])[self._sources], *rest]
 
 
 def _radius_sq(distances: Tensor, outside: float) -> Tensor:

@@ -67,3 +67,11 @@ def sines_times(phases: Tensor, factors: Tensor) -> Tensor:
 def phase_slopes(waves: Tensor, by_waves: Tensor) -> Tensor:
     """Both have shape (rows, 2, D), with the cosines first."""
     return waves[:, 0] * by_waves[:, 1] - waves[:, 1] * by_waves[:, 0]
+
+
+def signs(projections: Tensor, thresholds: Tensor) -> Tensor:
+    return torch.where(projections >= thresholds, 1.0, -1.0)
+
+
+def bits(projections: Tensor, thresholds: Tensor) -> Tensor:
+    return projections >= thresholds

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from . import kernels
-from .tiles import Phases, Plan, plans
+from .tiles import Plan, plans
 
 # From the result's gradient and which inputs need one, the inputs' gradients.
 Backward = Callable[[Tensor, Sequence[bool]], Sequence[Tensor | None]]
@@ -29,7 +29,7 @@ class _ByHand(torch.autograd.Function):
 
 
 def _dot(plan: Plan, freq: Tensor, rows: Tensor, weight: Tensor) -> tuple[Tensor, Backward]:
-    phases = Phases(rows, freq, plan)
+    phases = plan.phases(rows, freq)
 
     def backward(grad: Tensor, needs: Sequence[bool]) -> Sequence[Tensor | None]:
         # Under a hinge, only the rows outside the ball have a gradient.
@@ -43,7 +43,7 @@ def _dot(plan: Plan, freq: Tensor, rows: Tensor, weight: Tensor) -> tuple[Tensor
 
 
 def _sum(plan: Plan, freq: Tensor, rows: Tensor, values: Tensor) -> tuple[Tensor, Backward]:
-    phases = Phases(rows, freq, plan)
+    phases = plan.phases(rows, freq)
 
     def backward(grad: Tensor, needs: Sequence[bool]) -> Sequence[Tensor | None]:
         found = phases.sweep(grad, None, dots=needs[1], slopes=True)
@@ -54,7 +54,7 @@ def _sum(plan: Plan, freq: Tensor, rows: Tensor, values: Tensor) -> tuple[Tensor
 
 def _product(plan: Plan, freq: Tensor, rows: Tensor, weight: Tensor) -> tuple[Tensor, Backward]:
     """_dot for several outputs, which cannot share one shift."""
-    phases, (a, b) = Phases(rows, freq, plan), weight.chunk(2)
+    phases, (a, b) = plan.phases(rows, freq), weight.chunk(2)
     out = rows.new_zeros(len(rows), weight.shape[1])
     for down, across, cos, sin in phases.waves():
         out[down].addmm_(cos, a[across]).addmm_(sin, b[across])
@@ -76,7 +76,7 @@ def _product(plan: Plan, freq: Tensor, rows: Tensor, weight: Tensor) -> tuple[Te
 
 def _features(plan: Plan, freq: Tensor, norm: float, rows: Tensor) -> tuple[Tensor, Backward]:
     out = rows.new_empty(len(rows), 2, len(freq))
-    for down, across, cos, sin in Phases(rows, freq, plan).waves():
+    for down, across, cos, sin in plan.phases(rows, freq).waves():
         torch.mul(cos, norm, out=out[down, 0, across])
         torch.mul(sin, norm, out=out[down, 1, across])
 
@@ -99,7 +99,7 @@ def _features(plan: Plan, freq: Tensor, norm: float, rows: Tensor) -> tuple[Tens
 
 
 def _cosines(plan: Plan, freq: Tensor, offsets: Tensor, rows: Tensor) -> tuple[Tensor, Backward]:
-    phases, norm = Phases(rows, freq, plan), (2 / len(freq)) ** 0.5
+    phases, norm = plan.phases(rows, freq), (2 / len(freq)) ** 0.5
     out = rows.new_empty(len(rows), len(freq))
     for down, across, tile in phases.tiles(offsets):
         if plan.mode == "eager":
@@ -125,7 +125,7 @@ def _cosines(plan: Plan, freq: Tensor, offsets: Tensor, rows: Tensor) -> tuple[T
 def _generator(
     plan: Plan, freq: Tensor, center: Tensor, radius_sq: Tensor, target: Tensor, rows: Tensor
 ) -> tuple[Tensor, Backward]:
-    phases, count, norm = Phases(rows, freq, plan), len(rows), len(freq) ** -0.5
+    phases, count, norm = plan.phases(rows, freq), len(rows), len(freq) ** -0.5
     dots, mean, _ = phases.sweep(center, rows.new_full((count,), norm / count), dots=True)
     excess = dots.mul_(-2 * norm).add_(1 + center @ center - radius_sq).relu_()
     gap = mean - target

@@ -30,6 +30,9 @@ class Plan:
     def __str__(self) -> str:
         return f"{self.mode}, tiles of {self.height} × {self.width}{', kept' * self.keep}"
 
+    def phases(self, rows: Tensor, freq: Tensor, kept: Tensor | None = None) -> "Phases":
+        return Phases(rows, freq, self, kept)
+
 
 def plans(rows: int, dims: int, count: int) -> list[Plan]:
     """Those worth a trial for this many rows, columns and frequencies."""
@@ -38,12 +41,22 @@ def plans(rows: int, dims: int, count: int) -> list[Plan]:
     for elements, width in itertools.product(_TILE_ELEMENTS, widths):
         height = min(rows, 1 << max(5, (elements // width).bit_length() - 1))
         for mode in "eager", "compiled":
-            found.append(Plan(mode, height, width))
+            # Each block of rows reads all the frequencies, so it must be tall if they are wide.
+            if height >= min(rows, dims // 2):
+                found.append(Plan(mode, height, width))
             if width == count and dims >= _LEAST_DIMS_TO_KEEP:
                 found += [Plan(mode, height, width, True)] * (rows * count <= _MOST_PHASES_TO_KEEP)
         if width == count and dims <= _MOST_NARROW_DIMS:
             found += [Plan("fused", height, width), Plan("fused", rows, width)]
     return list(dict.fromkeys(found))
+
+
+class Request(NamedTuple):
+    shift: Tensor
+    amplitude: Tensor
+    values: Tensor | None
+    dots: bool
+    slopes: bool
 
 
 class Swept(NamedTuple):
@@ -71,7 +84,7 @@ class Phases:
         if len(index) == len(self.rows):
             return self
         kept = None if self.kept is None else self.kept.index_select(0, index)
-        return Phases(self.rows.index_select(0, index), self.freq, self.plan, kept)
+        return self.plan.phases(self.rows.index_select(0, index), self.freq, kept)
 
     def tiles(self, shift: Tensor | None = None) -> Iterator[tuple[slice, slice, Tensor]]:
         """Each tile of P + shift, with its rows and columns. It may be the kept matrix's own."""
@@ -111,22 +124,18 @@ class Phases:
         found = Swept(
             zeros(height * dots), zeros(2, count), self.laid_out(zeros(height * slopes, dims))
         )
-        run = self._eagerly if self.plan.mode == "eager" else self._compiled
-        run(found, shift, amplitude, values, dots, slopes)
+        self.accumulate(found, Request(shift, amplitude, values, dots, slopes))
         if values is not None and weight is not None:
             (cos, sin), (c, s) = found.sums, (shift.cos(), shift.sin())
             found = found._replace(sums=torch.cat([cos * c + sin * s, sin * c - cos * s]))
         return Swept(found.dots, found.sums.view(-1), found.slopes.neg_())
 
-    def _eagerly(
-        self,
-        found: Swept,
-        shift: Tensor,
-        amplitude: Tensor,
-        values: Tensor | None,
-        dots: bool,
-        slopes: bool,
-    ) -> None:
+    def accumulate(self, found: Swept, request: Request) -> None:
+        """Add the shifted waves' reductions to `found`: the slopes with the opposite sign."""
+        (self._eagerly if self.plan.mode == "eager" else self._compiled)(found, request)
+
+    def _eagerly(self, found: Swept, request: Request) -> None:
+        shift, amplitude, values, dots, slopes = request
         # The amplitudes multiply whichever is smaller, the frequencies or the sines.
         folded = slopes and self.rows.shape[1] < len(self.rows)
         freq = self.freq * amplitude[:, None] if folded else self.freq
@@ -145,15 +154,8 @@ class Phases:
                 sin = sin if folded else sin.mul_(amplitude[across])
                 found.slopes[down].addmm_(sin, freq[across])
 
-    def _compiled(
-        self,
-        found: Swept,
-        shift: Tensor,
-        amplitude: Tensor,
-        values: Tensor | None,
-        dots: bool,
-        slopes: bool,
-    ) -> None:
+    def _compiled(self, found: Swept, request: Request) -> None:
+        shift, amplitude, values, dots, slopes = request
         reduce, is_fused = kernels.kernel(kernels.reductions), self.plan.mode == "fused"
         # Detached, a slice is a tensor like any other to the compiler, and is compiled once.
         for down, across, tile in self._factors() if is_fused else self.tiles():
