@@ -26,7 +26,8 @@ def chart(results: dict[str, Result], machine: str) -> Figure:
             ratios = [(result and result.ratio(FASTEST)) or np.nan for result in found]
             places = np.arange(len(ratios)) + 0.27 * (place - 1)
             bars = axes.barh(places, ratios, 0.25, color=colour, label=f"{label} outside")
-            axes.bar_label(bars, fmt="%.1f×", label_type="edge", padding=4, fontsize=9, zorder=4)
+            labels = [f"{ratio:.{1 if ratio >= 2 else 2}f}×" for ratio in ratios]
+            axes.bar_label(bars, labels, padding=4, fontsize=9)
         if operation == HINGE:
             targets = [target for target, _ in HEADLINE_SHAPES.values()]
             axes.plot(targets, np.arange(len(targets)) - 0.45, "kv", label="target")
@@ -62,7 +63,7 @@ def _heat_map(axes: Any, panel: Panel, grid: Grid) -> Any:
     image = axes.imshow(grid, cmap="RdBu", norm=norm, aspect="auto")
     for (row, column), ratio in np.ndenumerate(np.array(grid)):
         text = f"{ratio:.{0 if ratio >= 9.95 else 1 if ratio >= 0.995 else 2}f}"
-        colour = "black" if 0.3 < ratio < 3.3 else "white"
+        colour = "white" if ratio < 0.3 or ratio > 3.3 else "black"
         axes.text(column, row, text, ha="center", va="center", fontsize=9, color=colour)
     labels = [str(outputs) for _, outputs in itertools.product(DIMS, OUTPUTS)]
     axes.set_xticks(range(len(labels)), labels, fontsize=8)

@@ -4,6 +4,7 @@ python -m benchmarks.speed.report runs/bench
 """
 
 import argparse
+import math
 import statistics
 from pathlib import Path
 
@@ -91,12 +92,12 @@ def _verdicts(comparison: Comparison, result: Result) -> list[str]:
 
 
 def _map_line(title: str, grid: list[list[float]]) -> dict[str, str]:
-    ratios = [ratio for line in grid for ratio in line]
+    ratios = [ratio for line in grid for ratio in line if not math.isnan(ratio)]
     return {
         "work": title,
-        "lowest ratio": _times(min(ratios)),
-        "median": _times(statistics.median(ratios)),
-        "highest": _times(max(ratios)),
+        "lowest ratio": _times(min(ratios, default=None)),
+        "median": _times(statistics.median(ratios) if ratios else None),
+        "highest": _times(max(ratios, default=None)),
         "sizes below 0.95×": f"{sum(ratio < 0.95 for ratio in ratios)} of {len(ratios)}",
     }
 

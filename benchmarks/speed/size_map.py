@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -58,6 +59,7 @@ PANELS = [
 
 
 def measure(panel: Panel, most: int) -> Grid:
+    """A cell is NaN if the two sides give different values."""
     with torch.set_grad_enabled(panel.gradients):
         return [
             [
@@ -76,7 +78,8 @@ def _ratio(panel: Panel, rows: int, dims: int, outputs: int) -> float:
         started = time.perf_counter()
         found = step()
         checked[name] = time.perf_counter() - started
-        assert contest.is_right(name, found), f"{panel} differs at {rows} × {dims} × {outputs}"
+        if not contest.is_right(name, found):
+            return math.nan
     rounds = max(1, min(_PACE.rounds, int(_SECONDS_PER_CELL / sum(checked.values()))))
     turns = take_turns(steps, _PACE._replace(rounds=rounds))
     # The checked call counts as a turn, which in the largest cells is one of two.

@@ -1,5 +1,6 @@
 """Times genfast beside its baselines. A wrong result fails, and is not timed."""
 
+import numpy as np
 import pytest
 
 from benchmarks.harness.turns import Pace
@@ -23,4 +24,5 @@ def test_map(panel: size_map.Panel, store: Store, most: int, pytestconfig: pytes
     if pytestconfig.getoption("check_only"):
         pytest.skip("the map checks its values as it times them")
     store.forget(f"map-{panel}")
-    store.save(f"map-{panel}", size_map.measure(panel, most))
+    store.save(f"map-{panel}", grid := size_map.measure(panel, most))
+    assert not np.isnan(grid).any(), f"wrong values in cells {np.argwhere(np.isnan(grid)).tolist()}"

@@ -14,10 +14,9 @@ Factors = tuple[Tensor, Tensor]
 def compiled(function: Callable[..., Any], dynamic: bool = True) -> Callable[..., Any]:
     """With `dynamic`, one compilation serves every size, so tuning a tile's size costs none."""
     # Otherwise the first call's sizes would decide whether later ones get threads.
-    options: Any = {"cpp.dynamic_threads": dynamic, "cpp.threads": torch.get_num_threads()}
-    return torch.compile(
-        function, fullgraph=True, dynamic=dynamic, options=options, recompile_limit=256
-    )
+    options = {"cpp.dynamic_threads": dynamic, "cpp.threads": torch.get_num_threads()}
+    settings: dict[str, Any] = {"options": options, "recompile_limit": 256}
+    return torch.compile(function, fullgraph=True, dynamic=dynamic, **settings)
 
 
 kernel = functools.cache(compiled)

@@ -112,7 +112,8 @@ class Phases:
                 sin = torch.sin(tile, out=self.buffer(1, *tile.shape))
                 yield down, across, torch.cos(tile, out=self.buffer(0, *tile.shape)), sin
             else:
-                yield down, across, *kernels.kernel(kernels.waves)(tile.detach())
+                cos, sin = kernels.kernel(kernels.waves)(tile.detach())
+                yield down, across, cos, sin
 
     def sweep(
         self, weight: Tensor | None, values: Tensor | None, dots: bool = False, slopes: bool = False
