@@ -17,6 +17,8 @@ from .protocol import Backend, Gradients, Projection, Wanted, rank_of
 # The phases of a block. Its features and their gradient take twice as many numbers each. On a CPU
 # the next block's can reuse their pages; on a GPU each block costs launches.
 _CPU_PHASES, _GPU_PHASES = 1 << 20, 1 << 22
+# From this d, a CPU takes longer to project the rows again than to read their features.
+_WIDE = 128
 # Runs of a block's features, each with its rows of the weight. None stands for all.
 _Pairs = Sequence[tuple[slice | None, slice | None]]
 
@@ -36,6 +38,30 @@ def contract(
     )
 
 
+def contract_cosines(
+    backend: Backend,
+    p: Projection,
+    offsets: Tensor,
+    weight: Tensor,
+    row_weight: Tensor | None,
+    wanted: Wanted,
+) -> Gradients:
+    """What `contract_in_blocks` gives for these offsets, in the faster way."""
+    if backend.prefers_blocks(p, 2 * weight.shape[1], wanted):
+        return contract_in_blocks(backend, p, weight, row_weight, wanted, offsets)
+    # cos(P + b) = cos b · cos P - sin b · sin P, so the fused kernel takes twice as many weights.
+    turns = torch.stack([offsets.cos(), -offsets.sin()])[:, :, None] * 2**0.5
+    asked = [*wanted[:3], wanted[3] or wanted[5], wanted[4]]
+    folded = (turns * weight).flatten(0, 1).contiguous()
+    *grads, sums, dots = backend.contract(p, folded, row_weight, asked)
+    if sums is None:
+        return [*grads, None, dots, None]
+    (cos, minus_sin), (on_cos, on_sin) = turns, sums.chunk(2)
+    for_weight = cos * on_cos + minus_sin * on_sin if wanted[3] else None
+    for_offsets = ((minus_sin * on_cos - cos * on_sin) * weight).sum(1) if wanted[5] else None
+    return [*grads, for_weight, dots, for_offsets]
+
+
 def contract_in_blocks(
     backend: Backend,
     p: Projection,
@@ -52,19 +78,26 @@ def contract_in_blocks(
     x, count, wanted = p.x, p.frequencies, [*wanted, False]
     rows, rank = x.shape[0], rank_of(weight, row_weight)
     width, norm = (2 * count, count**-0.5) if offsets is None else (count, (2 / count) ** 0.5)
-    sums = dots = None
-    if wanted[3]:
-        is_transposed = weight is not None and weight.stride(0) < weight.stride(1)
-        sums = x.new_empty(rank, width).T if is_transposed else x.new_empty(width, rank)
+    phases = _CPU_PHASES if x.is_cpu else _GPU_PHASES
+    is_one_block, sums, dots = rows * count <= phases, None, None
     if wanted[4]:
         dots = x.new_empty(rows, rank)
+        if is_one_block and row_weight is None:
+            # A layer's forward pass on a few rows, for which the loop below would take longest.
+            with full_precision(x.device):
+                assert weight is not None
+                dots.addmm_(backend.features(p, offsets, norm), weight, beta=0)
+            return [None, None, None, None, dots, None]
+    if wanted[3]:
+        is_transposed = weight is not None and weight.stride(0) < weight.stride(1)
+        sums = x.new_empty(rank, width).t() if is_transposed else x.new_empty(width, rank)
     asked = [*wanted[:3], wanted[5]]
     totals: Gradients = [None] * 4
-    phases = _CPU_PHASES if x.is_cpu else _GPU_PHASES
+    # Slicing takes as long as a small product does, so what is whole is left alone.
+    tiles = [(slice(0, rows), slice(0, count))] if is_one_block else p.tiles(phases)
     with full_precision(x.device):
-        for i, j in p.tiles(phases):
-            block, u, shifts = p, row_weight, offsets
-            # Views cost as much as a small product does, so a whole operand is not sliced.
+        for i, j in tiles:
+            block, u, shifts, features = p, row_weight, offsets, None
             if i.stop - i.start < rows:
                 block, u = Projection(x[i], p.freq, p.scale), _part(u, i)
             pairs: _Pairs = [(None, None)]
@@ -72,21 +105,26 @@ def contract_in_blocks(
                 block = Projection(block.x, p.matrix[j].stored, p.scale)
                 shifts, sines = _part(offsets, j), slice(j.start + count, j.stop + count)
                 pairs = [(slice(size), j), (slice(size, None), sines)][: width // count]
-            if any(asked):
-                slopes = _slopes(u, weight, pairs, size * width // count)
-                parts = backend.features_backward(block, shifts, norm, slopes, asked)
-                del slopes
-                _add(totals, parts, (*p, offsets), (i, j, slice(None), j))
-            if wanted[3] or wanted[4]:
+            if sums is not None or dots is not None:
                 features = backend.features(block, shifts, norm)
                 for n, (own, whole) in enumerate(pairs):
                     part = features if own is None else features[:, own]
                     if sums is not None:
-                        _part(sums, whole).addmm_(part.T, u, beta=int(i.start > 0))
+                        _part(sums, whole).addmm_(part.t(), u, beta=int(i.start > 0))
                     if dots is not None:
                         out = dots if block.x is x else dots[i]
                         out.addmm_(part, _part(weight, whole), beta=int(j.start + n > 0))
-                del features, part  # before the next block takes as much
+                del part
+            if True in asked:
+                if not (x.is_cpu and offsets is None and p.freq.shape[1:].numel() >= _WIDE):
+                    features = None
+                slopes = _slopes(u, weight, pairs, size * width // count)
+                if features is None:
+                    parts = backend.features_backward(block, shifts, norm, slopes, asked)
+                else:
+                    parts = _from_features(block, features, slopes, asked)
+                del slopes
+                _add(totals, parts, (*p, offsets), (i, j, slice(None), j))
     return [*totals[:3], sums, dots, totals[3]]
 
 
@@ -98,8 +136,20 @@ def _slopes(u: Any, weight: Any, pairs: _Pairs, width: int) -> Tensor:
     """The gradient of a block's features."""
     slopes = u.new_empty(u.shape[0], width)
     for own, whole in pairs:
-        (slopes if own is None else slopes[:, own]).addmm_(u, _part(weight, whole).T, beta=0)
+        (slopes if own is None else slopes[:, own]).addmm_(u, _part(weight, whole).t(), beta=0)
     return slopes
+
+
+def _from_features(p: Projection, features: Tensor, slopes: Tensor, wanted: Wanted) -> Gradients:
+    """What `features_backward` gives for dense frequencies, without projecting the rows again."""
+    (cos, sin), (on_cos, on_sin) = features.chunk(2, 1), slopes.chunk(2, 1)
+    on_phases = on_sin.mul_(cos).addcmul_(on_cos, sin, value=-1)
+    scaled = freq = None
+    if wanted[0] or wanted[2]:
+        scaled = torch.empty_like(p.x).addmm_(on_phases, p.freq, beta=0)
+    if wanted[1]:
+        freq = torch.empty_like(p.freq).addmm_(on_phases.t(), p.x * p.scale, beta=0)
+    return [*p.gradients(scaled, freq, wanted), None]
 
 
 def _add(totals: Gradients, parts: Gradients, likes: Any, places: Sequence[slice]) -> None:

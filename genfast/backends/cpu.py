@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from genfast._utils.environment import variable
-from genfast.frequencies import count_and_block
 
 from .loss import Loss
 from .protocol import Gradients, Planes, Projection, Wanted, addresses, empty_gradients, rank_of
@@ -24,7 +23,8 @@ else:
 # Comparing devices takes a third of the time of asking for their type.
 CPU = torch.device("cpu")
 
-_FEW_ROWS, _MOST_FUSED_COLUMNS = 8, 64
+# Measured. The fused kernel makes a few slow passes over the weights, which many rows pay for.
+_MOST_FUSED_COLUMNS, _ROWS_PER_COLUMN = 160, 4
 
 INSTRUCTION_SETS = tuple(_KERNELS)
 """Those that this processor runs, slowest first."""
@@ -41,14 +41,17 @@ def instruction_set() -> str:
 
 def _kernels(x: Tensor) -> Any:
     """csrc/bindings.cpp has their arguments."""
-    return _KERNELS[instruction_set()][x.dtype == torch.float64]
+    return _KERNELS[instruction_set()][x.dtype is torch.float64]
 
 
 def _arguments(p: Projection) -> tuple[int, ...]:
     x, freq, scale = p
-    rows, dims = x.shape
-    count, block = count_and_block(freq, dims)
-    threads, block = torch.get_num_threads(), block if block > 1 else 0
+    (rows, dims), stored, block = x.shape, freq.shape, 0
+    if len(stored) == 2:
+        count = stored[0]
+    else:
+        count, block = (matrix := p.matrix).count, matrix.block
+    threads = torch.get_num_threads()
     return x.data_ptr(), freq.data_ptr(), scale.data_ptr(), rows, dims, count, threads, block
 
 
@@ -89,13 +92,15 @@ class CpuBackend:
         rank = rank_of(weight, row_weight)
         sums = x.new_empty(2 * arguments[5], rank) if wanted[3] else None
         dots = x.new_empty(arguments[3], rank) if wanted[4] else None
-        grads = [*empty_gradients(p, wanted[:3]), sums, dots]
+        grads: Gradients = [None, None, None, sums, dots]
+        if any(wanted[:3]):
+            grads[:3] = empty_gradients(p, wanted[:3])
         at = addresses(weight, row_weight, dots, sums, *grads[:3])
         _kernels(x).contract(arguments, rank, *at[:4], at[4:])
         return grads
 
     def prefers_blocks(self, p: Projection, rank: int, wanted: Wanted) -> bool:
-        return rank > (1 if p.x.shape[0] <= _FEW_ROWS else _MOST_FUSED_COLUMNS)
+        return rank > _MOST_FUSED_COLUMNS or (rank > 1 and p.x.shape[0] <= _ROWS_PER_COLUMN * rank)
 
     def ball_distance_sq(self, p: Projection, center: Tensor) -> Tensor:
         out = p.x.new_empty(p.x.shape[0])

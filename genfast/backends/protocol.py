@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from genfast.frequencies import FrequencyMatrix, count_and_block, from_stored
+from genfast.frequencies import FrequencyMatrix, from_stored
 
 from .loss import Loss
 
@@ -35,7 +35,9 @@ class Projection(NamedTuple):
 
     @property
     def frequencies(self) -> int:
-        return count_and_block(self.freq, self.x.shape[1])[0]
+        # The usual answer is quicker to see than the matrix is to make.
+        stored = self.freq.shape
+        return stored[0] if len(stored) == 2 and type(stored[0]) is int else self.matrix.count
 
     def gradients(self, scaled: Tensor | None, freq: Tensor | None, wanted: Wanted) -> Gradients:
         """For x, freq and scale, from the gradients of x * scale and of freq."""

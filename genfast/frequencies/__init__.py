@@ -9,7 +9,7 @@ from genfast._utils.memory import require_memory
 from genfast._utils.tensors import Device, copied
 
 from .hadamard import HadamardMatrix
-from .matrix import FrequencyMatrix, length
+from .matrix import FrequencyMatrix
 from .module import HadamardFrequencies
 
 Frequencies = Tensor | HadamardFrequencies | FrequencyMatrix
@@ -35,14 +35,6 @@ def kind_of(ndim: int) -> type[FrequencyMatrix]:
 
 def from_stored(stored: Tensor, dims: int) -> FrequencyMatrix:
     return kind_of(stored.ndim)(stored, dims)
-
-
-def count_and_block(stored: Tensor, dims: int) -> tuple[int, int]:
-    """Those of `from_stored`, without the time that it takes to make a dense matrix."""
-    if stored.ndim != 1:
-        return length(stored), 1
-    matrix = HadamardMatrix(stored, dims)
-    return matrix.count, matrix.block
 
 
 def copied_matrix(freq: Any, device: Device, dtype: torch.dtype | None) -> FrequencyMatrix:

@@ -20,7 +20,7 @@ def promoted_type(
     named: dict[str, Any], counts_as: Mapping[str, torch.dtype]
 ) -> torch.dtype | None:
     """Checks that these are dense floating-point tensors on the device of the first, x."""
-    x, dtype = named["x"], None
+    dtype = device = None
     for name, value in named.items():
         if not isinstance(value, Tensor):
             if name in MAY_BE_NUMBERS and isinstance(value, numbers.Real):
@@ -31,11 +31,11 @@ def promoted_type(
             raise TypeError(f"{name} must be a floating-point tensor, not {value.dtype}")
         if value.layout != torch.strided:
             raise TypeError(f"{name} must be a dense tensor, not {value.layout}")
-        # As in torch, a tensor without dimensions may stay on the CPU and sets no precision.
-        if value is not x and value.device != x.device and not (value.is_cpu and value.ndim == 0):
-            raise ValueError(f"{name} is on {value.device}, but x is on {x.device}")
         if dtype is None:
-            dtype = own
+            dtype, device = own, value.device
+        # As in torch, a tensor without dimensions may stay on the CPU and sets no precision.
+        elif value.device != device and not (value.is_cpu and value.ndim == 0):
+            raise ValueError(f"{name} is on {value.device}, but x is on {device}")
         elif own != dtype and value.ndim:
             own = counts_as.get(name) or getattr(value, COUNTS_AS, own)
             dtype = torch.promote_types(dtype, own)

@@ -11,6 +11,7 @@ from genfast.backends.loss import Loss
 from genfast.backends.protocol import Backend, Gradients, Projection, Wanted
 from genfast.frequencies import Frequencies
 from genfast.ops.autograd import DifferentiableOperator
+from genfast.ops.modes import is_plain_eager
 from genfast.ops.operator import Results, Shapes
 from genfast.ops.validation import Shape
 
@@ -108,6 +109,10 @@ def generator_loss(
         >>> generator_loss(torch.ones(4, 1), torch.ones(1, 1), 1.0, data, 0.5, target=data)
         tensor(0.3171)
     """
+    if type(hinge_weight) is float and is_plain_eager() and _has_two_rows(x):
+        given = x, freq, scale, center, radius_sq, target
+        if found := ENCLOSING_LOSS.directly(given, hinge_weight, True, bool(unbiased)):
+            return tuple(found) if return_terms else found[0]
     args = Arguments(x=x, freq=freq, scale=scale, center=center, radius_sq=radius_sq, target=target)
     inputs = *args.projection(), args.per_feature("center"), args.radius_sq()
     target = args.per_feature("target")
@@ -158,6 +163,10 @@ def mmd_loss(
         for rows, mean in (x, mean_x), (y, mean_y):
             loss = loss - (1 - mean.square().sum(0, keepdim=True)) / (rows.shape[0] - 1)
     return args.result(loss.squeeze(0))
+
+
+def _has_two_rows(x: object) -> bool:
+    return isinstance(x, Tensor) and x.ndim > 1 and x.shape[0] > 1
 
 
 def _require_two_rows(name: str, rows: Tensor) -> None:

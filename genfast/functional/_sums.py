@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from genfast._utils.tensors import require_storage, without_autocast
-from genfast.backends.blocks import contract, contract_in_blocks
+from genfast.backends.blocks import contract, contract_cosines
 from genfast.backends.protocol import Backend, Gradients, Projection, Wanted
 from genfast.frequencies import Frequencies
 from genfast.ops.autograd import DifferentiableOperator
@@ -85,13 +85,13 @@ class _CosineDot(DifferentiableOperator):
 
     def forward(self, backend: Backend, p: Projection, wanted: Wanted, *rest: Tensor) -> Results:
         offsets, weight = rest
-        return contract_in_blocks(backend, p, weight, None, _DOTS, offsets)[4:5]
+        return contract_cosines(backend, p, offsets, weight, None, (*_DOTS, False))[4:5]
 
     def backward(
         self, backend: Backend, p: Projection, wanted: Wanted, grad: Tensor, *rest: Tensor
     ) -> Gradients:
         (offsets, weight), asked = rest, [*wanted[:3], wanted[4], False, wanted[3]]
-        grads = contract_in_blocks(backend, p, weight, grad.contiguous(), asked, offsets)
+        grads = contract_cosines(backend, p, offsets, weight, grad.contiguous(), asked)
         return [*grads[:3], grads[5], grads[3]]
 
     def formula(self, backend: Backend, *args: Any) -> Sequence[Tensor]:

@@ -1,4 +1,4 @@
-"""Features and a linear layer in one kernel."""
+"""Features and a linear layer in one operation."""
 
 import math
 

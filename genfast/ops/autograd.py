@@ -63,7 +63,7 @@ class DifferentiableOperator(Operator):
         """
         if not (given := signature(values)) or not (way := route(self, given)):
             return None
-        plan, wanted, is_public, unshaped, shape, _ = way
+        plan, wanted, is_public, unshaped, shape, _, _ = way
         if not (is_public or checked):
             return None
         settings = [*options, wanted, select(*plan.choice)]

@@ -27,6 +27,8 @@ class Route(NamedTuple):
     result: Shape | None
     # The shaped tensors' signature while nothing is recorded. None if one must be copied.
     signature: Signature | None
+    # Whether only a CPU kernel sees the tensors. Autograd's hooks or a CUDA graph could keep them.
+    may_share: bool
 
     def shaped(self, values: Sequence[Any]) -> list[Any]:
         """Autograd records these steps, so gradients come back in the shapes that were given."""
@@ -35,16 +37,27 @@ class Route(NamedTuple):
             value, layout = tensors[i], layouts[i]
             assert layout is not None
             shape, dtype, device = layout
-            if not isinstance(value, Tensor):
-                tensors[i] = torch.full(shape, value, dtype=dtype, device=device)
+            is_tensor = isinstance(value, Tensor)
+            if not i:
+                tensors[i] = value.view(*shape)
+            elif self.may_share and (number := value.item() if is_tensor else value):
+                tensors[i] = _filled(shape, number, dtype)
+            elif is_tensor:
+                tensors[i] = torch.expand_copy(value, shape)
             else:
-                tensors[i] = torch.expand_copy(value, shape) if i else value.view(*shape)
+                tensors[i] = torch.full(shape, value, dtype=dtype, device=device)
         return tensors
 
     def ready(self, op: Operator, tensors: Sequence[Any]) -> Sequence[Any]:
         if self.signature is None:
             return op.ready(self.plan, tensors)
         return aliases(tensors) if self.plan.is_long else tensors
+
+
+@functools.lru_cache(64)
+def _filled(shape: Shape, number: float, dtype: torch.dtype) -> Tensor:
+    """Not for zero, since a cache cannot tell it from -0."""
+    return torch.full(shape, number, dtype=dtype, device="cpu")
 
 
 @functools.lru_cache(MOST_REMEMBERED)
@@ -87,4 +100,5 @@ def route(op: Operator, given: Signature) -> Route | None:
     is_public = None not in given and len(freq[0]) == 2
     result = (*leading, *plan.result[1:]) if op.rowwise and len(leading) != 1 else None
     ready = None if needs_copy else tuple(signature)
-    return Route(plan, wanted, is_public, tuple(unshaped), result, ready)
+    may_share = device.type == "cpu" and not any(wanted)
+    return Route(plan, wanted, is_public, tuple(unshaped), result, ready, may_share)

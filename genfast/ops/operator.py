@@ -70,12 +70,14 @@ class Operator:
         self.names = "x", "freq", "scale", *(tensor.split()[1] for tensor in self.tensors)
         own = ", ".join([*self.tensors, *self.options])
         arguments = f"Tensor x, Tensor freq, Tensor scale, {own}, bool[] wanted, str backend"
-        outputs = self.results + self.arity * self.precomputes
+        # A gradient that is not wanted is None.
+        gradients = ["Tensor?"] * self.arity
+        outputs = ["Tensor"] * self.results + gradients * self.precomputes
         forward = self.run_forward, self._fake_forward, self._vmap_forward
         backward = self.run_backward, self._fake_backward, self._vmap_backward
         self.forward_op = define(self.name, arguments, outputs, *forward)
         arguments = f"Tensor grad, {arguments}"
-        self.backward_op = define(f"{self.name}_backward", arguments, self.arity, *backward)
+        self.backward_op = define(f"{self.name}_backward", arguments, gradients, *backward)
 
     def result_type(self, x: Tensor, settings: Sequence[Any]) -> torch.dtype:
         return x.dtype
@@ -105,13 +107,13 @@ class Operator:
         """For tensors that are ready. `settings` are the options, `wanted` and the back end."""
         if plan.is_long:
             require_room(plan.result, self.result_type(tensors[0], settings), plan.choice[0])
-        p, backend = Projection._make(tensors[:3]), BACKENDS[settings[-1]]
+        p, backend = Projection(*tensors[:3]), BACKENDS[settings[-1]]
         return self.forward(backend, p, settings[-2], *tensors[3:], *settings[:-2])
 
     def launch_backward(
         self, grad: Tensor, tensors: Sequence[Any], settings: Sequence[Any]
     ) -> Gradients:
-        p, backend = Projection._make(tensors[:3]), BACKENDS[settings[-1]]
+        p, backend = Projection(*tensors[:3]), BACKENDS[settings[-1]]
         return self.backward(backend, p, settings[-2], grad, *tensors[3:], *settings[:-2])
 
     def _validated(self, args: Sequence[Any]) -> tuple[Plan, list[Any], Sequence[Any]]:
@@ -153,8 +155,10 @@ class Operator:
         return map_over_batch(self.backward_op, info.batch_size, in_dims, args)
 
 
-def define(name: str, arguments: str, outputs: int, kernel: Any, fake: Any, vmap: Any) -> Any:
-    returns = "Tensor" if outputs == 1 else f"({', '.join(['Tensor'] * outputs)})"
+def define(
+    name: str, arguments: str, outputs: Sequence[str], kernel: Any, fake: Any, vmap: Any
+) -> Any:
+    returns = outputs[0] if len(outputs) == 1 else f"({', '.join(outputs)})"
     _library.define(f"{name}({arguments}) -> {returns}", tags=[torch.Tag.pt2_compliant_tag])
     _library.impl(name, kernel, "CompositeExplicitAutograd")
     torch.library.register_fake(f"genfast::{name}", fake, lib=_library)

@@ -1,8 +1,8 @@
 """Everything about an eager call's tensors that its checks depend on, read once.
 
 Checking and preparing arguments takes several times as long as a kernel does for a few rows. So
-the outcome is remembered for each signature. No value and no address is: storage is looked at anew
-for every call, and the back end is chosen anew.
+the outcome is remembered for each signature. It holds no value and no address: every call looks at
+the storage and chooses the back end anew.
 """
 
 from collections.abc import Sequence

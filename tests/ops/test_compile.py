@@ -76,6 +76,15 @@ def test_compiled_code_follows_the_choice_of_back_end(monkeypatch):
     assert len(calls) == 1
 
 
+def test_compiled_code_reads_the_environment(monkeypatch):
+    monkeypatch.setenv("GENFAST_BACKEND", "reference")
+    monkeypatch.setattr(BACKENDS["cpu"], "features", None)
+    case = CASES["features"]
+    inputs = case.inputs(make_inputs(20, 3, 10))
+    compiled = torch.compile(case.ours, fullgraph=True, backend="aot_eager")
+    assert_close(compiled(**inputs), case.plain(**inputs))
+
+
 @pytest.mark.parametrize("transform", ["grad", "vmap", "jvp"])
 def test_transforms_inside_compiled_code(transform):
     inputs, _ = worked_example()

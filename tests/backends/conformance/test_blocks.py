@@ -43,10 +43,12 @@ each_sum = pytest.mark.parametrize("name", ["dot_19", "sum_2", "cosines"])
 
 
 @each_sum
-@pytest.mark.parametrize("split", ["whole", "tiles", "hadamard tiles"])
+@pytest.mark.parametrize("split", ["whole", "tiles", "wide tiles", "hadamard tiles"])
 def test_accuracy(name, split, target, monkeypatch):
     if split == "hadamard tiles" and target.backend == "cuda":
         pytest.skip("no Hadamard kernels")
+    if split == "wide tiles":
+        monkeypatch.setattr("genfast.backends.blocks._WIDE", 5)
     if split != "whole":
         monkeypatch.setattr("genfast.backends.blocks._CPU_PHASES", 400)
         monkeypatch.setattr("genfast.backends.blocks._GPU_PHASES", 400)
@@ -54,6 +56,13 @@ def test_accuracy(name, split, target, monkeypatch):
     hadamard = HadamardFrequencies(5, 70, seed=0).to(target.device)
     case = _case(name, hadamard if "hadamard" in split else None)
     assert_accurate(case, _inputs(case, 13, target.device))
+
+
+@pytest.mark.parametrize("wanted", [None, ["offsets"], ["weight"], ["x"]], ids=str)
+def test_cosines_in_the_fused_kernel(wanted, target, monkeypatch):
+    monkeypatch.setattr(BACKENDS[target.backend], "prefers_blocks", lambda *_: False)
+    inputs = _inputs(case := _case("cosines"), 13, target.device)
+    assert_accurate(case, inputs | {"weight": inputs["weight"][:, :2]}, wanted)
 
 
 @each_sum
@@ -76,11 +85,23 @@ def _low_precision(device):
 
 
 @each_sum
-def test_torchs_settings_change_no_bit(name, device):
+def test_torchs_settings_change_no_bit(name, target, device, monkeypatch):
+    if target.backend == "reference":
+        pytest.skip("its own products follow torch's setting")
     inputs = _inputs(case := _case(name), 40, device)
     expected = evaluate(case.ours, inputs)
+    # Not every processor has products of lower precision, so look at the setting too.
+    library, seen = torch.backends.mkldnn if device == "cpu" else torch.backends.cuda, set()
+    addmm = torch.Tensor.addmm_
+
+    def watched(*args, **kwargs):
+        seen.add(library.matmul.fp32_precision)
+        return addmm(*args, **kwargs)
+
+    monkeypatch.setattr(torch.Tensor, "addmm_", watched)
     with _low_precision(device):
         found = evaluate(case.ours, inputs)
+    assert seen == {"ieee"}
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
 
 
