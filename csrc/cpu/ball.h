@@ -1,7 +1,7 @@
 // Squared distances from the ball's centre: 1 + ‖c‖² - 2 Φ·c.
 #pragma once
 
-#include "sums.h"
+#include "waves.h"
 
 namespace genfast {
 namespace {
@@ -18,62 +18,65 @@ class Center {
       const Index count = min(kParts, 2 * frequencies_ - j);
       for (Index i = 0; i < count; ++i) parts[i] += double(center[j + i]) * center[j + i];
     }
-    for (double part : parts) offset_ += part;
+    for (double part : parts) length_sq_ += part;
   }
 
   // Turns sums of √D·Φ·c into squared distances, in place.
   void to_distances(T* sums, Index rows) const {
-    for (Index i = 0; i < rows; ++i) sums[i] = T(offset_ - 2 * norm_ * sums[i]);
+    for (Index i = 0; i < rows; ++i) sums[i] = T(1 + length_sq_ - 2 * norm_ * sums[i]);
   }
 
   void measure(const Projection<T>& p, T* distances,
                const KeptPhases<T>& kept = KeptPhases<T>()) const {
     fill_zero(distances, p.rows);
-    Sweep<T> sweep{scaled_rows(p), frequency_rows(p), p.threads};
-    sweep.lane_sums = distances;
-    run_sweep(sweep, [&](Worker<T>& worker) {
-      const Waves waves = waves_of(worker.block());
-      for (Index panel = 0; panel < worker.panels(); ++panel) {
-        const Tile tile = worker.tile(panel);
-        add_waves(tile, kept.project(worker, tile), waves, worker.lane_sums.panel(panel));
-      }
+    add_dots(sweep_into(p, distances), kept);
+    to_distances(distances, p.rows);
+  }
+
+  // For the rows that pass `test`, exactly what `measure` gives.
+  template <class Test>
+  void measure_some(const Projection<T>& p, T* distances, const Test& test) const {
+    Sweep<T> sweep = sweep_into(p, distances);
+    sweep.planned_lanes = p.rows;
+    const PickedRows<T> picked(sweep, test);
+    for (Index i = 0; i < sweep.lanes.count; ++i) distances[sweep.lanes.source(i)] = 0;
+    add_dots(sweep, KeptPhases<T>());
+    for (Index i = 0; i < sweep.lanes.count; ++i)
+      to_distances(distances + sweep.lanes.source(i), 1);
+  }
+
+  // Within estimate_error() of `measure`, for less work.
+  void estimate(const Projection<T>& p, T* distances) const {
+    fill_zero(distances, p.rows);
+    run_sweep(sweep_into(p, distances), [&](Worker<T>& worker) {
+      const Waves<T> waves(center_, frequencies_, worker.block());
+      if (!RoughWaves<T>::suits(worker)) return waves.add_block(worker, KeptPhases<T>());
+      RoughWaves<T>(waves, worker).add_block(worker);
     });
     to_distances(distances, p.rows);
   }
 
- private:
-  static_assert(kBlockRows % kLanes<T> == 0);
-  struct Waves {
-    T amplitude[kBlockRows], shift[kBlockRows];
-  };
-
-  Waves waves_of(Span block) const {
-    T on_cos[kBlockRows] = {}, on_sin[kBlockRows] = {};
-    std::memcpy(on_cos, center_ + block.begin, block.size() * sizeof(T));
-    std::memcpy(on_sin, center_ + frequencies_ + block.begin, block.size() * sizeof(T));
-    Waves waves;
-    GENFAST_UNROLL
-    for (Index j = 0; j < kBlockRows; j += kLanes<T>) {
-      merge_waves<T>(load(on_cos + j), load(on_sin + j), waves.amplitude + j, waves.shift + j);
-    }
-    return waves;
+  // The waves' amplitudes add up to at most √D ‖c‖. The second term is the distances' own rounding.
+  double estimate_error() const {
+    return 2 * __builtin_sqrt(length_sq_) * RoughWaves<T>::kError + 1e-6 * (1 + length_sq_);
   }
 
-  static void add_waves(const Tile& tile, const Phases<T> phases, const Waves& waves, T* totals) {
-    with_pack<T>(tile, [&](auto pack) {
-      using P = decltype(pack);
-      P sum = pack;
-      for (Index j = 0; j < tile.block.size(); ++j) {
-        const Angle angle(phases.template row<P>(j), P::all(waves.shift[j]));
-        sum = multiply_add(angle.cos(), P::all(waves.amplitude[j]), sum);
-      }
-      (P::at(totals) + sum).put(totals);
+ private:
+  static Sweep<T> sweep_into(const Projection<T>& p, T* dots) {
+    Sweep<T> sweep{scaled_rows(p), frequency_rows(p), p.threads};
+    sweep.lane_sums = dots;
+    return sweep;
+  }
+
+  void add_dots(const Sweep<T>& sweep, const KeptPhases<T>& kept) const {
+    run_sweep(sweep, [&](Worker<T>& worker) {
+      Waves<T>(center_, frequencies_, worker.block()).add_block(worker, kept);
     });
   }
 
   const T* center_;
   Index frequencies_;
-  double norm_, offset_ = 1;
+  double norm_, length_sq_ = 0;
 };
 
 template <class T>

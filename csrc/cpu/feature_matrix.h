@@ -28,6 +28,7 @@ class FeatureMatrix {
       for (Index i = 0; i < tile.block.size(); ++i) {
         const P phase = phases.template row<P>(i);
         T* row = out + (tile.block.begin + i) * step + tile.lanes.begin;
+        prefetch_next_tile(row, step - half);
         if (step == half) {
           store_some(Angle(phase, shift).cos() * gain, row, count);
         } else {
@@ -50,6 +51,7 @@ class FeatureMatrix {
         const P phase = phases.template row<P>(i);
         T* slope = slopes + i * kPanel<T>;
         const T* row = grad + (tile.block.begin + i) * step + tile.lanes.begin;
+        prefetch_next_tile(row, step - half);
         const P on_cos = load_some<P>(row, count);
         if (step == half) {
           (Angle(phase, shift).sin() * on_cos * P::all(-norm)).put(slope);
@@ -63,6 +65,16 @@ class FeatureMatrix {
   }
 
  private:
+  // A tile touches too many rows for the processor to follow them by itself.
+  static GENFAST_INLINE void prefetch_next_tile(const T* row, Index to_sines) {
+    const std::uintptr_t next = reinterpret_cast<std::uintptr_t>(row) + kPanel<T> * sizeof(T);
+    GENFAST_UNROLL
+    for (std::uintptr_t byte = 0; byte < kPanel<T> * sizeof(T); byte += kCacheLine) {
+      prefetch(next + byte);
+      prefetch(next + byte + to_sines * sizeof(T));
+    }
+  }
+
   template <class P>
   GENFAST_INLINE P shift_of(const Tile& tile) const {
     return load_some<P, T>(shifts_ + tile.lanes.begin, tile.lanes.size());

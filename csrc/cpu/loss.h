@@ -26,18 +26,16 @@ class LossEvaluation {
         distances_(p.rows),
         sums_(loss.target ? width_ : 0),
         outside_sums_(loss.grad_center ? width_ : 0) {
-    distances_.zero();
-    sums_.zero();
-    outside_sums_.zero();
+    clear_sums();
   }
 
   void run() {
-    if (!loss_.target) {
-      hinge_by_rows();
-    } else if (grads_.wanted() && columns_fit() && columns_are_cheaper()) {
-      match_by_columns();
+    if (loss_.target) {
+      match();
+    } else if (screening_pays()) {
+      hinge_by_screening();
     } else {
-      match_in_two_sweeps();
+      hinge_by_rows();
     }
     write_results();
   }
@@ -48,6 +46,10 @@ class LossEvaluation {
   bool needs_backward() const { return grads_.wanted() || loss_.grad_center; }
 
   bool phases_are_cheap() const { return p_.hadamard_block || p_.dims < kLeastDimsToKeepPhases; }
+
+  bool screening_pays() const {
+    return needs_backward() && phases_are_cheap() && !p_.hadamard_block && p_.rows >= 4 * kPanel<T>;
+  }
 
   Index rows_to_keep() const {
     if (!needs_backward() || phases_are_cheap()) return 0;
@@ -78,13 +80,19 @@ class LossEvaluation {
     return sweep;
   }
 
-  // The hinge's gradients, from the rows outside the ball alone.
-  void pull_outside_rows(Span rows, const KeptPhases<T>& kept = KeptPhases<T>()) {
-    if (!needs_backward()) return;
+  // Adds `sign` times the hinge's gradients for the rows that pass `test`, and their features to
+  // outside_sums_. If `dots` is given, adds their √D·Φ·c to that.
+  template <class Test>
+  void pull_rows(Span rows, const Test& test, int sign, const KeptPhases<T>& kept, T* dots) {
     Sweep<T> sweep = with_gradients(sweep_over(rows), rows.begin);
     sweep.stream_sums = outside_sums_;
-    const PickedRows<T> picked(sweep, [&](Index i) { return is_outside(rows.begin + i); });
-    sweep_sums(sweep, loss_.center, -2 * slope_ * norm_, kept);
+    sweep.lane_sums = dots;
+    const PickedRows<T> picked(sweep, [&](Index i) { return test(rows.begin + i); });
+    sweep_sums(sweep, loss_.center, -2 * sign * slope_ * norm_, kept);
+  }
+
+  void pull_outside_rows(Span rows, const KeptPhases<T>& kept = {}, T* dots = nullptr) {
+    if (needs_backward()) pull_rows(rows, [&](Index i) { return is_outside(i); }, 1, kept, dots);
   }
 
   // A row's hinge depends on that row alone, so rows go in chunks whose phases can be kept.
@@ -98,6 +106,27 @@ class LossEvaluation {
     }
   }
 
+  // The distance of a row inside the ball is no part of any result, and that of a row outside comes
+  // with its gradient. So an estimate settles all rows but those too near the sphere to tell.
+  void hinge_by_screening() {
+    center_.estimate(p_, distances_);
+    const double error = center_.estimate_error();
+    const auto is_near = [&](Index i) {
+      return !(__builtin_fabs(double(distances_[i]) - *loss_.radius_sq) > error);
+    };
+    Buffer<bool> is_estimate(p_.rows);
+    for (Index i = 0; i < p_.rows; ++i) is_estimate[i] = !is_near(i);
+    center_.measure_some(p_, distances_, is_near);
+
+    Buffer<T> exact(p_.rows);
+    exact.zero();
+    pull_outside_rows({0, p_.rows}, {}, exact);
+    center_.to_distances(exact, p_.rows);
+    for (Index i = 0; i < p_.rows; ++i) {
+      if (is_estimate[i] && is_outside(i)) distances_[i] = exact[i];
+    }
+  }
+
   double mean_feature(Index j) const { return sums_[j] * (norm_ / p_.rows); }
 
   // The matching term's derivative by feature j of any one row.
@@ -106,11 +135,32 @@ class LossEvaluation {
     return T((mean - loss_.target[j] + bias_ * mean) * (2.0 / p_.rows));
   }
 
+  // Which rows are outside is known only after the last column. So all are first taken to be on the
+  // side where most seem to be, and a second sweep corrects the others.
+  void match_by_columns(bool assume_outside) {
+    sweep_by_columns(assume_outside ? -2 * slope_ : 0);
+    if (!assume_outside) {
+      if (slope_ != 0) pull_outside_rows({0, p_.rows});
+    } else if (8 * rows_outside() >= p_.rows) {
+      pull_rows({0, p_.rows}, [&](Index i) { return !is_outside(i); }, -1, {}, nullptr);
+      for (Index j = 0; j < outside_sums_.size(); ++j)
+        outside_sums_[j] = sums_[j] - outside_sums_[j];
+    } else {
+      // Taking back nearly all of the hinge's gradient would leave mostly its rounding error.
+      grads_.clear();
+      clear_sums();
+      match_by_columns(false);
+    }
+  }
+
   // A block of columns with all its rows gives its own means, and so its gradient, while its
-  // cosines and sines are still in cache.
-  void match_by_columns() {
+  // cosines and sines are still in cache. Each row's gradient includes that of pull · Φ·c.
+  void sweep_by_columns(double pull) {
     Sweep<T> sweep = with_gradients(forward_sweep());
     sweep.whole_columns = true;
+    const auto slope_of = [&](Index j) {
+      return pull ? T(matching_slope(j) + pull * loss_.center[j]) : matching_slope(j);
+    };
     run_sweep(sweep, [&](Worker<T>& worker) {
       const Span block = worker.block();
       for (Index panel = 0; panel < worker.panels(); ++panel) {
@@ -121,15 +171,14 @@ class LossEvaluation {
       worker.write_stream_sums();
       T on_cos[kBlockRows], on_sin[kBlockRows];
       for (Index j = 0; j < block.size(); ++j) {
-        on_cos[j] = matching_slope(block.begin + j);
-        on_sin[j] = matching_slope(p_.frequencies + block.begin + j);
+        on_cos[j] = slope_of(block.begin + j);
+        on_sin[j] = slope_of(p_.frequencies + block.begin + j);
       }
       for (Index panel = 0; panel < worker.panels(); ++panel) {
         pull_back_features(worker, worker.tile(panel), {on_cos, on_sin, 1}, T(norm_));
       }
     });
     center_.to_distances(distances_, p_.rows);
-    if (slope_ != 0) pull_outside_rows({0, p_.rows});
   }
 
   // One sweep for the means and distances, and one for the gradients of both terms together.
@@ -166,27 +215,57 @@ class LossEvaluation {
            p_.frequencies >= max(kProductRows, p_.hadamard_block) * p_.threads;
   }
 
-  // For wide rows the matrix products decide: 2 + 2·(share outside) by columns, against
-  // 3 - (share kept) in two sweeps. The first panel of rows stands for the rest.
-  bool columns_are_cheaper() const {
-    if (phases_are_cheap() || slope_ == 0) return true;
-    const Index probed = kPanel<T>, not_kept = p_.rows - rows_to_keep();
-    if (not_kept < 4 * probed) return false;
-    T distances[probed];
-    center_.measure(some_rows({0, probed}), distances);
-    Index outside = 0;
+  // A sample of evenly spaced rows stands for the rest, where it is a small part of the work.
+  double likely_share_outside() const {
+    constexpr Index kProbed = kLanes<T> < 8 ? 8 : kLanes<T>;
+    if (slope_ == 0 || p_.rows < 32 * kProbed) return 0;
+    const Index apart = p_.rows / kProbed;
+    Buffer<T> rows(kProbed * p_.dims);
+    for (Index i = 0; i < kProbed; ++i) {
+      std::memcpy(rows + i * p_.dims, p_.x + i * apart * p_.dims, p_.dims * sizeof(T));
+    }
+    Projection<T> sample = some_rows({0, kProbed});
+    sample.x = rows;
+    T distances[kProbed];
+    center_.measure(sample, distances);
+    double outside = 0;
     for (T distance : distances) outside += distance > *loss_.radius_sq;
-    return 2 * outside * p_.rows < not_kept * probed;
+    return outside / kProbed;
+  }
+
+  // For wide rows the matrix products decide: 2 + 2·(share to correct) by columns, against
+  // 3 - (share kept) in two sweeps.
+  void match() {
+    const bool is_wide = !phases_are_cheap() && slope_ != 0;
+    const Index not_kept = p_.rows - rows_to_keep();
+    if (!grads_.wanted() || !columns_fit() || (is_wide && not_kept < 4 * kPanel<T>)) {
+      return match_in_two_sweeps();
+    }
+    const double outside = likely_share_outside();
+    const bool assume_outside = outside > 0.6;
+    const double to_correct = assume_outside ? 1 - outside : outside;
+    if (is_wide && 2 * to_correct * p_.rows >= not_kept) return match_in_two_sweeps();
+    match_by_columns(assume_outside);
+  }
+
+  Index rows_outside() const {
+    Index count = 0;
+    for (Index i = 0; i < p_.rows; ++i) count += is_outside(i);
+    return count;
+  }
+
+  void clear_sums() {
+    distances_.zero();
+    sums_.zero();
+    outside_sums_.zero();
   }
 
   void write_results() const {
     double excess = 0;
-    Index outside = 0;
     for (Index i = 0; i < p_.rows; ++i) {
-      if (!is_outside(i)) continue;
-      excess += double(distances_[i]) - *loss_.radius_sq;
-      ++outside;
+      if (is_outside(i)) excess += double(distances_[i]) - *loss_.radius_sq;
     }
+    const Index outside = rows_outside();
     double matching = 0, mean_sq = 0;
     for (Index j = 0; j < sums_.size(); ++j) {
       const double mean = mean_feature(j), gap = mean - loss_.target[j];

@@ -26,39 +26,55 @@ constexpr int kProductRows = 6, kProductVectors = kRegisters / 8;
 // Sums restart this often, which keeps the rounding error of a long product below a BLAS's.
 constexpr Index kProductDepth = 160;
 
-template <class T, int Rows, int N>
-GENFAST_INLINE void multiply_in_registers(Scalars<T> a, Vectors<const T> b, Index depth,
-                                          Vectors<T> c, bool add) {
-  using P = Pack<T, N>;
-  P sums[Rows];
-  const P first = P::at(b.data);
-  GENFAST_UNROLL
-  for (int r = 0; r < Rows; ++r) sums[r] = P::all(a.data[r * a.row_step]) * first;
-  for (Index k = 1; k < depth; ++k) {
-    const P next = P::at(b.data + k * b.row_step);
-    const T* column = a.data + k * a.depth_step;
-    GENFAST_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      sums[r] = multiply_add(P::all(column[r * a.row_step]), next, sums[r]);
-    }
-  }
-  if (add) {
-    GENFAST_UNROLL
-    for (int r = 0; r < Rows; ++r) sums[r] = sums[r] + P::at(c.data + r * c.row_step);
-  }
-  GENFAST_UNROLL
-  for (int r = 0; r < Rows; ++r) sums[r].put(c.data + r * c.row_step);
+constexpr Index slab_depth(Index depth) {
+  return depth <= kProductDepth ? depth : ceil_div(depth, ceil_div(depth, kProductDepth));
 }
 
-template <class T, int N>
-__attribute__((noinline)) void multiply_strip(Scalars<T> a, Vectors<const T> b, Index rows,
-                                              Index depth, Vectors<T> c, bool add) {
-  Index r = 0;
-  const auto run = [&](auto height) {
-    for (; r + height.value <= rows; r += height.value) {
-      multiply_in_registers<T, decltype(height)::value, N>(
-          {a.data + r * a.row_step, a.row_step, a.depth_step}, b, depth,
-          {c.data + r * c.row_step, c.row_step}, add);
+// Memory that will be needed next. A product fetches it a little at each step, so that the wait for
+// it falls behind the arithmetic.
+struct Upcoming {
+  const void* data = nullptr;
+  Index bytes = 0;
+};
+
+class Prefetcher {
+ public:
+  Prefetcher(Upcoming memory, Index steps)
+      : next_(reinterpret_cast<std::uintptr_t>(memory.data ? memory.data : this)),
+        stride_(memory.bytes ? min(kCacheLine, ceil_div(memory.bytes, max(1, steps))) : 0) {}
+
+  GENFAST_INLINE void step() {
+    prefetch(next_);
+    next_ += stride_;
+  }
+
+ private:
+  std::uintptr_t next_, stride_;
+};
+
+// Calls finish(first, sums) for each group of rows of a @ b, while its sums are still in registers.
+template <class T, int N, class Step, class Finish>
+GENFAST_INLINE void multiply_in_registers(const Scalars<T> a, const Vectors<const T> b, Index rows,
+                                          Index depth, const Step& step, const Finish& finish) {
+  using P = Pack<T, N>;
+  Index first = 0;
+  const auto run = [&](auto height) GENFAST_INLINE_LAMBDA {
+    constexpr int kRows = decltype(height)::value;
+    for (; first + kRows <= rows; first += kRows) {
+      const T* column = a.data + first * a.row_step;
+      P sums[kRows], next = P::at(b.data);
+      GENFAST_UNROLL
+      for (int r = 0; r < kRows; ++r) sums[r] = P::all(column[r * a.row_step]) * next;
+      for (Index k = 1; k < depth; ++k) {
+        step();
+        next = P::at(b.data + k * b.row_step);
+        column += a.depth_step;
+        GENFAST_UNROLL
+        for (int r = 0; r < kRows; ++r) {
+          sums[r] = multiply_add(P::all(column[r * a.row_step]), next, sums[r]);
+        }
+      }
+      finish(first, sums);
     }
   };
   run(Count<kProductRows>{});
@@ -66,18 +82,40 @@ __attribute__((noinline)) void multiply_strip(Scalars<T> a, Vectors<const T> b, 
   run(Count<1>{});
 }
 
+template <class T, int N>
+__attribute__((noinline)) void multiply_strip(Scalars<T> a, Vectors<const T> b, Index rows,
+                                              Index depth, Vectors<T> c, bool add,
+                                              Prefetcher& shared) {
+  Prefetcher prefetcher = shared;
+  multiply_in_registers<T, N>(
+      a, b, rows, depth, [&]() GENFAST_INLINE_LAMBDA { prefetcher.step(); },
+      [=](Index first, auto& sums) GENFAST_INLINE_LAMBDA {
+        T* const to = c.data + first * c.row_step;
+        if (add) {
+          for_each(sums, [=](int r, auto& sum) GENFAST_INLINE_LAMBDA {
+            sum = sum + Pack<T, N>::at(to + r * c.row_step);
+          });
+        }
+        for_each(sums,
+                 [=](int r, auto& sum) GENFAST_INLINE_LAMBDA { sum.put(to + r * c.row_step); });
+      });
+  shared = prefetcher;
+}
+
 // c (rows × vectors) = a (rows × depth) @ b (depth × vectors), added to c if `add`.
 template <class T>
 void multiply(Scalars<T> a, Vectors<const T> b, Index rows, Index depth, Index vectors,
-              Vectors<T> c, bool add) {
-  const Index slab = ceil_div(depth, ceil_div(depth, kProductDepth));
+              Vectors<T> c, bool add, Upcoming upcoming = {}) {
+  const Index slab = slab_depth(depth);
+  Prefetcher prefetcher(upcoming,
+                        rows / kProductRows * (depth - 1) * ceil_div(vectors, kProductVectors));
   for (Index k = 0; k < depth; k += slab) {
     for (Index v = 0; v < vectors; v += kProductVectors) {
       with_count<kProductVectors>(vectors - v, [&](auto n) {
-        multiply_strip<T, decltype(n)::value>({a.data + k * a.depth_step, a.row_step, a.depth_step},
-                                              {b.data + k * b.row_step + v * kLanes<T>, b.row_step},
-                                              rows, min(slab, depth - k),
-                                              {c.data + v * kLanes<T>, c.row_step}, add || k > 0);
+        multiply_strip<T, decltype(n)::value>(
+            {a.data + k * a.depth_step, a.row_step, a.depth_step},
+            {b.data + k * b.row_step + v * kLanes<T>, b.row_step}, rows, min(slab, depth - k),
+            {c.data + v * kLanes<T>, c.row_step}, add || k > 0, prefetcher);
       });
     }
   }

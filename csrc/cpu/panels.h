@@ -48,6 +48,80 @@ constexpr bool is_wide(Index width) {
   return width >= max(8, kLanes<T>);
 }
 
+// From 1 to kLanes rows of an operand, read a square at a time with one row to each lane.
+template <class T>
+class VectorOfRows {
+ public:
+  GENFAST_INLINE VectorOfRows(const Operand<T>& from, Span rows)
+      : scale_(from.scale), count_(rows.size()), width_(from.width) {
+    for (Index i = 0; i < kLanes<T>; ++i) rows_[i] = from.row(rows.begin + min(i, count_ - 1));
+  }
+
+  // `count` columns from the k-th on. Unused lanes and columns are zero.
+  GENFAST_INLINE void read(Index k, Index count, Vec<T> (&columns)[kLanes<T>]) const {
+    const auto part = [=](const T* row) GENFAST_INLINE_LAMBDA {
+      return count == kLanes<T> ? load(row + k) : load_first(row + k, count);
+    };
+    for_each(columns, [&](int i, Vec<T>& v) GENFAST_INLINE_LAMBDA { v = part(rows_[i]); });
+    // The next rows follow these, in more streams than the processor would fetch ahead by itself.
+    const auto next = reinterpret_cast<std::uintptr_t>(rows_[kLanes<T> - 1] + width_);
+    GENFAST_UNROLL
+    for (Index byte = 0; byte < Index(sizeof columns); byte += kCacheLine) {
+      prefetch(next + k * kVectorBytes + byte);
+    }
+    if (scale_) {
+      const Vec<T> scale = part(scale_);
+      for_each(columns, [&](int, Vec<T>& v) GENFAST_INLINE_LAMBDA { v *= scale; });
+    }
+    if (count_ < kLanes<T>) {
+      for_each(columns,
+               [&](int i, Vec<T>& v) GENFAST_INLINE_LAMBDA { v = i < count_ ? v : Vec<T>{}; });
+    }
+    transpose<T>(columns);
+  }
+
+ private:
+  const T *rows_[kLanes<T>], *scale_;
+  Index count_, width_;
+};
+
+// For so few stream rows, a panel would be read too few times to be worth writing.
+constexpr Index kMostUnpackedRows = 4;
+
+// A tile of block @ lanes.T without a panel. It adds in `multiply`'s order, so a row's result does
+// not depend on how many rows came with it.
+template <class T>
+void multiply_unpacked(const T* block, Index rows, const Operand<T>& from, Span lanes, T* tile) {
+  const Index depth = from.width, slab = slab_depth(depth);
+  for (Index lane = 0; lane < lanes.size(); lane += kLanes<T>) {
+    const Index first = lanes.begin + lane;
+    const VectorOfRows<T> source(from, {first, min(first + kLanes<T>, lanes.end)});
+    for (Index start = 0; start < depth; start += slab) {
+      Vec<T> sums[kMostUnpackedRows] = {};
+      const auto add_square = [&](Index k, Index count) GENFAST_INLINE_LAMBDA {
+        Vec<T> columns[kLanes<T>];
+        source.read(k, count, columns);
+        for (Index r = 0; r < rows; ++r) {
+          Vec<T> sum = sums[r];
+          const T* const row = block + r * depth + k;
+          for_each(columns, [&](int i, Vec<T> column) GENFAST_INLINE_LAMBDA {
+            if (i < count) sum = madd(splat(row[i]), column, sum);
+          });
+          sums[r] = sum;
+        }
+      };
+      Index k = start;
+      const Index end = min(start + slab, depth);
+      for (; k + kLanes<T> <= end; k += kLanes<T>) add_square(k, kLanes<T>);
+      if (k < end) add_square(k, end - k);
+      for (Index r = 0; r < rows; ++r) {
+        T* const to = tile + r * kPanel<T> + lane;
+        store(to, start ? sums[r] + load(to) : sums[r]);
+      }
+    }
+  }
+}
+
 // Lane rows as [panel][column][lane], with zeros in the unused lanes.
 template <class T>
 class Panels {
@@ -83,16 +157,20 @@ class Panels {
 
   void pack_vector(const Operand<T>& from, Span rows, T* to) const {
     Index k = 0;
-    for (; rows.size() > 0 && k + kLanes<T> <= width_; k += kLanes<T>) {
-      const Vec<T> scale = from.scale ? load(from.scale + k) : splat(T{1});
-      Vec<T> square[kLanes<T>];
-      GENFAST_UNROLL
-      for (Index i = 0; i < kLanes<T>; ++i) {
-        square[i] = i < rows.size() ? load(from.row(rows.begin + i) + k) * scale : Vec<T>{};
-      }
-      transpose<T>(square);
-      GENFAST_UNROLL
-      for (Index i = 0; i < kLanes<T>; ++i) store(to + (k + i) * kPanel<T>, square[i]);
+    // A few last columns are not worth a transpose.
+    constexpr Index kFew = kLanes<T> / 4;
+    if (rows.size() > 0 && width_ > kFew) {
+      const VectorOfRows<T> source(from, rows);
+      const auto pack_square = [&](Index count) GENFAST_INLINE_LAMBDA {
+        Vec<T> columns[kLanes<T>];
+        source.read(k, count, columns);
+        for_each(columns, [&](int i, Vec<T> column) GENFAST_INLINE_LAMBDA {
+          if (i < count) store(to + (k + i) * kPanel<T>, column);
+        });
+        k += count;
+      };
+      while (width_ - k >= kLanes<T>) pack_square(kLanes<T>);
+      if (width_ - k > kFew) pack_square(width_ - k);
     }
     for (; k < width_; ++k) {
       store(to + k * kPanel<T>, Vec<T>{});
@@ -126,9 +204,9 @@ class LaneTotals {
   T* panel(Index p) const { return recent_ + p * width_ * kPanel<T>; }
 
   // Adds weights.T @ values, where `weights` has a row of `width` entries for each stream row.
-  void add(const Tile& tile, const T* values, Scalars<T> weights) {
+  void add(const Tile& tile, const T* values, Scalars<T> weights, Upcoming upcoming = {}) {
     multiply<T>(weights, {values, kPanel<T>}, width_, tile.block.size(), tile.vectors,
-                {panel(tile.panel), kPanel<T>}, true);
+                {panel(tile.panel), kPanel<T>}, true, upcoming);
   }
 
   void end_block() {

@@ -36,8 +36,12 @@ class Gradients {
  public:
   Gradients(const Projection<T>& p, const ProjectionGrads<T>& out)
       : p_(p), out_(out), scratch_(out.scale && !out.x ? p.rows * p.dims : 0) {
-    fill_zero(scaled_rows(), p.rows * p.dims);
-    fill_zero(out.freq, p.frequencies * p.dims);
+    clear();
+  }
+
+  void clear() const {
+    fill_zero(scaled_rows(), p_.rows * p_.dims);
+    fill_zero(out_.freq, p_.frequencies * p_.dims);
   }
 
   T* scaled_rows() const { return out_.x ? out_.x : scratch_; }

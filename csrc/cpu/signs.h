@@ -16,22 +16,44 @@ constexpr Index kSignGroupBytes = Index{256} << 10;
 // Multiply-adds below which a further thread costs more than it saves.
 constexpr Index kLeastSignWork = Index{1} << 20;
 
+// Bit i says whether lane i of `values` is at least least[i]. The pack fills whole bytes.
+template <class T, int N>
+GENFAST_INLINE void store_bits(std::uint8_t* to, const Pack<T, N>& values, const T* least) {
+  // A vector's mask goes straight to memory if it fills bytes, and is joined with others if not.
+  constexpr int kJoined = kLanes<T> >= 8 ? 1 : N;
+  GENFAST_UNROLL
+  for (int first = 0; first < N; first += kJoined) {
+    std::uint64_t bits = 0;
+    GENFAST_UNROLL
+    for (int v = 0; v < kJoined; ++v) {
+      const Vec<T> bound = load(least + (first + v) * kLanes<T>);
+      bits |= lanes_at_least<T>(values.v[first + v], bound) << v * kLanes<T>;
+    }
+    std::memcpy(to + first * kLanes<T> / 8, &bits, kJoined * kLanes<T> / 8);
+    // Otherwise the compiler joins these stores, at the cost of vector operations.
+    asm("" : "+r"(to));
+  }
+}
+
 // A group of one set's planes, packed for one thread.
 template <class T>
 class PlaneGroup {
  public:
-  void allocate(Index panels, Index dims) {
-    normals_.allocate(panels, dims, false);
+  void allocate(const Signs<T>& s, Index panels) {
+    if (s.rows > kMostUnpackedRows) normals_.allocate(panels, s.dims, false);
     thresholds_.allocate(panels * kPanel<T>);
-    projections_.allocate(kSignRows * kPanel<T>);
+    projections_.allocate(min(kSignRows, s.rows) * kPanel<T>);
   }
 
-  void pack(const Signs<T>& s, Index set, Span planes) {
+  void take(const Signs<T>& s, Index set, Span planes) {
     planes_ = planes;
-    normals_.pack({s.normals + set * s.planes * s.dims, s.planes, s.dims, s.dims}, planes);
-    for (Index j = 0; j < thresholds_.size(); ++j) {
-      const Index plane = planes.begin + j;
-      thresholds_[j] = plane < planes.end ? threshold(s.offsets[set * s.planes + plane]) : kNever;
+    source_ = {s.normals + set * s.planes * s.dims, s.planes, s.dims, s.dims};
+    if (s.rows > kMostUnpackedRows) normals_.pack(source_, planes);
+    const T* const offsets = s.offsets + set * s.planes + planes.begin;
+    for (Index j = 0; j < planes.size(); j += kLanes<T>) {
+      const Index count = min(kLanes<T>, planes.size() - j);
+      store(thresholds_ + j, splat(kNever));
+      store_first(thresholds_ + j, threshold(load_first(offsets + j, count)), count);
     }
   }
 
@@ -40,12 +62,21 @@ class PlaneGroup {
     for (Index panel = 0; panel * kPanel<T> < planes_.size(); ++panel) {
       const Index first = planes_.begin + panel * kPanel<T>;
       const Index count = min(kPanel<T>, planes_.end - first), vectors = ceil_div(count, kLanes<T>);
-      multiply<T>({x, s.dims, 1}, {normals_.panel(panel), kPanel<T>}, rows, s.dims, vectors,
-                  {projections_, kPanel<T>}, false);
+      const T* const thresholds = thresholds_ + panel * kPanel<T>;
+      std::uint8_t* const bits = s.bits ? s.bits + out_row * s.out_step + first / 8 : nullptr;
+      if (s.rows <= kMostUnpackedRows) {
+        multiply_unpacked<T>(x, rows, source_, {first, first + count}, projections_);
+      } else if (bits && kStripFillsBytes && count == kPanel<T> && s.dims <= kProductDepth) {
+        project_to_bits(x, rows, s.dims, normals_.panel(panel), thresholds, bits, s.out_step);
+        continue;
+      } else {
+        multiply<T>({x, s.dims, 1}, {normals_.panel(panel), kPanel<T>}, rows, s.dims, vectors,
+                    {projections_, kPanel<T>}, false);
+      }
       with_count<kPanelVectors>(vectors, [&](auto n) {
-        const auto least = Pack<T, decltype(n)::value>::at(thresholds_ + panel * kPanel<T>);
-        if (s.bits) {
-          write_bits(least, rows, s.bits + out_row * s.out_step + first / 8, s.out_step, count);
+        const auto least = Pack<T, decltype(n)::value>::at(thresholds);
+        if (bits) {
+          write_bits(least, rows, bits, s.out_step, count);
         } else {
           write_signs(least, rows, s.signs + out_row * s.out_step + first, s.out_step, count);
         }
@@ -54,12 +85,29 @@ class PlaneGroup {
   }
 
  private:
+  static constexpr Index kStrip = kProductVectors * kLanes<T>;
+  static constexpr bool kStripFillsBytes = kStrip % 8 == 0;
   static constexpr T kNever = std::numeric_limits<T>::quiet_NaN();
   static constexpr T kLargest = std::numeric_limits<T>::max();
 
   // projection >= threshold exactly when projection + offset >= 0, where inf - inf is NaN.
-  static T threshold(T offset) {
-    return offset < -kLargest ? kNever : offset > kLargest ? -kLargest : -offset;
+  static Vec<T> threshold(Vec<T> offset) {
+    return offset < -kLargest ? splat(kNever) : offset > kLargest ? splat(-kLargest) : -offset;
+  }
+
+  // A short product's sums are compared where they are, in registers.
+  __attribute__((noinline)) static void project_to_bits(const T* x, Index rows, Index dims,
+                                                        const T* panel, const T* thresholds,
+                                                        std::uint8_t* to, Index step) {
+    for (Index lane = 0; lane < kPanel<T>; lane += kStrip) {
+      const auto write = [=](Index first, auto& sums) GENFAST_INLINE_LAMBDA {
+        for_each(sums, [=](int r, const auto& sum) GENFAST_INLINE_LAMBDA {
+          store_bits<T>(to + (first + r) * step + lane / 8, sum, thresholds + lane);
+        });
+      };
+      multiply_in_registers<T, kProductVectors>(
+          {x, dims, 1}, {panel + lane, kPanel<T>}, rows, dims, [] {}, write);
+    }
   }
 
   template <int N>
@@ -94,6 +142,7 @@ class PlaneGroup {
     }
   }
 
+  Operand<T> source_;
   Panels<T> normals_;
   Buffer<T> thresholds_, projections_;
   Span planes_{};
@@ -113,7 +162,7 @@ void signs(const Signs<T>& s) {
     PlaneGroup<T>* of_task;
     ~Groups() { delete[] of_task; }
   } const scratch{new PlaneGroup<T>[tasks]};
-  for (Index t = 0; t < tasks; ++t) scratch.of_task[t].allocate(ceil_div(panels, groups), s.dims);
+  for (Index t = 0; t < tasks; ++t) scratch.of_task[t].allocate(s, ceil_div(panels, groups));
   if (s.signs) prefer_huge_pages(s.signs, ((s.batches * s.rows - 1) * s.out_step) * sizeof(T));
 
   Interruption interruption;
@@ -123,7 +172,7 @@ void signs(const Signs<T>& s) {
     for (Index unit = mine.begin; unit < mine.end && !interruption.has_come(unit); ++unit) {
       const Index batch = unit / blocks / groups, first = unit % blocks * kSignRows;
       if (unit == mine.begin || first == 0) {
-        group.pack(s, batch % s.sets,
+        group.take(s, batch % s.sets,
                    Span{0, s.planes}.piece(unit / blocks % groups, groups, kPanel<T>));
       }
       group.classify(s, s.x + (batch % s.row_sets * s.rows + first) * s.dims,

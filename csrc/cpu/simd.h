@@ -212,21 +212,77 @@ struct Pack {
   }
 };
 
-// Loads and stores that stop at the end of a row.
+// The first `count` lanes, where 0 ≤ count ≤ kLanes. The others load as zero.
+#if defined(__AVX512F__)
+template <class T>
+GENFAST_INLINE auto first_lanes(Index count) {
+  using Mask = std::conditional_t<sizeof(T) == 4, __mmask16, __mmask8>;
+  return Mask((1u << count) - 1);
+}
+GENFAST_INLINE Vec<float> load_first(const float* from, Index count) {
+  return _mm512_maskz_loadu_ps(first_lanes<float>(count), from);
+}
+GENFAST_INLINE Vec<double> load_first(const double* from, Index count) {
+  return _mm512_maskz_loadu_pd(first_lanes<double>(count), from);
+}
+GENFAST_INLINE void store_first(float* to, Vec<float> v, Index count) {
+  _mm512_mask_storeu_ps(to, first_lanes<float>(count), v);
+}
+GENFAST_INLINE void store_first(double* to, Vec<double> v, Index count) {
+  _mm512_mask_storeu_pd(to, first_lanes<double>(count), v);
+}
+#elif defined(__AVX2__)
+template <class T>
+GENFAST_INLINE __m256i first_lanes(Index count) {
+  const int words = int(count * sizeof(T) / 4);
+  return _mm256_cmpgt_epi32(_mm256_set1_epi32(words), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+}
+template <class T>
+GENFAST_INLINE Vec<T> load_first(const T* from, Index count) {
+  return (Vec<T>)_mm256_maskload_ps(reinterpret_cast<const float*>(from), first_lanes<T>(count));
+}
+template <class T>
+GENFAST_INLINE void store_first(T* to, Vec<T> v, Index count) {
+  _mm256_maskstore_ps(reinterpret_cast<float*>(to), first_lanes<T>(count), (__m256)v);
+}
+#else
+template <class T>
+Vec<T> load_first(const T* from, Index count) {
+  Vec<T> v{};
+  for (Index lane = 0; lane < count; ++lane) v[lane] = from[lane];
+  return v;
+}
+template <class T>
+void store_first(T* to, Vec<T> v, Index count) {
+  for (Index lane = 0; lane < count; ++lane) to[lane] = v[lane];
+}
+#endif
+
+// Loads and stores that stop at the end of a row, which lies within the pack's last vector.
 template <class P, class T>
 GENFAST_INLINE P load_some(const T* from, Index count) {
+  constexpr int kLast = sizeof(P) / kVectorBytes - 1;
   if (count * sizeof(T) == sizeof(P)) return P::at(from);
-  T padded[sizeof(P) / sizeof(T)] = {};
-  std::memcpy(padded, from, count * sizeof(T));
-  return P::at(padded);
+  return P::each([=](int i) {
+    return i < kLast ? load(from + i * kLanes<T>)
+                     : load_first(from + i * kLanes<T>, count - i * kLanes<T>);
+  });
 }
 
-template <class P, class T>
-GENFAST_INLINE void store_some(const P& values, T* to, Index count) {
-  if (count * sizeof(T) == sizeof(P)) return values.put(to);
-  T padded[sizeof(P) / sizeof(T)];
-  values.put(padded);
-  std::memcpy(to, padded, count * sizeof(T));
+template <class T, int N>
+GENFAST_INLINE void store_some(const Pack<T, N>& values, T* to, Index count) {
+  constexpr Index kWhole = (N - 1) * kLanes<T>;
+  if (count == N * kLanes<T>) return values.put(to);
+  GENFAST_UNROLL
+  for (int i = 0; i < N - 1; ++i) store(to + i * kLanes<T>, values.v[i]);
+  store_first(to + kWhole, values.v[N - 1], count - kWhole);
+}
+
+// Calls body(i, items[i]), unrolled, so that the items can stay in registers.
+template <class Item, int N, class Body>
+GENFAST_INLINE void for_each(Item (&items)[N], const Body& body) {
+  GENFAST_UNROLL
+  for (int i = 0; i < N; ++i) body(i, items[i]);
 }
 
 template <int N>

@@ -15,10 +15,11 @@
 
 // Without the optimiser, forced inlining only multiplies the time that a build takes.
 #ifdef __OPTIMIZE__
-#define GENFAST_INLINE inline __attribute__((always_inline))
+#define GENFAST_INLINE_LAMBDA __attribute__((always_inline))
 #else
-#define GENFAST_INLINE inline
+#define GENFAST_INLINE_LAMBDA
 #endif
+#define GENFAST_INLINE inline GENFAST_INLINE_LAMBDA
 #define GENFAST_UNROLL _Pragma("GCC unroll 16")
 
 namespace genfast {
@@ -47,6 +48,13 @@ struct Span {
 template <class T>
 void fill_zero(T* data, Index count) {
   if (data && count > 0) std::memset(data, 0, count * sizeof(T));
+}
+
+constexpr Index kCacheLine = 64;
+
+// Into the second-level cache. Any address will do, since a prefetch never faults.
+GENFAST_INLINE void prefetch(std::uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 }
 
 // Faulting in a fresh buffer 4 KiB at a time costs more than computing the features that fill it.

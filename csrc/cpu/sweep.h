@@ -40,8 +40,16 @@ struct Sweep {
   // Each block of the stream is a whole Hadamard block.
   bool whole_blocks = false;
 
+  // If set, the work is divided as for so many lane rows. A picked row's sums then keep their bits.
+  Index planned_lanes = 0;
+
   // Workers' ranges of the stream start at multiples of this.
   Index grain() const { return max(kProductRows, stream.hadamard_block); }
+
+  bool packs_lanes() const {
+    return stream.count > kMostUnpackedRows || lanes.width <= kMostShallowDepth || stream_grad ||
+           stream.hadamard_block;
+  }
 };
 
 // A tile's phases, a stream row at a time: from memory, or for shallow operands computed on the
@@ -78,7 +86,7 @@ class Worker {
     sweep_ = &sweep;
     block_rows_ = block_rows;
     const Index depth = sweep.lanes.width;
-    packed_.allocate(panels, depth, sweep.stream_grad);
+    if (sweep.packs_lanes()) packed_.allocate(panels, depth, sweep.stream_grad);
     tiles_.allocate(2 * block_rows * kPanel<T> * (sweep.whole_columns ? panels : 1));
     if (is_hadamard()) hadamard.allocate(sweep.stream, panels);
     if (sweep.stream.scale) scaled_block_.allocate(block_rows * depth);
@@ -96,17 +104,18 @@ class Worker {
   void run(Span lanes, Span stream, Interruption& interruption, const Work& work) {
     lanes_ = lanes;
     if (lanes.size() == 0) return;
-    packed_.pack(sweep_->lanes, lanes);
+    if (sweep_->packs_lanes()) packed_.pack(sweep_->lanes, lanes);
     if (sweep_->lane_weights.data) lane_weights.pack(sweep_->lane_weights, lanes);
-    if (depth() <= kMostBoundedDepth) {
+    if (is_bounded()) {
       lane_reach_ = depth() * largest_magnitude(packed_.panel(0), panels() * depth() * kPanel<T>);
     }
     lane_sums.start();
     lane_grad.start();
-    for (Index j = stream.begin, step = 0; j < stream.end; j = block_.end) {
-      if (interruption.has_come(step++)) return;
+    for (Index j = stream.begin; j < stream.end; j = block_.end) {
+      if (interruption.has_come(blocks_done_++)) return;
       const Index end = min(j + block_rows_, stream.end);
       start_block({j, is_hadamard() ? min(end, round_up(j + 1, sweep_->grain())) : end});
+      upcoming_ = rows_after(block_, stream);
       work(*this);
       if (stream_grad) block_grad_.add_block_to(block_, stream_grad);
       lane_sums.end_block();
@@ -121,6 +130,9 @@ class Worker {
   bool is_hadamard() const { return sweep_->stream.hadamard_block; }
   Span block() const { return block_; }
   const T* block_data() const { return block_data_; }
+  const T* lane_rows(Index panel) const { return packed_.panel(panel); }
+  // No phase of the block is larger, nor the sum of its terms' sizes. Infinite if it is not known.
+  T phase_bound() const { return phase_bound_; }
   Index panels() const { return ceil_div(lanes_.size(), kPanel<T>); }
 
   Tile tile(Index panel) const {
@@ -138,13 +150,18 @@ class Worker {
   // Deep phases of a dense freq are written to `phases`.
   Phases<T> project(const Tile& tile, T* phases) {
     if (is_hadamard()) return {hadamard.project(tile, packed_.panel(tile.panel))};
-    if (phases_are_small_ && depth() <= kMostShallowDepth) {
+    const bool are_small = phase_bound_ <= Trig<T>::kLimit;
+    if (are_small && depth() <= kMostShallowDepth) {
       return {packed_.panel(tile.panel), block_data_, depth()};
     }
     const Index rows = block_.size();
-    multiply<T>({block_data_, depth(), 1}, {packed_.panel(tile.panel), kPanel<T>}, rows, depth(),
-                tile.vectors, {phases, kPanel<T>}, false);
-    if (phases_are_small_) return {phases};
+    if (sweep_->packs_lanes()) {
+      multiply<T>({block_data_, depth(), 1}, {packed_.panel(tile.panel), kPanel<T>}, rows, depth(),
+                  tile.vectors, {phases, kPanel<T>}, false, take_upcoming());
+    } else {
+      multiply_unpacked(block_data_, rows, sweep_->lanes, tile.lanes, phases);
+    }
+    if (are_small) return {phases};
     const Index used = tile.vectors * kLanes<T>;
     for (Index j = 0; used < kPanel<T> && j < rows; ++j) {
       fill_zero(phases + j * kPanel<T> + used, kPanel<T> - used);
@@ -159,7 +176,7 @@ class Worker {
       if (sweep_->lane_grad) hadamard.pull_back(tile, slopes, lane_grad.panel(tile.panel));
       return;
     }
-    if (sweep_->lane_grad) lane_grad.add(tile, slopes, {block_data_, 1, depth()});
+    if (sweep_->lane_grad) lane_grad.add(tile, slopes, {block_data_, 1, depth()}, take_upcoming());
     if (stream_grad) block_grad_.add(tile, slopes, packed_);
   }
 
@@ -181,7 +198,20 @@ class Worker {
 
  private:
   // Up to this depth, bounding the phases from the operands is cheaper than scanning them.
-  static constexpr Index kMostBoundedDepth = 64;
+  bool is_bounded() const { return depth() <= 64 && sweep_->packs_lanes(); }
+
+  Upcoming rows_after(Span block, Span stream) const {
+    if (is_hadamard() || block.end == stream.end) return {};
+    const Index rows = min(block_rows_, stream.end - block.end);
+    return {sweep_->stream.row(block.end), rows * depth() * Index(sizeof(T))};
+  }
+
+  // A block's first product fetches the next block.
+  Upcoming take_upcoming() {
+    const Upcoming taken = upcoming_;
+    upcoming_ = {};
+    return taken;
+  }
 
   void start_block(Span block) {
     const Operand<T>& stream = sweep_->stream;
@@ -192,9 +222,9 @@ class Worker {
       const T* row = stream.row(block.begin + j);
       for (Index k = 0; k < depth(); ++k) scaled_block_[j * depth() + k] = row[k] * stream.scale[k];
     }
-    phases_are_small_ =
-        depth() <= kMostBoundedDepth &&
-        lane_reach_ * largest_magnitude(block_data_, block.size() * depth()) <= Trig<T>::kLimit;
+    if (is_bounded()) {
+      phase_bound_ = lane_reach_ * largest_magnitude(block_data_, block.size() * depth());
+    }
   }
 
   const Sweep<T>* sweep_ = nullptr;
@@ -202,10 +232,10 @@ class Worker {
   StreamTotals<T> block_grad_;
   Buffer<T> tiles_, scaled_block_;
   Span lanes_{}, block_{};
-  Index block_rows_ = 0;
+  Upcoming upcoming_;
+  Index block_rows_ = 0, blocks_done_ = 0;
   const T* block_data_ = nullptr;
-  T lane_reach_ = 0;
-  bool phases_are_small_ = false;
+  T lane_reach_ = 0, phase_bound_ = T(__builtin_inf());
 };
 
 // How a sweep is divided among its workers.
@@ -218,10 +248,13 @@ template <class T>
 Grid plan_grid(const Sweep<T>& sweep) {
   // In vector operations: less work than this does not pay for waking a thread.
   constexpr double kLeastWork = 40e3;
-  const Index depth = sweep.lanes.width, all_panels = ceil_div(sweep.lanes.count, kPanel<T>);
+  // Transposing a lane row costs as much as multiplying it by so many stream rows.
+  constexpr Index kPackingRows = 4;
+  const Index lanes = max(sweep.lanes.count, sweep.planned_lanes);
+  const Index depth = sweep.lanes.width, all_panels = ceil_div(lanes, kPanel<T>);
   const Index hadamard = sweep.stream.hadamard_block,
               grains = ceil_div(sweep.stream.count, sweep.grain());
-  const double work = double(ceil_div(sweep.lanes.count, kLanes<T>)) * sweep.stream.count *
+  const double work = double(ceil_div(lanes, kLanes<T>)) * (sweep.stream.count + kPackingRows) *
                       ((hadamard ? 32 : depth) + 16);
   const Index threads = max(1, Index(__builtin_fmin(sweep.threads, work / kLeastWork)));
   const Index column_bytes = all_panels * kPanel<T> * sizeof(T);
@@ -241,10 +274,12 @@ Grid plan_grid(const Sweep<T>& sweep) {
   stream_groups = min(stream_groups, grains);
   const Index lane_groups = min(threads / stream_groups, all_panels);
   const Index panel_bytes =
-      (depth * (sweep.lane_grad ? 2 : 1) + 2 * sweep.rank + hadamard) * kPanel<T> * sizeof(T);
+      (depth * (sweep.packs_lanes() + bool(sweep.lane_grad)) + 2 * sweep.rank + hadamard) *
+      kPanel<T> * sizeof(T);
   const Index panels = min(min(kMostStripePanels, ceil_div(all_panels, lane_groups)),
                            max(1, (hadamard ? kHadamardStripeBytes : kStripeBytes) / panel_bytes));
-  return {lane_groups, stream_groups, panels, sweep.whole_blocks ? hadamard : kBlockRows};
+  return {lane_groups, stream_groups, panels,
+          sweep.whole_blocks ? hadamard : min(kBlockRows, sweep.stream.count)};
 }
 
 // Copies of a stream-side output for all lane groups but the first, which writes the output itself.
@@ -290,21 +325,31 @@ void run_sweep(const Sweep<T>& sweep, const Work& work) {
 
   Interruption interruption;
   const Index stripe_rows = grid.lane_groups * grid.panels * kPanel<T>;
-  for (Index first = 0; first < sweep.lanes.count; first += stripe_rows) {
+  const auto sweep_stripe = [&](Index w, Index first) {
     const Span stripe{first, min(first + stripe_rows, sweep.lanes.count)};
+    team.workers[w].run(stripe.piece(w / grid.stream_groups, grid.lane_groups, kPanel<T>),
+                        stream.piece(w % grid.stream_groups, grid.stream_groups, sweep.grain()),
+                        interruption, work);
+  };
+  const auto hand_over = [&](Index w) {
+    const Index part = w % grid.stream_groups;
+    for (Index from = w - part; from < w - part + grid.stream_groups; ++from) {
+      team.workers[from].hand_over(part, grid.stream_groups);
+    }
+  };
+  // Workers wait for each other after a stripe only if they have lane totals in common.
+  const bool share_totals = grid.stream_groups > 1 && (sweep.lane_sums || sweep.lane_grad);
+  const Index round_rows = share_totals ? stripe_rows : sweep.lanes.count;
+  for (Index start = 0; start < sweep.lanes.count; start += round_rows) {
     run_tasks(grid.workers(), sweep.threads, [&](Index w) {
-      team.workers[w].run(stripe.piece(w / grid.stream_groups, grid.lane_groups, kPanel<T>),
-                          stream.piece(w % grid.stream_groups, grid.stream_groups, sweep.grain()),
-                          interruption, work);
-    });
-    interruption.throw_if_come();
-    if (!sweep.lane_sums && !sweep.lane_grad) continue;
-    run_tasks(grid.workers(), sweep.threads, [&](Index w) {
-      const Index part = w % grid.stream_groups;
-      for (Index from = w - part; from < w - part + grid.stream_groups; ++from) {
-        team.workers[from].hand_over(part, grid.stream_groups);
+      for (Index first = start; first < start + round_rows; first += stripe_rows) {
+        sweep_stripe(w, first);
+        if (interruption.has_come(0)) return;
+        if (grid.stream_groups == 1) hand_over(w);
       }
     });
+    interruption.throw_if_come();
+    if (share_totals) run_tasks(grid.workers(), sweep.threads, hand_over);
   }
   sums.add_up();
   grads.add_up();

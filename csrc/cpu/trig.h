@@ -124,6 +124,29 @@ class Angle {
   P rounded_, rest_;
 };
 
+// cos(2π t) = 2 cos²(π t) - 1, which is within kError of (c₀ + c₁ z + c₂ z²)² + kConstant. Here z
+// is the square of t's distance from a whole number. That is a third of the work of Angle's cosine.
+struct RoughCosine {
+  static constexpr double kError = 5.4e-4, kConstant = -1.00058839;
+  static constexpr double kCoefficients[] = {1.41423143, -6.95263964, 5.30089101};
+
+  template <class T>
+  static GENFAST_INLINE Vec<T> argument(Vec<T> t) {
+#ifdef __AVX512DQ__
+    constexpr int kToNearest = _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC;
+    Vec<T> rest;
+    if constexpr (sizeof(T) == 4) {
+      rest = _mm512_reduce_ps(t, kToNearest);
+    } else {
+      rest = _mm512_reduce_pd(t, kToNearest);
+    }
+#else
+    const Vec<T> rest = t - ((t + Trig<T>::kRounder) - Trig<T>::kRounder);
+#endif
+    return rest * rest;
+  }
+};
+
 // Writes a·cos p + b·sin p as amplitude·cos(p - shift), which costs one polynomial instead of two.
 // The amplitude takes a's sign, so the shift is atan(b / a), in [-π/2, π/2].
 template <class T>
