@@ -23,13 +23,14 @@ os.register_at_fork(
 
 def full_precision(device: torch.device) -> contextlib.AbstractContextManager[None]:
     """No TF32 or bfloat16 within. Autocast leaves in-place products alone, so use those."""
-    library = _LIBRARIES.get(device.type)
-    if library is None or _is_exact(library):
+    if device.type not in _LIBRARIES or is_exact(device.type):
         return contextlib.nullcontext()
-    return _overridden(library)
+    return _overridden(_LIBRARIES[device.type])
 
 
-def _is_exact(library: str) -> bool:
+def is_exact(device_type: str) -> bool:
+    """Whether the user allows no lower precision on a "cpu" or a "cuda" device."""
+    library = _LIBRARIES[device_type]
     with _lock:
         return not _users.get(library) and _get(library, "matmul") in _EXACT
 

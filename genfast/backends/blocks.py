@@ -17,10 +17,16 @@ from .protocol import Backend, Gradients, Projection, Wanted, rank_of
 # The phases of a block. Its features and their gradient take twice as many numbers each. On a CPU
 # the next block's can reuse their pages; on a GPU each block costs launches.
 _CPU_PHASES, _GPU_PHASES = 1 << 20, 1 << 22
+# What `contract` is asked for in a forward pass.
+SUMS, DOTS = (False, False, False, True, False), (False, False, False, False, True)
 # From this d, a CPU takes longer to project the rows again than to read their features.
 _WIDE = 128
 # Runs of a block's features, each with its rows of the weight. None stands for all.
 _Pairs = Sequence[tuple[slice | None, slice | None]]
+
+
+def phases(device: torch.device) -> int:
+    return _CPU_PHASES if device.type == "cpu" else _GPU_PHASES
 
 
 def contract(
@@ -78,8 +84,8 @@ def contract_in_blocks(
     x, count, wanted = p.x, p.frequencies, [*wanted, False]
     rows, rank = x.shape[0], rank_of(weight, row_weight)
     width, norm = (2 * count, count**-0.5) if offsets is None else (count, (2 / count) ** 0.5)
-    phases = _CPU_PHASES if x.is_cpu else _GPU_PHASES
-    is_one_block, sums, dots = rows * count <= phases, None, None
+    most = phases(x.device)
+    is_one_block, sums, dots = rows * count <= most, None, None
     if wanted[4]:
         dots = x.new_empty(rows, rank)
         if is_one_block and row_weight is None:
@@ -94,7 +100,7 @@ def contract_in_blocks(
     asked = [*wanted[:3], wanted[5]]
     totals: Gradients = [None] * 4
     # Slicing takes as long as a small product does, so what is whole is left alone.
-    tiles = [(slice(0, rows), slice(0, count))] if is_one_block else p.tiles(phases)
+    tiles = [(slice(0, rows), slice(0, count))] if is_one_block else p.tiles(most)
     with full_precision(x.device):
         for i, j in tiles:
             block, u, shifts, features = p, row_weight, offsets, None

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from genfast._utils.tensors import require_storage, without_autocast
-from genfast.backends.blocks import contract, contract_cosines
+from genfast.backends.blocks import DOTS, SUMS, contract, contract_cosines
 from genfast.backends.protocol import Backend, Gradients, Projection, Wanted
 from genfast.frequencies import Frequencies
 from genfast.ops.autograd import DifferentiableOperator
@@ -16,9 +16,6 @@ from genfast.ops.weights import checked_total
 
 from ._arguments import Arguments
 from ._features import FEATURES
-
-# What `contract` is asked for.
-_SUMS, _DOTS = (False, False, False, True, False), (False, False, False, False, True)
 
 
 def feature_dot(x: Tensor, freq: Frequencies, scale: Tensor | float, weight: Tensor) -> Tensor:
@@ -65,7 +62,7 @@ class _FeatureDot(DifferentiableOperator):
     name, tensors, rowwise, any_strides = "feature_dot", ("Tensor weight",), True, "weight"
 
     def forward(self, backend: Backend, p: Projection, wanted: Wanted, weight: Tensor) -> Results:
-        return [_like(weight, contract(backend, p, _columns(weight), None, _DOTS)[4])]
+        return [_like(weight, contract(backend, p, _columns(weight), None, DOTS)[4])]
 
     def backward(
         self, backend: Backend, p: Projection, wanted: Wanted, grad: Tensor, weight: Tensor
@@ -85,7 +82,7 @@ class _CosineDot(DifferentiableOperator):
 
     def forward(self, backend: Backend, p: Projection, wanted: Wanted, *rest: Tensor) -> Results:
         offsets, weight = rest
-        return contract_cosines(backend, p, offsets, weight, None, (*_DOTS, False))[4:5]
+        return contract_cosines(backend, p, offsets, weight, None, (*DOTS, False))[4:5]
 
     def backward(
         self, backend: Backend, p: Projection, wanted: Wanted, grad: Tensor, *rest: Tensor
@@ -166,7 +163,7 @@ class _FeatureSum(DifferentiableOperator):
     name, tensors = "feature_sum", ("Tensor row_weight",)
 
     def forward(self, backend: Backend, p: Projection, wanted: Wanted, weight: Tensor) -> Results:
-        return [_like(weight, contract(backend, p, None, _columns(weight), _SUMS)[3])]
+        return [_like(weight, contract(backend, p, None, _columns(weight), SUMS)[3])]
 
     def backward(
         self, backend: Backend, p: Projection, wanted: Wanted, grad: Tensor, weight: Tensor

@@ -11,6 +11,7 @@ from genfast._utils.checks import require_count, require_seed
 from genfast._utils.memory import require_memory
 from genfast._utils.sharding import fill
 from genfast._utils.tensors import Device, require_storage, seeded_generator
+from genfast.functional._linear import in_one_block
 from genfast.functional._sums import cosine_dot
 
 from ._features import FourierFeatures, adopted, reset_if_blank
@@ -69,14 +70,20 @@ class FourierLinear(torch.nn.Module):
             fill(parameter, drawn.uniform_(-bound, bound, generator=rng))
 
     def forward(self, x: Tensor) -> Tensor:
-        features, weight = self.features, self.weight.t()
-        if features.cosine_only:
-            out = cosine_dot(x, *features._projection(), features.offsets, weight)
+        features, weight, bias = self.features, self.weight, self.bias
+        freq, scale = features._projection()
+        offsets = features.offsets if features.cosine_only else None
+        may_be_quick = features.normalize and not (torch.is_grad_enabled() and weight.requires_grad)
+        out = in_one_block(x, freq, scale, offsets, weight, bias) if may_be_quick else None
+        if out is not None:
+            return out
+        if offsets is None:
+            out = F.feature_dot(x, freq, scale, weight.t())
         else:
-            out = F.feature_dot(x, *features._projection(), weight)
+            out = cosine_dot(x, freq, scale, offsets, weight.t())
         if not features.normalize:
             out = out * math.sqrt(features.num_frequencies / (2 if features.cosine_only else 1))
-        if (bias := self.bias) is None:
+        if bias is None:
             return out
         require_storage("bias", bias)
         return out + bias
