@@ -109,14 +109,23 @@ class LossEvaluation {
   // The distance of a row inside the ball is no part of any result, and that of a row outside comes
   // with its gradient. So an estimate settles all rows but those too near the sphere to tell.
   void hinge_by_screening() {
-    center_.estimate(p_, distances_);
     const double error = center_.estimate_error();
-    const auto is_near = [&](Index i) {
-      return !(__builtin_fabs(double(distances_[i]) - *loss_.radius_sq) > error);
-    };
     Buffer<bool> is_estimate(p_.rows);
-    for (Index i = 0; i < p_.rows; ++i) is_estimate[i] = !is_near(i);
-    center_.measure_some(p_, distances_, is_near);
+    is_estimate.zero();
+    const auto screen = [&](Span rows) {
+      center_.estimate(some_rows(rows), distances_ + rows.begin);
+      Index settled = 0;
+      for (Index i = rows.begin; i < rows.end; ++i) {
+        is_estimate[i] = __builtin_fabs(double(distances_[i]) - *loss_.radius_sq) > error;
+        settled += is_estimate[i];
+      }
+      return settled;
+    };
+    // A converged ball can have most rows near its sphere, so the first rows decide for the rest.
+    // An estimate takes d + 5 operations for a phase, and a settled row saves d + 14.
+    const Index first = min(p_.rows, kMostStripePanels * kPanel<T>);
+    if (screen({0, first}) * (p_.dims + 14) > first * (p_.dims + 5)) screen({first, p_.rows});
+    center_.measure_some(p_, distances_, [&](Index i) { return !is_estimate[i]; });
 
     Buffer<T> exact(p_.rows);
     exact.zero();
