@@ -65,14 +65,21 @@ GENFAST_INLINE void multiply_in_registers(const Scalars<T> a, const Vectors<cons
       P sums[kRows], next = P::at(b.data);
       GENFAST_UNROLL
       for (int r = 0; r < kRows; ++r) sums[r] = P::all(column[r * a.row_step]) * next;
-      for (Index k = 1; k < depth; ++k) {
-        step();
-        next = P::at(b.data + k * b.row_step);
+      const T* row = b.data;
+      const auto add_next = [&]() GENFAST_INLINE_LAMBDA {
+        next = P::at(row += b.row_step);
         column += a.depth_step;
         GENFAST_UNROLL
         for (int r = 0; r < kRows; ++r) {
           sums[r] = multiply_add(P::all(column[r * a.row_step]), next, sums[r]);
         }
+      };
+      // Two at a time, because counting and prefetching take issue slots from the arithmetic.
+      if (depth % 2 == 0) add_next();
+      for (Index pairs = (depth - 1) / 2; pairs > 0; --pairs) {
+        step();
+        add_next();
+        add_next();
       }
       finish(first, sums);
     }
@@ -108,7 +115,7 @@ void multiply(Scalars<T> a, Vectors<const T> b, Index rows, Index depth, Index v
               Vectors<T> c, bool add, Upcoming upcoming = {}) {
   const Index slab = slab_depth(depth);
   Prefetcher prefetcher(upcoming,
-                        rows / kProductRows * (depth - 1) * ceil_div(vectors, kProductVectors));
+                        rows / kProductRows * (depth - 1) / 2 * ceil_div(vectors, kProductVectors));
   for (Index k = 0; k < depth; k += slab) {
     for (Index v = 0; v < vectors; v += kProductVectors) {
       with_count<kProductVectors>(vectors - v, [&](auto n) {
