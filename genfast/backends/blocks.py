@@ -12,6 +12,7 @@ from torch import Tensor
 
 from genfast._utils.matmul import full_precision
 
+from .cpu import CpuBackend
 from .protocol import Backend, Gradients, Projection, Wanted, rank_of
 
 # The phases of a block. Its features and their gradient take twice as many numbers each. On a CPU
@@ -42,6 +43,27 @@ def contract(
     return backend.contract(
         p, weight if weight is None else weight.contiguous(), row_weight, wanted
     )
+
+
+def contract_keeping(
+    backend: Backend,
+    p: Projection,
+    weight: Tensor,
+    row_weight: Tensor | None,
+    wanted: Wanted,
+    kept: list[Tensor] | None,
+) -> Gradients:
+    """`contract`, whose forward pass leaves its features in `kept` if they are one block on a CPU.
+
+    The backward pass takes them out, and is spared a projection. It has the same bits without.
+    """
+    rows, dims = p.x.shape
+    if not isinstance(backend, CpuBackend) or rows * p.frequencies > _CPU_PHASES:
+        return contract(backend, p, weight, row_weight, wanted)
+    is_wide = dims >= _WIDE and p.freq.ndim == 2
+    if is_wide or backend.prefers_blocks(p, weight.shape[1], wanted):
+        return contract_in_blocks(backend, p, weight, row_weight, wanted, kept=kept)[:5]
+    return backend.contract(p, weight.contiguous(), row_weight, wanted)
 
 
 def contract_cosines(
@@ -75,11 +97,12 @@ def contract_in_blocks(
     row_weight: Tensor | None,
     wanted: Wanted,
     offsets: Tensor | None = None,
+    kept: list[Tensor] | None = None,
 ) -> Gradients:
     """The five gradients of `Backend.contract`, and then that of `offsets`, if a sixth is wanted.
 
     With offsets the features are √(2/D) cos(P + offsets), and `weight` has D rows. Its gradient
-    is transposed if `weight` is.
+    is transposed if `weight` is. `kept` is that of `contract_keeping`.
     """
     x, count, wanted = p.x, p.frequencies, [*wanted, False]
     rows, rank = x.shape[0], rank_of(weight, row_weight)
@@ -90,15 +113,19 @@ def contract_in_blocks(
         dots = x.new_empty(rows, rank)
         if is_one_block and row_weight is None:
             # A layer's forward pass on a few rows, for which the loop below would take longest.
+            assert weight is not None
+            whole_features = backend.features(p, offsets, norm)
             with full_precision(x.device):
-                assert weight is not None
-                dots.addmm_(backend.features(p, offsets, norm), weight, beta=0)
+                dots.addmm_(whole_features, weight, beta=0)
+            if kept is not None:
+                kept.append(whole_features)
             return [None, None, None, None, dots, None]
     if wanted[3]:
         is_transposed = weight is not None and weight.stride(0) < weight.stride(1)
         sums = x.new_empty(rank, width).t() if is_transposed else x.new_empty(width, rank)
     asked = [*wanted[:3], wanted[5]]
     totals: Gradients = [None] * 4
+    reads_features = x.is_cpu and offsets is None and p.freq.shape[1:].numel() >= _WIDE
     # Slicing takes as long as a small product does, so what is whole is left alone.
     tiles = [(slice(0, rows), slice(0, count))] if is_one_block else p.tiles(most)
     with full_precision(x.device):
@@ -111,8 +138,8 @@ def contract_in_blocks(
                 block = Projection(block.x, p.matrix[j].stored, p.scale)
                 shifts, sines = _part(offsets, j), slice(j.start + count, j.stop + count)
                 pairs = [(slice(size), j), (slice(size, None), sines)][: width // count]
-            if sums is not None or dots is not None:
-                features = backend.features(block, shifts, norm)
+            if sums is not None or dots is not None or reads_features:
+                features = kept.pop() if kept else backend.features(block, shifts, norm)
                 for n, (own, whole) in enumerate(pairs):
                     part = features if own is None else features[:, own]
                     if sums is not None:
@@ -122,7 +149,7 @@ def contract_in_blocks(
                         out.addmm_(part, _part(weight, whole), beta=int(j.start + n > 0))
                 del part
             if True in asked:
-                if not (x.is_cpu and offsets is None and p.freq.shape[1:].numel() >= _WIDE):
+                if not reads_features:
                     features = None
                 slopes = _slopes(u, weight, pairs, size * width // count)
                 if features is None:

@@ -6,11 +6,11 @@ from typing import Any
 from torch import Tensor
 
 from genfast._utils.tensors import require_storage, without_autocast
-from genfast.backends.blocks import DOTS, SUMS, contract, contract_cosines
+from genfast.backends.blocks import DOTS, SUMS, contract, contract_cosines, contract_keeping
 from genfast.backends.protocol import Backend, Gradients, Projection, Wanted
 from genfast.frequencies import Frequencies
 from genfast.ops.autograd import DifferentiableOperator
-from genfast.ops.operator import Results, Shapes
+from genfast.ops.operator import Kept, Results, Shapes
 from genfast.ops.validation import Shape
 from genfast.ops.weights import checked_total
 
@@ -60,16 +60,24 @@ def _like(given: Tensor, columns: Tensor | None) -> Tensor | None:
 
 class _FeatureDot(DifferentiableOperator):
     name, tensors, rowwise, any_strides = "feature_dot", ("Tensor weight",), True, "weight"
+    keeps = True
 
-    def forward(self, backend: Backend, p: Projection, wanted: Wanted, weight: Tensor) -> Results:
-        return [_like(weight, contract(backend, p, _columns(weight), None, DOTS)[4])]
+    def forward(
+        self, backend: Backend, p: Projection, wanted: Wanted, weight: Tensor, kept: Kept = None
+    ) -> Results:
+        return [_like(weight, contract_keeping(backend, p, _columns(weight), None, DOTS, kept)[4])]
 
     def backward(
-        self, backend: Backend, p: Projection, wanted: Wanted, grad: Tensor, weight: Tensor
+        self,
+        backend: Backend,
+        p: Projection,
+        wanted: Wanted,
+        grad: Tensor,
+        weight: Tensor,
+        kept: Kept = None,
     ) -> Gradients:
-        grads = contract(
-            backend, p, _columns(weight), _columns(grad.contiguous()), [*wanted, False]
-        )
+        columns = _columns(weight), _columns(grad.contiguous())
+        grads = contract_keeping(backend, p, *columns, [*wanted, False], kept)
         return [*grads[:3], _like(weight, grads[3])]
 
     def shapes(self, rows: int, count: int, weight: Shape) -> Shapes:

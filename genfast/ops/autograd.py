@@ -130,7 +130,7 @@ class DifferentiableOperator(Operator):
             if found[1:] == way.signature and found[0][:3] == (plan.result, dtype, plan.choice[0]):
                 backend_for(settings[-1], *plan.choice)
                 grad, *tensors = aliases([grad, *tensors]) if plan.is_long else (grad, *tensors)
-                return self.launch_backward(grad, tensors, settings)
+                return self.launch_backward(grad, [*tensors, *ctx.kept], settings)
         by_formula = modes.needs_formula()
         # Assigning to .data, and saved-tensor hooks, change tensors without autograd's noticing.
         if by_formula or is_recorded or not ready:
@@ -197,7 +197,9 @@ class _Eager(torch.autograd.Function):
     def forward(ctx: Any, call: Any, *tensors: Tensor) -> Tensor:
         """Results after the first go into a list: autograd takes time over each of its outputs."""
         op, way, settings, others = call
-        outputs = op.launch(way.plan, way.ready(op, tensors), settings)
+        # Hooks are there to save memory, and could not reach what is kept.
+        ctx.kept = [[]] if op.keeps and not modes.has_saved_tensor_hooks() else []
+        outputs = op.launch(way.plan, [*way.ready(op, tensors), *ctx.kept], settings)
         others += outputs[1 : op.results]
         op.save(ctx, tensors, outputs[op.results :], settings, way.plan.layouts, way)
         return outputs[0]

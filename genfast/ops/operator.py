@@ -28,6 +28,7 @@ from .validation import (
 
 Results = Sequence[Tensor | None]
 Shapes = Sequence[Shape | None]
+Kept = list[Tensor] | None
 
 
 class Plan(NamedTuple):
@@ -60,6 +61,9 @@ class Operator:
     precomputes = False
     # A tensor that is taken with whatever strides it has. Its gradient may have them too.
     any_strides = ""
+    # Whether `forward` and `backward` may get a list after their tensors, in which an eager
+    # forward pass can leave scratch for one backward pass. It is for operators without options.
+    keeps = False
 
     forward: Callable[..., Results]
     backward: Callable[..., Gradients]

@@ -65,6 +65,22 @@ def test_cosines_in_the_fused_kernel(wanted, target, monkeypatch):
     assert_accurate(case, inputs | {"weight": inputs["weight"][:, :2]}, wanted)
 
 
+@pytest.mark.parametrize("wanted", [["x"], ["weight"], ["x", "freq", "scale", "weight"]], ids=str)
+def test_features_that_are_kept_change_no_bit(wanted, target, monkeypatch):
+    if target.backend != "cpu":
+        pytest.skip("only the cpu back end keeps them")
+    inputs = CASES["dot_3"].inputs(make_inputs(9, 130, 20))
+    assert_accurate(CASES["dot_3"], inputs, wanted)
+    calls, features = [], BACKENDS["cpu"].features
+    monkeypatch.setattr(BACKENDS["cpu"], "features", lambda *a: calls.append(1) or features(*a))
+    leaves = [inputs[key].requires_grad_() for key in wanted]
+    total = CASES["dot_3"].ours(**inputs).square().sum()
+    first = torch.autograd.grad(total, leaves, retain_graph=True)
+    assert len(calls) == 1
+    torch.testing.assert_close(torch.autograd.grad(total, leaves), first, rtol=0, atol=0)
+    assert len(calls) == 2
+
+
 @each_sum
 def test_no_rows(name, device):
     inputs = _inputs(case := _case(name), 3, device)
