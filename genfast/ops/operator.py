@@ -74,14 +74,12 @@ class Operator:
         self.names = "x", "freq", "scale", *(tensor.split()[1] for tensor in self.tensors)
         own = ", ".join([*self.tensors, *self.options])
         arguments = f"Tensor x, Tensor freq, Tensor scale, {own}, bool[] wanted, str backend"
-        # A gradient that is not wanted is None.
-        gradients = ["Tensor?"] * self.arity
-        outputs = ["Tensor"] * self.results + gradients * self.precomputes
+        outputs = self.results + self.arity * self.precomputes
         forward = self.run_forward, self._fake_forward, self._vmap_forward
         backward = self.run_backward, self._fake_backward, self._vmap_backward
         self.forward_op = define(self.name, arguments, outputs, *forward)
         arguments = f"Tensor grad, {arguments}"
-        self.backward_op = define(f"{self.name}_backward", arguments, gradients, *backward)
+        self.backward_op = define(f"{self.name}_backward", arguments, self.arity, *backward)
 
     def result_type(self, x: Tensor, settings: Sequence[Any]) -> torch.dtype:
         return x.dtype
@@ -159,10 +157,10 @@ class Operator:
         return map_over_batch(self.backward_op, info.batch_size, in_dims, args)
 
 
-def define(
-    name: str, arguments: str, outputs: Sequence[str], kernel: Any, fake: Any, vmap: Any
-) -> Any:
-    returns = outputs[0] if len(outputs) == 1 else f"({', '.join(outputs)})"
+def define(name: str, arguments: str, outputs: int, kernel: Any, fake: Any, vmap: Any) -> Any:
+    # A gradient that is not wanted is None, yet no result is declared `Tensor?`: torch would then
+    # refuse the op under `is_grads_batched`, and so in vectorised Jacobians and Hessians.
+    returns = "Tensor" if outputs == 1 else f"({', '.join(['Tensor'] * outputs)})"
     _library.define(f"{name}({arguments}) -> {returns}", tags=[torch.Tag.pt2_compliant_tag])
     _library.impl(name, kernel, "CompositeExplicitAutograd")
     torch.library.register_fake(f"genfast::{name}", fake, lib=_library)

@@ -170,7 +170,7 @@ def _vmap(info: Any, in_dims: Sequence[Any], x: Tensor, *args: Any) -> Any:
 
 
 _SCHEMA = "Tensor x, Tensor normals, Tensor offsets, str form, str backend"
-_OP = define("sign_projection", _SCHEMA, ["Tensor"], _run, _empty_result, _vmap)
+_OP = define("sign_projection", _SCHEMA, 1, _run, _empty_result, _vmap)
 
 
 class _Signs(torch.autograd.Function):

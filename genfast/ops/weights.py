@@ -44,7 +44,7 @@ def _check_each(info: Any, in_dims: Any, weights: Tensor, error: float) -> Any:
 _ZERO_UNLESS_CANCELLING = define(
     "zero_unless_cancelling",
     "Tensor weights, float error",
-    ["Tensor"],
+    1,
     _zero_unless_cancelling,
     _zero,
     _check_each,

@@ -242,11 +242,7 @@ def test_sign_layer_state_of_format_1():
 def test_the_schemas_that_exported_programs_hold():
     for line in (SAVED / "schemas.txt").read_text().splitlines():
         name = line.removeprefix("genfast::").partition("(")[0]
-        arguments, _, results = str(getattr(torch.ops.genfast, name).default._schema).partition(
-            "->"
-        )
-        # Releases returned None for a gradient too, without declaring it optional.
-        assert f"{arguments}->{results.replace('?', '')}" == line
+        assert str(getattr(torch.ops.genfast, name).default._schema) == line
 
 
 def test_a_checkpoint_of_format_3(tmp_path):
