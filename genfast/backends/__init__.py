@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import torch
 
-from genfast._utils.environment import variable
+from genfast._utils import environ
 
 from .cpu import CPU, CpuBackend
 from .gpu.cuda import CudaBackend
@@ -60,7 +60,7 @@ def backend(name: str) -> Iterator[None]:
 
 def select(device: torch.device, dtype: torch.dtype, dims: int, kind: str = "dense") -> str:
     """The name of the back end that runs operations on such tensors, of width d."""
-    name = _choice.name or variable(b"GENFAST_BACKEND")
+    name = _choice.name or environ.get("GENFAST_BACKEND")
     if name:
         _check_name(name, "GENFAST_BACKEND")
         refusal = BACKENDS[name].refusal(device, dtype, dims, kind)

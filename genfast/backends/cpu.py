@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from genfast._utils.environment import variable
+from genfast._utils import environ
 
 from .loss import Loss
 from .protocol import Gradients, Planes, Projection, Wanted, addresses, empty_gradients, rank_of
@@ -33,7 +33,7 @@ INSTRUCTION_SETS = tuple(_KERNELS)
 
 
 def instruction_set() -> str:
-    name = variable(b"GENFAST_CPU_ISA") or INSTRUCTION_SETS[-1]
+    name = environ.get("GENFAST_CPU_ISA") or INSTRUCTION_SETS[-1]
     if name not in _KERNELS:
         raise RuntimeError(
             f"GENFAST_CPU_ISA is {name!r}, but this processor runs {', '.join(INSTRUCTION_SETS)}"

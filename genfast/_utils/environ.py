@@ -7,5 +7,6 @@ import os
 _VARIABLES: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
 
 
-def variable(name: bytes) -> str | None:
-    return _VARIABLES[name].decode(errors="replace") if name in _VARIABLES else None
+def get(name: str) -> str | None:
+    key = name.encode()
+    return _VARIABLES[key].decode(errors="replace") if key in _VARIABLES else None
