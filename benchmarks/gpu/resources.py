@@ -3,7 +3,8 @@
     python -m benchmarks.gpu.resources 90 [--json] [--largest]
 
 Triton's configurations are found by running the back end itself, with a driver that only compiles.
---largest leaves out TF32 and all but the widest Hadamard block, which need less shared memory.
+--largest keeps only those that need the most shared memory: float32 tensors, full precision, and
+the widest Hadamard block.
 """
 
 import importlib.util
@@ -23,15 +24,17 @@ from triton.backends.compiler import GPUTarget
 
 from benchmarks.harness.tables import markdown
 from genfast.backends.gpu import triton_kernels
-from genfast.backends.gpu.sweeps import Kind
+from genfast.backends.gpu.kernels import Kind
 from genfast.backends.gpu.triton import MOST_HADAMARD_DIMS, TritonBackend
 from genfast.backends.loss import Loss
 from genfast.backends.protocol import Planes, Projection
 from genfast.frequencies.hadamard import block_size, table_size
 
-_SHAPES = (1, 3, 16), (300, 29, 257), (4096, 100, 1024)
+# One for each variant. Wide rows have two, since only those of a multiple of 16 are aligned.
+_SHAPES = (1, 3, 16), (300, 29, 257), (4096, 784, 1024), (33, 100, 100)
 # Other sizes of every divisibility, which must compile nothing new.
-_OTHER_SHAPES = (16, 16, 1), (17, 1, 4097), (1, 31, 48), (33, 784, 100), (1024, 33, 1)
+_OTHER_SHAPES = (16, 16, 1), (17, 1, 4097), (1, 31, 48), (33, 48, 100), (1024, 33, 1)
+_HALVES = {torch.float16: "float16", torch.bfloat16: "bfloat16"}
 
 
 class _CompilingDriver:
@@ -59,29 +62,35 @@ def compile_instead_of_launching(architecture: int) -> dict[str, dict[str, Any]]
         def compile_only(*args: Any, **options: Any) -> None:
             binary = run(*args, **options | {"warmup": True})
             if binary.hash not in found:
-                found[binary.hash] = _describe(binary, options)
+                found[binary.hash] = _describe(binary, args, options)
 
         kernel.run = compile_only
 
-    for name in "features", "sweep", "gather", "signs":
+    for name in "prepare", "features", "sweep", "gather", "hinge", "finish", "signs":
         intercept(getattr(triton_kernels, name))
     return found
 
 
-def _describe(binary: Any, options: dict[str, Any]) -> dict[str, Any]:
+def _describe(binary: Any, args: tuple[Any, ...], options: dict[str, Any]) -> dict[str, Any]:
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         Path(file.name).write_bytes(binary.asm["cubin"])
         ((_, usage),) = _usage(file.name)
-    name = "packed " * options.get("PACKED", False) + binary.name
+    name, named = binary.name, dict(zip(binary.src.fn.arg_names, args, strict=False))
     if name == "sweep":
-        side = "rows" if options["OWNS_ROWS"] else "columns"
-        name = _sweep_name(f"{'' if options['SUMS'] else 'matrix '}{side}", options["GRADS"])
+        kind = Kind(2 * options["MATRIX"] + (not options["OWNS_ROWS"]))
+        name = _sweep_name(kind, options["GRADS"], options["RANK"])
+    elif name == "signs" and named["out"].dtype == torch.uint8:
+        name = "packed signs"
+    width = "Hadamard " * bool(options.get("ROUNDS")) + str(options.get("DEPTH"))
+    if options.get("WIDE"):
+        width = "wide, unaligned" if named["width"] % 16 else "wide"
+    is_tiled, data = "TILE" in options, named.get("weights", named.get("out"))
     return {
         "back end": "triton",
         "kernel": name,
-        "width": "Hadamard " * bool(options.get("ROUNDS"))
-        + str("wide" if options.get("WIDE") else options.get("DEPTH", "")),
-        "products": options.get("PRECISION", ""),
+        "width": width * is_tiled,
+        "type": _HALVES.get(getattr(data, "dtype", torch.float32), ""),
+        "products": options["PRECISION"] if is_tiled and not options.get("ROUNDS") else "",
         **usage,
         "shared bytes": binary.metadata.shared,
         "wgmma": "wgmma.mma_async" in binary.asm["ptx"],
@@ -89,8 +98,9 @@ def _describe(binary: Any, options: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _sweep_name(kind: str, with_grads: bool) -> str:
-    return kind + " with gradient" * (with_grads and "matrix" not in kind)
+def _sweep_name(kind: Kind, with_grads: bool, rank: int) -> str:
+    name = kind.name.lower().replace("_", " ")
+    return name + " with gradient" * with_grads + f", up to {rank} outputs" * (rank > 1)
 
 
 def _usage(path: str, *options: str) -> Iterator[tuple[str, dict[str, int]]]:
@@ -102,27 +112,43 @@ def _usage(path: str, *options: str) -> Iterator[tuple[str, dict[str, int]]]:
 
 
 def exercise(
-    backend: TritonBackend, rows: int, dims: int, columns: int, is_hadamard: bool = False
+    backend: TritonBackend,
+    rows: int,
+    dims: int,
+    columns: int,
+    is_hadamard: bool = False,
+    dtype: torch.dtype = torch.float32,
 ) -> None:
-    """Every launch that the back end makes at this shape, from operands that are not aligned."""
+    """Every launch that the back end makes at this shape, and with features of this type."""
 
     def make(*shape: int) -> torch.Tensor:
+        """Not aligned, which may change the binary only for dense frequencies and for signs."""
         return torch.ones(1 + torch.Size(shape).numel())[1:].view(shape)
 
-    freq = make(table_size(columns, block_size(dims))) if is_hadamard else make(columns, dims)
-    p, center = Projection(make(rows, dims), freq, make(dims)), make(2 * columns)
+    table = table_size(columns, block_size(dims))
+    freq = torch.ones(table) if is_hadamard else torch.ones(columns, dims)
+    p, center, dense = (
+        Projection(make(rows, dims), freq, make(dims)),
+        make(2 * columns),
+        not is_hadamard,
+    )
     for offsets in None, make(columns):
-        grad = make(*backend.features(p, offsets, 1.0).shape)
-        backend.features_backward(
-            p, offsets, 1.0, grad, [True, not is_hadamard, True, offsets is not None]
-        )
-    for wanted, target in itertools.product([False, True], [None, center]):
+        grad = backend.features(p, offsets, 1.0, dtype)
+        for wanted in [True, dense, True, offsets is not None], [*[False] * 3, offsets is not None]:
+            backend.features_backward(p, offsets, 1.0, grad, wanted)
+    for sets in (1, 2) * dense:
+        planes = Planes(torch.ones(sets, columns, dims), make(sets, columns))
+        x, signs = torch.ones(1, rows, dims, dtype=dtype), make(sets, rows, columns).to(dtype)
+        for out in signs, make(sets, rows, (columns + 7) // 8).byte():
+            backend.signs(x, planes, out)
+    if dtype in _HALVES:
+        return
+    for want, target in itertools.product([False, True], [None, center]):
         loss = Loss(center, make(), target, 1.0, True, False)
-        backend.enclosing_loss(p, loss, [wanted, wanted and not is_hadamard, *[wanted] * 4])
-    for sets in () if is_hadamard else (1, 2):
-        planes = Planes(make(sets, columns, dims), make(sets, columns))
-        for out in make(sets, rows, columns), make(sets, rows, (columns + 7) // 8).byte():
-            backend.signs(make(1, rows, dims), planes, out)
+        backend.enclosing_loss(p, loss, [want, want and dense, want, want, want, False])
+    for want in False, True:
+        weights = make(2 * columns, 3), make(rows, 3)
+        backend.contract(p, *weights, [want, want and dense, want, True, True])
 
 
 def triton_resources(architecture: int, only_largest: bool) -> list[dict[str, Any]]:
@@ -135,15 +161,20 @@ def triton_resources(architecture: int, only_largest: bool) -> list[dict[str, An
         if len(found) > known:
             raise AssertionError(f"a change of size compiled {list(found.values())[known:]}")
 
-    for precision in ["highest"] if only_largest else ["highest", "high"]:
-        torch.set_float32_matmul_precision(precision)
-        for shape in _SHAPES:
-            exercise(backend, *shape)
-        require_no_more(_OTHER_SHAPES, is_hadamard=False)
+    for shape in _SHAPES[1:3] if only_largest else _SHAPES:
+        exercise(backend, *shape)
     blocks = sorted({block_size(d) for d in range(1, MOST_HADAMARD_DIMS + 1)})
     for dims in blocks[-1:] if only_largest else blocks:
         exercise(backend, 33, dims, 5000, is_hadamard=True)
         require_no_more([(16, dims - 1, 1)], is_hadamard=True)
+    if not only_largest:
+        require_no_more(_OTHER_SHAPES, is_hadamard=False)
+        # A narrow and a wide variant stand for the rest, whose code differs in the same way.
+        for shape, dtype in zip(_SHAPES[1:3], _HALVES, strict=True):
+            exercise(backend, *shape, dtype=dtype)
+        torch.set_float32_matmul_precision("high")
+        for shape in _SHAPES[1:3]:
+            exercise(backend, *shape)
     return list(found.values())
 
 
@@ -152,10 +183,10 @@ def cuda_resources(architecture: int) -> Iterator[dict[str, Any]]:
     if module is None or module.origin is None:
         return
     for symbol, usage in _usage(module.origin, "--gpu-architecture", f"sm_{architecture}"):
-        name, width = "gather", ""
-        if match := re.search(r"sweepILi(\d+)E.*KindE(\d)ELb(\d)", symbol):
-            kind = Kind(int(match[2])).name.lower().replace("_", " ")
-            name, width = _sweep_name(kind, match[3] == "1"), match[1]
+        name = next((n for n in ("prepare", "gather", "hinge", "finish") if n in symbol), symbol)
+        width = ""
+        if match := re.search(r"sweepILi(\d+)E.*KindE(\d)ELb(\d)ELi(\d)", symbol):
+            name, width = _sweep_name(Kind(int(match[2])), match[3] == "1", int(match[4])), match[1]
         elif match := re.search(r"featuresILi(\d+)", symbol):
             name, width = "features", match[1]
         elif match := re.search(r"signsILi(\d+)ELb(\d)", symbol):

@@ -25,5 +25,5 @@ pybind11_add_module(_cuda NO_EXTRAS bindings.cpp launch.cu)
 target_compile_definitions(_cuda PRIVATE GENFAST_EMULATED=0)
 # Named architectures need no visible GPU, and PTX serves later ones. A static runtime lets the
 # module load without a driver.
-set_target_properties(_cuda PROPERTIES CUDA_ARCHITECTURES "80-real;90" CUDA_STANDARD 17
+set_target_properties(_cuda PROPERTIES CUDA_ARCHITECTURES "75-real;80-real;90" CUDA_STANDARD 17
                                        CUDA_RUNTIME_LIBRARY Static)

@@ -13,45 +13,84 @@ namespace {
 
 using Address = std::uintptr_t;
 using QueueArgs = std::pair<int, Address>;
-using WorkArgs = std::tuple<Index, Index, Address, int, int, int>;
+using TypedArgs = std::pair<Address, int>;
+using OperandArgs = std::tuple<std::array<Address, 7>, Index, Index, int, int>;
 
-template <class T = float>
-T* at(Address address) {
-  return reinterpret_cast<T*>(address);
-}
+// Becomes whichever pointer it initialises.
+struct At {
+  Address address;
 
-Queue queue(const QueueArgs& args) { return {args.first, at<void>(args.second)}; }
-
-Work work(const WorkArgs& args) {
-  const auto& [owners, streamed, limit, limited_side, programs, most_splits] = args;
-  return {owners, streamed, at<Index>(limit), limited_side, programs, most_splits};
-}
-
-void features(QueueArgs q, std::array<Address, 3> t, Index rows, Index columns, int width,
-              float norm, bool sines) {
-  enqueue(queue(q), Features{at(t[0]), at(t[1]), at(t[2]), rows, columns, width, norm, sines});
-}
-
-void signs(QueueArgs q, std::array<Address, 4> t, std::array<Index, 6> sizes, int width,
-           bool packed) {
-  const auto& [batches, row_sets, sets, rows, planes, out_step] = sizes;
-  enqueue(queue(q), packed,
-          Signs{at(t[0]), at(t[1]), at(t[2]), at<void>(t[3]), batches, row_sets, sets, rows, planes,
-                out_step, width});
-}
-
-void sweep(QueueArgs q, int kind, std::array<Address, 6> t, int width, bool sines, WorkArgs w) {
-  enqueue(
-      queue(q), Kind(kind),
-      {at(t[0]), at(t[1]), at(t[2]), at(t[3]), at<double>(t[4]), at(t[5]), width, sines, work(w)});
-}
-
-void gather(QueueArgs q, bool doubles, std::array<Address, 2> t, int width, WorkArgs w) {
-  if (doubles) {
-    enqueue(queue(q), Gather<double>{at<double>(t[0]), at<double>(t[1]), width, work(w)});
-  } else {
-    enqueue(queue(q), Gather<float>{at(t[0]), at(t[1]), width, work(w)});
+  template <class T>
+  operator T*() const {
+    return reinterpret_cast<T*>(address);
   }
+};
+
+// Hands out addresses in order, which is how a braced list is evaluated.
+template <size_t N>
+struct Tensors {
+  const std::array<Address, N>& addresses;
+  size_t used = 0;
+
+  At operator()() { return {addresses.at(used++)}; }
+
+  template <class Triple>
+  Triple three() {
+    return {(*this)(), (*this)(), (*this)()};
+  }
+};
+
+Queue queue(const QueueArgs& args) { return {args.first, At{args.second}}; }
+
+Typed typed(const TypedArgs& args) { return {At{args.first}, Type(args.second)}; }
+
+Operands operands(const OperandArgs& args) {
+  const auto& [addresses, rows, columns, dims, workers] = args;
+  Tensors<7> t{addresses};
+  return {t(), t(), t(), t(), t(), t(), t(), rows, columns, dims, workers};
+}
+
+void prepare(QueueArgs q, OperandArgs o, Address center, Index tickets) {
+  enqueue(queue(q), Prepare{operands(o), At{center}, tickets});
+}
+
+void features(QueueArgs q, OperandArgs o, TypedArgs out, float norm) {
+  enqueue(queue(q), Features{operands(o), typed(out), norm});
+}
+
+void signs(QueueArgs q, TypedArgs x, std::array<Address, 2> planes, TypedArgs out,
+           std::array<Index, 6> sizes, int dims) {
+  const auto& [batches, row_sets, sets, rows, count, out_step] = sizes;
+  enqueue(queue(q), Signs{typed(x), At{planes[0]}, At{planes[1]}, typed(out), batches, row_sets,
+                          sets, rows, count, out_step, dims});
+}
+
+void sweep(QueueArgs q, OperandArgs o, int kind, TypedArgs weights, std::array<Address, 16> all,
+           int programs, int most_splits, int rank, float gain, double slope, int unbiased) {
+  Tensors<16> t{all};
+  enqueue(queue(q), Kind(kind),
+          Sweep{operands(o), typed(weights), t.three<Picked>(), t(), t(), t.three<Shares<double>>(),
+                t.three<Shares<float>>(), Matching{t(), t(), t(), t(), t(), slope, unbiased != 0},
+                programs, most_splits, rank, gain});
+}
+
+void gather(QueueArgs q, std::array<Address, 3> all, Index owners, int width) {
+  enqueue(queue(q), Gather{Tensors<3>{all}.three<Shares<double>>(), owners, width});
+}
+
+void hinge(QueueArgs q, OperandArgs o, std::array<Address, 17> all, Index matching_blocks,
+           double weight, int averaged, int unbiased) {
+  Tensors<17> t{all};
+  enqueue(queue(q), Hinge{operands(o), t.three<Shares<double>>(), t.three<Shares<float>>(), t(),
+                          t(), t(), t.three<Picked>(), t(), t(), t(), t(), t(), matching_blocks,
+                          weight, averaged != 0, unbiased != 0});
+}
+
+void finish(QueueArgs q, OperandArgs o, std::array<Address, 19> all, int rank, double slope) {
+  Tensors<19> t{all};
+  enqueue(queue(q),
+          Finish{operands(o), t(), t.three<Shares<float>>(), t(), t.three<Picked>(), t(), t(), t(),
+                 t.three<Shares<float>>(), t.three<Shares<double>>(), t(), t(), rank, slope});
 }
 
 }  // namespace
@@ -59,10 +98,13 @@ void gather(QueueArgs q, bool doubles, std::array<Address, 2> t, int width, Work
 
 PYBIND11_MODULE(_cuda, module) {
   namespace cuda = genfast::cuda;
+  module.def("prepare", &cuda::prepare);
   module.def("features", &cuda::features);
   module.def("signs", &cuda::signs);
   module.def("sweep", &cuda::sweep);
   module.def("gather", &cuda::gather);
+  module.def("hinge", &cuda::hinge);
+  module.def("finish", &cuda::finish);
   module.def("problem", &cuda::problem);
   module.attr("block") = cuda::kBlock;
   module.attr("tile") = cuda::kTile;

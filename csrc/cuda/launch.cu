@@ -4,8 +4,10 @@
 #include <stdexcept>
 #include <type_traits>
 
-#include "kernels.cuh"
+#include "features.cuh"
+#include "loss.cuh"
 #include "signs.cuh"
+#include "sweep.cuh"
 
 namespace genfast::cuda {
 namespace {
@@ -37,62 +39,71 @@ void with_width_among(int width, Body body) {
   }
 }
 
-// The last holds d = 32 and offsets, in whole 16-byte loads.
 template <class Body>
 void with_width(int width, Body body) {
-  with_width_among<2, 4, 8, 16, 36>(width, body);
+  with_width_among<2, 4, 8, 16, 32>(width, body);
 }
 
 Index divide_up(Index a, Index b) { return (a + b - 1) / b; }
 
+template <int W, Kind K, int R = 1>
+auto sweep_kernel(const Sweep& s) {
+  return s.grads.first ? sweep<W, K, true, R> : sweep<W, K, false, R>;
+}
+
 template <int W>
-auto sweep_kernel(Kind kind, bool grads) {
+auto sweep_kernel(Kind kind, const Sweep& s) {
   switch (kind) {
     case Kind::kRows:
-      return grads ? sweep<W, Kind::kRows, true> : sweep<W, Kind::kRows, false>;
+      return s.rank > 1 ? sweep_kernel<W, Kind::kRows, kMostRank>(s)
+                        : sweep_kernel<W, Kind::kRows>(s);
     case Kind::kColumns:
-      return grads ? sweep<W, Kind::kColumns, true> : sweep<W, Kind::kColumns, false>;
+      return s.rank > 1 ? sweep_kernel<W, Kind::kColumns, kMostRank>(s)
+                        : sweep_kernel<W, Kind::kColumns>(s);
     case Kind::kMatrixRows:
-      return sweep<W, Kind::kMatrixRows, true>;
+      return sweep<W, Kind::kMatrixRows, true, 1>;
     default:
-      return sweep<W, Kind::kMatrixColumns, true>;
+      return sweep_kernel<W, Kind::kMatrixColumns>(s);
   }
 }
 
 }  // namespace
 
+void enqueue(const Queue& queue, const Prepare& p) { launch(queue, prepare, p.o.workers, p); }
+
 void enqueue(const Queue& queue, const Features& f) {
-  const Index blocks = divide_up(f.columns, kBlock) * divide_up(f.row_count, kTile);
-  with_width(f.width, [&](auto w) { launch(queue, features<decltype(w)::value>, blocks, f); });
+  const Index blocks = divide_up(f.o.columns, kBlock) * divide_up(f.o.row_count, kTile);
+  with_width(f.o.dims, [&](auto w) { launch(queue, features<decltype(w)::value>, blocks, f); });
 }
 
-void enqueue(const Queue& queue, bool packed, const Signs& s) {
+void enqueue(const Queue& queue, const Signs& s) {
   const Index blocks = s.batches * divide_up(s.rows, kSignRows) * divide_up(s.planes, kBlock);
-  with_width(s.width, [&](auto w) {
+  with_width(s.dims, [&](auto w) {
     constexpr int W = decltype(w)::value;
-    launch(queue, packed ? signs<W, true> : signs<W, false>, blocks, s);
+    launch(queue, s.out.type == Type::kBytes ? signs<W, true> : signs<W, false>, blocks, s);
   });
 }
 
 void enqueue(const Queue& queue, Kind kind, const Sweep& s) {
-  with_width(s.width, [&](auto w) {
-    launch(queue, sweep_kernel<decltype(w)::value>(kind, s.grads), s.work.programs, s);
+  if (s.rank > kMostRank) throw std::invalid_argument("too many columns of weights for one sweep");
+  with_width(s.o.dims, [&](auto w) {
+    launch(queue, sweep_kernel<decltype(w)::value>(kind, s), s.programs, s);
   });
 }
 
-void enqueue(const Queue& queue, const Gather<float>& g) {
-  launch(queue, gather<float>, divide_up(g.work.owners * g.width, kBlock), g);
+void enqueue(const Queue& queue, const Gather& g) {
+  launch(queue, gather, divide_up(g.owners * g.width, kBlock), g);
 }
 
-void enqueue(const Queue& queue, const Gather<double>& g) {
-  launch(queue, gather<double>, divide_up(g.work.owners * g.width, kBlock), g);
-}
+void enqueue(const Queue& queue, const Hinge& h) { launch(queue, hinge, h.o.workers, h); }
+
+void enqueue(const Queue& queue, const Finish& f) { launch(queue, finish, f.o.workers, f); }
 
 std::string problem(int device) {
   try {
     cudaFuncAttributes attributes;
     check(cudaSetDevice(device));
-    check(cudaFuncGetAttributes(&attributes, gather<float>));
+    check(cudaFuncGetAttributes(&attributes, gather));
     return "";
   } catch (const std::runtime_error& error) {
     return error.what();

@@ -1,7 +1,7 @@
 // A thread keeps one plane in registers, so a warp's vote on a row is four bytes of its signs.
 #pragma once
 
-#include "kernels.cuh"
+#include "tiles.cuh"
 
 namespace genfast::cuda {
 namespace {
@@ -12,7 +12,7 @@ static_assert(kTile == kWarp, "each lane keeps the vote on one row of a tile");
 constexpr int kSignRows = 4 * kTile;
 
 template <int W, bool Packed>
-__global__ void __launch_bounds__(kBlock) signs(Signs s) {
+__global__ void __launch_bounds__(kBlock, 1) signs(Signs s) {
   __align__(16) __shared__ float tile[kTile][W];
   const Index groups = (s.planes + kBlock - 1) / kBlock;
   const Index blocks = (s.rows + kSignRows - 1) / kSignRows;
@@ -21,10 +21,10 @@ __global__ void __launch_bounds__(kBlock) signs(Signs s) {
   const Index plane = blockIdx.x % groups * kBlock + threadIdx.x, set = batch % s.sets;
   const bool valid = plane < s.planes;
   float normal[W];
-  load_owner(normal, s.normals, set * s.planes + plane, valid, s.width);
+  load_owner(normal, s.normals, set * s.planes + plane, valid, s.dims);
   // A plane past the end has every row below it.
   const float offset = valid ? s.offsets[set * s.planes + plane] : -1.0f;
-  const float* x = s.x + batch % s.row_sets * s.rows * s.width;
+  const Index first_row = batch % s.row_sets * s.rows;
   const auto above = [&](int row) {
     float projection = normal[0] * tile[row][0];
 #pragma unroll
@@ -35,7 +35,8 @@ __global__ void __launch_bounds__(kBlock) signs(Signs s) {
   for (Index i = first; i < least(first + kSignRows, s.rows); i += kTile) {
     const int count = int(least(kTile, s.rows - i));
     __syncthreads();
-    stage(tile, x + i * s.width, count, s.width);
+    stage(tile, count, s.dims,
+          [&](int j, int k) { return load(s.x, (first_row + i + j) * s.dims + k); });
     __syncthreads();
     const Index out_row = batch * s.rows + i;
     if constexpr (Packed) {
@@ -48,7 +49,7 @@ __global__ void __launch_bounds__(kBlock) signs(Signs s) {
       }
       // Rows of bytes have no alignment.
       const Index byte = (plane - lane) / 8;
-      auto* out = static_cast<std::uint8_t*>(s.out);
+      auto* out = static_cast<std::uint8_t*>(s.out.data);
 #pragma unroll
       for (int b = 0; b < kWarp / 8; ++b) {
         if (lane < count && 8 * (byte + b) < s.planes) {
@@ -56,9 +57,11 @@ __global__ void __launch_bounds__(kBlock) signs(Signs s) {
         }
       }
     } else if (valid) {
-      float* out = static_cast<float*>(s.out) + out_row * s.out_step + plane;
+      const Index at = out_row * s.out_step + plane;
 #pragma unroll 4
-      for (int row = 0; row < count; ++row) out[row * s.out_step] = above(row) ? 1.0f : -1.0f;
+      for (int row = 0; row < count; ++row) {
+        store(s.out, at + row * s.out_step, above(row) ? 1.0f : -1.0f);
+      }
     }
   }
 }

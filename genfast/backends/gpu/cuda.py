@@ -8,13 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from genfast.backends.protocol import Planes, addresses
+from genfast.backends.protocol import Planes, Projection, addresses
 
 from .backend import GpuBackend
-from .sweeps import MOST_SPLITS, Kernels, Kind, Operands, Sweep, Work, probed_once
+from .kernels import MOST_SPLITS, Finish, Hinge, Kernels, Kind, Operands, Packing, Shares, Sweep
+from .probes import probed_once
 
-# The kernels take one more, for offsets.
 MOST_DIMS = 32
+# As csrc/cuda/api.h numbers them.
+_TYPES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2, torch.uint8: 3}
+_REBUILD = "Put nvcc 11.8 or later on the PATH, and install genfast again without pip's cache"
 
 
 @functools.cache
@@ -23,32 +26,50 @@ def _extension() -> Any:
 
 
 class CudaKernels(Kernels):
+    """csrc/cuda/bindings.cpp has the order of the arguments."""
+
     programs_per_processor = 16
+    finish_width = MOST_DIMS
 
-    def width(self, dims: int) -> int:
-        return dims
+    def packing(self, p: Projection, room: int) -> Packing:
+        return Packing(p.x.shape[1])
 
-    def tile_shape(self, kind: Kind, o: Operands, with_grads: bool) -> tuple[int, int]:
+    def tile_shape(self, kind: Kind, o: Operands, with_grads: bool, rank: int) -> tuple[int, int]:
         return _extension().block, _extension().tile
 
-    def launch_features(self, o: Operands, norm: float, sines: bool, out: Tensor) -> None:
-        sizes = len(o.rows), *o.freq.shape
-        _extension().features(_queue(out), addresses(o.rows, o.freq, out), *sizes, norm, sines)
+    def prepare(self, o: Operands, center: Tensor | None) -> None:
+        _extension().prepare(*_common(o), *addresses(center), len(o.tickets))
 
-    def launch_sweep(self, sweep: Sweep, work: Work) -> None:
-        kind, o, weights, wave, sines, sums, grads = sweep
-        tensors = addresses(*o.sides(kind), weights, wave, sums, grads)
-        _extension().sweep(_queue(o.rows), kind, tensors, o.width, sines, _sharing(work))
+    def features(self, o: Operands, norm: float, out: Tensor) -> None:
+        _extension().features(*_common(o), _typed(out), norm)
 
-    def launch_gather(self, partial: Tensor, out: Tensor, work: Work) -> None:
-        tensors, doubles = addresses(partial, out), out.dtype == torch.float64
-        _extension().gather(_queue(out), doubles, tensors, out.shape[1], _sharing(work))
+    def sweep(self, o: Operands, sweep: Sweep) -> None:
+        s, match = sweep, sweep.matching
+        tensors = addresses(*s.picked, s.row_weights, s.wave, *s.sums, *s.grads, *match[:5])
+        numbers = s.programs, MOST_SPLITS, s.rank, s.gain, match.slope, match.unbiased
+        _extension().sweep(*_common(o), s.kind, _typed(s.weights), tensors, *numbers)
 
-    def launch_signs(self, x: Tensor, planes: Planes, out: Tensor) -> None:
-        sets, count, width = planes.normals.shape
+    def gather(self, sums: Shares, owners: int) -> None:
+        assert sums.first is not None
+        _extension().gather(_queue(sums.first), addresses(*sums), owners, sums.first.shape[1])
+
+    def hinge(self, o: Operands, hinge: Hinge) -> None:
+        h = hinge
+        given = *h.dots, *h.grads, h.radius_sq, h.matching_parts
+        tensors = addresses(*given, h.outside, *h.picked, h.parts, *h.terms, h.radius_grad)
+        blocks = 0 if h.matching_parts is None else len(h.matching_parts)
+        _extension().hinge(*_common(o), tensors, blocks, h.weight, h.averaged, h.unbiased)
+
+    def finish(self, o: Operands, finish: Finish) -> None:
+        f = finish
+        rows = f.known, *f.rows, f.row_weights, *f.picked, f.x_grad, f.scale_grad, f.scale_parts
+        tensors = addresses(*rows, *f.columns, *f.sums, f.center, f.center_grad)
+        _extension().finish(*_common(o), tensors, f.rank, f.slope)
+
+    def signs(self, x: Tensor, planes: Planes, out: Tensor) -> None:
+        sets, count, dims = planes.normals.shape
         sizes = len(out), len(x), sets, x.shape[1], count, out.stride(1)
-        tensors = addresses(x, *planes, out)
-        _extension().signs(_queue(out), tensors, sizes, width, out.dtype == torch.uint8)
+        _extension().signs(_queue(out), _typed(x), addresses(*planes), _typed(out), sizes, dims)
 
 
 def _queue(tensor: Tensor) -> tuple[int, int]:
@@ -58,9 +79,13 @@ def _queue(tensor: Tensor) -> tuple[int, int]:
     return tensor.device.index, torch.cuda.current_stream(tensor.device).cuda_stream
 
 
-def _sharing(work: Work) -> tuple[int, ...]:
-    (limit,) = addresses(work.limit)
-    return work.owners, work.streamed, limit, work.limited_side, work.programs, MOST_SPLITS
+def _typed(tensor: Tensor | None) -> tuple[int, int]:
+    return (0, 0) if tensor is None else (tensor.data_ptr(), _TYPES[tensor.dtype])
+
+
+def _common(o: Operands) -> tuple[Any, ...]:
+    tensors = addresses(*o.p, o.offsets, o.rows, o.statistics, o.tickets)
+    return _queue(o.rows), (tensors, len(o.rows), o.columns, o.packing.width, o.workers)
 
 
 class CudaBackend(GpuBackend):
@@ -77,15 +102,19 @@ class CudaBackend(GpuBackend):
 
 @probed_once
 def _problem(kind: str, index: int | None) -> str | None:
+    if kind == "cuda" and torch.version.hip:
+        return "it needs an NVIDIA GPU"
     try:
         extension = _extension()
     except ModuleNotFoundError:
-        return "nvcc was not found when genfast was built"
+        return f"nvcc was not found when genfast was built. {_REBUILD}"
     except ImportError as error:
-        return f"the compiled extension did not load ({error})"
+        return f"the compiled extension did not load ({error}). {_REBUILD}"
     if kind != ("cpu" if extension.emulated else "cuda"):
         return f"the tensors are on {kind}"
     if extension.emulated:
         return None
     with torch.cuda.device(index):
-        return extension.problem(torch.cuda.current_device()) or None
+        problem = extension.problem(torch.cuda.current_device())
+    needs = "It needs compute capability 7.5 or later, and a driver as new as the nvcc of its build"
+    return f"{problem}. {needs}" if problem else None

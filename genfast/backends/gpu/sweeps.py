@@ -1,172 +1,159 @@
-"""How a GPU kernel is given its work.
+"""Shares out the kernels' work, and gives them their memory.
 
-In a sweep, each program owns a block of x's rows or of freq's, streams a share of the other matrix
-past it, and writes partial results of its own. A gather adds the shares in a fixed order. The
-programs share out the work themselves, so the number of rows may be known on the device alone.
+In a sweep, each program owns a block of x's rows or of freq's, streams a split of the other matrix
+past it, and writes a share of the results. A later kernel adds the shares in a fixed order. The
+programs divide the work themselves, so the number of rows may be known on the device alone.
 """
 
 import contextlib
-import enum
 import functools
-from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from genfast.backends.protocol import Planes
+from genfast.backends.protocol import Gradients, Projection, Wanted
+
+from .kernels import (
+    MOST_SPLITS,
+    MOST_WORKERS,
+    Finish,
+    Kernels,
+    Kind,
+    Matching,
+    Operands,
+    Picked,
+    Shares,
+    Sweep,
+)
 
 SCRATCH_BYTES = 64 << 20
-# A gather adds an element's shares one after another.
-MOST_SPLITS = 128
+EVERY_ROW, NO_SHARES, _NO_MATCHING = Picked(), Shares(), Matching()
 # Emulators pretend to this many multiprocessors: enough to split work, and few enough to loop.
 _EMULATED_PROCESSORS = 1
+# No kernel's block of columns or of coordinates is smaller, and each block needs a ticket.
+_LEAST_BLOCK = 16
 
 
-class Kind(enum.IntEnum):
-    """Who owns, what is summed, and the slopes ∂P whose product with the streamed matrix is the
-    gradient. [a | b] is `wave`. Features are not normalised here."""
+class Sweeper:
+    """The launches of one operation, on at least one row. Making it prepares the operands."""
 
-    ROWS = 0  # Σ over columns of [cos | sin] ⊙ weights; slopes b cos - a sin
-    COLUMNS = 1  # Σ over rows of weights · cos and weights · sin; slopes weights (b cos - a sin)
-    MATRIX_ROWS = 2  # no sums; slopes as for ROWS, with an [a | b] for each row in `weights`
-    MATRIX_COLUMNS = 3  # the same slopes, for the columns
+    def __init__(
+        self,
+        kernels: Kernels,
+        p: Projection,
+        offsets: Tensor | None = None,
+        center: Tensor | None = None,
+        reserved: int = 0,
+    ) -> None:
+        """`reserved` bytes of the scratch budget are the caller's."""
+        self.kernels, self.processors = kernels, _processors(p.x.device)
+        (self.rows, self.dims), self.columns, new = p.x.shape, p.frequencies, p.x.new_empty
+        self.norm, room = self.columns**-0.5, SCRATCH_BYTES - reserved
+        packing = kernels.packing(p, room // 2)
+        rows, freq = new(self.rows, packing.pieces, packing.width, dtype=packing.dtype), p.freq
+        if packing.packs_freq:
+            freq = new(self.columns, packing.pieces, packing.width, dtype=packing.dtype)
+            room -= freq.nbytes
+        workers = min(2 * self.processors, MOST_WORKERS)
+        statistics = new(4, workers, dtype=torch.float64)
+        tickets = new(-(-max(self.columns, self.dims) // _LEAST_BLOCK), dtype=torch.int32)
+        self.operands = Operands(
+            p, offsets, self.columns, packing, rows, freq, statistics, tickets, workers, room
+        )
+        kernels.prepare(self.operands, center)
 
-    @property
-    def owns_rows(self) -> bool:
-        return self in (Kind.ROWS, Kind.MATRIX_ROWS)
-
-    @property
-    def sums(self) -> int:
-        return {Kind.ROWS: 1, Kind.COLUMNS: 2}.get(self, 0)
-
-
-class Operands(NamedTuple):
-    """The phases rows @ freq.T, both padded to the kernels' width.
-
-    For Hadamard frequencies, `freq` is their table and the width is their block's. A gradient for
-    their columns is one number, the sum of its slopes.
-    """
-
-    rows: Tensor
-    freq: Tensor
-    columns: int
-    offsets: Tensor | None = None  # for Hadamard frequencies; a dense freq holds its own
-    limit: Tensor | None = None  # int64, on the device: only so many leading rows count
-
-    @property
-    def is_hadamard(self) -> bool:
-        return self.freq.ndim == 1
-
-    @property
-    def width(self) -> int:
-        return self.rows.shape[1]
-
-    def sides(self, kind: Kind) -> tuple[Tensor, Tensor]:
-        """The owner and the stream."""
-        return (self.rows, self.freq) if kind.owns_rows else (self.freq, self.rows)
-
-    def counts(self, kind: Kind) -> tuple[int, int]:
-        return (len(self.rows), self.columns) if kind.owns_rows else (self.columns, len(self.rows))
-
-    def grad_width(self, kind: Kind) -> int:
-        return 1 if self.is_hadamard and not kind.owns_rows else self.width
-
-
-class Work(NamedTuple):
-    """What a sweep and its gather both need in order to share out the work alike."""
-
-    owners: int
-    streamed: int
-    limit: Tensor | None
-    limited_side: int  # the count that `limit` replaces: 0 neither, 1 owners, 2 streamed
-    programs: int
-    block: int  # owners of a program
-    tile: int  # streamed at a time
-
-
-class Sweep(NamedTuple):
-    kind: Kind
-    operands: Operands
-    weights: Tensor
-    wave: Tensor | None
-    sines: bool  # whether a matrix of weights has its second half
-    sums: Tensor | None  # float64; a row for each owner of each program
-    grads: Tensor | None  # float32; likewise
-
-
-class Kernels(ABC):
-    """A subclass launches each kernel on the current stream, and raises if a launch fails."""
-
-    programs_per_processor: int
-
-    @abstractmethod
-    def width(self, dims: int) -> int:
-        """The width that operands are padded to."""
-
-    @abstractmethod
-    def tile_shape(self, kind: Kind, o: Operands, with_grads: bool) -> tuple[int, int]: ...
-
-    @abstractmethod
-    def launch_features(self, o: Operands, norm: float, sines: bool, out: Tensor) -> None: ...
-
-    @abstractmethod
-    def launch_sweep(self, sweep: Sweep, work: Work) -> None: ...
-
-    @abstractmethod
-    def launch_gather(self, partial: Tensor, out: Tensor, work: Work) -> None: ...
-
-    @abstractmethod
-    def launch_signs(self, x: Tensor, planes: Planes, out: Tensor) -> None: ...
-
-    def padded(self, matrix: Tensor) -> Tensor:
-        if missing := self.width(matrix.shape[-1]) - matrix.shape[-1]:
-            return torch.nn.functional.pad(matrix, (0, missing))
-        return aligned(matrix)
+    def blocks(self, kind: Kind) -> int:
+        """The blocks of owners in a sweep of one column of weights, without a gradient."""
+        block = self.kernels.tile_shape(kind, self.operands, False, 1)[0]
+        return -(-(self.rows if kind.owns_rows else self.columns) // block)
 
     def sweep(
-        self, kind: Kind, o: Operands, weights: Tensor, wave: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """Each owner's sums and gradient. What was not asked for has no columns, and owners
-        beyond the limit get zeros."""
-        with_grads, owners = wave is not None or not kind.sums, o.counts(kind)[0]
-        outputs = (kind.sums, torch.float64), (o.grad_width(kind) * with_grads, torch.float32)
-        if not len(o.rows):
-            sums, grads = (o.rows.new_zeros(owners, n, dtype=dtype) for n, dtype in outputs)
-            return sums, grads
-        work = self._plan(kind, o, with_grads)
-        slots = work.programs * work.block
-        sums, grads = (o.rows.new_empty(slots, n, dtype=dtype) for n, dtype in outputs)
-        sines = weights.shape[-1] == 2 * o.columns
-        wanted = sums if kind.sums else None, grads if with_grads else None
-        with on_device(o.rows.device):
-            self.launch_sweep(Sweep(kind, o, weights, wave, sines, *wanted), work)
-            return self._gather(sums, work), self._gather(grads, work)
+        self,
+        kind: Kind,
+        with_grads: bool,
+        *,
+        weights: Tensor | None = None,
+        row_weights: Tensor | None = None,
+        wave: Tensor | None = None,
+        rank: int = 1,
+        gain: float = 1.0,
+        picked: Picked = EVERY_ROW,
+        matching: Matching = _NO_MATCHING,
+        beside: tuple[Shares, ...] = (),
+    ) -> tuple[Shares, Shares]:
+        """The sums and the gradient. `beside` are an earlier sweep's, if they are still needed.
 
-    def _plan(self, kind: Kind, o: Operands, with_grads: bool) -> Work:
-        (owners, streamed), (block, tile) = o.counts(kind), self.tile_shape(kind, o, with_grads)
+        A sweep of the columns takes half of the room at most, so that one of the rows can follow.
+        """
+        o, new = self.operands, self.operands.p.x.new_empty
+        owners, streamed = (self.rows, self.columns)[:: 1 if kind.owns_rows else -1]
+        block, tile = self.kernels.tile_shape(kind, o, with_grads, rank)
         blocks, tiles = -(-owners // block), -(-streamed // tile)
-        processors = _processors(o.rows.device)
-        wanted = processors * self.programs_per_processor
-        affordable = SCRATCH_BYTES // (4 * block * o.grad_width(kind))
-        if with_grads and affordable < wanted:
-            wanted = affordable // processors * processors or affordable
-        programs = min(max(blocks, wanted), blocks * min(tiles, MOST_SPLITS))
-        side = 0 if o.limit is None else 1 if kind.owns_rows else 2
-        return Work(owners, streamed, o.limit, side, programs, block, tile)
+        room = (o.room - _scratch(*beside)) // (1 if kind.owns_rows else 2)
+        # The first share of a gradient needs no scratch, unless its rows are in another order.
+        in_place = picked.order is None or not kind.owns_rows
+        sum_bytes, grad_bytes = 8 * block * kind.sums * rank, 4 * block * self.dims * with_grads
+        affordable = (room + blocks * grad_bytes * in_place) // (sum_bytes + grad_bytes)
+        programs = self.processors * self.kernels.programs_per_processor
+        if affordable < programs:
+            programs = affordable // self.processors * self.processors or affordable
+        programs = min(max(blocks, programs), blocks * min(tiles, MOST_SPLITS))
+        programs -= programs % blocks * in_place
 
-    def _gather(self, partial: Tensor, work: Work) -> Tensor:
-        unsplit = work.limit is None and work.programs < 2 * -(-work.owners // work.block)
-        if unsplit or not partial.numel():
-            return partial[: work.owners]
-        out = partial.new_empty(work.owners, partial.shape[1])
-        self.launch_gather(partial, out, work)
-        return out
+        layout, sums, grads = new(2, dtype=torch.int64), NO_SHARES, NO_SHARES
+        if kind.sums:
+            slots = new(programs * block, kind.sums * rank, dtype=torch.float64)
+            sums = Shares(slots, None, layout)
+        if with_grads and in_place:
+            rest = new((programs - blocks) * block, self.dims) if programs > blocks else None
+            grads = Shares(new(owners, self.dims), rest, layout)
+        elif with_grads:
+            grads = Shares(new(programs * block, self.dims), None, layout)
+        wave = wave if with_grads else None
+        given = picked, row_weights, weights, wave
+        self.kernels.sweep(o, Sweep(kind, programs, rank, gain, *given, sums, grads, matching))
+        return sums, grads
+
+    def totals(self, sums: Shares, owners: int) -> Tensor:
+        """Each owner's sums, in float64."""
+        assert sums.first is not None
+        self.kernels.gather(sums, owners)
+        return sums.first[:owners]
+
+    def gradients(
+        self,
+        wanted: Wanted,
+        rows: Shares,
+        columns: Shares,
+        *,
+        known: Tensor | None = None,
+        row_weights: Tensor | None = None,
+        picked: Picked = EVERY_ROW,
+        outside: tuple[Shares, int, Tensor, float] | None = None,
+    ) -> Gradients:
+        """For x, freq, scale and, given the rows `outside`, the centre. Finish has the details.
+
+        `outside` is their features' sums, the rank of those, the centre and the hinge's slope.
+        """
+        o, new = self.operands, self.operands.p.x.new_empty
+        x_grad = scale_grad = scale_parts = None
+        if wanted[0]:
+            x_grad = rows.first if picked.places is None else known
+            x_grad = new(self.rows, self.dims) if x_grad is None else x_grad
+        if wanted[2]:
+            groups = max(1, o.workers // -(-self.dims // self.kernels.finish_width))
+            scale_grad, scale_parts = new(self.dims), new(groups, self.dims, dtype=torch.float64)
+        sums, rank, center, slope = outside or (NO_SHARES, 1, None, 0.0)
+        center_grad = None if center is None else new(2 * self.columns)
+        split = NO_SHARES if columns.rest is None else columns
+        if wanted[0] or wanted[2] or outside or split is not NO_SHARES:
+            for_rows = known, rows, row_weights, picked, x_grad, scale_grad, scale_parts
+            self.kernels.finish(o, Finish(*for_rows, split, sums, center, center_grad, rank, slope))
+        return [x_grad, columns.first, scale_grad, center_grad]
 
 
-def aligned(tensor: Tensor) -> Tensor:
-    return tensor.clone() if tensor.data_ptr() % 16 else tensor
+def _scratch(sums: Shares = NO_SHARES, grads: Shares = NO_SHARES) -> int:
+    return sum(t.nbytes for t in (sums.first, grads.rest) if t is not None)
 
 
 def on_device(device: torch.device) -> contextlib.AbstractContextManager[object]:
@@ -178,15 +165,3 @@ def _processors(device: torch.device) -> int:
     if device.type != "cuda":
         return _EMULATED_PROCESSORS
     return torch.cuda.get_device_properties(device).multi_processor_count
-
-
-def probed_once(probe: Callable[..., str | None]) -> Callable[..., str | None]:
-    """Caches a question about the machine, whose answer torch.compile then takes as a constant."""
-    cached = functools.cache(probe)
-
-    def constant(*args: object) -> str | None:
-        return cached(*args)
-
-    # torch.compiler.assume_constant_result, without its import of the whole compiler.
-    constant._dynamo_marked_constant = True  # type: ignore[attr-defined]
-    return constant

@@ -3,13 +3,14 @@
 import functools
 import math
 import os
+import shutil
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import torch
 
 from .backend import GpuBackend
-from .sweeps import probed_once
+from .probes import probed_once
 
 if TYPE_CHECKING:
     from .triton_launch import TritonKernels
@@ -40,9 +41,25 @@ def _problem(kind: str, index: int | None, interprets: bool) -> str | None:
     if kind != "cuda" and not (kind == "cpu" and interprets):
         return f"the tensors are on {kind}"
     if kind == "cuda" and (torch.version.hip or torch.cuda.get_device_capability(index) < (8, 0)):
-        return "it needs an NVIDIA GPU of compute capability 8.0 or later"
+        return (
+            "it needs an NVIDIA GPU of compute capability 8.0 or later. On a T4, the cuda back end "
+            "takes dense frequencies with d up to 32, and plain PyTorch runs the rest"
+        )
     try:
-        import triton  # noqa: F401
+        import triton
     except ImportError as error:
-        return f"Triton did not load ({error})"
+        return f"Triton did not load ({error}). Install the version that your torch asks for"
+    if interprets:
+        return None
+    # Triton builds its launchers in C. Its cache can hold some and not others, so look first.
+    compilers = [os.environ["CC"]] if os.environ.get("CC") else ["gcc", "clang"]
+    if not (triton.knobs.build.impl or any(map(shutil.which, compilers))):
+        return "Triton needs a C compiler. Install gcc, or name one in the variable CC"
+    try:
+        triton.runtime.driver.active.get_current_target()
+    except Exception as error:  # It can be anything from the compiler, the linker or the driver.
+        return (
+            f"Triton could not start ({error}). It needs a working C compiler, Python's headers "
+            "(python3-dev) and NVIDIA's driver"
+        )
     return None

@@ -22,7 +22,8 @@ def test_cuda_source_conforms_under_sanitizers(tmp_path):
     options = sanitizers.cmake_options(tmp_path, "-O1")
     run("cmake", f"-S{ROOT}", f"-B{tmp_path}", "-GNinja", emulator, *options)
     run("cmake", "--build", tmp_path, "--target", "_cuda")
-    sanitizers.run_tests(tmp_path, "_cuda", "tests/backends/conformance", "-k", "cuda-emulated")
+    folders = "tests/backends/conformance", "tests/backends/gpu"
+    sanitizers.run_tests(tmp_path, "_cuda", *folders, "-k", "cuda-emulated")
 
 
 @pytest.mark.kernels
@@ -36,9 +37,10 @@ def test_every_kernel_compiles_and_fits(architecture, most_shared):
     kernels = json.loads(run(sys.executable, "-m", module, str(architecture), *options))
     tiled = [k for k in kernels if k.get("products")]
     native = [k for k in kernels if k["back end"] == "cuda"]
-    assert len(tiled) == 9 * 3 * (2 if in_full else 1)  # kernels, widths and precisions
-    assert sum(k["width"].startswith("Hadamard") for k in kernels) == 6 * (7 if in_full else 1)
-    assert len(native) == (9 * 5 + 2 if importlib.util.find_spec("genfast._cuda") else 0)
+    # 14 kernels at four widths, and at two in TF32; 6 of them in each half-precision type.
+    assert len(tiled) == (14 * 6 + 6 * 2 if in_full else 14 * 2)
+    assert sum(k["width"].startswith("Hadamard") for k in kernels) == 8 * (7 if in_full else 1)
+    assert len(native) == (14 * 5 + 4 if importlib.util.find_spec("genfast._cuda") else 0)
     assert [k for k in kernels if k["shared bytes"] > most_shared] == []
     assert [k for k in (kernels if architecture == 90 else native) if k["stack bytes"]] == []
     expected = (True, False) if architecture == 90 else (False, True)

@@ -2,7 +2,8 @@
 //
 // A block's threads are fibers. Each runs alone from one barrier to the next, in an order that
 // reverses from block to block, so a missing barrier gives a wrong result. A barrier that only some
-// threads reach fails the launch.
+// threads reach fails the launch. Blocks run one at a time, in an order that
+// reverses from launch to launch, so a result that depends on it is not reproducible.
 #pragma once
 
 #include <math.h>
@@ -26,10 +27,19 @@ struct dim3 {
   unsigned x;
   explicit dim3(unsigned x = 0) : x(x) {}
 };
-inline dim3 threadIdx, blockIdx;
+inline dim3 threadIdx, blockIdx, gridDim;
 
 inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
+
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline void __threadfence() {}
+inline int atomicAdd(int* at, int value) { return (*at += value) - value; }
+
+template <class T>
+T __ldcg(const T* at) {
+  return *at;
+}
 
 using cudaStream_t = void*;
 struct cudaFuncAttributes {};
@@ -59,6 +69,7 @@ struct Fiber {
   unsigned votes;  // of its warp, at the last barrier
 };
 
+inline bool backwards;
 inline ucontext_t scheduler;
 inline std::vector<Fiber> fibers;
 inline std::function<void()> body;
@@ -118,7 +129,10 @@ cudaError_t cudaLaunchKernel(void (*kernel)(Arguments), dim3 grid, dim3 block, v
                              size_t, cudaStream_t) {
   if (grid.x == 0 || block.x == 0 || block.x > 1024) return cudaErrorInvalidConfiguration;
   emulation::body = [=] { kernel(*static_cast<Arguments*>(arguments[0])); };
-  for (blockIdx.x = 0; blockIdx.x < grid.x; ++blockIdx.x) {
+  emulation::backwards = !emulation::backwards;
+  gridDim = grid;
+  for (unsigned b = 0; b < grid.x; ++b) {
+    blockIdx.x = emulation::backwards ? grid.x - 1 - b : b;
     if (const cudaError_t error = emulation::run_block(block.x)) return error;
   }
   return cudaSuccess;

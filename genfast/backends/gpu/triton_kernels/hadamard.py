@@ -1,3 +1,4 @@
+# mypy: allow-untyped-decorators
 """A tile's product with one block of Hadamard frequencies, which frequencies/hadamard.py defines.
 
 A tile holds whole rows of a block, so the three transforms never leave the program.
@@ -33,18 +34,10 @@ def _lengths(block: tl.tensor, valid: tl.tensor, ROUNDS: tl.constexpr) -> tl.ten
 
 
 @triton.jit
-def project(
-    rows: tl.tensor,
-    block: tl.tensor,
-    offsets: tl.tensor,
-    valid: tl.tensor,
-    shifted: tl.tensor,
-    ROUNDS: tl.constexpr,
-) -> tl.tensor:
+def project(rows: tl.tensor, block: tl.tensor, valid: tl.tensor, ROUNDS: tl.constexpr) -> tl.tensor:
     for which in range(3):
         rows = _walsh(rows * _signs(block, which, ROUNDS), ROUNDS)
-    shifts = tl.load(offsets + tl.arange(0, valid.shape[0]), mask=valid & shifted, other=0.0)
-    return rows * _lengths(block, valid, ROUNDS) + shifts[None, :]
+    return rows * _lengths(block, valid, ROUNDS)
 
 
 @triton.jit

@@ -1,3 +1,4 @@
+# mypy: allow-untyped-decorators
 """Cosines and sines of a tile, by the method and coefficients of csrc/cpu/trig.h."""
 
 import triton
@@ -38,8 +39,16 @@ def _with_sign(value: tl.tensor, sign: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def cos_sin(phases: tl.tensor, HARDWARE: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
-    if tl.max(tl.abs(phases)) > _LIMIT:
+def may_be_large(bound: tl.tensor) -> tl.tensor:
+    """For a bound on the phases' size, which may be NaN. It is given room for their rounding."""
+    return (bound < 0.99 * _LIMIT) == 0
+
+
+@triton.jit
+def cos_sin(
+    phases: tl.tensor, large: tl.tensor, HARDWARE: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    if large:
         phases = _tame(phases)
     # Adding the rounder leaves a whole number of half turns, with its parity in the lowest bit.
     rounded = phases * 0.3183098861837907 + _ROUNDER

@@ -1,0 +1,141 @@
+# mypy: allow-untyped-decorators
+"""Matrix products on tensor cores, to the precision of float32.
+
+An operand is a tuple of pieces that add up to it: three in bfloat16 if PRECISION is "bf16x6", and
+otherwise one. A product takes DEPTH coordinates at a time. Rows that are not WIDE have exactly that
+many, and their freq is packed like them. Wide rows are padded to a multiple of DEPTH, and their
+freq is read where it is.
+"""
+
+import triton
+import triton.language as tl
+
+from .support import INTERPRETED
+
+# The interpreter neither rounds to bfloat16 nor multiplies it correctly.
+_INTERPRETED = tl.constexpr(INTERPRETED)
+
+
+@triton.jit
+def rounded(values: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
+    if _INTERPRETED and dtype == tl.bfloat16:
+        bits = values.to(tl.int32, bitcast=True)
+        bits = tl.where(values == values, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16, 0x7FC0)
+        result = bits.to(tl.int16).to(tl.bfloat16, bitcast=True)
+    else:
+        result = values.to(dtype)
+    return result
+
+
+@triton.jit
+def to_tf32(values: tl.tensor) -> tl.tensor:
+    """Tensor cores would truncate, which shrinks every phase."""
+    return tl.inline_asm_elementwise(
+        "cvt.rna.tf32.f32 $0, $1;", "=r,r", [values], tl.float32, True, 1
+    )
+
+
+@triton.jit
+def split(values: tl.tensor, PRECISION: tl.constexpr) -> tl.tuple:
+    if PRECISION == "bf16x6":
+        high = rounded(values, tl.bfloat16)
+        rest = values - high.to(tl.float32)
+        middle = rounded(rest, tl.bfloat16)
+        pieces = (high, middle, rounded(rest - middle.to(tl.float32), tl.bfloat16))
+    elif PRECISION == "tf32":
+        pieces = (to_tf32(values),)
+    else:
+        pieces = (values,)
+    return pieces
+
+
+@triton.jit
+def _add_product(a: tl.tensor, b: tl.tensor, total: tl.tensor, TURNED: tl.constexpr) -> tl.tensor:
+    if _INTERPRETED:
+        a = a.to(tl.float32)
+        b = b.to(tl.float32)
+    if TURNED:
+        b = tl.trans(b)
+    return tl.dot(a, b, total, input_precision="tf32")
+
+
+@triton.jit
+def product(a: tl.tuple, b: tl.tuple, TURNED: tl.constexpr) -> tl.tensor:
+    """a @ b, or a @ b.T if TURNED. Products below 2⁻²⁴ of the largest are left out."""
+    total = tl.zeros((a[0].shape[0], b[0].shape[0] if TURNED else b[0].shape[1]), tl.float32)
+    if len(a) == 3:
+        # The smallest come first, because tensor cores truncate as they add.
+        total = _add_product(a[1], b[1], total, TURNED)
+        total = _add_product(a[2], b[0], total, TURNED)
+        total = _add_product(a[0], b[2], total, TURNED)
+        total = _add_product(a[1], b[0], total, TURNED)
+        total = _add_product(a[0], b[1], total, TURNED)
+    return _add_product(a[0], b[0], total, TURNED)
+
+
+@triton.jit
+def packed(
+    matrix: tl.tensor,
+    rows: tl.tensor,
+    valid: tl.tensor,
+    width: tl.tensor,
+    first: tl.tensor,
+    DEPTH: tl.constexpr,
+) -> tl.tuple:
+    """DEPTH coordinates of these rows of a packed matrix; zeros for those that are not valid."""
+    PIECES: tl.constexpr = 3 if matrix.dtype.element_ty == tl.bfloat16 else 1
+    at = matrix + rows[:, None] * (PIECES * width) + (first + tl.arange(0, DEPTH))[None, :]
+    pieces = (tl.load(at, mask=valid[:, None], other=0.0),)
+    if PIECES == 3:
+        middle = tl.load(at + width, mask=valid[:, None], other=0.0)
+        pieces = (pieces[0], middle, tl.load(at + 2 * width, mask=valid[:, None], other=0.0))
+    return pieces
+
+
+@triton.jit
+def coordinates(
+    matrix: tl.tensor, valid: tl.tensor, dims: tl.tensor, first: tl.tensor, DEPTH: tl.constexpr
+) -> tl.tensor:
+    """DEPTH coordinates, in float32, of the plain rows that start at `matrix`."""
+    k = first + tl.arange(0, DEPTH)[None, :]
+    at = matrix + (tl.arange(0, valid.shape[0])[:, None] * dims + k)
+    return tl.load(at, mask=valid[:, None] & (k < dims), other=0.0).to(tl.float32)
+
+
+@triton.jit
+def packed_freq(
+    freq: tl.tensor, first: tl.tensor, valid: tl.tensor, DEPTH: tl.constexpr
+) -> tl.tuple:
+    """Offsets within a tile stay in 32 bits."""
+    PIECES: tl.constexpr = 3 if freq.dtype.element_ty == tl.bfloat16 else 1
+    lanes = tl.arange(0, valid.shape[0])
+    return packed(freq + first * (PIECES * DEPTH), lanes, valid, DEPTH, 0, DEPTH)
+
+
+@triton.jit
+def padded(dims: tl.tensor, DEPTH: tl.constexpr) -> tl.tensor:
+    return (dims + DEPTH - 1) // DEPTH * DEPTH
+
+
+@triton.jit
+def wide_phases(
+    matrix: tl.tensor,
+    rows: tl.tensor,
+    valid_rows: tl.tensor,
+    freq: tl.tensor,
+    valid_freq: tl.tensor,
+    dims: tl.tensor,
+    BY_ROWS: tl.constexpr,
+    DEPTH: tl.constexpr,
+    PRECISION: tl.constexpr,
+) -> tl.tensor:
+    """Rows against the frequencies that start at `freq`, or the transpose of that."""
+    if BY_ROWS:
+        phases = tl.zeros((rows.shape[0], valid_freq.shape[0]), tl.float32)
+    else:
+        phases = tl.zeros((valid_freq.shape[0], rows.shape[0]), tl.float32)
+    for k in range(0, dims, DEPTH):
+        x = packed(matrix, rows, valid_rows, padded(dims, DEPTH), k, DEPTH)
+        f = split(coordinates(freq, valid_freq, dims, k, DEPTH), PRECISION)
+        phases += product(x, f, True) if BY_ROWS else product(f, x, True)
+    return phases
