@@ -1,5 +1,6 @@
 """Contenders take short turns, so that a slow spell of the machine falls on all of them."""
 
+import math
 import time
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
@@ -17,6 +18,9 @@ _SLOW_SECONDS, _SLOW_RATIO, _SLOW_PERIOD = 0.1, 2, 3
 class Pace(NamedTuple):
     rounds: int
     seconds_per_turn: float
+    # Once the turns have taken this long, and had their least rounds, they stop.
+    seconds: float = math.inf
+    least_rounds: int = 1
 
 
 def take_turns(
@@ -24,7 +28,10 @@ def take_turns(
 ) -> dict[str, list[float]]:
     """Each contender's seconds for a call, in each of its turns."""
     turns: dict[str, list[float]] = {name: [] for name in steps}
+    deadline = time.perf_counter() + pace.seconds
     for number in range(pace.rounds):
+        if number >= pace.least_rounds and time.perf_counter() > deadline:
+            break
         for name, step in steps.items():
             if number % _SLOW_PERIOD == 0 or not _is_far_behind(
                 name, {b: turns[b] for b in baselines}

@@ -18,6 +18,7 @@ from . import report
 from .results import Store
 
 _REHEARSAL_SIZE = 32
+_PACE = Pace(rounds=7, seconds_per_turn=0.02, seconds=5, least_rounds=3)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -58,7 +59,7 @@ def most(pytestconfig: pytest.Config) -> int:
 
 @pytest.fixture
 def pace(pytestconfig: pytest.Config) -> Pace:
-    return Pace(1, 0) if pytestconfig.getoption("rehearse") else Pace(7, 0.02)
+    return Pace(1, 0) if pytestconfig.getoption("rehearse") else _PACE
 
 
 @pytest.fixture(autouse=True)

@@ -17,6 +17,7 @@ from .peers import Function
 from .workloads import LOSSES, Problem, Workload
 
 DENSE, XGPR = "our dense kernels", "xGPR"
+_HEADLINE = 256, 784, 65536
 
 
 def _loss(workload: Workload, most: int) -> Contest:
@@ -29,8 +30,9 @@ def _loss(workload: Workload, most: int) -> Contest:
     steps: Steps = {
         OURS: functools.partial(problem.step, operation, problem.leaves()),
         DENSE: step_of(operation),
-        **careful_steps(step_of, w.operation, w.rows, w.dims, w.frequencies),
     }
+    if (workload.rows, workload.dims, workload.frequencies) == _HEADLINE:
+        steps |= careful_steps(step_of, w.operation, w.rows, w.dims, w.frequencies)
     return agreeing(steps, problem.expected)
 
 
@@ -59,7 +61,7 @@ def _mean_embedding(rows: int, dims: int, frequencies: int) -> Contest:
     return Contest(steps, is_right)
 
 
-_GAINS = {(256, 784, 65536): 5, (1024, 65, 16384): 1, (333, 3000, 10_000): 1}
+_GAINS = {_HEADLINE: 5, (1024, 65, 16384): 1, (333, 3000, 10_000): 1}
 HADAMARD = [
     *(
         Comparison(str(w), w.label, functools.partial(_loss, w), {DENSE: gain})

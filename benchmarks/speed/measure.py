@@ -10,7 +10,7 @@ from benchmarks.harness import limits, machine, trials
 from benchmarks.harness.comparisons import Comparison, Contest, Step
 from benchmarks.harness.turns import Pace, take_turns, typical
 
-from .contenders import KEOPS, OURS, OURS_AVX2, PRODUCT
+from .contenders import CAREFUL_COMPILED, COMPILED, FAISS, KEOPS, OURS, OURS_AVX2, PRODUCT, PYTORCH
 from .results import Result, Timing
 
 
@@ -47,15 +47,17 @@ def _in_turns(
     chosen = {name: _choose(contest, name) for name in contest.steps}
     steps = {name: formulas(contest.steps[name])[formula] for name, formula in chosen.items()}
     turns = take_turns({**steps, **others}, pace, steps.keys() - {OURS, OURS_AVX2, PRODUCT})
-    peaks = {n: machine.peak_bytes(s) for n, s in steps.items() if n not in (OURS_AVX2, KEOPS)}
+    slower = sorted(steps.keys() & PYTORCH, key=lambda name: typical(turns[name]))[1:]
+    unreported = OURS_AVX2, KEOPS, FAISS, PRODUCT, *slower
+    peaks = {name: machine.peak_bytes(steps[name]) for name in steps if name not in unreported}
     return {name: Timing(chosen[name], turns[name], peaks.get(name)) for name in steps}, turns
 
 
 def _choose(contest: Contest, name: str) -> str:
     steps = formulas(contest.steps[name])
-    if len(steps) > 1:
+    if name in (CAREFUL_COMPILED, COMPILED) and len(steps) > 1:
         for step in steps.values():
-            step()  # which may compile
+            step()
     formula = trials.fastest(steps)
     _require(contest, name, formula, steps[formula]())
     return formula

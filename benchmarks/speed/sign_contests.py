@@ -33,7 +33,7 @@ def _contest(workload: SignWorkload, most: int) -> Contest:
         (problem.x, problem.normals, problem.offsets),
         defaultdict[str, dict[str, Step]](dict),
     )
-    for comparer, height, function in careful.sign_formulas(rows, planes * w.sets, w.packed):
+    for comparer, height, function in careful.sign_formulas(rows, dims, planes * w.sets, w.packed):
         name = CAREFUL_COMPILED if comparer == "compiled" else CAREFUL
         step = with_gradients(functools.partial(function, *inputs))
         theirs[name][f"{comparer}, blocks of {height}"] = step

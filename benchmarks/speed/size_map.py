@@ -19,8 +19,7 @@ ROWS = 1, 8, 64, 512, 4096, 65536
 DIMS = 2, 16, 128, 784
 OUTPUTS = 1, 10, 100, 1000
 _FREQUENCIES = 300
-# A cell has fewer rounds where these would take longer.
-_PACE, _SECONDS_PER_CELL = Pace(5, 0.004), 0.8
+_PACE = Pace(rounds=5, seconds_per_turn=0.004, seconds=0.4)
 
 Grid = list[list[float]]  # a line for each of ROWS, and a column for each of DIMS × OUTPUTS
 
@@ -80,7 +79,6 @@ def _ratio(panel: Panel, rows: int, dims: int, outputs: int) -> float:
         checked[name] = time.perf_counter() - started
         if not contest.is_right(name, found):
             return math.nan
-    rounds = max(1, min(_PACE.rounds, int(_SECONDS_PER_CELL / sum(checked.values()))))
-    turns = take_turns(steps, _PACE._replace(rounds=rounds))
+    turns = take_turns(steps, _PACE)
     # The checked call counts as a turn, which in the largest cells is one of two.
     return typical([checked[EAGER], *turns[EAGER]]) / typical([checked[OURS], *turns[OURS]])

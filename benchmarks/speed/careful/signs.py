@@ -49,10 +49,12 @@ def sign_projection(
 
 
 def sign_formulas(
-    rows: int, planes: int, packed: bool
+    rows: int, dims: int, planes: int, packed: bool
 ) -> Iterator[tuple[Comparer, int, Callable[[Tensor, Tensor, Tensor], Tensor]]]:
     """Each comparer and height of block that is worth a trial, and its function."""
     heights = sorted({min(rows, max(1, elements // planes)) for elements in _BLOCK_ELEMENTS})
+    # Each block reads all the planes, so it must be tall if they are wide.
+    heights = [height for height in heights if height >= min(heights[-1], dims // 4)]
     comparers: tuple[Comparer, ...] = "eager", "compiled", "numpy"
     for comparer, height in itertools.product(comparers[: 2 + packed], heights):
         yield comparer, height, functools.partial(sign_projection, comparer, height, packed=packed)
