@@ -42,7 +42,7 @@ def enclosing_loss(
     picked = Picked(new((), dtype=torch.int64))
     if sweeps_again or (sweeps_columns and not sweeps_all):
         order = new(s.rows, dtype=torch.int64)
-        picked = Picked(picked.count, order, torch.empty_like(order) if sweeps_again else None)
+        picked = Picked(picked.size, order, torch.empty_like(order) if sweeps_again else None)
     outside, terms = new(2, s.rows), [new(()) for _ in range(3)]
     radius_grad = new(()) if wanted[4] else None
     given = dots, rows if sweeps_again else NO_SHARES, loss.radius_sq, matching.parts

@@ -81,7 +81,7 @@ class Operands(NamedTuple):
 class Picked(NamedTuple):
     """Some of the rows. All are int64, and the host never learns the count."""
 
-    count: Tensor | None = None
+    size: Tensor | None = None  # their count
     order: Tensor | None = None  # starts with the picked rows' numbers
     places: Tensor | None = None  # each row's place in that order, or -1
 

@@ -126,7 +126,7 @@ class TritonKernels(Kernels):
         (floats, doubles, longs), with_grads = _nulls(o.rows.device), grads.first is not None
         kernels.sweep[(programs,)](
             *(o.rows, o.freq, *_or(floats, o.offsets), o.statistics, o.tickets),
-            *_or(longs, picked.count, picked.order),
+            *_or(longs, picked.size, picked.order),
             *_or(floats, row_weights, weights, wave),
             *_or(doubles, sums.first),
             *_or(floats, grads.first, grads.rest),
@@ -167,7 +167,7 @@ class TritonKernels(Kernels):
         kernels.finish[(o.workers,)](
             *(o.p.x, o.p.scale, o.tickets),
             *(*_or(floats, f.known, *f.rows[:2]), *_or(longs, f.rows.layout)),
-            *(*_or(floats, f.row_weights), *_or(longs, f.picked.count, f.picked.places)),
+            *(*_or(floats, f.row_weights), *_or(longs, f.picked.size, f.picked.places)),
             *(*_or(floats, f.x_grad, f.scale_grad), *_or(doubles, f.scale_parts)),
             *(*_or(floats, *f.columns[:2]), *_or(longs, f.columns.layout)),
             *(*_or(doubles, *f.sums[:2]), *_or(longs, f.sums.layout)),
