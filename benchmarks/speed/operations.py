@@ -9,6 +9,7 @@ from genfast import functional as F
 from . import keops, peers
 from .careful import kernels
 from .contenders import COMPILED, EAGER, FASTEST, KEOPS, OURS, careful_steps, with_avx2
+from .fitted_ball import FittedProblem
 from .workloads import FEATURES, HINGE, LOSSES, LargeProblem, Problem, Workload
 
 SHARES_OUTSIDE = 0.1, 0.5, 1.0
@@ -42,9 +43,11 @@ def _plain_steps(problem: Problem, is_small: bool) -> Steps:
     return {**steps}
 
 
-def _contest(workload: Workload, with_all: bool, most: int) -> Contest:
+def _contest(
+    workload: Workload, with_all: bool, most: int, kind: type[Problem] = Problem
+) -> Contest:
     is_small = workload.rows * workload.frequencies <= _MOST_PHASES_IN_SMALL_CALL
-    problem = Problem(w := workload.at_most(most))
+    problem = kind(w := workload.at_most(most))
 
     def step_of(function: peers.Function) -> Step:
         return functools.partial(problem.step, function, problem.leaves())
@@ -92,6 +95,16 @@ HEADLINE = [
     for shape, aims in HEADLINE_SHAPES.items()
     for outside in SHARES_OUTSIDE
 ]
+_FITTED = Workload(HINGE, 4096, 2, 4096)
+HEADLINE.append(
+    Comparison(
+        f"{_FITTED}-converged",
+        f"{_FITTED.label} a converged ball",
+        # With few rows the sphere passes through all those outside, and the loss is only rounding.
+        lambda most: _contest(_FITTED, False, max(most, 1500), FittedProblem),
+        {FASTEST: 1},
+    )
+)
 OTHER_SHAPES = [
     *(
         _compared(Workload(operation, *shape, outside), aims)
