@@ -47,7 +47,9 @@ docs: .venv/.installed
 
 # Huge pages are part of careful PyTorch. OpenBLAS's idle threads would spin into the next turn.
 bench: setup .venv/.keops
-	THP_MEM_ALLOC_ENABLE=1 OPENBLAS_THREAD_TIMEOUT=20 .venv/bin/pytest benchmarks/speed -q $(ARGS)
+	mkdir -p runs/bench
+	THP_MEM_ALLOC_ENABLE=1 OPENBLAS_THREAD_TIMEOUT=20 .venv/bin/pytest benchmarks/speed -q \
+		--benchmark-quiet --benchmark-json=runs/bench/speed.json $(ARGS)
 
 quality: setup
 	.venv/bin/python -m benchmarks.quality runs/quality

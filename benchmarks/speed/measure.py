@@ -27,7 +27,10 @@ def check(comparison: Comparison, most: int) -> None:
                 _require(contest, name, formula, step())
 
 
-def measure(comparison: Comparison, most: int, pace: Pace) -> Result:
+def measure(
+    comparison: Comparison, most: int, pace: Pace, record: Callable[[Step], object] | None = None
+) -> Result:
+    """`record` is given genfast's step once that has been checked, unless it takes seconds."""
     with torch.set_grad_enabled(comparison.gradients):
         contest = comparison.prepare(most)
         probes = limits.probes() if contest.work else {}
@@ -37,6 +40,8 @@ def measure(comparison: Comparison, most: int, pace: Pace) -> Result:
             turns = take_turns(others, pace)
         else:
             timings, turns = _in_turns(contest, others, pace)
+            if record:
+                record(formulas(contest.steps[OURS])[timings[OURS].formula])
     rates = [probe.amount / typical(turns[name]) for name, probe in probes.items()]
     return Result(timings, contest.work, limits.Work(*rates) if rates else None)
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from benchmarks.harness.comparisons import Step
 from benchmarks.harness.turns import Pace
 
 from . import measure, size_map
@@ -11,12 +12,19 @@ from .suite import COMPARISONS
 
 
 @pytest.mark.parametrize("key", COMPARISONS)
-def test_table(key: str, store: Store, most: int, pace: Pace, pytestconfig: pytest.Config) -> None:
-    if pytestconfig.getoption("check_only"):
+def test_table(
+    key: str, store: Store, most: int, pace: Pace, request: pytest.FixtureRequest
+) -> None:
+    if request.config.getoption("check_only"):
         measure.check(COMPARISONS[key], most)
         return
+
+    def record(step: Step) -> None:
+        """pytest-benchmark keeps genfast's own times, to compare one commit with another."""
+        request.getfixturevalue("benchmark").pedantic(step, rounds=pace.least_rounds)
+
     store.forget(key)
-    store.save(key, measure.measure(COMPARISONS[key], most, pace).as_json())
+    store.save(key, measure.measure(COMPARISONS[key], most, pace, record).as_json())
 
 
 @pytest.mark.parametrize("panel", size_map.PANELS, ids=str)

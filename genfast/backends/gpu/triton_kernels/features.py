@@ -1,4 +1,3 @@
-# mypy: allow-untyped-decorators
 """Writes the cosines and sines of one tile of phases, in the type of `out`."""
 
 import triton

@@ -1,4 +1,3 @@
-# mypy: allow-untyped-decorators
 """Adds up the shares that sweeps wrote, and makes the gradients from them."""
 
 import triton

@@ -1,4 +1,3 @@
-# mypy: allow-untyped-decorators
 """A tile's product with one block of Hadamard frequencies, which frequencies/hadamard.py defines.
 
 A tile holds whole rows of a block, so the three transforms never leave the program.

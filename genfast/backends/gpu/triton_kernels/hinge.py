@@ -1,4 +1,3 @@
-# mypy: allow-untyped-decorators
 """Finds the rows outside the ball. The last program lists them, and writes the loss's terms."""
 
 import triton

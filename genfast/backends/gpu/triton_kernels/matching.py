@@ -1,4 +1,3 @@
-# mypy: allow-untyped-decorators
 """The loss's matching term and its slopes, for a block of columns. Loss has the formulas."""
 
 import triton

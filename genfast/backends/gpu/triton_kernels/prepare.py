@@ -1,4 +1,3 @@
-# mypy: allow-untyped-decorators
 """Scales, pads and splits the operands once, so that no loop over tiles has to."""
 
 import triton

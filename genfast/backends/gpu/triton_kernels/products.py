@@ -1,4 +1,3 @@
-# mypy: allow-untyped-decorators, disable-error-code="assignment"
 """Matrix products on tensor cores, to the precision of float32.
 
 An operand is a tuple of pieces that add up to it: three in bfloat16 if PRECISION is "bf16x6", and

@@ -1,4 +1,3 @@
-# mypy: allow-untyped-decorators
 """Projects one tile of rows on planes, from the tensors as they are, and writes the sides."""
 
 import triton

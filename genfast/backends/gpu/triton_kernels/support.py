@@ -1,4 +1,3 @@
-# mypy: allow-untyped-decorators
 """Masks, shares and tickets, which several kernels need."""
 
 import triton

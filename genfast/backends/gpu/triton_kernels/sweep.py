@@ -1,4 +1,3 @@
-# mypy: allow-untyped-decorators
 """A block of owners, against one tile of streamed rows after another.
 
 A tile holds the phases of BLOCK owners against TILE streamed rows, in registers. RANK is 1, or the

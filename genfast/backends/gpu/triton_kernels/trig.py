@@ -1,4 +1,3 @@
-# mypy: allow-untyped-decorators
 """Cosines and sines of a tile, by the method and coefficients of csrc/cpu/trig.h."""
 
 import triton
