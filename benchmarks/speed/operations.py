@@ -26,6 +26,14 @@ _ODD_SHAPES = dict(
         strict=True,
     )
 )
+_BETWEEN = [
+    (2048, 8, 8192),
+    (1001, 13, 3001),
+    (512, 128, 8192),
+    (333, 301, 2503),
+    (64, 1, 100),
+    (17, 5, 259),
+]
 _MOST_PHASES_IN_SMALL_CALL = 1 << 16
 
 
@@ -112,11 +120,7 @@ OTHER_SHAPES = [
         for shape, aims in _ODD_SHAPES.items()
         for outside in (0.1, 1)
     ),
-    *(
-        _compared(Workload(operation, *shape))
-        for operation in LOSSES
-        for shape in [(1001, 13, 3001), (512, 128, 8192), (333, 301, 2503), (64, 1, 100)]
-    ),
+    *(_compared(Workload(operation, *shape)) for operation in LOSSES for shape in _BETWEEN),
     *(_compared(Workload(operation, 64, 1, 100, outside=1)) for operation in LOSSES),
 ]
 _SHAPE = 4096, 32, 4096
@@ -137,6 +141,6 @@ OPERATIONS = [
 # At 8192 × 32 with D = 2^20, the feature matrix would take 64 GiB.
 LARGE = [
     _large(Workload(operation, rows, 32, 2**power))
-    for rows, power in [(512, 16), (8192, 16), (8192, 20)]
+    for rows, power in [(512, 16), (2048, 16), (8192, 16), (8192, 18), (8192, 20)]
     for operation in LOSSES
 ]
