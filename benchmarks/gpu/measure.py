@@ -13,7 +13,7 @@ import json
 import sys
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ import torch
 import genfast
 from benchmarks.harness.tables import verdict
 from benchmarks.speed.signs import HEADLINE, PRODUCT, SignProblem
-from benchmarks.speed.workloads import GENERATOR, HINGE
+from benchmarks.speed.workloads import GENERATOR, HINGE, Problem
 from genfast import functional as F
 from genfast.backends import BACKENDS
 from genfast.cli import doctor
@@ -53,20 +53,29 @@ def values(bench: Bench) -> Iterator[Line]:
     for shape, operation in bench.mine(LOSSES[:2] if bench.rehearse else LOSSES):
         problem = bench.problem(operation, *shape)
         for name in bench.backends(shape[1]):
-            with genfast.backend(name):
-                error = problem.error(problem.step(getattr(F, operation), problem.leaves()))
-            yield _judged(str(problem.workload), name, error)
+            yield _judged(str(problem.workload), name, functools.partial(_error, problem, name))
+
+
+def _error(problem: Problem, backend: str) -> float:
+    with genfast.backend(backend):
+        return problem.error(problem.step(getattr(F, problem.workload.operation), problem.leaves()))
 
 
 def every_kernel(bench: Bench) -> Iterator[Line]:
     """With ragged edges, which compute-sanitizer watches too. Both back ends must run."""
     widths = [(name, dims) for name, all_dims in _WIDTHS.items() for dims in all_dims]
     for name, dims in bench.mine([("triton", 3)] if bench.rehearse else widths):
-        error = doctor.largest_error(name, torch.device(bench.device), [(131, dims, 150)])
-        yield _judged(f"every kernel-131x{dims}x150", name, error)
+        arguments = name, torch.device(bench.device), [(131, dims, 150)]
+        measure = functools.partial(doctor.largest_error, *arguments)
+        yield _judged(f"every kernel-131x{dims}x150", name, measure)
 
 
-def _judged(workload: str, backend: str, error: float) -> Line:
+def _judged(workload: str, backend: str, measure: Callable[[], float]) -> Line:
+    """One back end's failure must not cost the other its answer."""
+    try:
+        error = measure()
+    except Exception as problem:
+        return {"workload": workload, "back end": backend, "failure": repr(problem)[:300]}
     failure = {} if error < TOLERANCE else {"failure": "wrong"}
     return {"workload": workload, "back end": backend, "error": error, **failure}
 

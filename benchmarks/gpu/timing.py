@@ -17,6 +17,7 @@ from benchmarks.speed.peers import Function
 from benchmarks.speed.workloads import Problem, Workload
 from genfast import functional as F
 from genfast.backends import BACKENDS, select
+from genfast.gen.training.graphs import captured_on
 
 Line = dict[str, Any]
 Item = TypeVar("Item")
@@ -165,8 +166,7 @@ def _capturable_stream() -> torch.cuda.Stream:
 
 def _captured(step: Callable[[], list[Tensor]]) -> tuple[Callable[[], None], list[Tensor]]:
     """The replay of a whole step, and what one replay wrote over NaN."""
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
+    with captured_on(torch.cuda.current_stream()) as graph:
         found = [t.detach() for t in step()]
     for tensor in found:
         tensor.fill_(math.nan)

@@ -23,6 +23,8 @@ endif()
 
 pybind11_add_module(_cuda NO_EXTRAS bindings.cpp launch.cu)
 target_compile_definitions(_cuda PRIVATE GENFAST_EMULATED=0)
+# The architectures are compiled side by side.
+target_compile_options(_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--threads=0>)
 # Named architectures need no visible GPU, and PTX serves later ones. A static runtime lets the
 # module load without a driver.
 set_target_properties(_cuda PROPERTIES CUDA_ARCHITECTURES "75-real;80-real;90" CUDA_STANDARD 17

@@ -1,7 +1,7 @@
 """Chooses tiles for the Triton kernels, and launches them.
 
 Kernels are not specialised on N, on D, or on which of their tensors are given. A change in those
-therefore compiles nothing.
+compiles nothing, unless D is so large that freq cannot be split beforehand.
 """
 
 import functools

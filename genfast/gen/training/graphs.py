@@ -136,17 +136,30 @@ def _capturable(optimizer: torch.optim.Optimizer | None) -> Iterator[None]:
 @contextlib.contextmanager
 def _captured(device: torch.device) -> Iterator[torch.cuda.CUDAGraph]:
     # torch.cuda.graph does not restore the caller's stream when a capture fails.
-    with _side_stream(device) as stream:
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+    with _side_stream(device) as stream, captured_on(stream) as graph:
+        yield graph
+
+
+@contextlib.contextmanager
+def captured_on(stream: torch.cuda.Stream) -> Iterator[torch.cuda.CUDAGraph]:
+    graph, pool = torch.cuda.CUDAGraph(), torch.cuda.graph_pool_handle()
+    try:
+        with torch.cuda.graph(graph, pool=pool, stream=stream, capture_error_mode="thread_local"):
             yield graph
+    except Exception:
+        # torch 2.11 can leave its allocator in the capture, where it frees no cached memory. If it
+        # has not, the first call refuses, and the graph releases the pool itself.
+        with contextlib.suppress(RuntimeError, AttributeError):
+            torch._C._cuda_endAllocateToPool(stream.device_index, pool)
+            torch._C._cuda_releasePool(stream.device_index, pool)
+        raise
 
 
 @contextlib.contextmanager
 def _side_stream(device: torch.device) -> Iterator[torch.cuda.Stream]:
     """The default stream cannot be captured. Work on this one stays in order with the caller's."""
     with _side_stream_lock:
-        side, main = _stream_of(device), torch.cuda.current_stream(device)
+        side, main = _stream_of(device, threading.get_ident()), torch.cuda.current_stream(device)
         side.wait_stream(main)
         try:
             with torch.cuda.stream(side):
@@ -156,6 +169,7 @@ def _side_stream(device: torch.device) -> Iterator[torch.cuda.Stream]:
 
 
 @functools.cache
-def _stream_of(device: torch.device) -> torch.cuda.Stream:
-    """Only one, since cuBLAS keeps a workspace for each."""
+def _stream_of(device: torch.device, thread: int) -> torch.cuda.Stream:
+    """cuBLAS keeps a workspace for each stream, so there are few. Destroying a graph can free that
+    workspace, so fits that run side by side do not share one."""
     return torch.cuda.Stream(device)

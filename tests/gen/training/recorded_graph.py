@@ -70,6 +70,7 @@ def stand_in_for_cuda(monkeypatch):
     monkeypatch.setattr(graphs, "_stream_of", mock.Mock())
     monkeypatch.setattr(torch.cuda, "current_stream", mock.Mock())
     monkeypatch.setattr(torch.cuda, "stream", contextlib.nullcontext)
+    monkeypatch.setattr(torch.cuda, "graph_pool_handle", mock.Mock())
     monkeypatch.setattr(torch.cuda, "CUDAGraph", new_graph)
     monkeypatch.setattr(torch.cuda, "graph", lambda graph, **options: graph.capture(**options))
     return made
