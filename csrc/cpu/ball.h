@@ -10,16 +10,10 @@ template <class T>
 class Center {
  public:
   Center(const T* center, const Projection<T>& p)
-      : center_(center), frequencies_(p.frequencies), norm_(feature_norm(p)) {
-    // Several partial sums, so that the loop vectorises.
-    constexpr Index kParts = 16;
-    double parts[kParts] = {};
-    for (Index j = 0; j < 2 * frequencies_; j += kParts) {
-      const Index count = min(kParts, 2 * frequencies_ - j);
-      for (Index i = 0; i < count; ++i) parts[i] += double(center[j + i]) * center[j + i];
-    }
-    for (double part : parts) length_sq_ += part;
-  }
+      : center_(center),
+        frequencies_(p.frequencies),
+        norm_(feature_norm(p)),
+        length_sq_(sum_of_squares(center, 2 * frequencies_)) {}
 
   // Turns sums of √D·Φ·c into squared distances, in place.
   void to_distances(T* sums, Index rows) const {
@@ -76,7 +70,7 @@ class Center {
 
   const T* center_;
   Index frequencies_;
-  double norm_, length_sq_ = 0;
+  double norm_, length_sq_;
 };
 
 template <class T>

@@ -147,19 +147,29 @@ class LossEvaluation {
   // Which rows are outside is known only after the last column. So all are first taken to be on the
   // side where most seem to be, and a second sweep corrects the others.
   void match_by_columns(bool assume_outside) {
-    sweep_by_columns(assume_outside ? -2 * slope_ : 0);
-    if (!assume_outside) {
-      if (slope_ != 0) pull_outside_rows({0, p_.rows});
-    } else if (8 * rows_outside() >= p_.rows) {
-      pull_rows({0, p_.rows}, [&](Index i) { return !is_outside(i); }, -1, {}, nullptr);
-      for (Index j = 0; j < outside_sums_.size(); ++j)
-        outside_sums_[j] = sums_[j] - outside_sums_[j];
-    } else {
-      // Taking back nearly all of the hinge's gradient would leave mostly its rounding error.
+    if (assume_outside) {
+      sweep_by_columns(-2 * slope_);
+      if (release_inside_rows()) return;
       grads_.clear();
       clear_sums();
-      match_by_columns(false);
     }
+    sweep_by_columns(0);
+    if (slope_ != 0) pull_outside_rows({0, p_.rows});
+  }
+
+  // Takes back the hinge's gradients for the rows inside. Fails if they were most of some gradient,
+  // since their rounding error stays behind.
+  bool release_inside_rows() {
+    const Index outside = rows_outside();
+    if (4 * outside < p_.rows) return false;
+    if (outside < p_.rows) {
+      const auto before = grads_.sizes();
+      pull_rows({0, p_.rows}, [&](Index i) { return !is_outside(i); }, -1, {}, nullptr);
+      const auto after = grads_.sizes();
+      if (before.rows > 9 * after.rows || before.freq > 9 * after.freq) return false;
+    }
+    for (Index j = 0; j < outside_sums_.size(); ++j) outside_sums_[j] = sums_[j] - outside_sums_[j];
+    return true;
   }
 
   // A block of columns with all its rows gives its own means, and so its gradient, while its

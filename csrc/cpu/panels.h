@@ -146,7 +146,6 @@ class Panels {
     }
   }
 
-  Index width() const { return width_; }
   const T* panel(Index p) const { return data_ + p * width_ * kPanel<T>; }
   Vectors<const T> panel_rows(Index p) const {
     return {rows_ + p * kPanel<T> * row_step(), row_step()};

@@ -30,6 +30,20 @@ double feature_norm(const Projection<T>& p) {
   return 1 / __builtin_sqrt(double(p.frequencies));
 }
 
+template <class T>
+double sum_of_squares(const T* data, Index count) {
+  // Several partial sums, so that the loop vectorises.
+  constexpr Index kParts = 16;
+  double parts[kParts] = {}, sum = 0;
+  Index j = 0;
+  for (; j + kParts <= count; j += kParts) {
+    for (Index i = 0; i < kParts; ++i) parts[i] += double(data[j + i]) * data[j + i];
+  }
+  for (Index i = 0; j + i < count; ++i) parts[i] += double(data[j + i]) * data[j + i];
+  for (double part : parts) sum += part;
+  return sum;
+}
+
 // Sweeps add to G = ∂P @ freq and to ∂freq. Then ∂x = G * scale and ∂scale = Σ_rows x * G.
 template <class T>
 class Gradients {
@@ -47,6 +61,15 @@ class Gradients {
   T* scaled_rows() const { return out_.x ? out_.x : scratch_; }
   T* freq() const { return out_.freq; }
   bool wanted() const { return scaled_rows() || freq(); }
+
+  // The squared norms of G and of ∂freq.
+  struct Sizes {
+    double rows, freq;
+  };
+  Sizes sizes() const {
+    return {sum_of_squares(scaled_rows(), scaled_rows() ? p_.rows * p_.dims : 0),
+            sum_of_squares(out_.freq, out_.freq ? p_.frequencies * p_.dims : 0)};
+  }
 
   void finish() const {
     const Index dims = p_.dims;

@@ -59,6 +59,7 @@ class PlaneGroup {
 
   // `x` is the first of these rows, and `out_row` its place among all rows of the output.
   void classify(const Signs<T>& s, const T* x, Index rows, Index out_row) const {
+    const Upcoming next_rows{x + rows * s.dims, rows * s.dims * Index(sizeof(T))};
     for (Index panel = 0; panel * kPanel<T> < planes_.size(); ++panel) {
       const Index first = planes_.begin + panel * kPanel<T>;
       const Index count = min(kPanel<T>, planes_.end - first), vectors = ceil_div(count, kLanes<T>);
@@ -71,7 +72,7 @@ class PlaneGroup {
         continue;
       } else {
         multiply<T>({x, s.dims, 1}, {normals_.panel(panel), kPanel<T>}, rows, s.dims, vectors,
-                    {projections_, kPanel<T>}, false);
+                    {projections_, kPanel<T>}, false, panel ? Upcoming{} : next_rows);
       }
       with_count<kPanelVectors>(vectors, [&](auto n) {
         const auto least = Pack<T, decltype(n)::value>::at(thresholds);

@@ -114,3 +114,23 @@ def test_a_row_has_the_same_result_alone_and_in_a_batch(dims, dtype):
         whole = function(x)
         for rows in range(1, 6):
             assert torch.equal(function(x[:rows]), whole[:rows])
+
+
+def test_rows_far_outside_keep_their_small_gradients():
+    """Most rows are outside, but those inside would have far larger gradients if they were too."""
+    rng = torch.Generator().manual_seed(0)
+    x, freq = torch.randn(512, 2, generator=rng) / 2, torch.randn(2**14, 2, generator=rng)
+    x[160:] += 6
+    center, target = F.mean_embedding(x[:160], freq, 1.0), F.mean_embedding(x, freq, 1.0)
+    radius_sq = 0.95 + center @ center
+
+    def gradient(weight):
+        rows = x.clone().requires_grad_()
+        loss = F.generator_loss(
+            rows, freq, 1.0, center, radius_sq, target=target, hinge_weight=weight
+        )
+        return torch.autograd.grad(loss, rows)[0]
+
+    inside = F.ball_distance_sq(x, freq, 1.0, center) < radius_sq
+    assert 150 < inside.sum() < 170
+    assert torch.equal(gradient(1e3)[inside], gradient(0.0)[inside])
