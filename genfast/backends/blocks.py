@@ -4,7 +4,7 @@ With many columns of weights the products are most of the work, and torch's libr
 faster than a fused kernel. It also takes a transposed weight, such as a linear layer's, as it is.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from genfast._utils.matmul import full_precision
 
-from .cpu import CpuBackend
+from .cpu import WIDE, CpuBackend
 from .protocol import Backend, Gradients, Projection, Wanted, rank_of
 
 # The phases of a block. Its features and their gradient take twice as many numbers each. On a CPU
@@ -20,8 +20,6 @@ from .protocol import Backend, Gradients, Projection, Wanted, rank_of
 _CPU_PHASES, _GPU_PHASES = 1 << 20, 1 << 22
 # What `contract` is asked for in a forward pass.
 SUMS, DOTS = (False, False, False, True, False), (False, False, False, False, True)
-# From this d, a CPU takes longer to project the rows again than to read their features.
-_WIDE = 128
 # Runs of a block's features, each with its rows of the weight. None stands for all.
 _Pairs = Sequence[tuple[slice | None, slice | None]]
 
@@ -60,10 +58,15 @@ def contract_keeping(
     rows, dims = p.x.shape
     if not isinstance(backend, CpuBackend) or rows * p.frequencies > _CPU_PHASES:
         return contract(backend, p, weight, row_weight, wanted)
-    is_wide = dims >= _WIDE and p.freq.ndim == 2
+    is_wide = dims >= WIDE and p.freq.ndim == 2
     if is_wide or backend.prefers_blocks(p, weight.shape[1], wanted):
         return contract_in_blocks(backend, p, weight, row_weight, wanted, kept=kept)[:5]
     return backend.contract(p, weight.contiguous(), row_weight, wanted)
+
+
+def cosine_factors(offsets: Tensor) -> Tensor:
+    """2 × D × 1, for Φ's two halves: cos(P + b) = cos b · cos P - sin b · sin P."""
+    return torch.stack([offsets.cos(), -offsets.sin()])[:, :, None] * 2**0.5
 
 
 def contract_cosines(
@@ -77,8 +80,7 @@ def contract_cosines(
     """What `contract_in_blocks` gives for these offsets, in the faster way."""
     if backend.prefers_blocks(p, 2 * weight.shape[1], wanted):
         return contract_in_blocks(backend, p, weight, row_weight, wanted, offsets)
-    # cos(P + b) = cos b · cos P - sin b · sin P, so the fused kernel takes twice as many weights.
-    turns = torch.stack([offsets.cos(), -offsets.sin()])[:, :, None] * 2**0.5
+    turns = cosine_factors(offsets)
     asked = [*wanted[:3], wanted[3] or wanted[5], wanted[4]]
     folded = (turns * weight).flatten(0, 1).contiguous()
     *grads, sums, dots = backend.contract(p, folded, row_weight, asked)
@@ -125,9 +127,12 @@ def contract_in_blocks(
         sums = x.new_empty(rank, width).t() if is_transposed else x.new_empty(width, rank)
     asked = [*wanted[:3], wanted[5]]
     totals: Gradients = [None] * 4
-    reads_features = x.is_cpu and offsets is None and p.freq.shape[1:].numel() >= _WIDE
+    reads_features = x.is_cpu and offsets is None and p.freq.shape[1:].numel() >= WIDE
     # Slicing takes as long as a small product does, so what is whole is left alone.
-    tiles = [(slice(0, rows), slice(0, count))] if is_one_block else p.tiles(most)
+    tiles: Iterable[tuple[slice, slice]] = [(slice(0, rows), slice(0, count))]
+    if not is_one_block:
+        # A block's part of freq's gradient is scratch memory too.
+        tiles = p.tiles(most, max(1, most // x.shape[1]) if wanted[1] else count)
     with full_precision(x.device):
         for i, j in tiles:
             block, u, shifts, features = p, row_weight, offsets, None
@@ -158,6 +163,7 @@ def contract_in_blocks(
                     parts = _from_features(block, features, slopes, asked)
                 del slopes
                 _add(totals, parts, (*p, offsets), (i, j, slice(None), j))
+                del parts
     return [*totals[:3], sums, dots, totals[3]]
 
 

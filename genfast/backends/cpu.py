@@ -25,8 +25,9 @@ CPU = torch.device("cpu")
 
 # Measured. The fused kernel makes a few slow passes over the weights, which many rows pay for.
 _MOST_FUSED_COLUMNS, _ROWS_PER_COLUMN = 160, 4
-# It also projects a whole vector of rows, which from this d matters even for one column.
-_WIDE = 128
+# From this d the projection is most of the work. It then matters that the fused kernel projects a
+# whole vector of rows, and reading a block's features is faster than projecting again.
+WIDE = 128
 
 INSTRUCTION_SETS = tuple(_KERNELS)
 """Those that this processor runs, slowest first."""
@@ -104,7 +105,7 @@ class CpuBackend:
     def prefers_blocks(self, p: Projection, rank: int, wanted: Wanted) -> bool:
         rows, dims = p.x.shape
         is_few = rows <= _ROWS_PER_COLUMN * rank
-        return rank > _MOST_FUSED_COLUMNS or (is_few and (rank > 1 or dims >= _WIDE))
+        return rank > _MOST_FUSED_COLUMNS or (is_few and (rank > 1 or dims >= WIDE))
 
     def ball_distance_sq(self, p: Projection, center: Tensor) -> Tensor:
         out = p.x.new_empty(p.x.shape[0])

@@ -6,6 +6,7 @@ float64. A back end changes none of them and returns fresh contiguous tensors, u
 method's own; the result has the gradient or None in the same place.
 """
 
+import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
@@ -46,10 +47,10 @@ class Projection(NamedTuple):
         x = scaled * self.scale if wanted[0] else None
         return [x, freq, (scaled * self.x).sum(0) if wanted[2] else None]
 
-    def tiles(self, phases: int) -> Iterator[tuple[slice, slice]]:
+    def tiles(self, phases: int, most_columns: int = sys.maxsize) -> Iterator[tuple[slice, slice]]:
         """Rows and columns of about so many phases each. With no rows there is one, empty, tile."""
         rows, columns, block = max(self.x.shape[0], 1), self.frequencies, self.matrix.block
-        width = min(columns, max(_LEAST_TILE_COLUMNS, phases // rows))
+        width = min(columns, most_columns, max(_LEAST_TILE_COLUMNS, phases // rows))
         width = (width + block - 1) // block * block
         height = max(1, phases // width)
         for i in range(0, rows, height):

@@ -8,9 +8,9 @@ The functions share three arguments. `x` has shape (..., d), and N rows in all. 
 
 For standard normal `freq`, Φ(x)·Φ(y) ≈ exp(-½ ‖scale * (x - y)‖²).
 
-No function materialises an N × D matrix unless that is its result. Every tensor argument gets its
-gradient. Results other than signs have the promoted type of the arguments; half-precision arguments
-are computed in float32, and autocast changes nothing.
+No function holds more than a block of an N × D matrix, unless that is its result. Every tensor
+argument gets its gradient. Results other than signs have the promoted type of the arguments; half-
+precision arguments are computed in float32, and autocast changes nothing.
 """
 
 import torch  # for the examples

@@ -5,8 +5,15 @@ from typing import Any
 
 from torch import Tensor
 
-from genfast._utils.tensors import require_storage, without_autocast
-from genfast.backends.blocks import DOTS, SUMS, contract, contract_cosines, contract_keeping
+from genfast._utils.tensors import require_storage
+from genfast.backends.blocks import (
+    DOTS,
+    SUMS,
+    contract,
+    contract_cosines,
+    contract_keeping,
+    cosine_factors,
+)
 from genfast.backends.protocol import Backend, Gradients, Projection, Wanted
 from genfast.frequencies import Frequencies
 from genfast.ops.autograd import DifferentiableOperator
@@ -15,7 +22,6 @@ from genfast.ops.validation import Shape
 from genfast.ops.weights import checked_total
 
 from ._arguments import Arguments
-from ._features import FEATURES
 
 
 def feature_dot(x: Tensor, freq: Frequencies, scale: Tensor | float, weight: Tensor) -> Tensor:
@@ -101,11 +107,11 @@ class _CosineDot(DifferentiableOperator):
 
     def formula(self, backend: Backend, *args: Any) -> Sequence[Tensor]:
         """Blocks are summed in place, which torch's transforms and exporters cannot follow."""
-        *projection, weight = args
+        *projection, offsets, weight = args
+        require_storage("offsets", offsets)
         require_storage("weight", weight)
-        (features,) = FEATURES.formula(backend, *projection, weight.dtype)
-        with without_autocast(weight.device):
-            return [features @ weight]
+        folded = (cosine_factors(offsets) * weight).flatten(0, 1)
+        return FEATURE_DOT.formula(backend, *projection, folded)
 
     def shapes(self, rows: int, count: int, offsets: Shape, weight: Shape) -> Shapes:
         return (count,), (count, *(weight[1:2] or [1])), (rows, *weight[1:2])

@@ -18,7 +18,7 @@ from ._features import FourierFeatures, adopted, reset_if_blank
 
 
 class FourierLinear(torch.nn.Module):
-    """`features` followed by a torch.nn.Linear, without materialising the features.
+    """`features` followed by a torch.nn.Linear, without storing the whole feature matrix.
 
     Maps (..., in_features) to (..., out_features). `weight` and `bias` have the shapes and the
     starting distribution of that Linear's.

@@ -116,6 +116,8 @@ class DifferentiableOperator(Operator):
         return *grads, *[None] * (len(self.options) + 2)
 
     def gradients(self, ctx: Any, grad: Tensor | None, wanted: Sequence[bool]) -> Results:
+        # Autograd frees only saved tensors, and a loss that is logged keeps `ctx` alive.
+        features, ctx.kept = getattr(ctx, "kept", ()), ()
         if grad is None:
             return [None] * self.arity
         saved, (_, settings, expected, way, has_hooks) = ctx.saved_tensors, ctx.state
@@ -130,7 +132,7 @@ class DifferentiableOperator(Operator):
             if found[1:] == way.signature and found[0][:3] == (plan.result, dtype, plan.choice[0]):
                 backend_for(settings[-1], *plan.choice)
                 grad, *tensors = aliases([grad, *tensors]) if plan.is_long else (grad, *tensors)
-                return self.launch_backward(grad, [*tensors, *ctx.kept], settings)
+                return self.launch_backward(grad, [*tensors, *features], settings)
         by_formula = modes.needs_formula()
         # Assigning to .data, and saved-tensor hooks, change tensors without autograd's noticing.
         if by_formula or is_recorded or not ready:

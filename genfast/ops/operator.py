@@ -110,7 +110,9 @@ class Operator:
         if plan.is_long:
             require_room(plan.result, self.result_type(tensors[0], settings), plan.choice[0])
         p, backend = Projection(*tensors[:3]), BACKENDS[settings[-1]]
-        return self.forward(backend, p, settings[-2], *tensors[3:], *settings[:-2])
+        results: Any = self.forward(backend, p, settings[-2], *tensors[3:], *settings[:-2])
+        # Autograd would forbid the caller to change a view in place.
+        return [results[0].detach(), *results[1:]] if results[0]._is_view() else results
 
     def launch_backward(
         self, grad: Tensor, tensors: Sequence[Any], settings: Sequence[Any]

@@ -1,5 +1,7 @@
 """A call that is like an earlier one skips that one's checks, and must lose nothing by it."""
 
+import weakref
+
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -89,3 +91,20 @@ def test_a_loss_scales_all_its_gradients_in_one_operator(case):
         torch.autograd.grad(loss, list(inputs.values()), incoming)
     # The overload for a number would wait for a GPU.
     assert [op for op in watch.seen if not op.is_view] == [torch.ops.aten._foreach_mul.Tensor]
+
+
+@pytest.mark.parametrize(("function", "size"), [(F.feature_dot, 128), (F.feature_sum, 50)])
+def test_a_vector_result_can_be_changed_in_place(function, size):
+    x, freq, vector = torch.randn(50, 3), torch.randn(64, 3), torch.randn(size, requires_grad=True)
+    (expected,) = torch.autograd.grad((2 * function(x, freq, 1.0, vector)).sum(), vector)
+    (found,) = torch.autograd.grad(function(x, freq, 1.0, vector).mul_(2).sum(), vector)
+    assert torch.equal(found, expected)
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_a_result_holds_no_features_after_its_backward_pass(create_graph):
+    x = torch.randn(8, 3, requires_grad=True)
+    result = F.feature_dot(x, torch.randn(64, 3), 1.0, torch.randn(128, 200))
+    features = weakref.ref(result.grad_fn.kept[0][0])
+    torch.autograd.grad(result.sum(), x, create_graph=create_graph)
+    assert features() is None
