@@ -22,14 +22,14 @@ import torch
 import genfast
 from benchmarks.harness.tables import verdict
 from benchmarks.speed.signs import HEADLINE, PRODUCT, SignProblem
-from benchmarks.speed.workloads import GENERATOR, HINGE, Problem
+from benchmarks.speed.workloads import GENERATOR, HINGE
 from genfast import functional as F
 from genfast.backends import BACKENDS
 from genfast.cli import doctor
 
 from . import interpreter
 from .speed import LOSSES, TARGETS, speed
-from .timing import TOLERANCE, Bench, Line, ours
+from .timing import TOLERANCE, Bench, ExactProblem, Line, ours
 
 # Each width has kernels of its own.
 _WIDTHS = {"cuda": [1, 3, 7, 15, 32], "triton": [3, 29, 90]}
@@ -56,7 +56,7 @@ def values(bench: Bench) -> Iterator[Line]:
             yield _judged(str(problem.workload), name, functools.partial(_error, problem, name))
 
 
-def _error(problem: Problem, backend: str) -> float:
+def _error(problem: ExactProblem, backend: str) -> float:
     with genfast.backend(backend):
         return problem.error(problem.step(getattr(F, problem.workload.operation), problem.leaves()))
 

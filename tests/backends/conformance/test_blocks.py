@@ -48,7 +48,7 @@ def test_accuracy(name, split, target, monkeypatch):
     if split == "hadamard tiles" and target.backend == "cuda":
         pytest.skip("no Hadamard kernels")
     if split == "wide tiles":
-        monkeypatch.setattr("genfast.backends.blocks._WIDE", 5)
+        monkeypatch.setattr("genfast.backends.blocks.WIDE", 5)
     if split != "whole":
         monkeypatch.setattr("genfast.backends.blocks._CPU_PHASES", 400)
         monkeypatch.setattr("genfast.backends.blocks._GPU_PHASES", 400)

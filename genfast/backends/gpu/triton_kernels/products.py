@@ -42,9 +42,9 @@ def split(values: tl.tensor, PRECISION: tl.constexpr) -> tl.tuple:
         middle = rounded(rest, tl.bfloat16)
         pieces = (high, middle, rounded(rest - middle.to(tl.float32), tl.bfloat16))
     elif PRECISION == "tf32":
-        pieces = (to_tf32(values),)
+        pieces = (to_tf32(values),)  # type: ignore[assignment]
     else:
-        pieces = (values,)
+        pieces = (values,)  # type: ignore[assignment]
     return pieces
 
 
@@ -87,7 +87,8 @@ def packed(
     pieces = (tl.load(at, mask=valid[:, None], other=0.0),)
     if PIECES == 3:
         middle = tl.load(at + width, mask=valid[:, None], other=0.0)
-        pieces = (pieces[0], middle, tl.load(at + 2 * width, mask=valid[:, None], other=0.0))
+        low = tl.load(at + 2 * width, mask=valid[:, None], other=0.0)
+        pieces = (pieces[0], middle, low)  # type: ignore[assignment]
     return pieces
 
 
