@@ -124,6 +124,7 @@ class TritonKernels(Kernels):
     def sweep(self, o: Operands, sweep: Sweep) -> None:
         kind, programs, rank, gain, picked, row_weights, weights, wave, sums, grads, match = sweep
         (floats, doubles, longs), with_grads = _nulls(o.rows.device), grads.first is not None
+        tiles = self._tiles(kind, o, with_grads, rank)
         kernels.sweep[(programs,)](
             *(o.rows, o.freq, *_or(floats, o.offsets), o.statistics, o.tickets),
             *_or(longs, picked.size, picked.order),
@@ -138,7 +139,9 @@ class TritonKernels(Kernels):
             MATRIX=kind.has_matrix,
             GRADS=with_grads,
             RANK=1 if rank == 1 else MOST_RANK,
-            **_settings(self._tiles(kind, o, with_grads, rank), o),
+            # Left to choose, ptxas spills these to fit one more program on a processor.
+            maxnreg=_most_registers(tiles) if o.is_hadamard and rank > 1 else None,
+            **_settings(tiles, o),
         )
 
     def gather(self, sums: Shares, owners: int) -> None:
@@ -196,6 +199,11 @@ class TritonKernels(Kernels):
 
 def _round_up(count: int, unit: int) -> int:
     return -(-count // unit) * unit
+
+
+def _most_registers(tiles: Tiles) -> int:
+    """For a thread, of the 65,536 that a program can have."""
+    return min(255, 65536 // (32 * tiles.warps))
 
 
 def _precision() -> str:
