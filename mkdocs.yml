@@ -50,6 +50,7 @@ nav:
       - tutorials/swap-a-layer.md
       - tutorials/fused-loss.md
       - tutorials/train-gen.md
+      - tutorials/own-network.md
       - tutorials/find-outliers.md
       - tutorials/hashing.md
   - User guide:
@@ -62,6 +63,7 @@ nav:
       - guide/signs.md
       - guide/migrating.md
       - guide/training.md
+      - guide/own-networks.md
       - guide/data.md
       - guide/distributed.md
   - Reference:

@@ -1,11 +1,15 @@
 import typer
 
-from . import digits, mixtures, pictures, tabular, whole_fits
+from . import digits, mixtures, own_network, parts, pictures, tabular, whole_fits
 
 EXPERIMENTS = (
     mixtures.mixtures,
     mixtures.s_shape,
     mixtures.ablation_2d,
+    parts.steps,
+    parts.ball,
+    own_network.fit_networks,
+    own_network.networks,
     digits.mnist,
     digits.rivals,
     digits.ablation,

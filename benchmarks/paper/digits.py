@@ -27,17 +27,11 @@ _TRIALS: dict[str, tuple[Callable[..., rival_models.Sampler], list[dict[str, Any
     "VAE": (rival_models.vae, [{"code_dim": d, "beta": b} for d in (10, 20) for b in (0.5, 1, 2)]),
 }
 _TRIAL_SHARE = 0.2
-ABLATIONS: dict[str, dict[str, Any]] = {
+_ABLATIONS: dict[str, dict[str, Any]] = {
     "defaults": {},
-    "no hinge": {"hinge_weight": 0},
-    "hinge at weight 1": {"hinge_weight": 1},
-    "hinge alone": {"hinge_weight": 1e9},
-    "Σ fixed": {"learn_scale": False},
-    "Σ free": {"learn_scale": True},
-    "D = 256": {"num_frequencies": 256},
-    "D = 2,048": {"num_frequencies": 2048},
-    "D = 65,536": {"num_frequencies": 65536},
-    "generator untrained": {"generator_steps": 0},
+    "1,000 steps": {"generator_steps": 1000},
+    "raw pixels": {"code_dim": 0},
+    "raw pixels, no steps": {"code_dim": 0, "generator_steps": 0},
 }
 _IN_PIXELS: dict[str, dict[str, Any]] = {
     "default generator": {"code_dim": 0},
@@ -96,6 +90,7 @@ def pixels(folder: Path, training: Path, test: Path, most: int = _FREQUENCIES[-1
         if not kept.exists():
             settings: dict[str, Any] = _IN_PIXELS[name] | {
                 "num_frequencies": count,
+                "step_frequencies": count,
                 "sampling": "hadamard",
             }
             samples = timed_fit(results.images, **settings)[0].sample(COUNT, seed=0)
@@ -143,12 +138,17 @@ def _samples_of(
 
 
 def ablation(folder: Path, training: Path, test: Path) -> None:
-    """One change at a time to the defaults, all in one code space."""
+    """The default model with and without the generator's steps, and with labels."""
     results, shared = _Results(training, test), OneAutoencoder()
-    for name, settings in ABLATIONS.items():
+    for name, settings in _ABLATIONS.items():
         model, _ = timed_fit(results.images, shared, **settings)
         results.add(name, model.sample(COUNT, seed=0))
         if not settings:
             results.add("only samples inside the ball", model.sample(COUNT, seed=0, inside=True))
-    shown = "defaults", "hinge alone", "D = 256", "generator untrained"
-    report(folder, "ablation", results.lines, sheets({n: results.samples[n] for n in shown}))
+    model, _ = timed_fit(results.images, shared, labels := arrays.read(training, "y"))
+    asked = np.resize(np.unique(labels), COUNT)
+    agreement = results.judge.agreement(model.sample(COUNT, given=asked, seed=0), asked)
+    results.add("with labels", model.sample(COUNT, seed=0), agreement=f"{agreement:.3f}")
+    by_label = model.sample(64, given=np.resize(np.unique(labels), 8).repeat(8), seed=0)
+    shown = {"defaults": results.samples["defaults"], "a label for each line": by_label}
+    report(folder, "ablation", results.lines, sheets(shown))

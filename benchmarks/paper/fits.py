@@ -22,12 +22,12 @@ class PlainLoop(TrainingLoop):
 
 
 def timed_fit(
-    data: Any, loop: TrainingLoop | None = None, **settings: Any
+    data: Any, loop: TrainingLoop | None = None, y: Any = None, **settings: Any
 ) -> tuple[genfast.GEN, float]:
     model, started = genfast.GEN(), time.perf_counter()
     settings.setdefault("seed", 0)
     model._fitted = fitting.fit(
-        data, Settings(**settings), None, torch.device("cpu"), loop or PlainLoop()
+        data, Settings(**settings), None, torch.device("cpu"), loop or PlainLoop(), y
     )
     return model, time.perf_counter() - started
 

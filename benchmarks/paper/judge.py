@@ -19,7 +19,7 @@ class Judge:
 
     def __init__(self, images: Images, labels: NDArray[np.integer], held_out: Images) -> None:
         classes, targets = np.unique(labels, return_inverse=True)
-        self._classes = len(classes)
+        self._classes = classes
         self._network = _classifier(as_floats(images), torch.from_numpy(targets), len(classes))
         self._held_out = held_out[np.random.default_rng(0).permutation(len(held_out))[:COUNT]]
         self._real, _ = self._see(self._held_out)
@@ -32,10 +32,14 @@ class Judge:
         root_trace = np.sqrt(np.linalg.eigvals(first @ second).real.clip(0)).sum()
         return float(shift + np.trace(first + second) - 2 * root_trace)
 
+    def agreement(self, samples: Images, labels: NDArray[np.integer]) -> float:
+        """The share of samples in which the classifier sees these labels."""
+        return float(np.mean(self._classes[self._see(samples)[1]] == labels[:COUNT]))
+
     def scores(self, samples: Images, training: Images) -> dict[str, str]:
         fake, classes = self._see(samples)
         novelty = _nearest(samples, training) / _nearest(self._held_out, training)
-        rarest = np.bincount(classes, minlength=self._classes).min() / len(fake)
+        rarest = np.bincount(classes, minlength=len(self._classes)).min() / len(fake)
         return {
             "Fréchet": f"{self.frechet(samples):.1f}",
             "precision": f"{_covered(fake, self._real):.3f}",

@@ -20,7 +20,6 @@ from genfast.cli import plots
 from genfast.gen.networks import draw_noise
 
 from . import rivals
-from .digits import ABLATIONS
 from .fits import Snapshots, timed_fit
 from .output import Lines, report
 
@@ -77,6 +76,18 @@ def wasserstein(data: Points, samples: Points) -> float:
     return float(costs[linear_sum_assignment(costs)].mean())
 
 
+_ABLATIONS: dict[str, dict[str, Any]] = {
+    "defaults": {},
+    "no hinge": {"hinge_weight": 0},
+    "hinge at weight 1": {"hinge_weight": 1},
+    "hinge alone": {"hinge_weight": 1e9},
+    "Σ fixed": {"learn_scale": False},
+    "Σ free": {"learn_scale": True},
+    "D = 256": {"num_frequencies": 256},
+    "D = 2,048": {"num_frequencies": 2048},
+    "D = 65,536": {"num_frequencies": 65536},
+    "generator untrained": {"generator_steps": 0},
+}
 _MEASURES = {"symmetric KL": symmetric_kl, "Wasserstein": wasserstein}
 
 
@@ -137,7 +148,7 @@ def _draw(panels: Any, name: str, data: Points, runs: dict[str, _Run]) -> None:
 def ablation_2d(folder: Path) -> None:
     """One change at a time to the defaults on the 2-D mixture, where no clusters give a start."""
     data, fresh, lines = synthetic.mixture_2d(_ROWS, 0), synthetic.mixture_2d(_ROWS, 1000), []
-    for name, settings in ABLATIONS.items():
+    for name, settings in _ABLATIONS.items():
         samples = timed_fit(data, **settings)[0].sample(_ROWS, seed=0)
         found = {key: f"{measure(fresh, samples):.3f}" for key, measure in _MEASURES.items()}
         lines.append({"model": name, **found})

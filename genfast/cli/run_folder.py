@@ -78,7 +78,7 @@ def _saved_settings(
     return {name: value for name, value in saved.items() if name != "seed"}
 
 
-def require_same_run(folder: Path, settings: dict[str, Any], data: Any) -> None:
+def require_same_run(folder: Path, settings: dict[str, Any], data: Any, y: Any) -> None:
     """Refuses a finished run that is not the one which these settings and data describe."""
     model, advice = load(folder), "or train anew with --overwrite"
     for name, value in settings.items():
@@ -88,10 +88,10 @@ def require_same_run(folder: Path, settings: dict[str, Any], data: Any) -> None:
                 f"settings, {advice}"
             )
     if (fitted := model._require_fitted()).source_checksum is not None:
-        is_same = fitted.source_checksum == recipes.checksum(data)
+        is_same = fitted.source_checksum == recipes.checksum(data, y)
     else:
         recipe, _ = recipes.encode(data, torch.device("cpu"), seed=0, as_array=False)
-        is_same = fitted.recipe.resembles(recipe)
+        is_same = y is None and fitted.recipe.resembles(recipe)
     if not is_same:
         raise ValueError(f"{folder} is a finished run on other data; {SAME_DATA}, {advice}")
 

@@ -20,6 +20,9 @@ _OUTPUT = Option(
 )
 _HOW_MANY = "How many to draw. Set it if you need more or fewer than 1,000 rows or 100 pictures."
 _COUNT = Option("--count", "-n", min=0, help=_HOW_MANY)
+_GIVEN = Option(
+    help="The label of all samples. Give it to choose a class, if the run had --labels."
+)
 _INSIDE = Option("--inside", help="Redraw samples outside the ball. Give it to remove strays.")
 _SEED = Option(help="The seed of the noise. Set it to draw the same samples again.")
 # The shortest of so many rows stands for all, in the size of a file.
@@ -31,6 +34,7 @@ def sample(
     run: options.Run,
     output: Annotated[Path, _OUTPUT],
     count: Annotated[int | None, _COUNT] = None,
+    given: Annotated[str | None, _GIVEN] = None,
     inside: Annotated[bool, _INSIDE] = False,
     seed: Annotated[int | None, _SEED] = None,
     device: options.Device = None,
@@ -45,7 +49,7 @@ def sample(
         run_folder.require_free(first, overwrite)
         model = run_folder.open_model(run, device)
         _require_room(model, count, form, file)
-        _write(model, model.sample(count, seed=seed, inside=inside), form, output)
+        _write(model, model.sample(count, given=given, seed=seed, inside=inside), form, output)
     print(f"Wrote {count} rows to {output}")
 
 

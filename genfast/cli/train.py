@@ -24,6 +24,11 @@ _IMAGE_SIZE = Option(
     help="Crop a folder's images to squares of this side, not to their usual shape of at most 64 "
     "pixels a side. Lower it to train faster, or raise it for more detail.",
 )
+_LABELS = Option(
+    "--labels",
+    help="Learn each row's label: its subfolder's name, or its entry in a .npz file's array y or "
+    "labels. Give it to draw samples with --given.",
+)
 _RESUME = Option("--resume", help="Go on from the checkpoint. Give it after an interrupted run.")
 _SPLIT = Option(
     help="What the processes of torchrun divide. Choose frequencies for a small batch or very many "
@@ -42,6 +47,7 @@ def train(
     key: options.Key = None,
     drop: options.Drop = None,
     image_size: Annotated[int | None, _IMAGE_SIZE] = None,
+    labels: Annotated[bool, _LABELS] = False,
     device: options.Device = None,
     overwrite: options.Overwrite = False,
     resume: Annotated[bool, _RESUME] = False,
@@ -58,14 +64,16 @@ def train(
         run_folder.claim(output, resume, overwrite, group) as saved,
     ):
         model = GEN(**(saved or {}) | given, device=where)
-        rows, _ = formats.read(data, key, drop or (), image_size, skip=run_folder.is_part_of_a_run)
+        skip = run_folder.is_part_of_a_run
+        rows, places = formats.read(data, key, drop or (), image_size, skip=skip)
+        y = formats.read_labels(data, key, places) if labels else None
         if saved is None:
-            run_folder.require_same_run(output, given, rows)
+            run_folder.require_same_run(output, given, rows, y)
             print(f"{output} is finished; there is nothing to resume.")
             return
         started, checkpoint = time.perf_counter(), output / run_folder.CHECKPOINT
         split = (split or "batch") if group.size > 1 else None
-        model.fit(rows, progress=True, checkpoint=checkpoint, resume=resume, split=split)
+        model.fit(rows, y, progress=True, checkpoint=checkpoint, resume=resume, split=split)
         if not group.is_leader:
             return
         seconds, freq = time.perf_counter() - started, as_matrix(model.ball.features.freq)
@@ -74,6 +82,8 @@ def train(
         notes = {"data": data.name, "backend": backend, "seconds": seconds}
         run_folder.write(output, model, rows, notes)
         print(f"Trained on {len(rows)} rows in {seconds:.0f} s, with back end {backend}.")
+        if model.labels:
+            print(f"  Labels: {', '.join(map(ascii, model.labels))}")
         _print_diagnostics(model.diagnostics)
         print(f"Wrote {output}; see {output / run_folder.SAMPLES_PICTURE}")
 
@@ -83,5 +93,7 @@ def _print_diagnostics(found: dict[str, float | bool]) -> None:
     bound = f"the kernel's error is below {error:.2g}" if error < 2 else "no useful bound at this D"
     verdict = "met" if found["theorem_3_holds"] else "not met, as is usual"
     print(f"  Outside the ball: {found['share_outside']:.1%} of the data")
+    if "novelty" in found:
+        print(f"  Samples' distance to the data, over held-out rows': {found['novelty']:.2f}")
     print(f"  Theorem 1, at 95% confidence: {bound}")
     print(f"  Theorem 3's condition ({found['theorem_3_value']:.3g} < 2π, full rank): {verdict}")

@@ -12,8 +12,10 @@ from genfast.io.image_layout import image_layout
 
 from .arrays import ArrayRecipe, Defaults
 from .images import ImageRecipe
+from .labels import Labels
 from .rows import Rows
 from .standardizer import Standardizer
+from .views import View, WholeRow
 
 
 def is_frame(data: object) -> bool:
@@ -34,16 +36,21 @@ def encode(data: Any, device: torch.device, seed: int, as_array: bool) -> tuple[
     return recipe_of(standardizer, as_tensors, rows.are_bytes, table, _levels(data)), rows
 
 
-def checksum(data: Any, of_rows: int | None = None) -> int:
-    """Of data as it was given. Encoding a table loses its names, its texts and its units.
+def checksum(data: Any, y: Any = None, of_rows: int | None = None) -> int:
+    """Of data and labels as they were given. Encoding a table loses its names, texts and units.
 
     `of_rows` is the checksum of its Rows, which spares reading an array again.
     """
-    if not is_frame(data):
+    if is_frame(data):
+        cells = sys.modules["pandas"].util.hash_pandas_object(data, index=False).to_numpy("<u8")
+        value = zlib.crc32(cells.tobytes(), zlib.crc32(ascii(data.columns.tolist()).encode()))
+    else:
         of_rows = Rows(data).checksum() if of_rows is None else of_rows
-        return zlib.crc32(repr(_levels(data)).encode(), of_rows)
-    cells = sys.modules["pandas"].util.hash_pandas_object(data, index=False).to_numpy("<u8")
-    return zlib.crc32(cells.tobytes(), zlib.crc32(ascii(data.columns.tolist()).encode()))
+        value = zlib.crc32(repr(_levels(data)).encode(), of_rows)
+    if y is None:
+        return value
+    labels, places = Labels.of(y, len(data))
+    return zlib.crc32(ascii([labels.names, places.tolist()]).encode(), value)
 
 
 def _levels(data: Any) -> Levels | None:

@@ -14,6 +14,7 @@ from genfast.io.image_layout import ImageLayout
 
 from .rows import Rows
 from .standardizer import Standardizer
+from .views import View, WholeRow
 
 # Smooth rows of more numbers than this get a code space.
 MOST_UNCODED = 128
@@ -26,8 +27,10 @@ class Defaults(NamedTuple):
 
     clustered: bool = False  # whether the generator is a mixture that starts from clusters
     code_dim: int = 0
-    batch_size: int | None = None
     hadamard_frequencies: int | None = None  # D, if the frequencies are of that kind
+    settings: Mapping[str, Any] = {}  # any others
+    views: Sequence[View] = ()  # for the loss, beside what the ball sees
+    view_code_dim: int = 0  # of an autoencoder whose codes are one more view
 
 
 class ArrayRecipe:
@@ -46,8 +49,12 @@ class ArrayRecipe:
         if not (code_dim or (math.prod(rows.shape) > MOST_UNCODED and self._is_smooth(rows))):
             return Defaults()
         if code_dim == 0:
-            return Defaults(clustered=True, batch_size=256, hadamard_frequencies=1 << 16)
+            return Defaults(True, hadamard_frequencies=1 << 16, settings={"batch_size": 256})
         return Defaults(clustered=True, code_dim=self.code_dim)
+
+    def views(self, rows: Rows) -> list[View]:
+        """What a generator's loss should see of a row. The first is the whole standardised row."""
+        return [WholeRow(self.standardizer.to_standard)]
 
     def pixel_layout(self) -> ImageLayout | None:
         """None, unless rows are images that suit convolutions."""

@@ -12,6 +12,7 @@ from genfast.io.image_layout import ImageLayout, as_pixels
 from .arrays import MOST_UNCODED, ArrayRecipe
 from .rows import Rows
 from .standardizer import Standardizer
+from .views import Patches, View
 
 # Nine in ten of an image's varying pixels span at least this share of the whole range.
 _LEAST_SPAN = 0.1
@@ -31,6 +32,12 @@ class ImageRecipe(ArrayRecipe):
         super().__init__(standardizer, as_tensors)
         self.as_bytes, self._layout, self._levels = as_bytes, layout, levels
         self.code_dim = 64 if layout.channels > 1 else 32
+
+    def views(self, rows: Rows) -> list[View]:
+        # A mean over whole images hardly sees static or blur.
+        patches = Patches(self._layout, self.standardizer)
+        has_patches = patches.per_row > 1 and self.pixel_layout() and self._is_smooth(rows)
+        return [*super().views(rows), *[patches] * bool(has_patches)]
 
     def pixel_layout(self) -> ImageLayout | None:
         # Pixels share one range. A table's columns do not, nor a recording's channels.

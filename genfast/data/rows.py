@@ -4,7 +4,7 @@ import functools
 import math
 import zlib
 from collections.abc import Callable, Iterator
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -47,19 +47,24 @@ class Rows:
     def __len__(self) -> int:
         return len(self._source)
 
+    def __getitem__(self, places: slice | Tensor) -> Tensor:
+        source, where = self._source, cast(Any, places)
+        if isinstance(places, Tensor):
+            where = places.to(source.device) if isinstance(source, Tensor) else places.cpu().numpy()
+        return self._transform(self._floats(source[where]))
+
     def chunks(self) -> Iterator[Tensor]:
         height = max(1, _CHUNK_ELEMENTS // math.prod(self.shape))
         for start in range(0, len(self), height):
-            yield self._read(slice(start, start + height))
+            yield self[start : start + height]
 
     def draw(self, count: int, rng: torch.Generator) -> Tensor:
         """Random rows, or all of them if there are no more than `count`."""
-        if len(self) <= count:
-            return self._read(slice(None))
-        chosen = torch.randint(len(self), (count,), generator=rng, device=rng.device)
-        if isinstance(self._source, Tensor):
-            return self._read(chosen.to(self._source.device))
-        return self._read(chosen.cpu().numpy())
+        return self[:] if len(self) <= count else self[self.choose(count, rng)]
+
+    def choose(self, count: int, rng: torch.Generator) -> Tensor:
+        """The places of random rows, with replacement."""
+        return torch.randint(len(self), (count,), generator=rng, device=rng.device)
 
     @functools.cached_property
     def in_memory(self) -> Tensor:
@@ -67,12 +72,14 @@ class Rows:
         count = max(2, _MOST_RESIDENT // 4 // math.prod(self.shape))
         return self.draw(len(self) if self.is_resident else count, torch.Generator().manual_seed(0))
 
-    def mapped(self, transform: Transform) -> "Rows":
-        """These rows through a function that does not widen them. `shape` may stay as it was."""
-        if self.is_resident:
+    def mapped(self, transform: Transform, width: int = 0) -> "Rows":
+        """These rows through a function; give its `width` if it may widen them. Unless it does,
+        `shape` may stay as it was."""
+        if self.is_resident and len(self) * width <= _MOST_RESIDENT:
             return Rows(torch.cat([transform(chunk) for chunk in self.chunks()]))
         rows = Rows(self._source, self.device)
-        rows._transform = transform
+        rows._transform, rows.is_resident = transform, False
+        rows.shape = (width,) if width > math.prod(self.shape) else self.shape
         return rows
 
     def require_finite(self) -> Self:
@@ -89,9 +96,6 @@ class Rows:
         for chunk in self.chunks():
             value = zlib.crc32(chunk.cpu().contiguous().numpy().data, value)
         return value
-
-    def _read(self, where: Any) -> Tensor:
-        return self._transform(self._floats(self._source[where]))
 
     def _floats(self, part: Tensor | NDArray[Any]) -> Tensor:
         if not isinstance(part, Tensor):

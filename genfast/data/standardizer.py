@@ -66,6 +66,11 @@ class Standardizer(torch.nn.Module):
             raise ValueError("the data needs at least two different rows")
         return self
 
+    def share_spread(self) -> None:
+        """One unit for all columns. A network that starts far from a column's narrow range would
+        otherwise be judged by that column alone."""
+        self.spread.fill_(self.spread.mean())
+
     def whole_range(self) -> tuple[Tensor, Tensor]:
         """The least value of any column, and the way from there to the greatest."""
         return self.low.min(), self.high.max() - self.low.min()

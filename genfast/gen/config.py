@@ -14,8 +14,10 @@ from genfast.nn import EnclosingBall, FourierFeatures
 
 Noise = Literal["mixed", "normal", "uniform"]
 Preset = Literal["1d", "mnist", "frey", "conv"]
-_FROM_0 = dict.fromkeys(["code_dim", "autoencoder_steps", "generator_steps"], 0)
-_LEAST = _FROM_0 | {"noise_dim": 1, "num_frequencies": 1, "batch_size": 2}
+_FROM_0 = dict.fromkeys(
+    ["code_dim", "autoencoder_steps", "generator_steps", "trained_frequencies"], 0
+)
+_LEAST = _FROM_0 | {"noise_dim": 1, "num_frequencies": 1, "step_frequencies": 1, "batch_size": 2}
 
 
 @dataclass(kw_only=True, eq=False)
@@ -26,6 +28,8 @@ class Settings:
     noise: Noise | None = None
     noise_dim: int | None = None
     num_frequencies: int | None = None
+    step_frequencies: int | None = None
+    trained_frequencies: int | None = None
     sampling: Sampling | None = None
     scale: float | None = None
     scale_mixture: Sequence[float] | None = None
@@ -49,6 +53,8 @@ class Settings:
                 "coarse_to_fine sorts the frequencies, so sampling cannot be 'hadamard'; "
                 "set it to 'independent'"
             )
+        if self.trained_frequencies and self.coarse_to_fine:
+            raise ValueError("coarse_to_fine is for fixed frequencies; set trained_frequencies=0")
         for name, least in _LEAST.items():
             if getattr(self, name) is not None:
                 checks.require_count(name, getattr(self, name), least)
@@ -71,6 +77,8 @@ class Chosen(Settings):
     autoencoder_steps: int
     noise_dim: int
     num_frequencies: int
+    step_frequencies: int
+    trained_frequencies: int
     sampling: Sampling
     scale: float
     scale_mixture: Sequence[float]
@@ -99,8 +107,9 @@ def as_plain(settings: Settings) -> dict[str, Any]:
 
 def seed_of(stream: str, settings: Settings) -> int:
     """A stream each, or the frequencies, weights and noise would be the same numbers."""
-    streams = ["steps", "generator", "frequencies", "encoding", "autoencoder"]
-    return int(np.random.SeedSequence(settings.seed).generate_state(5)[streams.index(stream)])
+    streams = ["steps", "generator", "frequencies", "encoding", "autoencoder", "views"]
+    seeds = np.random.SeedSequence(settings.seed).generate_state(len(streams))
+    return int(seeds[streams.index(stream)])
 
 
 def make_ball(settings: Chosen, dims: int, seed: int) -> EnclosingBall:

@@ -50,8 +50,13 @@ class GEN(Settings):
         noise: The distribution of the generator's input: "normal", "uniform" or "mixed". Choose
             "mixed", half random signs and half normal, for separate modes in a few columns.
         noise_dim: The width of the generator's input. Raise it if samples lack variety.
-        num_frequencies: The number of random frequencies, D. More approximate the kernel better,
-            and cost proportionally more.
+        num_frequencies: The number of fixed random frequencies, D. Raise it to approximate the
+            kernel better; summarising the data then costs proportionally more.
+        step_frequencies: How many of the fixed frequencies a step uses; steps take such slices in
+            turn. Raise it for steadier steps on a GPU.
+        trained_frequencies: The number of frequencies that learn to tell samples from data, and
+            that the generator then matches; 0 matches the fixed ones, as the paper does. Your own
+            generator gets 512. Raise it if samples lack detail.
         sampling: How frequencies are drawn: "independent", "orthogonal", "quasi-random" or
             "hadamard". The last is the fastest for rows of over 64 numbers, and their default.
             Choose "independent" to use `coarse_to_fine` with such rows.
@@ -75,6 +80,8 @@ class GEN(Settings):
         seed: The seed of all random numbers. Set it to make a fit repeatable.
         generator: Your own module, from noise (n, noise_dim) to n rows in the data's units. It is
             trained in place. The default one keeps its samples within the data's range.
+        encoder: A module from rows in the data's units to any outputs, which is not trained. The
+            ball lies in its outputs, and the generator matches them as well as the rows.
         device: Where to train; by default, where the data is.
 
     Examples:
@@ -85,6 +92,7 @@ class GEN(Settings):
     """
 
     generator: torch.nn.Module | None = field(default=None, repr=False)
+    encoder: torch.nn.Module | None = field(default=None, repr=False)
     device: torch.device | str | None = None
     _fitted: Fitted | None = field(default=None, init=False, repr=False)
     # A loaded model shows what its fit chose, in the settings that were left as None. These are
@@ -112,7 +120,7 @@ class GEN(Settings):
     def fit(
         self,
         X: Any,
-        y: None = None,
+        y: Any = None,
         *,
         progress: bool = False,
         checkpoint: str | os.PathLike[str] | None = None,
@@ -123,7 +131,7 @@ class GEN(Settings):
         """Train on a DataFrame, or on an array, memory map or tensor of shape (N, ...).
 
         Afterwards `generator` is the trained network. `progress` shows bars on standard error.
-        `y` is there for scikit-learn's pipelines, and must be None.
+        `y` gives each row a label, a number or a text, which `sample` can then be asked for.
         The file `checkpoint` is written twice a minute; if it exists, the fit goes on from there,
         unless `resume` is False. A checkpoint that another fit is using is refused.
 
@@ -133,8 +141,6 @@ class GEN(Settings):
         On one GPU, the steps are replayed from CUDA graphs unless `cuda_graphs` is False. A
         generator with Python code of your own needs True, since a replay skips that code.
         """
-        if y is not None:
-            raise ValueError("GEN takes no labels; call fit(X)")
         require_choice("cuda_graphs", cuda_graphs, (None, False, True))
         settings = without(self, left_open := self._left_open())
         device = torch.device(self.device or (X.device if isinstance(X, Tensor) else "cpu"))
@@ -144,36 +150,56 @@ class GEN(Settings):
                 if path and shared.group.is_leader:
                     stack.enter_context(claimed(path))
             loop = TrainingLoop(shared, progress, path, resume, cuda_graphs)
-            self._fitted = fitting.fit(X, settings, self.generator, device, loop)
+            self._fitted = fitting.fit(X, settings, self.generator, device, loop, y, self.encoder)
         self.generator = self._fitted.generator
         self._show(left_open)
         return self
 
     @torch.no_grad()
-    def sample(self, n: int, *, seed: int | None = None, inside: bool = False) -> Any:
+    def sample(
+        self, n: int, *, given: Any = None, seed: int | None = None, inside: bool = False
+    ) -> Any:
         """New rows of shape (n, ...), of the kind that `fit` was given: DataFrame, array or tensor.
 
-        `inside` draws again for each sample that falls outside the ball.
+        `given` is a label for all rows, or one for each. Without it, a model that has labels draws
+        them as often as the data has them. `inside` draws again for each sample outside the ball.
         """
         require_count("n", n, 0)
         fitted, rng = self._require_fitted(), seeded_generator(seed)
-        recipe, shape = fitted.recipe, fitted.recipe.standardizer.shape
+        recipe, labels = fitted.recipe, fitted.labels
+        if given is not None and labels is None:
+            raise ValueError("this model has no labels; train it with fit(X, y), or with --labels")
         recipe.require_room(n)
-        samples = recipe.cast(torch.empty(0, device="cpu")).new_empty(n, *shape)
+        samples = recipe.cast(torch.empty(0, device="cpu")).new_empty(n, *recipe.standardizer.shape)
         fitted.generator.eval()
-        kept = drawn = 0
         with without_autocast(samples.device):
-            while kept < n:
-                count = _ROWS_SAMPLED_AT_ONCE if inside else min(n - kept, _ROWS_SAMPLED_AT_ONCE)
-                noise = draw_noise(fitted.settings, count, rng)
-                part = recipe.cast(generate(fitted.generator, noise, shape))
-                if inside:
-                    part = part[torch.as_tensor(self.score(recipe.decode(part))) <= 0][: n - kept]
-                samples[kept : kept + len(part)] = part
-                kept, drawn = kept + len(part), drawn + count
-                if kept < min(n, _LEAST_INSIDE * drawn):
-                    raise RuntimeError(f"only {kept} of {drawn} samples fell inside the ball")
+            if labels is None or given is None:
+                return recipe.decode(self._fill(samples, None, rng, inside))
+            places = labels.places_of(given, n)
+            for place in places.unique().tolist():
+                rows = (places == place).nonzero()[:, 0].to(samples.device)
+                samples[rows] = self._fill(samples[rows], place, rng, inside)
         return recipe.decode(samples)
+
+    def _fill(
+        self, samples: Tensor, label: int | None, rng: torch.Generator | None, inside: bool
+    ) -> Tensor:
+        fitted, n = self._require_fitted(), len(samples)
+        recipe, shape, kept, drawn = fitted.recipe, tuple(samples.shape[1:]), 0, 0
+        while kept < n:
+            count = _ROWS_SAMPLED_AT_ONCE if inside else min(n - kept, _ROWS_SAMPLED_AT_ONCE)
+            noise = draw_noise(fitted.settings, count, rng)
+            labels = None if label is None else torch.full((count,), label, device="cpu")
+            if fitted.labels and label is None:
+                labels = fitted.labels.draw(count, rng)
+            part = recipe.cast(generate(fitted.generator, noise, shape, labels, fitted.wiring))
+            if inside:
+                part = part[torch.as_tensor(self.score(recipe.decode(part))) <= 0][: n - kept]
+            samples[kept : kept + len(part)] = part
+            kept, drawn = kept + len(part), drawn + count
+            if kept < min(n, _LEAST_INSIDE * drawn):
+                raise RuntimeError(f"only {kept} of {drawn} samples fell inside the ball")
+        return samples
 
     @torch.no_grad()
     def score(self, X: Any) -> Any:
@@ -227,6 +253,11 @@ class GEN(Settings):
         return self._require_fitted().ball
 
     @property
+    def labels(self) -> list[Any] | None:
+        """The labels that `fit` was given, sorted. A generator gets their places in this list."""
+        return None if (labels := self._require_fitted().labels) is None else list(labels.names)
+
+    @property
     def settings(self) -> dict[str, Any]:
         """The settings of the last fit, with the values that it chose for those left as None."""
         return as_plain(self._require_fitted().settings)
@@ -239,7 +270,8 @@ class GEN(Settings):
     @property
     def diagnostics(self) -> dict[str, float | bool]:
         """The keys are "share_outside", "scale_ratio" (learned over first), and the paper's
-        "theorem_1_kernel_error", "theorem_3_value" and "theorem_3_holds"."""
+        "theorem_1_kernel_error", "theorem_3_value" and "theorem_3_holds". A default model with
+        codes also has "novelty": its samples' distance to the data, over that of held-out rows."""
         return dict(self._require_fitted().diagnostics)
 
     def _show(self, names: list[str]) -> None:
@@ -260,12 +292,13 @@ def load(
     path: str | os.PathLike[str],
     *,
     generator: torch.nn.Module | None = None,
+    encoder: torch.nn.Module | None = None,
     device: torch.device | str | None = None,
 ) -> GEN:
     """Open what `GEN.save` wrote, or a run's folder, on `device` (the CPU by default).
 
-    Files hold no code. A model trained with your own generator needs a module of the same
-    architecture as `generator`, whose weights are then filled in.
+    Files hold no code. A model trained with your own generator or encoder needs a module of the
+    same architecture as `generator` or `encoder`, whose weights are then filled in.
 
     The model's attributes show the values that its fit chose. Another `fit` chooses them anew,
     unless you have set them.
@@ -277,8 +310,10 @@ def load(
         ...     load(folder).sample(5).shape
         (5, 3)
     """
-    fitted = serialization.load(Path(path), generator, device or "cpu")
-    model = GEN(**as_plain(fitted.settings), generator=fitted.generator, device=device)
+    fitted = serialization.load(Path(path), generator, encoder, device or "cpu")
+    model = GEN(
+        **as_plain(fitted.settings), generator=fitted.generator, encoder=encoder, device=device
+    )
     model._fitted = fitted
     model._show(fitted.left_open())
     return model

@@ -1,6 +1,6 @@
 """All that a fit produces, and how a file holds it as tensors and a description."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -8,18 +8,29 @@ import torch
 from torch import Tensor, nn
 
 from genfast._utils.tensors import seeded_weights
-from genfast.data import ArrayRecipe, Standardizer, recipe_of
+from genfast.data import ArrayRecipe, Labels, Standardizer, recipe_of
 from genfast.io.tensors import fill, group, read, write
 from genfast.nn import EnclosingBall
 
 from .asked import inferred
 from .config import Chosen, Settings, as_plain, filled, make_ball
-from .networks import Clusters, Decoder, DefaultGenerator, Encoder, MixtureGenerator, presets
+from .networks import (
+    Clusters,
+    Decoder,
+    DefaultGenerator,
+    Encoder,
+    FrozenEncoder,
+    MixtureGenerator,
+    Wiring,
+    presets,
+)
 
 # What files of earlier formats do not say. A pickled fit may lack `sampling` in any format.
-_EARLIER = {"as_bytes": False, "encoder_widths": None, "mixture_parts": None, "table": None}
-_EARLIER |= dict.fromkeys(["levels", "asked", "source_checksum"])
+_EARLIER: dict[str, Any] = {"as_bytes": False, "encoder_widths": None, "mixture_parts": None}
+_EARLIER |= dict.fromkeys(["table", "levels", "asked", "source_checksum", "labels", "own_encoder"])
+_EARLIER |= {"wiring": {}, "mixture_width": MixtureGenerator.width}
 _EARLIER_SETTINGS = {"code_dim": 0, "autoencoder_steps": 0, "sampling": "independent"}
+_EARLIER_SETTINGS |= {"trained_frequencies": 0}
 
 # What a fit builds by itself, for its own data.
 BUILT_IN = DefaultGenerator, MixtureGenerator, presets.PresetGenerator
@@ -29,13 +40,15 @@ BUILT_IN = DefaultGenerator, MixtureGenerator, presets.PresetGenerator
 class Fitted:
     settings: Chosen
     recipe: ArrayRecipe
-    encoder: Encoder | None
+    encoder: Encoder | FrozenEncoder | None
     ball: EnclosingBall
     generator: torch.nn.Module
     history: dict[str, Tensor]
     diagnostics: dict[str, float | bool]
     asked: Settings | None = None  # earlier releases kept only `settings`
     source_checksum: int | None = None  # of the data, if the fit had a checkpoint
+    labels: Labels | None = None
+    wiring: Wiring = Wiring()  # noqa: RUF009 (it is frozen)
 
     def left_open(self) -> list[str]:
         """The settings whose values the fit chose."""
@@ -52,8 +65,14 @@ class Fitted:
 def save(fitted: Fitted, path: Path) -> None:
     generator, encoder, standardizer = fitted.generator, fitted.encoder, fitted.recipe.standardizer
     modules = {"units": standardizer, "ball": fitted.ball, "generator": generator}
+    own_encoder = None
+    if isinstance(encoder, FrozenEncoder):
+        modules |= {"encoder": encoder.network, "encoder_units": encoder.units}
+        own_encoder = {"class": type(encoder.network).__name__, "dims": len(encoder.units.mean)}
+    elif encoder:
+        modules["encoder"] = encoder
     groups = {name: module.state_dict() for name, module in modules.items()}
-    groups |= {"encoder": encoder.state_dict() if encoder else {}, "history": fitted.history}
+    groups["history"] = fitted.history
     about = {
         "settings": as_plain(fitted.settings),
         "asked": fitted.asked and as_plain(fitted.asked),
@@ -62,18 +81,31 @@ def save(fitted: Fitted, path: Path) -> None:
         "generator_class": type(generator).__name__,
         "generator_hidden": generator.hidden if isinstance(generator, DefaultGenerator) else None,
         "mixture_parts": len(generator.maps) if isinstance(generator, MixtureGenerator) else None,
-        "encoder_widths": encoder.widths if encoder else None,
+        "mixture_width": generator.width if isinstance(generator, MixtureGenerator) else None,
+        "encoder_widths": encoder.widths if isinstance(encoder, Encoder) else None,
+        "own_encoder": own_encoder,
+        "labels": fitted.labels and asdict(fitted.labels),
+        "wiring": asdict(fitted.wiring),
         "diagnostics": fitted.diagnostics,
     }
     tensors = {f"{name}.{key}": t for name, part in groups.items() for key, t in part.items()}
     write(path, tensors, about | fitted.recipe.describe())
 
 
-def load(path: Path, generator: nn.Module | None, device: torch.device | str) -> Fitted:
+def load(
+    path: Path,
+    generator: nn.Module | None,
+    own_encoder: nn.Module | None,
+    device: torch.device | str,
+) -> Fitted:
     tensors, about = read(path)
-    about, encoder = _EARLIER | about, None
+    about = _EARLIER | about
+    encoder: Encoder | FrozenEncoder | None = None
     try:
         settings = filled(Settings(**about["settings"]), **_EARLIER_SETTINGS)
+        settings = filled(settings, step_frequencies=settings.num_frequencies)
+        labels, wiring = about["labels"] and Labels(**about["labels"]), Wiring(**about["wiring"])
+        encoder_class, encoded = map((about["own_encoder"] or {}).get, ("class", "dims"))
         asked, history = about["asked"] and Settings(**about["asked"]), group(tensors, "history")
         # These decide their own types, or have no module to be compared with.
         for key in "units.mean", *(f"history.{name}" for name in history):
@@ -83,43 +115,66 @@ def load(path: Path, generator: nn.Module | None, device: torch.device | str) ->
         fill(standardizer, group(tensors, "units"))
         kind = (about[key] for key in ("as_tensors", "as_bytes", "table", "levels"))
         recipe = recipe_of(standardizer, *kind)
-        ball = make_ball(settings, settings.code_dim or len(standardizer.mean), seed=0)
+        ball = make_ball(settings, encoded or settings.code_dim or len(standardizer.mean), seed=0)
         fill(ball.requires_grad_(False), group(tensors, "ball"))
         with seeded_weights(0):
             if settings.code_dim:
                 encoder = Encoder(standardizer, about["encoder_widths"], settings.code_dim).eval()
                 fill(encoder.requires_grad_(False), group(tensors, "encoder"))
+            elif encoded and own_encoder is not None:
+                encoder = FrozenEncoder(own_encoder, standardizer.shape, encoded)
+                fill(encoder.units, group(tensors, "encoder_units"))
             if generator is None:
-                generator = _built_in(settings, standardizer, tensors, about)
+                generator = _built_in(settings, standardizer, wiring.classes, tensors, about)
         class_name, diagnostics = about["generator_class"], about["diagnostics"]
     except (KeyError, TypeError, RuntimeError) as error:
         raise ValueError(f"{path} is damaged ({error!r})") from None
-    if generator is None:
+    missing = {"generator": generator is None and class_name}
+    missing |= {"encoder": own_encoder is None and encoder_class}
+    if missing := {role: name for role, name in missing.items() if name}:
+        owned = " and ".join(f"{role}, a {name}" for role, name in missing.items())
+        arguments = ", ".join(f"{role}={name}(...)" for role, name in missing.items())
         raise ValueError(
-            f"this model was trained with its own generator, a {class_name}; open it in Python "
-            f"with genfast.load(path, generator={class_name}(...))"
+            f"this model was trained with its own {owned}; open it in Python with "
+            f"genfast.load(path, {arguments})"
         )
-    try:
-        fill(generator.eval(), group(tensors, "generator"))
-    except TypeError as error:
-        raise ValueError(f"{path} is damaged, or is of another generator: {error}") from None
-    except RuntimeError as error:
-        if isinstance(generator, BUILT_IN):
-            raise ValueError(f"{path} is damaged, or does not fit the generator: {error}") from None
-        raise ValueError(f"the saved {class_name} does not fit the generator: {error}") from None
+    assert generator is not None
+    if own_encoder is not None and not encoded:
+        raise ValueError("this model was not trained with an encoder of yours; leave out `encoder`")
+    _fill(generator.eval(), "generator", class_name, tensors, path)
+    if own_encoder is not None:
+        _fill(own_encoder, "encoder", encoder_class, tensors, path)
     for module in standardizer, ball, generator, *([encoder] if encoder else []):
         module.to(device)
-    origin = asked, about["source_checksum"]
-    return Fitted(settings, recipe, encoder, ball, generator, history, diagnostics, *origin)
+    rest = asked, about["source_checksum"], labels, wiring
+    return Fitted(settings, recipe, encoder, ball, generator, history, diagnostics, *rest)
+
+
+def _fill(
+    network: nn.Module, role: str, class_name: object, tensors: dict[str, Tensor], path: Path
+) -> None:
+    try:
+        fill(network, group(tensors, role))
+    except TypeError as error:
+        raise ValueError(f"{path} is damaged, or is of another {role}: {error}") from None
+    except RuntimeError as error:
+        if isinstance(network, BUILT_IN):
+            raise ValueError(f"{path} is damaged, or does not fit the {role}: {error}") from None
+        raise ValueError(f"the saved {class_name} does not fit the {role}: {error}") from None
 
 
 def _built_in(
-    settings: Chosen, standardizer: Standardizer, tensors: dict[str, Tensor], about: dict[str, Any]
+    settings: Chosen,
+    standardizer: Standardizer,
+    classes: int,
+    tensors: dict[str, Tensor],
+    about: dict[str, Any],
 ) -> nn.Module | None:
+    inputs = settings.noise_dim + classes
     if settings.preset:
-        return presets.PresetGenerator(settings.preset, settings.noise_dim, standardizer)
+        return presets.PresetGenerator(settings.preset, inputs, standardizer)
     if about["generator_hidden"] is not None:
-        return DefaultGenerator(settings.noise_dim, about["generator_hidden"], standardizer)
+        return DefaultGenerator(inputs, about["generator_hidden"], standardizer)
     if about["mixture_parts"] is None:
         return None
     parts, dims = about["mixture_parts"], settings.code_dim or len(standardizer.mean)
@@ -127,7 +182,10 @@ def _built_in(
     # They are filled in later, which refuses any that are not floats of these shapes.
     if (saved := tensors["generator.maps"]).is_floating_point():
         maps = maps.to(saved.dtype)
-    start, decoder = Clusters(maps, maps.new_zeros(parts - 1)), None
+    firsts = torch.zeros(classes + 1, dtype=torch.int64) if classes else None
+    start, decoder = Clusters(maps, maps.new_zeros(parts - 1), firsts), None
     if settings.code_dim:
         decoder = Decoder(standardizer, about["encoder_widths"], settings.code_dim)
-    return MixtureGenerator(start, standardizer, decoder and decoder.requires_grad_(False))
+    mixture = MixtureGenerator(start, standardizer, decoder and decoder.requires_grad_(False))
+    mixture.width = about["mixture_width"]
+    return mixture

@@ -52,6 +52,21 @@ def read(path: Path, key: str | None = None) -> NDArray[Any]:
         raise ValueError(f"{path} is damaged or cut short ({error})") from None
 
 
+def read_labels(path: Path, key: str | None) -> NDArray[Any]:
+    """An archive's array named y or labels, in any letter case; for the rows x_train, y_train."""
+    wanted = ["y" + key[1:].lower()] if key and key.lower().startswith("x_") else ["y", "labels"]
+    names = []
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            names = [name.removesuffix(".npy") for name in archive.namelist()]
+    if len(names := [name for name in names if name.lower() in wanted]) != 1:
+        raise ValueError(
+            f"--labels needs a folder with a subfolder for each label, or a .npz file with one "
+            f"array named {' or '.join(wanted)}; {path} has {' and '.join(names) or 'none'}"
+        )
+    return read(path, names[0])
+
+
 def _from_archive(path: Path, key: str | None) -> NDArray[Any]:
     with zipfile.ZipFile(path) as archive:
         names = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]

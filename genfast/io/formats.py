@@ -1,7 +1,7 @@
 """Chooses the reader or the writer for a path. Pillow and pandas load only when they are needed."""
 
 from collections.abc import Callable, Collection, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
 from . import arrays
@@ -50,6 +50,19 @@ def read(
         frame = tables.read(path, drop, text)
         return frame, {"line": frame.index}
     return arrays.read(path, key), {}
+
+
+def read_labels(path: Path, key: str | None, places: dict[str, Any]) -> Any:
+    """A label for each row that `read` gave with this key and these places."""
+    if not path.is_dir():
+        return arrays.read_labels(path, key)
+    names = [PurePosixPath(name).parts for name in places["file"]]
+    if loose := [parts[0] for parts in names if len(parts) == 1]:
+        raise ValueError(
+            f"--labels takes the subfolders' names, but {len(loose)} of the images in {path} are "
+            f"in no subfolder, such as {loose[0]}"
+        )
+    return [parts[0] for parts in names]
 
 
 def form_of_output(path: Path) -> Form:

@@ -13,7 +13,7 @@ from genfast._utils.version import __version__
 
 from .atomic import replacing
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 MODEL_FILE = "model.safetensors"
 _HEADER_KEY, _CHECKSUM_KEY = "genfast", "crc32"
 
@@ -30,8 +30,8 @@ def write(
     # Copies, because safetensors refuses tensors that share memory, as tied weights do.
     copies = {key: t.detach().to("cpu", copy=True).contiguous() for key, t in tensors.items()}
     with replacing(file_in(path)) as file:
-        checksum = _checksum(copies, text, FORMAT_VERSION)
-        file.write(save(copies, {_HEADER_KEY: text, _CHECKSUM_KEY: checksum}))
+        metadata = {_HEADER_KEY: text, _CHECKSUM_KEY: _checksum(copies, text, FORMAT_VERSION)}
+        file.write(save(copies, metadata))
 
 
 def read(path: Path, kind: Kind = "model") -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -84,6 +84,12 @@ def require_types(saved: Mapping[str, Tensor], expected: Mapping[str, Any]) -> N
 def fill(module: torch.nn.Module, saved: dict[str, Tensor]) -> None:
     require_types(saved, module.state_dict())
     module.load_state_dict(saved)
+
+
+def checksum(state: Mapping[str, Any]) -> str:
+    """Of a module's tensors."""
+    tensors = {key: t.cpu().contiguous() for key, t in state.items() if isinstance(t, Tensor)}
+    return _checksum(tensors, "", 5)
 
 
 def _checksum(tensors: dict[str, Tensor], text: str, version: int) -> str:

@@ -37,15 +37,6 @@ class FrankWolfe:
             torch.optim.Adam(self.scale, _SCALE_LR, fused=fused) if self.scale else None
         )
 
-    def backward(self, distances: Tensor) -> Tensor:
-        """Finds the gradients at the batch's best radius. Returns the objective."""
-        for parameter in self.center, *self.scale:
-            parameter.grad = None
-        radius_sq = best_radius_sq(distances, self.nu)
-        hinge = (distances - radius_sq).relu().mean()
-        hinge.backward()
-        return self.nu * radius_sq + hinge.detach()
-
     def moves_scale(self, step: int) -> bool:
         """The centre then has the second half to settle at the final scale."""
         return step < self.steps / 2

@@ -7,10 +7,11 @@ from PIL import Image
 from sklearn.datasets import load_digits
 from typer.testing import CliRunner
 
-from benchmarks.paper import digits, fits, judge, mixtures, tabular
+from benchmarks.paper import digits, fits, judge, mixtures, own_network, tabular
 from benchmarks.paper.__main__ import app
 from genfast.gen.training import fit as fitting
 
+_NO_PICTURE = "speed", "ablation-2d", "steps", "ball"
 DIGITS = load_digits()
 IMAGES = (DIGITS.images * 15).astype(np.uint8).repeat(2, 1).repeat(2, 2)
 
@@ -55,7 +56,9 @@ def short_fits(monkeypatch):
         ("ablation-2d", "hinge alone"),
         ("mnist train.npz test.npz", "200 images"),
         ("rivals train.npz test.npz", "VAE"),
-        ("ablation train.npz test.npz", "generator untrained"),
+        ("ablation train.npz test.npz", "agreement"),
+        ("steps", "trained frequencies"),
+        ("ball", "inside only"),
         ("pixels train.npz test.npz --most 5000", "D = 5,000"),
         ("frey faces.npy", "the paper's model"),
         ("cifar photos", "the paper's model"),
@@ -71,7 +74,23 @@ def test_a_command_writes_its_table(command, expected, data, short_fits, tmp_pat
     result = CliRunner().invoke(app, [name, str(tmp_path), *arguments], catch_exceptions=False)
     assert result.exit_code == 0, result.output
     assert expected in (tmp_path / f"{name}.md").read_text(encoding="utf-8")
-    assert (tmp_path / f"{name}.png").exists() == (name not in ("speed", "ablation-2d"))
+    assert (tmp_path / f"{name}.png").exists() == (name not in _NO_PICTURE)
+
+
+def test_networks_are_fitted_once_and_charted(data, short_fits, tmp_path, monkeypatch):
+    def run(*words):
+        return CliRunner().invoke(
+            app, [words[0], str(tmp_path), *words[1:]], catch_exceptions=False
+        )
+
+    monkeypatch.chdir(data)
+    monkeypatch.setattr(own_network, "COUNT", 100)
+    monkeypatch.setattr(own_network, "_in_new_process", lambda fit, *arguments: fit(*arguments))
+    run("fit-networks", "train.npz", "--only", "^(trained|plain).*512|seed 0|perc|1,024")
+    monkeypatch.setattr(own_network, "_fit", None)
+    run("fit-networks", "train.npz", "--only", "perc")
+    assert len(run("networks", "train.npz", "test.npz").output.splitlines()) == 2 + 5
+    assert {file.stem for file in tmp_path.glob("*.png")} == {"networks", "network-samples"}
 
 
 def test_sharing_an_autoencoder_changes_no_result(short_fits):

@@ -208,5 +208,3 @@ def test_in_a_pipeline_and_a_search():
         error_score="raise",
     )
     assert search.fit(DATA).best_params_ == {"gen__nu": 0.05}
-    with pytest.raises(ValueError, match="no labels"):
-        quick().fit(DATA, DATA[:, 0])

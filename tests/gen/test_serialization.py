@@ -17,6 +17,7 @@ from tests.support.models import own_generator, quick
 from tests.support.programs import ROOT
 
 SAVED = ROOT / "tests/saved"
+ROWS_5 = np.arange(80.0).reshape(20, 4) ** 2 % 17, ["a", "b"] * 10
 
 
 @pytest.fixture
@@ -184,6 +185,28 @@ def test_a_model_of_format_4():
         "mixed",
     )
     assert model._fitted.recipe.file_levels() == {"integer": [100, 4000]}
+
+
+def _format_5():
+    networks = {"generator": torch.nn.Linear(4, 4), "encoder": torch.nn.Linear(4, 3)}
+    with torch.no_grad():
+        networks["encoder"].weight.copy_(torch.eye(3, 4))
+        networks["encoder"].bias.zero_()
+    sizes = {"num_frequencies": 8, "step_frequencies": 4, "trained_frequencies": 4, "noise_dim": 2}
+    return quick(**networks, **sizes, ball_steps=3, generator_steps=3)
+
+
+def test_a_model_and_a_checkpoint_of_format_5(tmp_path):
+    """They have labels, trained frequencies, and the user's generator and encoder."""
+    networks = {"generator": torch.nn.Linear(4, 4), "encoder": torch.nn.Linear(4, 3)}
+    expected = json.loads((SAVED / "model-5.json").read_text())
+    checkpoint = shutil.copy(SAVED / "checkpoint-5.safetensors", tmp_path)
+    loaded = genfast.load(SAVED / "model-5.safetensors", **networks)
+    for model in loaded, _format_5().fit(*ROWS_5, checkpoint=checkpoint):
+        assert model.labels == ["a", "b"]
+        samples = model.sample(2, given="b", seed=0)
+        np.testing.assert_allclose(samples, expected["samples"], atol=1e-5)
+        np.testing.assert_allclose(model.score(samples), expected["scores"], atol=1e-4)
 
 
 @pytest.mark.parametrize("sampling", ["orthogonal", "hadamard"])

@@ -50,7 +50,7 @@ def test_a_commands_section_lists_exactly_its_options(command):
 
 def test_every_setting_of_gen_is_in_the_guide():
     settings = {field.name for field in dataclasses.fields(genfast.GEN) if field.init}
-    assert settings - {"generator", "device"} <= listed(page("guide/training"))
+    assert settings - {"generator", "encoder", "device"} <= listed(page("guide/training"))
 
 
 def test_every_environment_variable_is_in_the_reference():

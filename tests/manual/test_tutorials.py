@@ -17,6 +17,7 @@ CLAIMS = {
         ("Over {}% of the samples", "100 * precision", operator.gt),
         ("over {}% of the real points", "100 * recall", operator.gt),
     ],
+    "own-network": [("reads over {}% of the samples", "100 * agreement", operator.gt)],
     "find-outliers": [
         ("the ROC curve is above {}.", "auc", operator.gt),
         ("flags over {}% of the new benign", "100 * default_false_alarms", operator.gt),

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -28,17 +29,60 @@ def draw_noise(settings: Chosen, rows: int, rng: torch.Generator | None) -> Tens
     return noise
 
 
-def generate(generator: nn.Module, noise: Tensor, shape: tuple[int, ...]) -> Tensor:
+@dataclass(frozen=True)
+class Wiring:
+    """How a generator takes labels, and how its output becomes the data's units."""
+
+    classes: int = 0
+    # The noise inputs in front of a one-hot label; None if labels are a second argument.
+    noise_kept: int | None = None
+    factor: float = 1.0
+    shift: float = 0.0
+    channels_moved: int = 0  # 1 from first to last, and -1 the other way
+
+
+def one_hot(labels: Tensor, classes: int) -> Tensor:
+    """Unlike torch's, it does not check the labels, which would wait for the device."""
+    return (labels[:, None] == torch.arange(classes, device=labels.device)).float()
+
+
+def generate(
+    generator: nn.Module,
+    noise: Tensor,
+    shape: tuple[int, ...],
+    labels: Tensor | None,
+    wiring: Wiring,
+) -> Tensor:
     """Rows shaped like the data's, from a generator of any precision."""
-    samples = generator(noise.to(next(generator.parameters())))
-    expected = (len(noise), *shape)
+    return as_rows(outputs_of(generator, noise, labels, wiring), noise, shape, wiring)
+
+
+def outputs_of(
+    generator: nn.Module, noise: Tensor, labels: Tensor | None, wiring: Wiring
+) -> Tensor:
+    inputs = [noise.to(next(generator.parameters()))]
+    if labels is not None and wiring.noise_kept is None:
+        inputs.append(labels.to(inputs[0].device))
+    elif labels is not None:
+        parts = inputs[0][:, : wiring.noise_kept], one_hot(labels, wiring.classes).to(inputs[0])
+        inputs = [torch.cat(parts, 1)]
+    samples = generator(*inputs)
     if not isinstance(samples, Tensor):
         raise TypeError(f"the generator must return a tensor, not {type(samples).__name__}")
+    return samples
+
+
+def as_rows(samples: Tensor, noise: Tensor, shape: tuple[int, ...], wiring: Wiring) -> Tensor:
+    expected = (len(noise), *shape)
     if samples.shape[:1] != expected[:1] or samples.numel() != math.prod(expected):
         raise ValueError(
             f"the generator maps noise of shape {tuple(noise.shape)} to {tuple(samples.shape)}, "
             f"but the data needs {expected}"
         )
+    if wiring.channels_moved:
+        samples = samples.movedim(*(1, 3)[:: wiring.channels_moved])
+    if (wiring.factor, wiring.shift) != (1, 0):
+        samples = samples * wiring.factor + wiring.shift
     return samples.reshape(expected)
 
 

@@ -20,20 +20,26 @@ _MOST_CLUSTERS, _MOST_PARTS, _MOST_WEIGHTS = 256, 1024, 1 << 23
 _MOST_CLUSTERED, _LLOYD_STEPS = 1 << 16, 20
 # Clusterings that weight the columns a little differently cover each other's seams.
 _MOST_CLUSTERINGS, _WEIGHT_SPREAD = 8, 0.3
-# A decoder averages, so it takes wider codes to give images as varied as the data.
-_WIDER = 1.1
 
 
 class Clusters(NamedTuple):
     maps: Tensor  # parts × (noise_dim + 1) × d; the last row of each is its centre
     bounds: Tensor  # between the parts' shares of 0..1
+    firsts: Tensor | None = None  # each label's first part, and then the number of parts
 
     @classmethod
-    def of(cls, points: Tensor, noise: Tensor) -> Self:
+    def of(cls, points: Tensor, labels: Tensor | None, noise: Tensor) -> Self:
         """Each part has a cluster's share, mean and main axes, given noise like this."""
-        dims, noise_dim = points.shape[1], noise.shape[1]
+        dims, noise_dim, points = points.shape[1], noise.shape[1], points.cpu()
         most = min(_MOST_PARTS, max(1, _MOST_WEIGHTS // dims // (noise_dim + 1)))
-        clusters = _overlapping_clusters(points.cpu(), max(_USUAL_ROWS, noise_dim), most)
+        classes: tuple[Tensor, ...] = (points,)
+        if labels is not None:
+            classes = points[labels.cpu().argsort(stable=True)].split(labels.bincount().tolist())
+        by_class = [
+            _overlapping_clusters(rows, max(_USUAL_ROWS, noise_dim), most, len(rows) / len(points))
+            for rows in classes
+        ]
+        clusters = [rows for of_class in by_class for rows in of_class]
         maps = torch.zeros(len(clusters), noise_dim + 1, dims, dtype=torch.float32)
         for part, rows in zip(maps, clusters, strict=True):
             part[-1] = rows.mean(0)
@@ -42,35 +48,56 @@ class Clusters(NamedTuple):
             part[: len(deviations)] = deviations
         maps[:, :-1] /= noise.std(0).cpu()[:, None]
         counts = torch.tensor([len(rows) for rows in clusters]).cumsum(0)
-        return cls(maps, (counts[:-1] / counts[-1]).float())
+        firsts = None if labels is None else torch.tensor([0, *map(len, by_class)]).cumsum(0)
+        return cls(maps, (counts[:-1] / counts[-1]).float(), firsts)
 
 
 class MixtureGenerator(torch.nn.Module):
     """The noise's low bits choose a map, and the decoder, if there is one, follows it."""
+
+    # Codes are this many times wider than their clusters. Models before format 5 have this value.
+    width = 1.1
+    firsts: Tensor
 
     def __init__(self, start: Clusters, units: Standardizer, decoder: Decoder | None) -> None:
         super().__init__()
         self.units, self.decoder = units, decoder
         self.maps = torch.nn.Parameter(start.maps.clone())
         self.bounds = torch.nn.Buffer(start.bounds.clone())
+        if start.firsts is not None:
+            self.firsts = torch.nn.Buffer(start.firsts.clone())
 
-    def points(self, noise: Tensor, width: float = 1.0) -> Tensor:
-        """Samples as the ball sees them."""
-        chosen = torch.bucketize(noise[:, -1] * 256 % 1, self.bounds)
+    def points(self, noise: Tensor, labels: Tensor | None, width: float = 1.0) -> Tensor:
+        """Standardised rows, or codes."""
+        chosen = self._parts(noise[:, -1] * 256 % 1, labels)
         # Unlike indexing, an embedding adds up its gradient in a fixed order.
         maps = embedding(chosen, self.maps.flatten(1)).unflatten(1, self.maps.shape[1:])
         return (pad(width * noise, (0, 1), value=1.0)[:, None] @ maps)[:, 0]
 
-    def forward(self, noise: Tensor) -> Tensor:
-        pieces = noise.split(max(1, _MOST_WEIGHTS // self.maps[0].numel()))
-        points = torch.cat([self.points(piece, _WIDER if self.decoder else 1) for piece in pieces])
+    def _parts(self, shares: Tensor, labels: Tensor | None) -> Tensor:
+        if labels is None:
+            return torch.bucketize(shares, self.bounds)
+        first, end = self.firsts[labels], self.firsts[labels + 1]
+        edges = pad(pad(self.bounds, (1, 0)), (0, 1), value=1.0)
+        return torch.bucketize(edges[first].lerp(edges[end], shares), self.bounds).clamp(
+            first, end - 1
+        )
+
+    def forward(self, noise: Tensor, labels: Tensor | None = None) -> Tensor:
+        height = max(1, _MOST_WEIGHTS // self.maps[0].numel())
+        pieces = noise.split(height)
+        given = [None] * len(pieces) if labels is None else labels.split(height)
+        width = self.width if self.decoder else 1
+        points = torch.cat([self.points(*each, width) for each in zip(pieces, given, strict=True)])
         return (self.decoder or self.units.from_standard)(points)
 
 
-def _overlapping_clusters(points: Tensor, usual_rows: int, most: int) -> list[Tensor]:
-    rng = torch.Generator().manual_seed(0)
+def _overlapping_clusters(points: Tensor, usual_rows: int, most: int, share: float) -> list[Tensor]:
+    """These points get their `share` of the `most` parts."""
+    rng, most = torch.Generator().manual_seed(0), max(1, int(most * share))
     points = points[torch.randperm(len(points), generator=rng)[:_MOST_CLUSTERED]]
-    halvings = int(math.log2(min(_MOST_CLUSTERS, most, len(points) / usual_rows)))
+    wanted = round(math.log2(_MOST_CLUSTERS * share))
+    halvings = min(wanted, int(math.log2(min(most, len(points) / usual_rows))))
     if halvings < 1:
         return [points]
     clusters = []

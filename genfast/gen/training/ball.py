@@ -1,7 +1,7 @@
 """The first phase of Algorithm 1. A step never waits for the device: losses are logged there."""
 
-import functools
 import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -13,31 +13,59 @@ from genfast.solvers.ball import FrankWolfe, best_radius_sq
 from .checkpoints import TrainingLoop
 from .splits import Shard, Unsplit
 
+# A slice of the frequencies finds this many candidates for each row that may be outside.
+_CANDIDATES = 4
+# The first centre and the last radius take as many rows as give this many phases, or the least.
+_MOST_PHASES, _LEAST_ROWS = 1 << 32, 4096
+
 
 class SplitBall:
     """A ball's sums over all ranks. A rank keeps only its own part of the centre up to date."""
 
-    def __init__(self, ball: EnclosingBall, split: Unsplit) -> None:
-        self.ball, self.split, self.columns = ball, split, split.columns(Shard.whole(ball).freq)
+    def __init__(self, ball: EnclosingBall, split: Unsplit, step_frequencies: int) -> None:
+        freq = Shard.whole(ball).freq
+        self.ball, self.split, self.columns = ball, split, split.columns(freq)
+        self._screens = step_frequencies < freq.count
+        self._screen_size = -(-step_frequencies // split.frequency_parts)
+        self._most_rows = max(_LEAST_ROWS, _MOST_PHASES // freq.count)
+
+    def _shard(self) -> Shard:
+        return Shard.whole(self.ball)[self.columns]
 
     @torch.no_grad()
     def feature_sum(self, x: Tensor) -> Tensor:
-        shard, total = Shard.whole(self.ball)[self.columns], torch.zeros_like(self.ball.center)
+        shard, total = self._shard(), torch.zeros_like(self.ball.center)
         mine = shard.feature_sum(x[self.split.rows(len(x))]) * math.sqrt(shard.share)
         total.view(2, -1)[:, self.columns] = mine.view(2, -1)
         return self.split.group.summed(total)
 
-    def distances(self, x: Tensor) -> Tensor:
+    @torch.no_grad()
+    def _distances(self, x: Tensor, shard: Shard) -> Tensor:
         rows = self.split.rows(len(x))
-        mine = Shard.whole(self.ball)[self.columns].distances(x[rows])
-        padded = torch.nn.functional.pad(mine, (rows.start, len(x) - rows.stop))
+        padded = torch.nn.functional.pad(shard.distances(x[rows]), (rows.start, len(x) - rows.stop))
         return self.split.group.summed(padded)
 
     def backward(self, solver: FrankWolfe, batch: Tensor) -> Tensor:
-        loss = solver.backward(self.distances(batch))
+        """Finds the gradients at the batch's best radius. Returns the objective.
+
+        Only the few rows outside move the centre, so only they meet all the frequencies.
+        """
+        for parameter in solver.center, *solver.scale:
+            parameter.grad = None
+        shard, total = self._shard(), len(batch)
+        farthest = min(total, round(solver.nu * total) + 1)
+        if self._screens and _CANDIDATES * farthest < total:
+            with torch.no_grad():
+                rough = self._distances(batch, shard[0 : min(self._screen_size, shard.freq.count)])
+            batch = batch[rough.topk(_CANDIDATES * farthest).indices]
+        distances = self._distances(batch, shard)
+        radius_sq = best_radius_sq(distances, solver.nu * total / len(batch))
+        batch = batch[distances.topk(farthest).indices][self.split.rows(farthest)]
+        shard = replace(shard, loss=shard.loss._replace(radius_sq=radius_sq))
+        (hinge := self.split.hinge_sum(shard, batch) / total).backward()
         self.split.sum_gradients([solver.center])
         self.split.group.sum_gradients(solver.scale)
-        return loss
+        return solver.nu * radius_sq + hinge.detach()
 
     def train(self, points: Rows, steps: int, batch_size: int, loop: TrainingLoop) -> Tensor:
         """Learns the centre and the scale, then freezes them. Returns each step's loss."""
@@ -46,7 +74,8 @@ class SplitBall:
         solver = FrankWolfe(ball.center, ball.features.parameters(), ball.nu, steps, fused)
         losses = ball.center.new_zeros(steps)
         split.group.follow_leader(ball)
-        ball.center.data.copy_(self.feature_sum(points.in_memory) * (1 / len(points.in_memory)))
+        first = self._enough_of(points.in_memory)
+        ball.center.data.copy_(self.feature_sum(first) * (1 / len(first)))
         state = {"ball": ball, "optimizer": solver.optimizer, "losses": losses}
 
         def descend(moves_scale: bool, batch: Tensor, step: Tensor | int) -> list[Tensor]:
@@ -54,13 +83,11 @@ class SplitBall:
             solver.step(step, moves_scale)
             return [loss]
 
-        with_scale, center_only = (
-            loop.graphs.replayed(functools.partial(descend, moves), device, solver.optimizer)
-            for moves in (True, False)
-        )
+        take_step = loop.graphs.replayed(descend, device, solver.optimizer)
         for step in loop.steps("ball", steps, state, every):
-            take_step = with_scale if solver.moves_scale(step) else center_only
-            (losses[step],) = take_step(points.draw(batch_size, loop.rng), step)
+            (losses[step],) = take_step(
+                solver.moves_scale(step), points.draw(batch_size, loop.rng), step
+            )
             if (step + 1) % every == 0 or step + 1 == steps:
                 split.gather(ball.center, self.columns)
         ball.requires_grad_(False).zero_grad()
@@ -68,5 +95,12 @@ class SplitBall:
 
     def fit_radius(self, x: Tensor) -> float:
         """Returns the share of x that is then outside."""
-        self.ball.radius_sq.copy_(best_radius_sq(distances := self.distances(x), self.ball.nu))
+        distances = self._distances(self._enough_of(x), self._shard())
+        self.ball.radius_sq.copy_(best_radius_sq(distances, self.ball.nu))
         return float((distances > self.ball.radius_sq).float().mean())
+
+    def _enough_of(self, x: Tensor) -> Tensor:
+        if len(x) <= self._most_rows:
+            return x
+        order = torch.randperm(len(x), generator=torch.Generator().manual_seed(0), device="cpu")
+        return x[order[: self._most_rows].to(x.device)]

@@ -13,7 +13,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from genfast import data
 from genfast.io import tensors as storage
 
 from .graphs import StepGraphs
@@ -22,7 +21,7 @@ from .splits import Unsplit
 Stateful = torch.nn.Module | torch.optim.Optimizer | torch.Generator | Tensor
 
 _SECONDS_BETWEEN_CHECKPOINTS = 30.0
-SAME_DATA = "give the same rows, with the same --key, --drop or --image-size"
+SAME_DATA = "give the same rows, with the same --key, --drop, --labels or --image-size"
 # The part of a state that is a GPU's global generator. Older checkpoints lack it.
 DEVICE_RNG = "device_rng"
 
@@ -49,28 +48,35 @@ class TrainingLoop:
             self._about["settings"].setdefault("sampling", "independent")
         # What the checkpoint's fit was asked for, and its seed.
         self.saved_settings: dict[str, Any] = self._about.get("settings", {})
+        # Whether its defaults are those from before format 5.
+        self.is_dated = bool(self.saved_settings) and "step_frequencies" not in self.saved_settings
+        self.compares_fits = path is not None or self._group.size > 1
         self._group.require_same("checkpoint; put it on a file system that they share", self._about)
 
-    def require_same_fit(self, settings: dict[str, Any], X: Any, rows: data.Rows) -> int | None:
-        """Refuses the checkpoint of another fit, and ranks that were given different ones.
-
-        Returns the checksum of X, if there was reason to compute it.
-        """
-        if self._path is None and self._group.size == 1:
-            return None
-        of_rows = rows.checksum()
-        checksums = {"data_checksum": of_rows, "source_checksum": data.checksum(X, of_rows)}
+    def require_same_fit(
+        self, settings: dict[str, Any], checksums: dict[str, int], encoder_checksum: str | None
+    ) -> None:
+        """Refuses the checkpoint of another fit, and ranks that were given different ones."""
         self._group.require_same("settings", settings)
         self._group.require_same("data", checksums)
-        for name, saved in self._about.setdefault("settings", settings).items():
-            if settings[name] != saved:
+        self._group.require_same("encoder", encoder_checksum)
+        if not self.saved_settings:
+            self._about |= {"settings": settings, "encoder_checksum": encoder_checksum}
+        for name, asked in settings.items():
+            if asked != (saved := self._about["settings"].get(name)):
                 raise ValueError(
                     f"{self._path} is the checkpoint of a fit with {name}={saved!r}, "
-                    f"not {settings[name]!r}{' (None is the default)' * (saved is None)}"
+                    f"not {asked!r}{' (None is the default)' * (saved is None)}"
                 )
         if any(self._about.setdefault(key, value) != value for key, value in checksums.items()):
             raise ValueError(f"{self._path} is the checkpoint of a fit on other data; {SAME_DATA}")
-        return checksums["source_checksum"]
+        if self._about.get("encoder_checksum") != encoder_checksum:
+            raise ValueError(f"{self._path} is the checkpoint of a fit with another encoder")
+
+    def settled(self, name: str, found: list[float]) -> list[float]:
+        """What the checkpoint has under this name, or else what the leader found."""
+        leaders = self._group.from_leader(torch.tensor(found, dtype=torch.float64, device="cpu"))
+        return self._about.setdefault(name, leaders.tolist())
 
     def steps(
         self, phase: str, count: int, state: Mapping[str, Any], every: int = 1

@@ -9,15 +9,25 @@ from torch import Tensor, nn
 
 from genfast import data
 from genfast._utils.tensors import seeded_weights
-from genfast.data import Defaults
+from genfast.io import tensors as storage
 
-from ..config import Chosen, Settings, as_plain, filled, seed_of
-from ..networks import DefaultGenerator, MixtureGenerator, PresetGenerator, draw_noise, generate
+from ..config import Settings, as_plain, filled, seed_of
+from ..networks import (
+    DefaultGenerator,
+    FrozenEncoder,
+    MixtureGenerator,
+    PresetGenerator,
+    Wiring,
+    draw_noise,
+    generate,
+)
 from ..serialization import BUILT_IN, Fitted
 from . import defaults, sizes
 from .checkpoints import TrainingLoop
-from .generator import train_generator
-from .summary import Summary, summarize
+from .generator import Examples, train_generator
+from .novelty import widen_until_novel
+from .summary import Dataset, Summary, summarize
+from .wiring import require_trainable, wiring_of
 
 
 def fit(
@@ -26,73 +36,105 @@ def fit(
     generator: nn.Module | None,
     device: torch.device,
     loop: TrainingLoop,
+    y: Any = None,
+    encoder: nn.Module | None = None,
 ) -> Fitted:
     # What an earlier fit built does not suit other data.
     if isinstance(generator, BUILT_IN):
         generator = None
     if own := generator is not None:
-        _require_trainable(generator, settings)
+        require_trainable(generator, settings)
     asked, saved = replace(settings), loop.saved_settings
     settings = filled(settings, seed=saved.get("seed"), sampling=saved.get("sampling"))
     if settings.seed is None:
         settings.seed = loop.split.group.draw_seed()
 
-    # The user's generator makes rows in the data's own units, so its frame is an array.
-    recipe, rows = data.encode(X, device, seed_of("encoding", settings), as_array=own)
-    source_checksum = loop.require_same_fit(as_plain(settings), X, rows)
+    dataset = _dataset(X, y, encoder, device, seed_of("encoding", settings), own)
+    rows, recipe, classes = dataset.rows, dataset.recipe, len(dataset.labels or ())
+    source_checksum = _require_same_fit(loop, settings, X, y, dataset)
     loop.rng = torch.Generator(rows.device).manual_seed(seed_of("steps", settings))
-    advice = Defaults() if own or settings.preset else recipe.defaults(rows, settings.code_dim)
-    chosen = defaults.for_rows(settings, rows, advice)
-    dims = chosen.code_dim or math.prod(rows.shape)
-    chosen = defaults.for_width(chosen, dims, rows.device, advice)
+    if own and recipe.pixel_layout() and not loop.is_dated:
+        recipe.standardizer.share_spread()
+    advice = defaults.advice_for(settings, dataset.recipe, rows, generator, encoder, loop.is_dated)
+    encoded = dataset.encoded_width
+    chosen = defaults.for_rows(settings, rows, advice, encoded)
     if chosen.batch_size < (least := loop.split.least_batch_size):
         raise ValueError(f"batch_size must be at least the number of ranks, {least}")
     network = "given" if own or chosen.preset else "mixture" if advice.clustered else "perceptron"
-    sizes.require_room(chosen, rows, recipe, network, loop.split)
+    sizes.require_room(chosen, rows, recipe, network, loop.split, encoded)
+    wiring = Wiring(classes, None if advice.clustered else chosen.noise_dim)
     if chosen.preset:
         with seeded_weights(seed_of("generator", chosen)):
-            generator = PresetGenerator(chosen.preset, chosen.noise_dim, recipe.standardizer)
-    if generator is not None:
-        _try_out(generator.to(rows.device).eval(), chosen, rows.shape)
+            inputs = chosen.noise_dim + classes
+            generator = PresetGenerator(chosen.preset, inputs, recipe.standardizer).to(rows.device)
+    elif generator is not None:
+        generator.to(rows.device).eval()
+        wiring = wiring_of(generator, chosen, recipe, classes, adapts=not loop.is_dated)
+        factor, shift = loop.settled("stretch", [wiring.factor, wiring.shift])
+        wiring = replace(wiring, factor=factor, shift=shift)
 
-    summary = summarize(rows, recipe, advice, chosen, loop)
-    chosen = summary.settings
+    summary, as_generated = summarize(dataset, advice, chosen, loop)
+    if encoder is not None and chosen.generator_steps:
+        loop.graphs.admit(encoder, "encoder", rows.device)
+    chosen, diagnostics = summary.settings, summary.diagnostics
     if generator is None:
         generator = default_generator(summary).to(rows.device)
-    history = summary.history | train_generator(generator, summary, loop, own)
+    examples = Examples(as_generated, dataset.row_labels) if chosen.trained_frequencies else None
+    history = summary.history | train_generator(generator, wiring, summary, examples, loop, own)
+
+    state = loop.rng.get_state()
 
     @torch.no_grad()
     def generated(count: int) -> Tensor:
-        noise = draw_noise(chosen, count, loop.rng).split(chosen.batch_size)
-        return torch.cat([generate(generator, part, rows.shape) for part in noise])
+        """From the same noise on every call."""
+        noise = draw_noise(chosen, count, loop.rng.set_state(state))
+        labels = dataset.labels.draw(count, loop.rng) if dataset.labels else None
+        parts = []
+        for start in range(0, count, chosen.batch_size):
+            part = slice(start, start + chosen.batch_size)
+            given = None if labels is None else labels[part]
+            parts.append(generate(generator, noise[part], rows.shape, given, wiring))
+        return torch.cat(parts)
 
+    if isinstance(generator, MixtureGenerator) and generator.decoder:
+        novelty = widen_until_novel(generator, generated, rows.in_memory, loop.split.group)
+        diagnostics = diagnostics | {"novelty": novelty}
     recipe.calibrate(generated)
     history = {name: values.cpu() for name, values in history.items()}
-    networks = summary.encoder, summary.ball, generator
-    return Fitted(chosen, recipe, *networks, history, summary.diagnostics, asked, source_checksum)
+    networks, origin = (summary.encoder, summary.ball, generator), (asked, source_checksum)
+    return Fitted(chosen, recipe, *networks, history, diagnostics, *origin, dataset.labels, wiring)
 
 
 def default_generator(summary: Summary) -> nn.Module:
+    settings, standardizer = summary.settings, summary.standardizer
     if summary.clusters:
-        return MixtureGenerator(summary.clusters, summary.standardizer, summary.decoder)
-    hidden = defaults.hidden_widths(summary.ball.features.in_features)
-    with seeded_weights(seed_of("generator", summary.settings)):
-        return DefaultGenerator(summary.settings.noise_dim, hidden, summary.standardizer)
+        return MixtureGenerator(summary.clusters, standardizer, summary.decoder)
+    hidden = defaults.hidden_widths(settings.code_dim or math.prod(standardizer.shape))
+    with seeded_weights(seed_of("generator", settings)):
+        inputs = settings.noise_dim + len(summary.labels or ())
+        return DefaultGenerator(inputs, hidden, standardizer)
 
 
-def _require_trainable(generator: object, settings: Settings) -> None:
-    if not isinstance(generator, nn.Module):
-        raise TypeError(f"generator must be a torch.nn.Module, not {type(generator).__name__}")
-    if not any(parameter.requires_grad for parameter in generator.parameters()):
-        raise ValueError("the generator has no parameters that require gradients")
-    if settings.preset:
-        raise ValueError("a preset has a generator of its own; give a preset or a generator")
+def _dataset(
+    X: Any, y: Any, encoder: nn.Module | None, device: torch.device, seed: int, own: bool
+) -> Dataset:
+    # The user's networks work in the data's own units, so their frame is an array.
+    recipe, rows = data.encode(X, device, seed, as_array=own or encoder is not None)
+    labels, row_labels = (None, None) if y is None else data.Labels.of(y, len(rows))
+    frozen = None if encoder is None else FrozenEncoder.of(encoder, rows)
+    row_labels = None if row_labels is None else row_labels.to(rows.device)
+    return Dataset(rows, recipe, labels, row_labels, frozen)
 
 
-def _try_out(generator: nn.Module, settings: Chosen, shape: tuple[int, ...]) -> None:
-    """A generator that does not fit the data should fail now, not after the other phases."""
-    try:
-        generate(generator, draw_noise(settings, 2, torch.Generator()), shape)
-    except RuntimeError as error:
-        message = f"the generator fails on noise of noise_dim={settings.noise_dim}: {error}"
-        raise ValueError(message) from error
+def _require_same_fit(
+    loop: TrainingLoop, settings: Settings, X: Any, y: Any, dataset: Dataset
+) -> int | None:
+    """Returns the checksum of X and y, if there was reason to compute it."""
+    if not loop.compares_fits:
+        return None
+    of_rows, encoder = dataset.rows.checksum(), dataset.encoder
+    of_source = data.checksum(X, y, of_rows)
+    of_encoder = storage.checksum(encoder.network.state_dict()) if encoder else None
+    checksums = {"data_checksum": of_rows, "source_checksum": of_source}
+    loop.require_same_fit(as_plain(settings), checksums, of_encoder)
+    return of_source

@@ -1,87 +1,103 @@
-"""The second phase of Algorithm 1, which sees the summary and no data."""
+"""The second phase of Algorithm 1. With fixed frequencies, it sees the summary and no data."""
 
+import contextlib
 import math
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from ..networks import MixtureGenerator, draw_noise, generate, unseen_part
-from .checkpoints import DEVICE_RNG, TrainingLoop
-from .optimizer import CosineAdam
-from .splits import Shard
-from .summary import Summary
+from genfast.data import Rows
 
-# Coarse-to-fine training starts with this share of the frequencies.
-_FIRST_SHARE = 0.15
+from ..networks import MixtureGenerator, Wiring, draw_noise, generate
+from .centering import Centering
+from .checkpoints import DEVICE_RNG, TrainingLoop
+from .objective import Objective
+from .optimizer import CosineAdam
+from .summary import Summary
+from .terms import Batch
+
+# Momentum would carry the generator past frequencies that keep moving.
+_MOMENTUM_IF_TRAINED = 0.5
+
+
+class Examples(NamedTuple):
+    """What trained frequencies tell the samples from."""
+
+    rows: Rows
+    labels: Tensor | None
 
 
 def train_generator(
-    generator: nn.Module, summary: Summary, loop: TrainingLoop, own: bool
+    generator: nn.Module,
+    wiring: Wiring,
+    summary: Summary,
+    examples: Examples | None,
+    loop: TrainingLoop,
+    own: bool,
 ) -> dict[str, Tensor]:
-    """Returns each step's matching term and hinge. The hinge is NaN during the coarse steps."""
+    """Returns each step's matching term and hinge. The hinge is NaN in steps that have none."""
     settings, split, group = summary.settings, loop.split, loop.split.group
-    total, batch_size = settings.generator_steps, settings.batch_size
-    coarse_steps = total // 2 if settings.coarse_to_fine else 0
-    shard = split.shard(Shard.whole(summary.ball, summary.mean_embedding, settings.hinge_weight))
-    adam, device = CosineAdam(generator, settings.lr, total, "generator"), shard.scale.device
-    group.follow_leader(generator)
-    matching, hinge = shard.scale.new_zeros(total), shard.scale.new_full((total,), math.nan)
-    history = {"matching": matching, "hinge": hinge}
+    total, batch_size, center = settings.generator_steps, settings.batch_size, summary.ball.center
+    matching, hinge = center.new_zeros(total), center.new_full((total,), math.nan)
+    history, device = {"matching": matching, "hinge": hinge}, center.device
+    group.follow_leader(generator.eval())
+    if not total:
+        return history
+    momentum = {"momentum": _MOMENTUM_IF_TRAINED} if examples else {}
+    adam = CosineAdam(generator, settings.lr, total, "generator", **momentum)
+    objective = Objective(summary, split)
+    centering = Centering(split) if objective.is_balanced else None
     state = {"network": generator.train(), "optimizer": adam.optimizer, **history}
+    state["objective"] = objective if objective.is_balanced else None
+    state["objective_adam.optimizer"] = objective.optimizer
     # The user's network may draw numbers itself, for dropout.
     state["global_rng"] = torch.default_generator if own else None
     state[DEVICE_RNG] = _global_rng_of(device) if own else None
-    if own and total:
-        loop.graphs.admit(generator, device)
+    if own:
+        loop.graphs.admit(generator, "generator", device)
 
-    def descend(loss: Tensor, penalty: Tensor | None, rows: int, rate: Tensor | float) -> None:
-        adam.descend(loss if penalty is None else loss + penalty * (rows / batch_size), rate, split)
+    def draw() -> list[Tensor | None]:
+        """This rank's noise, labels and real rows."""
+        noise, labels, real = draw_noise(settings, batch_size, loop.rng), None, None
+        if examples:
+            chosen = examples.rows.choose(batch_size, loop.rng)
+            real = examples.rows[chosen]
+            labels = None if examples.labels is None else examples.labels[chosen]
+        elif summary.labels:
+            labels = summary.labels.draw(batch_size, loop.rng)
+        return [t if t is None else t[split.rows(batch_size)] for t in (noise, labels, real)]
 
-    def coarse(noise: Tensor, rate: Tensor | float, count: Tensor | int) -> list[Tensor]:
-        x, penalty = _points(generator, noise, summary)
-        loss = split.matching(split.lowest(shard, count, settings.num_frequencies), x, batch_size)
-        descend(loss, penalty, len(x), rate)
-        return [loss.detach()]
+    def samples_of(noise: Any, labels: Tensor | None) -> Tensor:
+        if isinstance(generator, MixtureGenerator) and summary.decoder:
+            return generator.points(noise, labels)
+        return generate(generator, noise, summary.standardizer.shape, labels, wiring)
 
-    def fine(noise: Tensor, rate: Tensor | float) -> list[Tensor]:
-        x, penalty = _points(generator, noise, summary)
-        loss, *terms = split.terms(shard, x, batch_size)
-        descend(loss, penalty, len(x), rate)
-        return [term.detach() for term in terms]
+    def descend(inputs: Any, drawn: Any, rate: Tensor | float) -> list[Tensor]:
+        noise, labels, real = inputs
+        with centering.watching(generator) if centering else contextlib.nullcontext():
+            samples = samples_of(noise, labels)
+        loss, *terms = objective(Batch(samples, labels, real), drawn)
+        adam.descend(loss, rate, split, centering)
+        return [term.detach() for term in terms if term is not None]
 
-    coarse_step = loop.graphs.replayed(coarse, device, adam.optimizer)
-    fine_step = loop.graphs.replayed(fine, device, adam.optimizer)
+    take_step = loop.graphs.replayed(descend, device, adam.optimizer, objective.optimizer)
     for taken, step in enumerate(loop.steps("generator", total, state)):
         if own and group.size > 1 and not taken:
             torch.manual_seed(group.draw_seed() + split.seed_offset)
-        noise = draw_noise(settings, batch_size, loop.rng)[split.rows(batch_size)]
-        if step < coarse_steps:
-            share = _FIRST_SHARE + (1 - _FIRST_SHARE) * step / coarse_steps
-            count = math.ceil(share * settings.num_frequencies)
-            (matching[step],) = coarse_step(noise, adam.rate(step), count)
-        else:
-            hinge[step], matching[step] = fine_step(noise, adam.rate(step))
+        terms = take_step(draw(), objective.draw(step, loop.rng), adam.rate(step))
+        for log, term in zip(history.values(), terms, strict=False):
+            log[step] = term
         adam.check(step, matching)
-        split.keep_in_step(generator, step)
+        split.keep_in_step([generator, objective], step)
     group.follow_leader(generator)
     generator.eval().zero_grad()
     # No loss has seen the last update.
     with torch.no_grad():
-        last, _ = _points(generator, draw_noise(settings, batch_size, loop.rng), summary)
-    adam.require_finite(torch.cat([matching, (last * 0).sum().to(matching).view(1)]))
+        last = (samples_of(*draw()[:2]) * 0).sum().to(matching).view(1)
+    adam.require_finite(torch.cat([matching, split.of_rows().summed(last)]))
     return history
 
 
 def _global_rng_of(device: torch.device) -> torch.Generator | None:
     return torch.cuda.default_generators[device.index] if device.type == "cuda" else None
-
-
-def _points(generator: nn.Module, noise: Tensor, summary: Summary) -> tuple[Tensor, Tensor | None]:
-    """Samples as the ball sees them, and any penalty on what it cannot see."""
-    encoder, decoder = summary.encoder, summary.decoder
-    if isinstance(generator, MixtureGenerator) and decoder:
-        return generator.points(noise), None
-    rows = generate(generator, noise, summary.standardizer.shape)
-    if encoder and decoder:
-        return (codes := encoder(rows)), unseen_part(rows, codes, encoder, decoder)
-    return summary.standardizer.to_standard(rows), None

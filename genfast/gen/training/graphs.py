@@ -2,7 +2,8 @@
 
 A step is a function of all that differs from one step to the next: random draws, and numbers such
 as a learning rate. It changes its state in place, and returns the tensors to log. A graph would
-freeze a Python number, so on a GPU each one arrives as a tensor with no dimensions.
+freeze a Python number, so on a GPU each one arrives as a tensor with no dimensions. Arguments may
+be nested. Flags and None stay as they are, and each pattern of them has a graph of its own.
 """
 
 import contextlib
@@ -14,6 +15,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from .capturable import HostWatch, has_own_code
 
@@ -38,16 +40,34 @@ class StepGraphs:
         return device.type == _DEVICE_TYPE and self._is_alone
 
     def replayed(
-        self, step: Step, device: torch.device, optimizer: torch.optim.Optimizer | None
+        self, step: Step, device: torch.device, *optimizers: torch.optim.Optimizer | None
     ) -> Step:
-        """`step`, whose results last until its next call. The optimiser must be a fused one."""
-        return _ReplayedStep(self, step, device, optimizer) if self.apply_to(device) else step
+        """`step`, whose results last until its next call. The optimisers must be fused ones."""
+        if not self.apply_to(device):
+            return step
+        groups = [group for each in optimizers if each for group in each.param_groups]
+        by_pattern: dict[tuple[Any, ...], _ReplayedStep] = {}
 
-    def admit(self, generator: torch.nn.Module, device: torch.device) -> None:
+        def take_step(*arguments: Any) -> Sequence[Tensor]:
+            leaves, structure = tree_flatten(arguments)
+            pattern = tuple(leaf if _is_fixed(leaf) else ... for leaf in leaves)
+
+            def with_values(*values: Tensor) -> Sequence[Tensor]:
+                given = iter(values)
+                filled = [next(given) if leaf is ... else leaf for leaf in pattern]
+                return step(*tree_unflatten(filled, structure))
+
+            if pattern not in by_pattern:
+                by_pattern[pattern] = _ReplayedStep(self, with_values, device, groups)
+            return by_pattern[pattern](*(leaf for leaf in leaves if not _is_fixed(leaf)))
+
+        return take_step
+
+    def admit(self, network: torch.nn.Module, name: str, device: torch.device) -> None:
         """A replay skips Python, so only the user can say that their own code may be skipped."""
-        if self._wanted is None and self.apply_to(device) and has_own_code(generator):
+        if self._wanted is None and self.apply_to(device) and has_own_code(network):
             self.give_up(
-                "the generator has Python code of its own. If that does the same at every step, "
+                f"the {name} has Python code of its own. If that does the same at every step, "
                 "pass cuda_graphs=True to fit"
             )
 
@@ -58,15 +78,16 @@ class StepGraphs:
             warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
+def _is_fixed(argument: object) -> bool:
+    return argument is None or isinstance(argument, bool)
+
+
 class _ReplayedStep:
     def __init__(
-        self,
-        graphs: StepGraphs,
-        step: Step,
-        device: torch.device,
-        optimizer: torch.optim.Optimizer | None,
+        self, graphs: StepGraphs, step: Step, device: torch.device, groups: list[dict[str, Any]]
     ) -> None:
-        self._graphs, self._step, self._device, self._optimizer = graphs, step, device, optimizer
+        """`groups` are the optimisers' groups of parameters."""
+        self._graphs, self._step, self._device, self._groups = graphs, step, device, groups
         self._inputs: list[Tensor] = []
         self._outputs: Sequence[Tensor] = ()
         self._graph: torch.cuda.CUDAGraph | None = None
@@ -107,7 +128,7 @@ class _ReplayedStep:
     def _capture(self) -> None:
         """This runs no kernel, so the weights and the optimiser's state survive a failure."""
         try:
-            with _capturable(self._optimizer), _captured(self._device) as graph:
+            with _capturable(self._groups), _captured(self._device) as graph:
                 outputs = self._step(*self._inputs)
         except Exception as error:
             reason = repr(error.__context__ or error)[:300]
@@ -121,9 +142,8 @@ class _ReplayedStep:
 
 
 @contextlib.contextmanager
-def _capturable(optimizer: torch.optim.Optimizer | None) -> Iterator[None]:
+def _capturable(groups: list[dict[str, Any]]) -> Iterator[None]:
     """A fused optimiser always is. It wants the flag within a capture, and warns of it outside."""
-    groups: list[dict[str, Any]] = optimizer.param_groups if optimizer else []
     try:
         for group in groups:
             group["capturable"] = True

@@ -24,11 +24,17 @@ Counts = dict[str, int]  # of numbers, under the setting that is most to blame f
 
 
 def require_room(
-    settings: Chosen, rows: Rows, recipe: ArrayRecipe, network: str, split: Unsplit
+    settings: Chosen,
+    rows: Rows,
+    recipe: ArrayRecipe,
+    network: str,
+    split: Unsplit,
+    encoded: int | None,
 ) -> None:
-    """`network` is the kind of generator: "mixture", "perceptron" or "given"."""
+    """`network` is the kind of generator: "mixture", "perceptron" or "given". `encoded` is the
+    width of a given encoder's output."""
     width = math.prod(rows.shape)
-    dims = settings.code_dim or width
+    dims = encoded or settings.code_dim or width
     mine = split.rows(settings.batch_size)
     is_dense = settings.sampling != "hadamard"
     matrix = settings.num_frequencies * (dims if is_dense else 4)
@@ -42,6 +48,7 @@ def require_room(
     checked = (3 if is_dense else 1) * matrix + 2 * settings.num_frequencies
     shard = (matrix + 4 * settings.num_frequencies) // split.group.size
     generator = _generator(settings, network, width, mine.stop - mine.start)
+    generator["trained_frequencies"] = _TRAINED * settings.trained_frequencies * dims
     noise_rows = max(recipe.calibration_rows, NOISE_FOR_CLUSTERS * (network == "mixture"))
     stages = [
         {"code_dim": kept["code_dim"] * _TRAINED + codes} if kept["autoencoder_steps"] else {},

@@ -5,6 +5,7 @@ depend on their number. All get the same loss, and the gradient for their own ro
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal, Self, get_args
 
@@ -51,6 +52,15 @@ class Shard:
         loss = self.loss._replace(center=part(self.loss.center), target=target)
         return type(self)(freq, self.scale, loss, self.share * share)
 
+    def slices(self, most: int) -> list[Self]:
+        """Of equal size, and whole blocks. Each stands for this shard, as a smaller one would."""
+        count, block = self.freq.count, self.freq.block
+        if count <= (size := max(block, most // block * block)) or count <= most:
+            return [self]
+        last = (count - size) // block * block
+        starts = sorted({min(start, last) for start in range(0, count, size)})
+        return [replace(self[start : start + size], share=self.share) for start in starts]
+
     def muted_from(self, count: Tensor) -> Self:
         """A shard of this shape, with the matching term of the first `count` dense frequencies.
 
@@ -81,11 +91,23 @@ class Shard:
 class Unsplit:
     """One process. The splits override what they divide."""
 
-    steps_between_gathers = least_batch_size = 1
+    steps_between_gathers = least_batch_size = frequency_parts = 1
     seed_offset = 0  # for dropout: ranks that make the same rows must drop the same units
 
     def __init__(self, group: ProcessGroup | None = None) -> None:
         self.group = group or ProcessGroup()
+
+    def of_rows(self) -> "Unsplit":
+        """This split for work that is not divided by frequencies."""
+        return self
+
+    def summed(self, part: Tensor) -> Tensor:
+        """From a sum over this rank's rows, that over the whole batch."""
+        return part
+
+    def averaged(self, part: Tensor) -> Tensor:
+        """From a mean over this rank's rows, about that over the whole batch."""
+        return self.summed(part) / self.least_batch_size
 
     def rows(self, count: int) -> slice:
         """This rank's, which may be none."""
@@ -119,13 +141,18 @@ class Unsplit:
     def matching(self, shard: Shard, x: Tensor, batch_size: int) -> Tensor:
         return shard.share * shard.fused_terms(x, 0.0)[0]
 
+    def hinge_sum(self, shard: Shard, x: Tensor) -> Tensor:
+        """Over the whole batch, from this rank's rows."""
+        ball = shard.freq, shard.scale, *shard.loss[:2]
+        return self.summed(F.ball_hinge_loss(x, *ball, reduction="sum"))
+
     def sum_gradients(self, parameters: list[Tensor]) -> None:
         """Of parameters for which a rank sees only its own rows' gradient."""
 
     def gather(self, center: Tensor, columns: Columns) -> None:
         """Brings the other ranks' part of the centre up to date."""
 
-    def keep_in_step(self, generator: torch.nn.Module, step: int) -> None:
+    def keep_in_step(self, modules: Iterable[torch.nn.Module], step: int) -> None:
         """Called after each of the generator's steps."""
 
 
@@ -134,6 +161,9 @@ class BatchSplit(Unsplit):
 
     def __init__(self, group: ProcessGroup) -> None:
         self.group, self.seed_offset, self.least_batch_size = group, group.rank, group.size
+
+    def summed(self, part: Tensor) -> Tensor:
+        return self.group.summed(part)
 
     def rows(self, count: int) -> slice:
         return slice(*(count * (self.group.rank + k) // self.group.size for k in (0, 1)))
@@ -157,12 +187,18 @@ class FrequencySplit(Unsplit):
 
     steps_between_gathers, _STEPS_BETWEEN_COPIES = 25, 200
 
+    def __init__(self, group: ProcessGroup) -> None:
+        self.group, self.frequency_parts = group, group.size
+
+    def of_rows(self) -> Unsplit:
+        return Unsplit(self.group)
+
     def columns(self, freq: FrequencyMatrix, order: Tensor | None = None) -> Columns:
         rank, size = self.group.rank, self.group.size
         if freq.count <= (least := freq.block * (size - 1)):
             raise ValueError(
-                f"{size} ranks need num_frequencies above {least}, not {freq.count}; raise it, "
-                "or split the batch"
+                f"{size} ranks need step_frequencies and num_frequencies above {least}, not "
+                f"{freq.count}; raise them, or split the batch"
             )
         places = torch.arange(freq.count, device=freq.stored.device)
         return (places if order is None else order)[places // freq.block % size == rank]
@@ -179,15 +215,22 @@ class FrequencySplit(Unsplit):
     def matching(self, shard: Shard, x: Tensor, batch_size: int) -> Tensor:
         return self.group.summed(super().matching(shard, self.group.shared(x), batch_size))
 
+    def hinge_sum(self, shard: Shard, x: Tensor) -> Tensor:
+        """No rank can tell alone which rows are outside, so the fused loss does not apply."""
+        distances = self.group.summed(
+            shard.distances(self.group.shared(x) if x.requires_grad else x)
+        )
+        return (distances - shard.loss.radius_sq).relu().sum()
+
     def gather(self, center: Tensor, columns: Columns) -> None:
         mine = torch.zeros_like(halves := center.detach().view(2, -1))
         mine[:, columns] = halves[:, columns]
         halves.copy_(self.group.summed(mine))
 
-    def keep_in_step(self, generator: torch.nn.Module, step: int) -> None:
-        # Every rank repeats the generator's update, and devices may round it differently.
-        if (step + 1) % self._STEPS_BETWEEN_COPIES == 0:
-            self.group.follow_leader(generator)
+    def keep_in_step(self, modules: Iterable[torch.nn.Module], step: int) -> None:
+        # Every rank repeats their updates, and devices may round those differently.
+        for module in modules if (step + 1) % self._STEPS_BETWEEN_COPIES == 0 else ():
+            self.group.follow_leader(module)
 
 
 def split_named(name: SplitName | None, device: torch.device) -> Unsplit:

@@ -1,26 +1,49 @@
-"""Reduces the data to all that a generator is trained from."""
+"""Reduces the data to all that a generator is trained from, unless its frequencies are trained."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
 from genfast._utils.tensors import seeded_weights
-from genfast.data import ArrayRecipe, Defaults, Rows, Standardizer
+from genfast.data import ArrayRecipe, Defaults, Labels, Rows, Standardizer, View, WholeRow
 from genfast.nn import EnclosingBall
 
 from ..config import Chosen, make_ball, seed_of
-from ..networks import Clusters, Decoder, Encoder, convolution_widths, draw_noise, presets
+from ..networks import (
+    Clusters,
+    Decoder,
+    Encoder,
+    FrozenEncoder,
+    convolution_widths,
+    draw_noise,
+    presets,
+)
 from . import defaults
 from .autoencoder import train_autoencoder
 from .ball import SplitBall
 from .checkpoints import TrainingLoop
 from .diagnostics import diagnose
+from .splits import Shard
+from .views import Codes, ScaledView, embedded
 
 # A freely learned scale has collapsed when it ends below this share of its start.
 _COLLAPSED = 0.8
 NOISE_FOR_CLUSTERS = 1 << 14  # rows
+
+
+@dataclass(frozen=True)
+class Dataset:
+    rows: Rows
+    recipe: ArrayRecipe
+    labels: Labels | None
+    row_labels: Tensor | None
+    encoder: FrozenEncoder | None
+
+    @property
+    def encoded_width(self) -> int | None:
+        return len(self.encoder.units.mean) if self.encoder else None
 
 
 @dataclass(frozen=True)
@@ -29,37 +52,93 @@ class Summary:
 
     settings: Chosen
     standardizer: Standardizer
-    encoder: Encoder | None
+    labels: Labels | None
+    encoder: Encoder | FrozenEncoder | None
     decoder: Decoder | None
-    clusters: Clusters | None  # of the points, for a mixture to start from
+    clusters: Clusters | None  # for a mixture to start from
     ball: EnclosingBall  # around the points; it holds the frequencies and Σ
-    mean_embedding: Tensor  # of the points
     history: dict[str, Tensor]
     diagnostics: dict[str, float | bool]
+    sees_rows: bool  # whether the recipe's views are among the loss's
+    mean_embedding: Tensor | None = None  # of the points, for steps on fixed frequencies
+    fixed_views: list[tuple[ScaledView, Shard]] = field(default_factory=list)
+    trained_views: list[tuple[ScaledView, Tensor]] = field(default_factory=list)
+
+    @property
+    def generates_codes(self) -> bool:
+        return bool(self.clusters and self.decoder)
+
+    def to_ball(self, samples: Tensor) -> Tensor:
+        if self.generates_codes:
+            return samples
+        return (self.encoder or self.standardizer.to_standard)(samples)
 
 
 def summarize(
-    rows: Rows, recipe: ArrayRecipe, advice: Defaults, settings: Chosen, loop: TrainingLoop
-) -> Summary:
-    standardizer, encoder, decoder, clusters, history = recipe.standardizer, None, None, None, {}
+    data: Dataset, advice: Defaults, settings: Chosen, loop: TrainingLoop
+) -> tuple[Summary, Rows]:
+    """Also returns the rows as the generator makes them in training: as codes, or as they are."""
+    rows, standardizer, history = data.rows, data.recipe.standardizer, dict[str, Tensor]()
+    encoder: Encoder | FrozenEncoder | None = data.encoder
+    decoder, clusters, views = None, None, list(advice.views)
     if settings.code_dim:
-        is_given = settings.preset == "conv"
-        widths = presets.FRONT_WIDTHS if is_given else convolution_widths(recipe.pixel_layout())
-        with seeded_weights(seed_of("autoencoder", settings)):
-            encoder = Encoder(standardizer, widths, settings.code_dim).to(rows.device)
-            decoder = Decoder(standardizer, widths, settings.code_dim).to(rows.device)
-        history["reconstruction"] = train_autoencoder(
-            encoder, decoder, settings.code_dim, rows, settings.autoencoder_steps, loop
-        )
-    points = rows.mapped(encoder or standardizer.to_standard)
-    sample = points.in_memory
-    settings = defaults.for_points(settings, sample, loop.rng, advice)
+        encoder, decoder = _autoencoder(data, settings.code_dim, settings, loop, history)
+    elif advice.view_code_dim and settings.autoencoder_steps and settings.generator_steps:
+        views.append(Codes(_autoencoder(data, advice.view_code_dim, settings, loop, history)[0]))
+    points = rows.mapped(encoder or standardizer.to_standard, data.encoded_width or 0)
+    settings = defaults.for_points(settings, points.in_memory, loop.rng, advice)
     if advice.clustered:
-        clusters = Clusters.of(sample, draw_noise(settings, NOISE_FOR_CLUSTERS, loop.rng))
+        space = rows.mapped(standardizer.to_standard) if data.encoder else points
+        noise = draw_noise(settings, NOISE_FOR_CLUSTERS, loop.rng)
+        clusters = Clusters.of(*_with_labels(space, data.row_labels), noise)
 
-    ball = make_ball(settings, sample.shape[1], seed_of("frequencies", settings)).to(rows.device)
-    shared = SplitBall(ball, loop.split)
-    # Only the few rows outside move the centre, and the others cost no backward work.
+    shared, diagnostics = _enclosed(points, settings, loop, history)
+    networks = standardizer, data.labels, encoder, decoder, clusters
+    summary = Summary(settings, *networks, shared.ball, history, diagnostics, bool(views))
+    generated = points if summary.generates_codes else rows
+    if not settings.generator_steps:
+        return summary, generated
+    # A recipe's first view is the standardised row, which without an encoder is the ball's.
+    views = [WholeRow(summary.to_ball), *views[encoder is None :]]
+    if not settings.trained_frequencies:
+        mean = torch.zeros_like(shared.ball.center)
+        for chunk in points.chunks():
+            mean += shared.feature_sum(chunk) / len(points)
+        summary = replace(summary, mean_embedding=mean)
+        # The ball's own frequencies match the first view, but they do not see labels.
+        views = views[data.labels is None :]
+    return _with_views(summary, views, generated, data.row_labels, loop), generated
+
+
+def _autoencoder(
+    data: Dataset, code_dim: int, settings: Chosen, loop: TrainingLoop, history: dict[str, Tensor]
+) -> tuple[Encoder, Decoder]:
+    is_given, rows = settings.preset == "conv", data.rows
+    widths = presets.FRONT_WIDTHS if is_given else convolution_widths(data.recipe.pixel_layout())
+    with seeded_weights(seed_of("autoencoder", settings)):
+        encoder = Encoder(data.recipe.standardizer, widths, code_dim).to(rows.device)
+        decoder = Decoder(data.recipe.standardizer, widths, code_dim).to(rows.device)
+    steps = settings.autoencoder_steps
+    history["reconstruction"] = train_autoencoder(encoder, decoder, code_dim, rows, steps, loop)
+    return encoder, decoder
+
+
+def _with_labels(points: Rows, labels: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    """Of data that memory cannot hold, a sample, with two rows of each label for certain."""
+    if labels is None or points.is_resident:
+        return points.in_memory, labels
+    order, counts = labels.argsort(stable=True), labels.bincount()
+    firsts, stride = counts.cumsum(0) - counts, 1 + len(points) // len(points.in_memory)
+    chosen = torch.cat([order[::stride], order[firsts], order[firsts + 1]]).unique()
+    return points[chosen], labels[chosen]
+
+
+def _enclosed(
+    points: Rows, settings: Chosen, loop: TrainingLoop, history: dict[str, Tensor]
+) -> tuple[SplitBall, dict[str, float | bool]]:
+    sample = points.in_memory
+    ball = make_ball(settings, sample.shape[1], seed_of("frequencies", settings)).to(sample.device)
+    shared = SplitBall(ball, loop.split, settings.step_frequencies)
     history["ball_loss"] = shared.train(points, settings.ball_steps, 2 * settings.batch_size, loop)
     diagnostics = diagnose(ball, sample, shared.fit_radius(sample))
     if (ratio := diagnostics["scale_ratio"]) < _COLLAPSED:
@@ -67,10 +146,27 @@ def summarize(
             f"Σ is collapsing: the scale fell to {ratio:.2g} of its start, since the ball's loss "
             "is least at Σ = 0. Learn only its shape (learn_scale='shape').",
             RuntimeWarning,
-            stacklevel=5,
+            stacklevel=6,
         )
-    mean = torch.zeros_like(ball.center)
-    for chunk in points.chunks():
-        mean += shared.feature_sum(chunk) / len(points)
-    networks = standardizer, encoder, decoder
-    return Summary(settings, *networks, clusters, ball, mean, history, diagnostics)
+    return shared, diagnostics
+
+
+def _with_views(
+    summary: Summary, views: list[View], rows: Rows, labels: Tensor | None, loop: TrainingLoop
+) -> Summary:
+    settings, classes = summary.settings, len(summary.labels or ())
+    rng, count = (
+        torch.Generator().manual_seed(seed_of("views", settings)),
+        settings.trained_frequencies,
+    )
+    scaled = [ScaledView.of(view, rows, classes, bool(count), loop.rng) for view in views]
+    if not count:
+        fixed = [(each, embedded(each, rows, labels, settings, loop, rng)) for each in scaled]
+        return replace(summary, fixed_views=fixed)
+    # A row has many patches, and each is simpler.
+    counts = [count if each.view.per_row == 1 else -(-count // 2) for each in scaled]
+    trained = [
+        (each, each.frequencies(own_count, "independent", rng, rows.device).stored)
+        for each, own_count in zip(scaled, counts, strict=True)
+    ]
+    return replace(summary, trained_views=trained)

@@ -13,6 +13,7 @@ from genfast.gen.training import checkpoints
 from genfast.gen.training.capturable import HostWatch, has_own_code
 from genfast.gen.training.splits import Shard, Unsplit
 from genfast.nn import EnclosingBall, FourierFeatures
+from tests.gen.pictures import CLASSES, MODES, PICTURES, painter, reader
 from tests.support.data import ANIMALS, DATA, IMAGES
 from tests.support.models import quick
 
@@ -20,6 +21,7 @@ from .recorded_graph import stand_in_for_cuda
 
 pytestmark = pytest.mark.filterwarnings("error:.*(CUDA graphs|capturable)")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+_ENCODED = {"encoder": reader()}
 
 
 class Trainer:
@@ -83,8 +85,23 @@ class _Apply(nn.Module):
         ({"data": ANIMALS, "settings": {"learn_scale": False}}, 6 + 9),
         ({"data": np.random.default_rng(0).normal(size=(80, 70))}, 6 + 9),
         ({"data": IMAGES, "settings": {"preset": "frey", "code_dim": 4}}, 3 + 6 + 9),
+        ({"data": PICTURES, "network": painter, "settings": MODES["trained"]}, 6 + 9),
+        ({"data": PICTURES, "network": painter, "settings": MODES["fixed"]}, 3 + 6 + 9),
+        ({"data": ANIMALS, "y": np.arange(len(ANIMALS)) % 3}, 6 + 9),
+        ({"data": PICTURES, "y": CLASSES, "network": painter, "settings": _ENCODED}, 6 + 9),
     ],
-    ids=["array", "own", "images", "table", "hadamard", "preset"],
+    ids=[
+        "array",
+        "own",
+        "images",
+        "table",
+        "hadamard",
+        "preset",
+        "trained",
+        "sliced",
+        "labels",
+        "encoder",
+    ],
 )
 def test_replays_give_the_same_model(options, replays, trainer):
     expected = trainer.fit(**options, cuda_graphs=False)

@@ -26,6 +26,7 @@ from genfast.gen.training.splits import BatchSplit, Shard, Unsplit, split_named
 from genfast.io import tensors as storage
 from genfast.nn import EnclosingBall, FourierFeatures
 from genfast.solvers.ball import FrankWolfe
+from tests.gen.pictures import MODES, PICTURES, on_pictures
 from tests.io.test_locks import claimed_elsewhere
 from tests.support.ranks import LOOPBACK, on_ranks
 
@@ -50,7 +51,7 @@ def _compare_generator_loss(split, sampling):
     waves = ball.requires_grad_(False).features.freq, ball.features.scale
     options = {"target": F.mean_embedding(data, *waves), "hinge_weight": 0.7, "return_terms": True}
     expected = F.generator_loss(x, *waves, ball.center, ball.radius_sq, **options)
-    target = SplitBall(ball, split).feature_sum(data) / len(data)
+    target = SplitBall(ball, split, 151).feature_sum(data) / len(data)
     shard, whole = (each.shard(Shard.whole(ball, target, 0.7)) for each in (split, Unsplit()))
     mine = split.rows(len(x))
     with mock.patch.object(dist, "all_reduce", wraps=dist.all_reduce) as exchanges:
@@ -73,7 +74,7 @@ def _compare_generator_loss(split, sampling):
 
 def _compare_ball_loss(split, sampling):
     data, x, expected = _problem(sampling)
-    shared = SplitBall(ball := copy.deepcopy(expected), split)
+    shared = SplitBall(ball := copy.deepcopy(expected), split, 151)
     assert_close(shared.feature_sum(data) / len(data), expected.center)
     solver = FrankWolfe(ball.center, ball.features.parameters(), ball.nu, 1)
     expected.fit_radius(x)
@@ -122,12 +123,21 @@ def _compare_fits(rank, checkpoint):
         ((2,), {}),
         ((70,), {}),
         ((8, 8), {"code_dim": 4, "autoencoder_steps": 5}),
+        ((5,), {"step_frequencies": 50}),
+        ((5,), {"trained_frequencies": 20}),
     ]:
-        data = rng.normal(size=(300, *shape))
-        expected = _model(**settings).fit(data)
+        data, labels = rng.normal(size=(300, *shape)), np.arange(300) % 3 if shape == (5,) else None
+        expected = _model(**settings).fit(data, labels)
         for split in SPLITS:
-            found = _model(**settings).fit(data, split=split)
+            found = _model(**settings).fit(data, labels, split=split)
             _assert_alike(found, expected)
+            _assert_same_on_all_ranks(found)
+
+    for settings in MODES.values():
+        expected = on_pictures(generator_steps=5, **settings).fit(PICTURES)
+        for split in SPLITS:
+            found = on_pictures(generator_steps=5, **settings).fit(PICTURES, split=split)
+            np.testing.assert_allclose(*(m.history["matching"] for m in (found, expected)), 0, 1e-3)
             _assert_same_on_all_ranks(found)
 
     data = rng.normal(size=(300, 2))

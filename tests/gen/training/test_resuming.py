@@ -13,6 +13,7 @@ import genfast
 from genfast.cli import app
 from genfast.gen.training import checkpoints
 from genfast.io import tensors as storage
+from tests.gen.pictures import MODES, PICTURES, on_pictures
 from tests.support.data import ANIMALS, DATA, IMAGES
 from tests.support.models import coded, quick
 
@@ -56,6 +57,8 @@ def _with_dropout():
         (quick, DATA, 14),
         (quick, ANIMALS, 14),
         (_with_dropout, DATA, 14),
+        (lambda: on_pictures(**MODES["trained"]), PICTURES, 11),
+        (lambda: on_pictures(**MODES["fixed"]), PICTURES, 14),
     ],
 )
 def test_a_full_disk_costs_only_the_last_steps(make, data, write, fail_on_write, tmp_path):

@@ -8,6 +8,7 @@ from tests.support.data import ANIMALS, DATA, IMAGES
 from tests.support.models import quick
 
 SIZES = "num_frequencies batch_size noise_dim code_dim ball_steps generator_steps"
+SIZES += " trained_frequencies"
 
 
 @pytest.fixture

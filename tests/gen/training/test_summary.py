@@ -20,25 +20,26 @@ def summaries(monkeypatch):
     """Each fit's summary, its random numbers from there on, and a weak reference to its rows."""
     found, summarize = [], fit.summarize
 
-    def watched(rows, recipe, advice, settings, loop):
-        summary = summarize(rows, recipe, advice, settings, loop)
-        found.append((copy.deepcopy(summary), loop.rng.get_state(), weakref.ref(rows), summary))
-        return summary
+    def watched(data, advice, settings, loop):
+        summary, generated = summarize(data, advice, settings, loop)
+        found.append((copy.deepcopy(summary), loop.rng.get_state(), weakref.ref(data.rows)))
+        return summary, generated
 
     monkeypatch.setattr(fit, "summarize", watched)
     return found
 
 
+@pytest.mark.parametrize("has_labels", [False, True])
 @pytest.mark.parametrize("data", [DATA, IMAGES, ANIMALS], ids=["array", "images", "table"])
-def test_the_summary_alone_trains_the_same_generator(data, summaries):
-    model = coded().fit(data)
-    ((summary, state, rows, _),) = summaries
+def test_the_summary_alone_trains_the_same_generator(data, has_labels, summaries):
+    model = coded(step_frequencies=32).fit(data, np.arange(len(data)) % 2 if has_labels else None)
+    ((summary, state, rows),) = summaries
     gc.collect()
     assert rows() is None
     loop = TrainingLoop(Unsplit(), progress=False, path=None, resume=False)
     loop.rng.set_state(state)
     generator = fit.default_generator(summary)
-    history = train_generator(generator, summary, loop, own=False)
+    history = train_generator(generator, model._fitted.wiring, summary, None, loop, own=False)
     np.testing.assert_array_equal(history["matching"], model.history["matching"])
     torch.testing.assert_close(generator.state_dict(), model.generator.state_dict(), rtol=0, atol=0)
 
