@@ -14,7 +14,8 @@ def _trained_ball(x, steps=400, nu=0.1, frequencies=1000, **options):
     ball = EnclosingBall(FourierFeatures(x.shape[1], frequencies, seed=0, **options), nu=nu)
     loop = PlainLoop()
     loop.rng.manual_seed(0)
-    (shared := SplitBall(ball, loop.split)).train(Rows(x), steps, 1024, loop)
+    shared = SplitBall(ball, loop.split, step_frequencies=len(ball.center) // 2)
+    shared.train(Rows(x), steps, 1024, loop)
     shared.fit_radius(x)
     return ball
 
