@@ -30,6 +30,7 @@ _MOST_FOR_DENSE = 64
 _MOST_DENSE_NUMBERS = 1 << 29
 _MOST_FREQUENCIES, _MOST_NOISE = 1 << 14, 64
 _MOST_EPOCHS, _LEAST_AUTOENCODER_STEPS, _MOST_AUTOENCODER_STEPS = 200, 1500, 10_000
+_MOST_AUTOENCODER_STEPS_IF_DATED = 6000
 # The autoencoder's steps are fewer for images of more numbers, which bounds its time.
 _FULL_STEPS_UP_TO = 1536
 _TRAINED_FREQUENCIES = 512
@@ -89,14 +90,17 @@ def _for_own_generator(
     return advice._replace(settings=values, view_code_dim=16)
 
 
-def for_rows(settings: Settings, rows: Rows, advice: Defaults, encoded: int | None) -> Chosen:
+def for_rows(
+    settings: Settings, rows: Rows, advice: Defaults, encoded: int | None, is_dated: bool
+) -> Chosen:
     """Fills in all but the kernel's scales. `encoded` is the width of a given encoder's output."""
     if settings.preset and settings.num_frequencies is None:
         settings = filled(settings, sampling="independent")
     settings = filled(settings, **presets.SETTINGS.get(settings.preset or "", {}))
     settings = filled(filled(settings, **advice.settings), code_dim=advice.code_dim)
     width = math.prod(rows.shape)
-    most = _MOST_AUTOENCODER_STEPS * min(1, _FULL_STEPS_UP_TO / width)
+    ceiling = _MOST_AUTOENCODER_STEPS_IF_DATED if is_dated else _MOST_AUTOENCODER_STEPS
+    most = ceiling * min(1, _FULL_STEPS_UP_TO / width)
     steps = max(_LEAST_AUTOENCODER_STEPS, round(min(_MOST_EPOCHS * len(rows) // BATCH_SIZE, most)))
     noise_dim = (settings.code_dim or min(_MOST_NOISE, max(16, width))) if advice.clustered else 16
     settings = filled(settings, autoencoder_steps=steps * bool(settings.code_dim))

@@ -57,7 +57,7 @@ def fit(
         recipe.standardizer.share_spread()
     advice = defaults.advice_for(settings, dataset.recipe, rows, generator, encoder, loop.is_dated)
     encoded = dataset.encoded_width
-    chosen = defaults.for_rows(settings, rows, advice, encoded)
+    chosen = defaults.for_rows(settings, rows, advice, encoded, loop.is_dated)
     if chosen.batch_size < (least := loop.split.least_batch_size):
         raise ValueError(f"batch_size must be at least the number of ranks, {least}")
     network = "given" if own or chosen.preset else "mixture" if advice.clustered else "perceptron"

@@ -154,3 +154,18 @@ def test_ctrl_c_and_a_kill(tmp_path):
     seed = f"--seed={genfast.load(tmp_path / 'run').seed}"
     app([*train, str(tmp_path / "unbroken"), *settings.split(), seed], standalone_mode=False)
     _assert_same_file(*(tmp_path / name / "model.safetensors" for name in ("run", "unbroken")))
+
+
+def test_a_checkpoint_of_format_4_keeps_its_default_steps(fail_on_write, tmp_path):
+    data, path = np.tile(PICTURES, (40, 1, 1)), tmp_path / "state"
+    fail_on_write(2, KeyboardInterrupt)
+    with pytest.raises(KeyboardInterrupt):
+        genfast.GEN(autoencoder_steps=6000, seed=0).fit(data, checkpoint=path)
+    tensors, about = storage.read(path, "checkpoint")
+    about["settings"]["autoencoder_steps"] = None
+    del about["settings"]["step_frequencies"], about["settings"]["trained_frequencies"]
+    storage.write(path, tensors, about, "checkpoint")
+    fail_on_write(2, KeyboardInterrupt)
+    with pytest.raises(KeyboardInterrupt):
+        genfast.GEN(seed=0).fit(data, checkpoint=path)
+    assert storage.read(path, "checkpoint")[1]["steps_done"] == {"autoencoder": 2}
