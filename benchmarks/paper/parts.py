@@ -6,17 +6,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from scipy.spatial import KDTree
 from sklearn.datasets import load_breast_cancer, load_digits
 
 from benchmarks.quality import synthetic
+from benchmarks.quality.synthetic import Points
 
 from .fits import timed_fit
 from .output import report
 from .tabular import detection_auc
-
-Points = NDArray[np.floating]
 
 _ROWS, _NEAR = 10_000, 0.1
 _STEPS: dict[str, dict[str, Any]] = {

@@ -42,6 +42,15 @@ def reader(seed=0):
         return nn.Sequential(*layers)
 
 
+class Apply(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
 def on_pictures(**settings):
     return coded(**{"generator": painter(), "ball_steps": 5} | settings)
 

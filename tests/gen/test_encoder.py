@@ -9,16 +9,7 @@ import genfast
 from tests.support.data import DATA
 from tests.support.models import quick
 
-from .pictures import MODES, PICTURES, assert_same_weights, on_pictures, painter, reader
-
-
-class Apply(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
+from .pictures import MODES, PICTURES, Apply, assert_same_weights, on_pictures, painter, reader
 
 
 @pytest.mark.parametrize("mode", MODES)

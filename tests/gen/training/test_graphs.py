@@ -13,7 +13,7 @@ from genfast.gen.training import checkpoints
 from genfast.gen.training.capturable import HostWatch, has_own_code
 from genfast.gen.training.splits import Shard, Unsplit
 from genfast.nn import EnclosingBall, FourierFeatures
-from tests.gen.pictures import CLASSES, MODES, PICTURES, painter, reader
+from tests.gen.pictures import CLASSES, MODES, PICTURES, Apply, painter, reader
 from tests.support.data import ANIMALS, DATA, IMAGES
 from tests.support.models import quick
 
@@ -64,15 +64,6 @@ def _assert_same(found, expected):
 
 def _layers(*more):
     return nn.Sequential(nn.Linear(16, 8), nn.BatchNorm1d(8), nn.Dropout(), *more, nn.Linear(8, 2))
-
-
-class _Apply(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
 
 
 # Each kind of step runs three times before it is captured.
@@ -150,7 +141,7 @@ def test_muted_frequencies_count_as_left_out(count):
 def test_training_goes_on_after_a_failure_and_says_so_once(first_wait, reason, trainer):
     def network():
         calls = itertools.count()  # One call tries the network out, and three warm up.
-        return _layers(_Apply(lambda x: x + 0 * x.sum().item() if next(calls) >= first_wait else x))
+        return _layers(Apply(lambda x: x + 0 * x.sum().item() if next(calls) >= first_wait else x))
 
     expected = trainer.fit(network=network, cuda_graphs=False)
     with pytest.warns(RuntimeWarning, match=f"without CUDA graphs.*{reason}") as seen:
@@ -163,12 +154,12 @@ def test_training_goes_on_after_a_failure_and_says_so_once(first_wait, reason, t
 def test_own_code_is_skipped_only_on_request(trainer):
     def annealed():
         calls = itertools.count(1)
-        return _layers(_Apply(lambda x: x / next(calls)))
+        return _layers(Apply(lambda x: x / next(calls)))
 
     with pytest.warns(RuntimeWarning, match="cuda_graphs=True"):
         found = trainer.fit(network=annealed)
     _assert_same(found, trainer.fit(network=annealed, cuda_graphs=False))
-    trainer.fit(network=lambda: _layers(_Apply(torch.sin)), cuda_graphs=True)
+    trainer.fit(network=lambda: _layers(Apply(torch.sin)), cuda_graphs=True)
     assert trainer.replays == 12
 
 
