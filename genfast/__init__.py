@@ -10,8 +10,18 @@ from ._utils.version import __version__
 from .backends import backend
 from .frequencies.module import HadamardFrequencies
 from .gen.model import GEN, load
+from .stats.two_sample import mmd_test
 
-__all__ = ["GEN", "HadamardFrequencies", "__version__", "backend", "functional", "load", "nn"]
+__all__ = [
+    "GEN",
+    "HadamardFrequencies",
+    "__version__",
+    "backend",
+    "functional",
+    "load",
+    "mmd_test",
+    "nn",
+]
 
 keep_pickles_loading(HadamardFrequencies)
 keep_threads_working_after_fork()

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from genfast._utils.tensors import seeded_weights
 from genfast.io import arrays
@@ -133,8 +132,7 @@ def _samples_of(
 ) -> Images:
     with seeded_weights(0):
         sample = train(as_floats(images), seconds, **settings)
-        with torch.no_grad():
-            return (255 * sample(COUNT)[:, 0]).round().byte().numpy()
+        return rival_models.as_bytes(sample, COUNT)
 
 
 def ablation(folder: Path, training: Path, test: Path) -> None:

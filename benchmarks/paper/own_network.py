@@ -1,4 +1,4 @@
-"""An untrained network on MNIST's pixels, trained by GEN in several ways."""
+"""An untrained network on MNIST's pixels, trained by GEN in several ways, and as a GAN."""
 
 import multiprocessing
 import re
@@ -18,13 +18,14 @@ from genfast._utils.tensors import seeded_weights
 from genfast.io import arrays
 from genfast.io.atomic import replacing
 
-from .judge import COUNT, Images, Judge
+from .judge import COUNT, Images, Judge, as_floats
 from .output import Point, against_cost, report, sheets
+from .rivals import as_bytes, gan_of
 
 NOISE_DIM, _SHORT = 32, 2000
 
 
-def convolutional(side: int) -> nn.Module:
+def convolutional(side: int) -> nn.Sequential:
     quarter = side // 4
     return nn.Sequential(
         *(nn.Linear(NOISE_DIM, 256), nn.BatchNorm1d(256), nn.ReLU()),
@@ -34,7 +35,7 @@ def convolutional(side: int) -> nn.Module:
     )
 
 
-def perceptron(side: int) -> nn.Module:
+def perceptron(side: int) -> nn.Sequential:
     hidden = nn.Linear(NOISE_DIM, 256), nn.ReLU(), nn.Linear(256, 512), nn.ReLU()
     return nn.Sequential(*hidden, nn.Linear(512, side**2), nn.Sigmoid())
 
@@ -42,23 +43,28 @@ def perceptron(side: int) -> nn.Module:
 class Case(NamedTuple):
     settings: dict[str, Any]
     curve: str = ""  # on the chart
-    network: Callable[[int], nn.Module] = convolutional
+    network: Callable[[int], nn.Sequential] = convolutional
     backend: str = "cpu"
+    as_long_as: str = ""  # the case whose time a GAN gets
 
 
-def _short(curve: str, count: int, backend: str = "cpu") -> Case:
+def _short(curve: str, count: int, backend: str = "cpu", **settings: Any) -> Case:
     counts = {"trained_frequencies": 0, "num_frequencies": count}
     counts = {"trained_frequencies": count} if "trained" in curve else counts
-    return Case({"generator_steps": _SHORT, **counts}, curve, backend=backend)
+    return Case({"generator_steps": _SHORT, **counts, **settings}, curve, backend=backend)
 
 
+# Plain PyTorch has no fast Hadamard transform, which the ball would need.
+_NO_BALL: dict[str, Any] = {"hinge_weight": 0, "sampling": "independent", "num_frequencies": 512}
 CASES = {
     **{f"defaults, seed {seed}": Case({"seed": seed}) for seed in range(3)},
+    "GAN, long": Case({}, as_long_as="defaults, seed 0"),
     "fixed frequencies": Case({"trained_frequencies": 0}),
     **{f"trained, D = {2**k:,}": _short("trained", 2**k) for k in (5, 9, 11)},
     **{f"fixed, D = {2**k:,}": _short("fixed", 2**k) for k in (10, 15, 20)},
-    "plain PyTorch, D = 512": _short("trained, plain PyTorch", 512, "reference"),
-    "no hinge, D = 512": Case({"generator_steps": _SHORT, "hinge_weight": 0}),
+    "no hinge, D = 512": _short("trained, no hinge", 512, **_NO_BALL),
+    "plain PyTorch, D = 512": _short("trained, no hinge, in PyTorch", 512, "reference", **_NO_BALL),
+    "GAN, short": Case({"trained_frequencies": 512}, "GAN", as_long_as="trained, D = 512"),
     "perceptron, D = 512": Case({"generator_steps": _SHORT}, network=perceptron),
 }
 _SHOWN = "defaults, seed 0", "fixed frequencies"
@@ -88,8 +94,13 @@ def _fit(folder: Path, training: Path, name: str) -> None:
     started = time.perf_counter()
     with seeded_weights(settings["seed"]), genfast.backend(case.backend):
         network = case.network(images.shape[1])
-        model = genfast.GEN(generator=network, noise_dim=NOISE_DIM, **settings).fit(images)
-        seconds, samples = time.perf_counter() - started, model.sample(COUNT, seed=0)
+        if case.as_long_as:
+            with np.load(_file(folder, case.as_long_as)) as rival:
+                sampler = gan_of(network, NOISE_DIM, as_floats(images), float(rival["seconds"]))
+            seconds, samples = time.perf_counter() - started, as_bytes(sampler, COUNT)
+        else:
+            model = genfast.GEN(generator=network, noise_dim=NOISE_DIM, **settings).fit(images)
+            seconds, samples = time.perf_counter() - started, model.sample(COUNT, seed=0)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     with replacing(_file(folder, name)) as file:
         np.savez(file, samples=samples, seconds=seconds, peak=peak, threads=torch.get_num_threads())

@@ -1,29 +1,36 @@
-"""A GAN and a VAE for 28 × 28 grey images, trained for a given time, and the paper's small GAN."""
+"""GANs and a VAE for 28 × 28 grey images, trained for a given time, and the paper's small GAN."""
 
 import itertools
 import math
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 from torch.optim import Adam
-from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn, update_bn
 
 from genfast.data import Rows, Standardizer
 from genfast.gen.networks import Decoder, Encoder, convolution_widths
 from genfast.io.image_layout import image_layout
 
+from .judge import Images
+
 Sampler = Callable[[int], Tensor]
+
+
+@torch.no_grad()
+def as_bytes(sample: Sampler, count: int) -> Images:
+    return (255 * sample(count)[:, 0]).round().byte().numpy()
 
 
 def _gan_step(real: Tensor, fake: Tensor, critic: nn.Module, optimizers: list[Adam]) -> None:
     """The non-saturating loss. `optimizers` are the generator's and the critic's."""
     for_generator, for_critic = optimizers
     for_critic.zero_grad()
-    on_real, on_fake = critic(torch.cat([real, fake.detach()])).chunk(2)
-    (softplus(-on_real).mean() + softplus(on_fake).mean()).backward()
+    (softplus(-critic(real)).mean() + softplus(critic(fake.detach())).mean()).backward()
     for_critic.step()
     for_generator.zero_grad()
     critic.requires_grad_(False)
@@ -32,15 +39,15 @@ def _gan_step(real: Tensor, fake: Tensor, critic: nn.Module, optimizers: list[Ad
     for_generator.step()
 
 
-def _for_seconds(seconds: float, optimizers: list[Adam], lr: float) -> Iterator[None]:
-    """Steps until the time is up, with the cosine decay that GEN has too."""
+def _for_seconds(seconds: float, optimizers: list[Adam], lr: float) -> Iterator[float]:
+    """The share of the time that has passed, with the cosine decay that GEN has too."""
     started = time.perf_counter()
     while (share := (time.perf_counter() - started) / seconds) < 1:
         for optimizer in optimizers:
             optimizer.param_groups[0]["lr"] = (
                 lr * min(1, 100 * share) * (1 + math.cos(math.pi * share)) / 2
             )
-        yield
+        yield share
 
 
 def _networks(images: Tensor, code_dim: int, outputs: int) -> tuple[Decoder, nn.Sequential]:
@@ -80,6 +87,39 @@ def gan(images: Tensor, seconds: float, lr: float, batch_size: int, noise_dim: i
         averaged.update_parameters(generator)
     generator.load_state_dict(averaged.module.state_dict())
     return lambda n: (generator.outputs(torch.randn(n, noise_dim)) + start).sigmoid()
+
+
+def gan_of(
+    generator: nn.Sequential,
+    noise_dim: int,
+    images: Tensor,
+    seconds: float,
+    lr: float = 2e-3,
+    batch_size: int = 64,
+    blur: float = 0.3,
+    width: int = 16,
+    norm: bool = True,
+) -> Sampler:
+    """Trains a network that ends in a sigmoid against a DCGAN's critic, with fading input noise."""
+    side = images.shape[-1] // 4
+    critic = nn.Sequential(
+        *(nn.Conv2d(1, width, 4, 2, 1), nn.LeakyReLU(0.2), nn.Conv2d(width, 2 * width, 4, 2, 1)),
+        *(nn.BatchNorm2d(2 * width) if norm else nn.Identity(), nn.LeakyReLU(0.2), nn.Flatten()),
+        *(nn.Linear(2 * width * side**2, 128), nn.LeakyReLU(0.2), nn.Linear(128, 1)),
+    )
+    # A start that is too grey or too rough lets the critic win at once.
+    last: Any = generator[-2]
+    nn.init.normal_(last.weight, std=0.02)
+    nn.init.constant_(last.bias, float(images.mean().logit()))
+    averaged = AveragedModel(generator, multi_avg_fn=get_ema_multi_avg_fn(0.995))
+    optimizers = [Adam(n.parameters(), betas=(0.5, 0.99), fused=True) for n in (generator, critic)]
+    for share in _for_seconds(seconds, optimizers, lr):
+        pair = _batch(images, batch_size), generator(torch.randn(batch_size, noise_dim))
+        real, fake = (2 * x - 1 + 2 * blur * (1 - share) * torch.randn_like(x) for x in pair)
+        _gan_step(real, fake, critic, optimizers)
+        averaged.update_parameters(generator)
+    update_bn([torch.randn(128, noise_dim) for _ in range(300)], averaged)
+    return lambda n: averaged.eval()(torch.randn(n, noise_dim))
 
 
 def vae(images: Tensor, seconds: float, code_dim: int, beta: float, lr: float = 3e-3) -> Sampler:

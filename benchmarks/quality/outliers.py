@@ -1,47 +1,88 @@
-"""ROC AUC of SVDD with its defaults, beside OneClassSVM.
+"""How well SVDD and other detectors rank anomalies, and how often SVDD raises false alarms.
 
     python -m benchmarks.quality.outliers TABLE.npz ...
 
-Each file has rows in `x`, and in `y` a 1 for each anomaly. The rows are shuffled; detectors fit the
-standardised normal rows of the first half, and score the second half.
+Each file has rows in `x`, and in `y` a 1 for each anomaly. The rows are shuffled. Detectors fit the
+first half, with or without its anomalies, and score the second half.
 """
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+from sklearn.ensemble import IsolationForest
 from sklearn.metrics import roc_auc_score
-from sklearn.preprocessing import StandardScaler
+from sklearn.neighbors import NearestNeighbors
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import RobustScaler, StandardScaler
 from sklearn.svm import OneClassSVM
 
-from benchmarks.harness.tables import markdown
+from benchmarks.harness.tables import markdown, verdict
 from genfast.io import arrays
 from genfast.sklearn import SVDD
 
-_SEEDS = 5
+Array = NDArray[Any]
+RESISTANT: dict[str, Any] = {"nu": 1, "kernel": "laplacian", "n_components": 32768}
+_SEEDS, _RATE = 3, 0.05
 
 
-def areas(path: Path) -> list[float]:
-    """OneClassSVM's, then SVDD's for each seed."""
-    x, y = (arrays.read(path, key) for key in "xy")
+def _halves(path: Path, is_clean: bool) -> tuple[Array, Array, Array]:
+    """The training rows, the new rows, and which of those are anomalies."""
+    x, y = arrays.read(path, "x").astype(np.float64), arrays.read(path, "y").ravel() == 1
     first, second = np.split(np.random.default_rng(0).permutation(len(x)), [len(x) // 2])
-    normal = x[first][y[first].ravel() == 0].astype(np.float64)
-    scaler = StandardScaler().fit(normal)
-    normal, held_out = scaler.transform(normal), scaler.transform(x[second].astype(np.float64))
-    detectors = [OneClassSVM(nu=0.1), *(SVDD(random_state=seed) for seed in range(_SEEDS))]
-    return [roc_auc_score(y[second], -d.fit(normal).decision_function(held_out)) for d in detectors]
+    return x[first[~(y[first] & is_clean)]], x[second], y[second]
+
+
+def areas(path: Path, is_clean: bool) -> dict[str, float]:
+    """Under the ROC curve. For a random detector, the mean over some seeds."""
+    raw, raw_new, truth = _halves(path, is_clean)
+    rows, new = map(StandardScaler().fit(raw).transform, (raw, raw_new))
+
+    def area(make: Callable[[int], Any], pair: Any = (rows, new), seeds: int = _SEEDS) -> float:
+        scores = (make(seed).fit(pair[0]).score_samples(pair[1]) for seed in range(seeds))
+        return float(np.mean([roc_auc_score(truth, -each) for each in scores]))
+
+    def resistant(seed: int) -> Any:
+        return make_pipeline(RobustScaler(), SVDD(**RESISTANT, random_state=seed))
+
+    gamma = SVDD(random_state=0).fit(rows).gamma_
+    distances = NearestNeighbors(n_neighbors=5).fit(rows).kneighbors(new)[0][:, -1]
+    return {
+        "SVDD": area(lambda seed: SVDD(random_state=seed)),
+        "SVDD, resistant": area(resistant, (raw, raw_new)),
+        "OneClassSVM": area(lambda _: OneClassSVM(nu=0.1), seeds=1),
+        "OneClassSVM, as narrow": area(lambda _: OneClassSVM(nu=0.1, gamma=gamma), seeds=1),
+        "neighbours": roc_auc_score(truth, distances),
+        "IsolationForest": area(lambda seed: IsolationForest(random_state=seed)),
+    }
+
+
+def false_alarms(path: Path) -> dict[str, float]:
+    rows, new, truth = _halves(path, is_clean=True)
+    rates = {"nu=0.05": SVDD(nu=_RATE), "false_alarm_rate=0.05": SVDD(false_alarm_rate=_RATE)}
+    models = (make_pipeline(StandardScaler(), m.set_params(random_state=0)) for m in rates.values())
+    shares = [float(np.mean(model.fit(rows).predict(new[~truth]) == -1)) for model in models]
+    error = (_RATE * (1 - _RATE) * (1 / len(rows) + 1 / np.sum(~truth))) ** 0.5
+    return dict(zip(rates, shares, strict=True)) | {"standard error": error}
+
+
+def _report(title: str, found: dict[str, dict[str, float]]) -> dict[str, float]:
+    tables = list(found.values())
+    mean = {key: float(np.mean([table[key] for table in tables])) for key in tables[0]}
+    lines = [
+        {"table": name} | {key: f"{value:.3f}" for key, value in table.items()}
+        for name, table in (found | {"mean": mean}).items()
+    ]
+    print(f"{title}\n\n{markdown(lines)}\n", flush=True)
+    return mean
 
 
 if __name__ == "__main__":
-    found = {Path(name).stem: areas(Path(name)) for name in sys.argv[1:]} or sys.exit(__doc__)
-    found["mean"] = np.mean([*found.values()], axis=0)
-    lines = [
-        {
-            "table": name,
-            "OneClassSVM": f"{exact:.3f}",
-            "SVDD": f"{np.mean(ours):.3f}",
-            "range over seeds": f"{min(ours):.3f} to {max(ours):.3f}",
-        }
-        for name, (exact, *ours) in found.items()
-    ]
-    print(markdown(lines))
+    paths = [Path(name) for name in sys.argv[1:] or sys.exit(__doc__)]
+    means = _report("Fitted to all rows", {path.stem: areas(path, False) for path in paths})
+    print(verdict("≥ IsolationForest", means["SVDD, resistant"] >= means["IsolationForest"]))
+    _report("Fitted to normal rows", {path.stem: areas(path, True) for path in paths})
+    _report("False alarms", {path.stem: false_alarms(path) for path in paths})

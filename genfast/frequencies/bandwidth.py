@@ -103,11 +103,14 @@ def scale_and_octaves(rows: Tensor, rng: torch.Generator) -> tuple[float, float]
     return 1 / median, min(_MOST_OCTAVES, max(0, math.log2(median / close / 2)))
 
 
-def adaptive_gamma(rows: NDArray[Any], compared: int, width: int) -> float:
-    """Narrow kernels find more outliers, until the boundary's score sinks into the noise."""
+def adaptive_gamma(rows: NDArray[Any], compared: int, width: int, norm: int) -> float:
+    """Narrow kernels find more outliers, until the boundary's score sinks into the noise.
+
+    The kernel is exp(-gamma Σ |x - y| ** norm).
+    """
     from scipy.spatial.distance import squareform
 
-    pairs = torch.pdist(viewed(rows[:compared], np.float64)).square()
+    pairs = torch.pdist(viewed(rows[:compared], np.float64), norm) ** norm
     if not pairs.any():
         return 1.0
     if not 0 < (median := _quantile(pairs)) < math.inf:

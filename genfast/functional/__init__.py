@@ -16,6 +16,7 @@ precision arguments are computed in float32, and autocast changes nothing.
 import torch  # for the examples
 
 from ._features import cosine_features, fourier_features
+from ._gram import feature_gram
 from ._losses import ball_distance_sq, ball_hinge_loss, generator_loss, mmd_loss
 from ._signs import sign_projection
 from ._sums import feature_dot, feature_sum, mean_embedding
@@ -25,6 +26,7 @@ __all__ = [
     "ball_hinge_loss",
     "cosine_features",
     "feature_dot",
+    "feature_gram",
     "feature_sum",
     "fourier_features",
     "generator_loss",

@@ -10,8 +10,21 @@ from torch import Tensor
 from genfast._utils.checks import require_count, require_seed
 from genfast._utils.memory import require_memory
 from genfast._utils.precision import PreciseModule, is_blank, widened
-from genfast._utils.tensors import Device, copied, seeded_generator, standard_normal
+from genfast._utils.tensors import (
+    Device,
+    copied,
+    require_storage,
+    seeded_generator,
+    standard_normal,
+    without_autocast,
+)
 from genfast.functional._signs import project
+from genfast.ops import modes
+from genfast.solvers.hashing import hashing_planes
+
+_MOST_ROWS_FITTED = 1 << 14
+# With fewer rows, many signs would be constant by chance.
+_LEAST_ROWS_CHECKED, _MOST_ROWS_CHECKED = 32, 256
 
 
 class SignProjection(PreciseModule):
@@ -19,11 +32,12 @@ class SignProjection(PreciseModule):
 
     Maps (..., in_features) to (..., in_features + num_planes): x, then ±1 as `F.sign_projection`
     gives. The planes are the buffers `normals` and `offsets`. They start as random planes through
-    standard normal points, which suits standardised data; `from_planes` takes any others.
+    standard normal points, which suits standardised data. `fit_planes` turns them into a hash for
+    any data, and `from_planes` takes any others. The layer warns if most of its random planes miss
+    the first batch of 32 rows or more.
 
     Args:
         through_origin: no offsets, as in the paper. Such signs cannot see a point's length.
-            Choose it for unit-length embeddings, which most planes with offsets would miss.
         straight_through: backpropagate as if each sign were its projection. Otherwise the signs
             have zero gradient. Either way x gets the gradient of its own copy.
         seed: makes the planes repeatable. None draws them from torch's global generator.
@@ -41,6 +55,7 @@ class SignProjection(PreciseModule):
     _drawing: tuple[Any, ...] = ()
     # The planes given to a layer on the meta device, which holds no values.
     _given: tuple[Any, ...] = ()
+    _has_seen_data = False
 
     def __init__(
         self,
@@ -118,8 +133,54 @@ class SignProjection(PreciseModule):
         layer._drawing, layer._given = (), given if normals.is_meta else ()
         return layer
 
+    @torch.no_grad()
+    def fit_planes(self, x: Tensor) -> Self:
+        """Places the planes so that Hamming distances between signs rank the rows' neighbours well.
+
+        x has shape (..., in_features), and at most 16,384 of its rows are used. The planes become
+        as nearly orthogonal as their number allows. They are centred on the rows, and turned as in
+        iterative quantisation (Gong and Lazebnik, 2011), as far as each helps on those rows.
+        """
+        if not isinstance(x, Tensor):
+            raise TypeError(f"x must be a tensor, not {type(x).__name__}")
+        if x.shape[-1:] != (self.in_features,) or x.numel() < 2 * self.in_features:
+            wanted = f"(..., {self.in_features}) and two or more rows"
+            raise ValueError(f"x must have shape {wanted}, not {tuple(x.shape)}")
+        require_storage("x", x)
+        rows = _spaced(x, _MOST_ROWS_FITTED).to("cpu", torch.float64)
+        if not rows.isfinite().all():
+            raise ValueError("x has NaN or infinite values")
+        with without_autocast(rows.device):
+            normals, offsets = hashing_planes(rows, self.normals.to(rows))
+        self.normals.copy_(normals)
+        self.offsets.copy_(offsets)
+        return self
+
     def forward(self, x: Tensor) -> Tensor:
-        return project(x, self.normals, self.offsets, "appended", self.straight_through)
+        out = project(x, self.normals, self.offsets, "appended", self.straight_through)
+        if self._drawing and modes.is_plain_eager() and not self._has_seen_data:
+            self._check_coverage(out.detach())
+        return out
+
+    def _check_coverage(self, out: Tensor) -> None:
+        is_captured = out.is_cuda and torch.cuda.is_current_stream_capturing()
+        has_values = type(out) is Tensor and not (out.is_meta or is_captured)
+        if not has_values or out.shape[:-1].numel() < _LEAST_ROWS_CHECKED:
+            return
+        rows, self._has_seen_data = _spaced(out, _MOST_ROWS_CHECKED), True
+        x, signs = (rows == rows[0]).all(0).split([self.in_features, self.num_planes])
+        if (share := float(signs.float().mean())) > 0.5 and not x.all():
+            warnings.warn(
+                f"{share:.0%} of the signs are constant on this batch, because their planes miss "
+                "the data. Call fit_planes(x), or standardise x, or for unit-length embeddings "
+                "pass through_origin=True.",
+                stacklevel=2,
+            )
 
     def extra_repr(self) -> str:
         return f"{self.in_features}, {self.num_planes}, straight_through={self.straight_through}"
+
+
+def _spaced(x: Tensor, most: int) -> Tensor:
+    rows = x.reshape(-1, x.shape[-1])
+    return rows[:: -(-len(rows) // most)]

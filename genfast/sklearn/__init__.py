@@ -1,7 +1,8 @@
 """scikit-learn estimators on the fused kernels."""
 
+from ._gaussian_process import FourierGPClassifier, FourierGPRegressor
 from ._rbf_sampler import RBFSampler
 from ._sign_projection import SignProjection
 from ._svdd import SVDD
 
-__all__ = ["SVDD", "RBFSampler", "SignProjection"]
+__all__ = ["SVDD", "FourierGPClassifier", "FourierGPRegressor", "RBFSampler", "SignProjection"]

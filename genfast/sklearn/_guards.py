@@ -1,4 +1,4 @@
-"""What every estimator does about a call that is too large, or that does not finish."""
+"""What every estimator does about bad weights, and a call that is too large or does not finish."""
 
 import contextlib
 import numbers
@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.utils import check_array
 
 from genfast._utils.memory import require_memory
 
@@ -42,6 +44,19 @@ def least_itemsize(X: Any) -> int:
     """The bytes in each of X's numbers once it is validated, or fewer."""
     dtype = getattr(X, "dtype", None)
     return 8 if isinstance(dtype, np.dtype) and dtype == np.float64 else 4
+
+
+def checked_weights(sample_weight: ArrayLike | None, count: int) -> NDArray[np.float64]:
+    if sample_weight is None:
+        return np.ones(count)
+    given = sample_weight if np.asarray(sample_weight).ndim else np.full(count, sample_weight)
+    rules = {"dtype": np.float64, "ensure_2d": False, "ensure_non_negative": True}
+    weights = check_array(given, input_name="sample_weight", **rules)
+    if weights.shape != (count,):
+        raise ValueError(f"sample_weight must have shape ({count},), not {weights.shape}")
+    if not weights.any():
+        raise ValueError("every entry of sample_weight is zero")
+    return weights
 
 
 def require_output(rows: int, columns: int, itemsize: int) -> None:

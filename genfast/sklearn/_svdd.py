@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator, OutlierMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_array, check_random_state, gen_batches
+from sklearn.utils import check_random_state, gen_batches
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from genfast._utils.checks import require_amount, require_count, require_share
+from genfast._utils.checks import require_amount, require_choice, require_count, require_share
 from genfast._utils.interrupts import interruptibly
 from genfast._utils.memory import require_memory
 from genfast._utils.tensors import viewed
@@ -24,6 +24,7 @@ from genfast.solvers.conjugate_gradients import Points, Solver, Vector
 
 from ._guards import (
     MANY_NUMBERS,
+    checked_weights,
     claimed_shape,
     least_itemsize,
     require_output,
@@ -31,6 +32,7 @@ from ._guards import (
 )
 
 _FLOATS = [np.float64, np.float32]
+_NORMS = {"rbf": 2, "laplacian": 1}
 _ROWS_COMPARED = 1000
 _NUMBERS_AT_ONCE = 1 << 22
 # Sorting more rows than this would keep Ctrl-C waiting.
@@ -45,6 +47,8 @@ _LEAST_WEIGHT = 1e-3
 _LEAST_MARGIN = 2
 # In lengthscales. Rows this far off are all alike, and the phases of farther ones would overflow.
 _FARTHEST = 1e20
+# Folds are held out in turn, until so many of their rows would be false alarms.
+_FOLDS, _ENOUGH_ALARMS = 10, 400
 
 
 class SVDD(OutlierMixin, BaseEstimator):
@@ -55,10 +59,15 @@ class SVDD(OutlierMixin, BaseEstimator):
     features are never materialised.
 
     Args:
-        nu: the share of the training rows to leave outside.
-        gamma: of the kernel exp(-gamma ‖x - y‖²). "scale" and "auto" are scikit-learn's rules.
-            "adaptive" is 6 / the median squared distance, or down to 1 / it if that keeps the
-            boundary clear of the features' noise.
+        nu: the share of the training rows to leave outside. If they include anomalies, use
+            `nu=1, kernel="laplacian", n_components=32768` after a RobustScaler, and give a
+            `false_alarm_rate` for `predict`.
+        false_alarm_rate: the share of new normal rows that `predict` is to flag. It moves only the
+            threshold, which then comes from cross-validation, at the cost of up to ten more fits.
+            None leaves the threshold at the ball's surface, where more than `nu` fall outside.
+        kernel: "rbf" is exp(-gamma ‖x - y‖²), and "laplacian" is exp(-gamma ‖x - y‖₁).
+        gamma: "scale" and "auto" are scikit-learn's rules. "adaptive" makes the exponent -6 at the
+            median distance, or up to -1 if that keeps the boundary clear of the features' noise.
         n_components: the number of features, rounded up to even: cosines and sines come in pairs.
         tol: stop when a round moves the scores by less than this share of their spread.
         max_iter: the most steps on all rows, or -1 for no limit.
@@ -76,10 +85,17 @@ class SVDD(OutlierMixin, BaseEstimator):
         array([ 1, -1])
     """
 
+    # For estimators that were pickled without them.
+    false_alarm_rate: float | None = None
+    kernel: Literal["rbf", "laplacian"] = "rbf"
+    _is_laplacian = False
+
     def __init__(
         self,
         *,
         nu: float = 0.1,
+        false_alarm_rate: float | None = None,
+        kernel: Literal["rbf", "laplacian"] = "rbf",
         gamma: float | Literal["adaptive", "scale", "auto"] = "adaptive",
         n_components: int = 4096,
         tol: float = 0.02,
@@ -88,6 +104,8 @@ class SVDD(OutlierMixin, BaseEstimator):
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.nu = nu
+        self.false_alarm_rate = false_alarm_rate
+        self.kernel = kernel
         self.gamma = gamma
         self.n_components = n_components
         self.tol = tol
@@ -134,7 +152,7 @@ class SVDD(OutlierMixin, BaseEstimator):
 
     def _fit(self, X: ArrayLike, sample_weight: ArrayLike | None, count: int) -> Solver:
         given = _dense(validate_data(self, X, accept_sparse="csr", dtype=_FLOATS, order="C"))
-        given_weights = _checked_weights(sample_weight, len(given))
+        given_weights = checked_weights(sample_weight, len(given))
         rng = check_random_state(self.random_state)
 
         def survey() -> tuple[NDArray[Any], Vector, float, Vector]:
@@ -146,11 +164,14 @@ class SVDD(OutlierMixin, BaseEstimator):
         is_large = given.size > MANY_NUMBERS or len(given) > _MANY_TO_SORT
         rows, weights, self.gamma_, self._origin = interruptibly(survey, may_be_long=is_large)
         seeded = torch.Generator().manual_seed(int(rng.randint(2**31)))
-        spectrum = Spectrum(sampling="quasi-random" if rows.shape[1] <= _FEW else "orthogonal")
+        self._is_laplacian = self.kernel == "laplacian"
+        spectrum = Spectrum(
+            "laplacian" if self._is_laplacian else "gaussian",
+            sampling="quasi-random" if rows.shape[1] <= _FEW else "orthogonal",
+        )
         self._freq = spectrum.draw(count, rows.shape[1], seeded).numpy()
 
-        most_steps = 2**62 if self.max_iter == -1 else self.max_iter
-        solver = Solver(self.nu, self.tol, most_steps, self._report)
+        solver = self._solver()
         for self._dtype in np.float32, np.float64:
             solver.solve(self._points(rows, self._dtype), weights)
             if not solver.lacks_digits:
@@ -159,10 +180,37 @@ class SVDD(OutlierMixin, BaseEstimator):
         # OneClassSVM's α add up to this gain, not to 1.
         self._center, self._gain = solver.center, self.nu * weights.sum()
         self._report(f"{len(rows)} rows: placing the boundary")
-        scores = self._scores(rows)
-        level = interruptibly(lambda: _level(scores, weights, self.nu), may_be_long=is_large)
+        if (share := self.false_alarm_rate) is None:
+            share, scores = self.nu, self._scores(rows)
+        else:
+            scores = self._held_out_scores(rows, weights, share)
+        scored = weights[: len(scores)]
+        level = interruptibly(lambda: _level(scores, scored, share), may_be_long=is_large)
         self.offset_ = np.array([level])
         return solver
+
+    def _solver(self) -> Solver:
+        most_steps = 2**62 if self.max_iter == -1 else self.max_iter
+        return Solver(self.nu, self.tol, most_steps, self._report)
+
+    def _held_out_scores(self, rows: NDArray[Any], weights: Vector, rate: float) -> Vector:
+        """Of the first rows, each by a ball that has not seen it."""
+        if len(rows) < 2:
+            raise ValueError("false_alarm_rate needs two different rows, but X has 1 sample")
+        if (len(rows) + 1) * rate < 1:
+            warnings.warn(
+                f"false_alarm_rate={rate} needs at least {math.ceil(1 / rate) - 1} different rows; "
+                f"with {len(rows)}, expect a rate of about {1 / (len(rows) + 1):.2g}",
+                stacklevel=4,
+            )
+        points, solver, scores = self._points(rows, self._dtype), self._solver(), []
+        for fold in gen_batches(len(rows), -(-len(rows) // _FOLDS)):
+            if fold.start * rate >= _ENOUGH_ALARMS:
+                break
+            others = np.delete(np.arange(len(rows)), fold)
+            solver.solve(points[torch.from_numpy(others)], weights[others])
+            scores.append(points[fold].scores(solver.center))
+        return np.concatenate(scores) * self._gain
 
     def _scores(self, rows: Any) -> Vector:
         dtype = np.promote_types(rows.dtype, self._dtype)
@@ -171,9 +219,10 @@ class SVDD(OutlierMixin, BaseEstimator):
 
     def _points(self, rows: NDArray[Any], dtype: Any) -> Points:
         scaled = np.empty(rows.shape, dtype)
+        scale = self.gamma_ if self._is_laplacian else math.sqrt(2 * self.gamma_)
         for some in _batches(rows):
             with np.errstate(over="ignore"):
-                part = (rows[some] - self._origin) * math.sqrt(2 * self.gamma_)
+                part = (rows[some] - self._origin) * scale
             scaled[some] = part.clip(-_FARTHEST, _FARTHEST)
         return Points(viewed(scaled), viewed(self._freq, dtype))
 
@@ -181,7 +230,7 @@ class SVDD(OutlierMixin, BaseEstimator):
         if self.gamma == "adaptive":
             heavy = weights >= _LEAST_WEIGHT * np.quantile(weights, 0.9, method="lower")
             rows = distinct if heavy.all() else distinct[heavy]
-            gamma = adaptive_gamma(rows, _ROWS_COMPARED, self.n_components)
+            gamma = adaptive_gamma(rows, _ROWS_COMPARED, self.n_components, _NORMS[self.kernel])
         elif self.gamma == "scale":
             variance = given.var(dtype=np.float64)
             gamma = 1 / (given.shape[1] * variance) if variance else 1.0
@@ -197,6 +246,9 @@ class SVDD(OutlierMixin, BaseEstimator):
 
     def _check_settings(self) -> None:
         require_share("nu", self.nu)
+        require_choice("kernel", self.kernel, tuple(_NORMS))
+        if self.false_alarm_rate is not None:
+            require_share("false_alarm_rate, unless None,", self.false_alarm_rate)
         if not (isinstance(self.gamma, str) and self.gamma in ("adaptive", "scale", "auto")):
             name = "gamma, unless 'adaptive', 'scale' or 'auto',"
             require_amount(name, self.gamma, zero_allowed=True)
@@ -228,19 +280,6 @@ def _dense(rows: Any) -> NDArray[Any]:
 
 def _batches(rows: Any) -> list[slice]:
     return list(gen_batches(rows.shape[0], max(1, _NUMBERS_AT_ONCE // rows.shape[1])))
-
-
-def _checked_weights(sample_weight: ArrayLike | None, count: int) -> Vector:
-    if sample_weight is None:
-        return np.ones(count)
-    given = sample_weight if np.asarray(sample_weight).ndim else np.full(count, sample_weight)
-    rules = {"dtype": np.float64, "ensure_2d": False, "ensure_non_negative": True}
-    weights = check_array(given, input_name="sample_weight", **rules)
-    if weights.shape != (count,):
-        raise ValueError(f"sample_weight must have shape ({count},), not {weights.shape}")
-    if not weights.any():
-        raise ValueError("every entry of sample_weight is zero")
-    return weights
 
 
 def _distinct(

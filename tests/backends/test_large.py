@@ -60,6 +60,25 @@ def test_scratch_memory_is_far_below_a_feature_matrix(case, backend, rows):
     assert_peak_below(peak, 128)  # against 512 MiB and more
 
 
+@each_backend
+def test_a_gram_matrix_needs_little_scratch_memory(backend):
+    x, freq = torch.randn(2**15, 8, requires_grad=True), torch.randn(1024, 8, requires_grad=True)
+    grad = torch.randn(2048, 2048)
+    with genfast.backend(backend):
+        peak = peak_bytes(lambda: [gram := F.feature_gram(x, freq, 1.0), gram.backward(grad)][:1])
+    assert_peak_below(peak, 64)  # against 256 MiB
+
+
+def test_a_gram_matrix_of_ten_million_rows_can_be_factored():
+    # A wide kernel in one column has eigenvalues down to zero.
+    x, freq = torch.rand(10_000_000, 1), torch.randn(16, 1)
+    gram, exact = F.feature_gram(x, freq, 1.0), F.feature_gram(x.double(), freq.double(), 1.0)
+    assert (gram - exact).norm() < 2e-7 * exact.norm()
+    assert torch.equal(gram, gram.T)
+    factor = torch.linalg.cholesky(gram.double() + 2e-7 * len(x) * torch.eye(32))
+    assert factor.isfinite().all()
+
+
 def _rows_with_known_signs():
     """The first row's projection is a normal's second entry, and the last row's is its first."""
     x = torch.randn(2**16 + 3, 2)

@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from benchmarks.quality import hashing
 from genfast import functional as F
 from genfast.nn import FourierFeatures, SignProjection
 
@@ -54,3 +55,36 @@ def test_a_layer_of_integers_is_refused(layer):
 def test_signs_mapped_over_an_empty_batch():
     signs = torch.vmap(F.sign_projection)(torch.ones(0, 5, 3), torch.ones(0, 4, 3))
     assert signs.shape == (0, 5, 4)
+
+
+def _embeddings(count, offset=0.0):
+    rows = torch.randn(count, 12) @ torch.randn(12, 48) + torch.randn(count, 48)
+    return torch.nn.functional.normalize(rows + offset)
+
+
+@pytest.mark.parametrize(("bits", "offset"), [(32, 0), (32, 5), (256, 0), (256, 5)])
+def test_fitted_planes_reach_the_recall_of_faiss(bits, offset):
+    found = hashing.recalls(_embeddings(2500, offset), bits)
+    assert found["fit_planes"] >= max(found["faiss"], found["faiss, trained thresholds"]) - 0.01
+    assert found["fit_planes"] > 2 * found["default"]
+
+
+def test_fitting_planes_checks_its_rows_and_survives_equal_ones():
+    layer = SignProjection(3, 8, seed=0)
+    for rows, words in (torch.ones(1, 3), "two or more"), (torch.ones(4, 3) / 0, "NaN or inf"):
+        with pytest.raises(ValueError, match=words):
+            layer.fit_planes(rows)
+    assert torch.equal(layer.normals, SignProjection(3, 8, seed=0).normals)
+    assert_close(layer.fit_planes(torch.ones(2, 2, 3)).normals.norm(dim=1), torch.ones(8))
+
+
+@pytest.mark.filterwarnings("error")
+def test_planes_that_miss_the_data_warn_once():
+    layer, rows = SignProjection(48, 64, seed=0), _embeddings(100)
+    layer(rows[:5])
+    with pytest.warns(UserWarning, match="signs are constant.*fit_planes"):
+        layer(rows)
+    layer(rows)
+    SignProjection(48, 64, seed=0)(torch.randn(100, 48))
+    SignProjection(48, 64, seed=0, through_origin=True)(rows)
+    SignProjection(48, 64, seed=0).fit_planes(rows)(rows)

@@ -14,7 +14,13 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
-from genfast.sklearn import SVDD, RBFSampler, SignProjection
+from genfast.sklearn import (
+    SVDD,
+    FourierGPClassifier,
+    FourierGPRegressor,
+    RBFSampler,
+    SignProjection,
+)
 from tests.support.planes import METHODS, gaussian
 
 ESTIMATORS = [
@@ -70,6 +76,37 @@ def test_torchs_modes_change_nothing(rows):
                 model = clone(estimator).fit(rows)
                 np.testing.assert_array_equal(output(model, rows), expected, strict=True)
             assert_equal(output(model, rows), expected)
+
+
+@pytest.mark.parametrize("kind", [FourierGPRegressor, FourierGPClassifier])
+def test_a_gaussian_process_under_the_same_conditions(kind, monkeypatch):
+    monkeypatch.setattr("genfast.gp.learning._EVIDENCE_STEPS", 3)
+    monkeypatch.setattr("genfast.gp.fit._LEAST_ROWS_SPLIT", 0)
+    monkeypatch.setattr("genfast.gp.fit._LEAST_HELD_OUT", 20)
+    model, y = kind(n_components=32, frequency_steps=3, random_state=0), 1 * (X[:, 0] > 0)
+
+    def outputs():
+        return model.predict_proba(X) if kind is FourierGPClassifier else model.predict(X, True)
+
+    model.fit(X, y)
+    expected, state = outputs(), torch.get_rng_state()
+    for mode in (
+        float64_by_default(),
+        torch.no_grad(),
+        torch.inference_mode(),
+        torch.autocast("cpu"),
+    ):
+        with mode:
+            model.fit(X, y)
+            assert_equal(outputs(), expected)
+    assert torch.equal(state, torch.get_rng_state())
+    with pytest.raises(KeyboardInterrupt):
+        model.set_params(random_state=Interrupting()).fit(gaussian(100, 6), y)
+    with pytest.raises(MemoryError, match="the limit"):
+        model.fit(np.broadcast_to(X[0], (10**14, 4)), y)
+    with pytest.raises(MemoryError, match=r"n_components=\d+ .* the limit"):
+        model.set_params(n_components=10**13).fit(X, y)
+    assert_equal(outputs(), expected)
 
 
 class Interrupting(np.random.RandomState):

@@ -5,6 +5,7 @@ from scipy.stats import spearmanr
 from sklearn.datasets import load_digits, make_moons
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import roc_auc_score
+from sklearn.metrics.pairwise import laplacian_kernel
 from sklearn.svm import OneClassSVM
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -178,3 +179,33 @@ def test_extreme_shares_and_weights(nu, weight):
 def test_the_boundary_passes_through_rows_that_tie():
     model = SVDD(nu=0.5, n_components=200, random_state=0).fit(rows := [[0.0], [1.0]])
     assert model.offset_[0] == pytest.approx(model.score_samples(rows).mean(), rel=1e-9)
+
+
+@quiet
+@pytest.mark.parametrize(("nu", "rate"), [(0.1, 0.05), (0.01, 0.05), (1, 0.2)])
+def test_the_stated_share_of_new_normal_rows_is_flagged(nu, rate):
+    X, new = np.split(normal(6000, 20), [1000])
+    model = SVDD(nu=nu, false_alarm_rate=rate, random_state=0).fit(X)
+    assert np.mean(model.predict(new) == -1) == pytest.approx(rate, abs=3 * (rate / 1000) ** 0.5)
+    plain = SVDD(nu=nu, random_state=0).fit(X)
+    np.testing.assert_array_equal(model.score_samples(new), plain.score_samples(new))
+
+
+def test_a_false_alarm_rate_that_cannot_be_had():
+    with pytest.raises(ValueError, match="false_alarm_rate"):
+        SVDD(false_alarm_rate=5).fit(normal(50, 2))
+    with pytest.raises(ValueError, match="two different rows"):
+        SVDD(false_alarm_rate=0.1).fit(np.ones((50, 2)))
+    with pytest.warns(UserWarning, match="at least 99 different rows"):
+        SVDD(false_alarm_rate=0.01).fit(normal(50, 2))
+
+
+@pytest.mark.parametrize("dims", [3, 12])
+def test_the_laplacian_kernel_with_every_row_outside_is_a_density(dims):
+    X = normal(300, dims)
+    model = SVDD(nu=1, kernel="laplacian", n_components=32768, random_state=0).fit(X)
+    exact = laplacian_kernel(X, gamma=model.gamma_).sum(1)
+    np.testing.assert_allclose(model.score_samples(X), exact, atol=0.2 * exact.max())
+    assert spearmanr(model.score_samples(X), exact).statistic > 0.8
+    with pytest.raises(ValueError, match="kernel must be 'rbf' or 'laplacian'"):
+        SVDD(kernel="linear").fit(X)

@@ -46,6 +46,11 @@ def feature_sum(x, freq, scale, values):
     return torch.tensordot(fourier_features(x, freq, scale), values, [[*range(x.ndim - 1)]] * 2)
 
 
+def feature_gram(x, freq, scale, *, weights=None):
+    features = fourier_features(x, freq, scale).reshape(-1, 2 * len(freq))
+    return features.T @ (features if weights is None else weights.reshape(-1, 1) * features)
+
+
 def mean_embedding(x, freq, scale, *, weights=None):
     features = fourier_features(x, freq, scale).reshape(-1, 2 * len(freq))
     return features.mean(0) if weights is None else weights.flatten() @ features / weights.sum()
@@ -111,6 +116,8 @@ CASES = {
     "dot_3": Case(feature_dot, {"weight": "narrow"}),
     "dot_19": Case(feature_dot, {"weight": "wide"}),
     "sum_2": Case(feature_sum, {"values": "values"}),
+    "gram": Case(feature_gram),
+    "weighted_gram": Case(feature_gram, {"weights": "weights"}),
     "mean": Case(mean_embedding),
     "weighted_mean": Case(mean_embedding, {"weights": "weights"}),
     "distance": Case(ball_distance_sq, {"center": "center"}),

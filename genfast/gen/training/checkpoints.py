@@ -6,13 +6,14 @@ the leader alone writes it.
 """
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from genfast._utils.progress import Progress
 from genfast.io import tensors as storage
 
 from .graphs import StepGraphs
@@ -39,7 +40,7 @@ class TrainingLoop:
     ) -> None:
         self.rng, self.split, self._group = torch.Generator(), split, split.group
         self.graphs = StepGraphs(cuda_graphs, split.group.size)
-        self._progress, self._path = progress and self._group.is_leader, path
+        self._progress, self._path = Progress(progress and self._group.is_leader), path
         self._tensors: dict[str, Tensor] = {}
         self._about: dict[str, Any] = {"steps_done": {}}
         if resume and path and path.exists():
@@ -98,7 +99,7 @@ class TrainingLoop:
                     f"{self._path} was written for another generator or kind of device ({error})"
                 ) from None
         due = time.monotonic() + _SECONDS_BETWEEN_CHECKPOINTS * bool(self._tensors)
-        for step in self._shown(phase, done, count):
+        for step in self._progress(range(done, count), phase):
             yield step
             is_due = step + 1 == count or ((step + 1) % every == 0 and time.monotonic() >= due)
             if self._path and is_due and self._group.is_leader:
@@ -116,15 +117,6 @@ class TrainingLoop:
             self._tensors |= tensors
             self._about["steps_done"][phase] = done
             storage.write(path, self._tensors, self._about, "checkpoint")
-
-    def _shown(self, phase: str, done: int, count: int) -> Iterable[int]:
-        if not self._progress:
-            return range(done, count)
-        from rich.console import Console
-        from rich.progress import track
-
-        console = Console(stderr=True)
-        return track(range(done, count), f"{phase:<11}", console=console, refresh_per_second=4)
 
 
 def _tensors_of(part: Stateful) -> dict[str, Tensor]:

@@ -2,10 +2,12 @@
 
 import contextlib
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _NormBase
 
 from genfast.data import Rows
 
@@ -19,6 +21,7 @@ from .terms import Batch
 
 # Momentum would carry the generator past frequencies that keep moving.
 _MOMENTUM_IF_TRAINED = 0.5
+_MOST_BATCHES_FOR_STATISTICS = 300
 
 
 class Examples(NamedTuple):
@@ -90,6 +93,8 @@ def train_generator(
             log[step] = term
         adam.check(step, matching)
         split.keep_in_step([generator, objective], step)
+    batches = min(total, _MOST_BATCHES_FOR_STATISTICS)
+    _settle_statistics(generator, lambda: samples_of(*draw()[:2]), batches)
     group.follow_leader(generator)
     generator.eval().zero_grad()
     # No loss has seen the last update.
@@ -97,6 +102,23 @@ def train_generator(
         last = (samples_of(*draw()[:2]) * 0).sum().to(matching).view(1)
     adam.require_finite(torch.cat([matching, split.of_rows().summed(last)]))
     return history
+
+
+@torch.no_grad()
+def _settle_statistics(network: nn.Module, run: Callable[[], Tensor], batches: int) -> None:
+    """Batch normalisation remembers only about ten batches, whose noise every sample would share.
+
+    Unlike torch's update_bn, this leaves alone the layers that are kept in evaluation mode.
+    """
+    momenta = {each: each.momentum for each in network.modules() if isinstance(each, _NormBase)}
+    try:
+        for seen in range(batches if momenta else 0):
+            for layer in momenta:
+                layer.momentum = 1 / (seen + 1)
+            run()
+    finally:
+        for layer, momentum in momenta.items():
+            layer.momentum = momentum
 
 
 def _global_rng_of(device: torch.device) -> torch.Generator | None:

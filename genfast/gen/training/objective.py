@@ -21,20 +21,20 @@ class Objective(nn.Module):
     def __init__(self, summary: Summary, split: Unsplit) -> None:
         super().__init__()
         settings, self._split = summary.settings, split.of_rows()
-        self._trained = [TrainedMatching(summary, split, *view) for view in summary.trained_views]
-        self._terms: list[Term] = [*self._trained]
+        trained = [TrainedMatching(summary, split, *view) for view in summary.trained_views]
+        self._terms: list[Term] = [*trained]
         self._terms += [FixedMatching(summary, split, *view) for view in summary.fixed_views]
-        if not self._trained:
+        if not trained:
             self._terms.append(HingeAndMatching(summary, split))
         elif settings.hinge_weight:
             self._terms.append(Hinge(summary, split))
         # Registered, so that checkpoints hold their state.
-        self.trained = nn.ModuleList(self._trained)
-        self._frequencies: list[Tensor] = [term.freq for term in self._trained]
+        self.trained: Any = nn.ModuleList(trained)
+        self._frequencies: list[Tensor] = [term.freq for term in trained]
         self.is_balanced = bool(summary.trained_views or summary.fixed_views)
         self.norms = nn.Buffer(summary.ball.center.new_zeros(len(self._terms)))
         self.optimizer = None
-        if self._trained:
+        if trained:
             options: Any = {"maximize": True, "fused": self.norms.device.type in ("cpu", "cuda")}
             self.optimizer = torch.optim.Adam(
                 self._frequencies, _FIRST_LR, _FREQUENCY_BETAS, 1e-12, **options
@@ -42,7 +42,7 @@ class Objective(nn.Module):
 
     def draw(self, step: int, rng: torch.Generator) -> list[Any]:
         rate = _LAST_LR + (_FIRST_LR - _LAST_LR) * freshness(step)
-        return [*(term.draw(step, rng) for term in self._terms), rate if self._trained else None]
+        return [*(term.draw(step, rng) for term in self._terms), rate if self.trained else None]
 
     def forward(self, batch: Batch, drawn: Sequence[Any]) -> Losses:
         """One backward pass of each term serves both the samples and the frequencies."""
@@ -73,5 +73,5 @@ class Objective(nn.Module):
             self._split.sum_gradients(self._frequencies)
             self.optimizer.param_groups[0]["lr"] = rate
             self.optimizer.step()
-            for term in self._trained:
+            for term in self.trained:
                 term.limit_lengths()

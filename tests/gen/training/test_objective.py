@@ -10,6 +10,8 @@ from torch.testing import assert_close
 
 import genfast
 from genfast import functional as F
+from genfast.gen.config import Settings
+from genfast.gen.networks import draw_noise
 from genfast.gen.training.ball import SplitBall
 from genfast.gen.training.splits import Shard, Unsplit
 from genfast.gen.training.trained import TrainedMatching
@@ -34,6 +36,18 @@ def test_an_untrained_network_learns_images(mode):
     )
     assert _distance(after, PICTURES) < 0.75 * _distance(before, PICTURES)
     assert _distance(PICTURES, after) < 0.6 * _distance(PICTURES, before)
+
+
+def test_batch_normalisation_ends_with_the_statistics_of_many_batches():
+    linear, norm, frozen = torch.nn.Linear(16, 2), *(torch.nn.BatchNorm1d(2) for _ in range(2))
+    # It would remember only its last batch.
+    norm.momentum, frozen.train = 1.0, lambda mode=True: frozen
+    frozen.training = False
+    network = torch.nn.Sequential(linear, norm, frozen)
+    quick(generator=network, generator_steps=100, batch_size=16).fit(DATA)
+    inputs = linear(draw_noise(Settings(noise_dim=16), 20_000, torch.Generator())).detach()
+    assert ((norm.running_mean - inputs.mean(0)).abs() < 0.1 * inputs.std(0)).all()
+    assert (norm.momentum, frozen.running_var.tolist()) == (1, [1, 1])
 
 
 def test_trained_frequencies_beat_as_many_fixed_ones():

@@ -1,0 +1,1 @@
+"""Whole fits of the Gaussian processes, beside other models."""

@@ -1,0 +1,11 @@
+import typer
+
+from .classification import classification
+from .regression import million, regression
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+for command in regression, million, classification:
+    app.command()(command)
+
+if __name__ == "__main__":
+    app(prog_name="python -m benchmarks.models")

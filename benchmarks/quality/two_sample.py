@@ -1,0 +1,116 @@
+"""The level, power and speed of `mmd_test`, beside the exact quadratic-time test.
+
+python -m benchmarks.quality.two_sample [TRIALS]
+"""
+
+import sys
+import time
+import timeit
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+import genfast
+from benchmarks.harness.tables import markdown, verdict
+
+_LEVEL, _MOST_POWER_LOST, _LEAST_SPEEDUP = 0.05, 0.1, 8
+_HEIGHT = 512
+
+
+def exact_test(x: Tensor, y: Tensor, resamples: int = 199) -> float:
+    """The p-value of the unbiased statistic, for a Gaussian kernel at the median distance.
+
+    It takes the kernel matrix's upper triangle in blocks, and all permutations in one product.
+    """
+    pooled, m, n = torch.cat([x, y]), len(x), len(y)
+    some = pooled[torch.randperm(m + n)[:1000]]
+    pooled = (pooled - some.mean(0)) / torch.cdist(some, some).median()
+    orders = [torch.arange(m + n), *(torch.randperm(m + n) for _ in range(resamples))]
+    in_x, halves = (torch.stack(orders, 1) < m).float(), pooled.square().sum(1) / -2
+    xx, row_sums = torch.zeros(resamples + 1, dtype=torch.float64), torch.zeros(m + n)
+    # The statistic ignores a constant in the kernel, and float32 is more exact without it.
+    usual = torch.tensor(-0.5).exp()
+    for start in range(0, m + n, _HEIGHT):
+        rows = slice(start, start + _HEIGHT)
+        kernel = torch.addmm(halves[start:], pooled[rows], pooled[start:].T)
+        kernel.add_(halves[rows, None]).exp_().sub_(usual)[:, :_HEIGHT].triu_(1)
+        xx += 2 * (kernel @ in_x[start:] * in_x[rows]).sum(0)
+        row_sums[rows] += kernel.sum(1)
+        row_sums[start:] += kernel.sum(0)
+    xy = row_sums @ in_x - xx
+    yy = row_sums.sum() - xx - 2 * xy
+    found = xx / (m * (m - 1)) + yy / (n * (n - 1)) - 2 * xy / (m * n)
+    return float((found >= found[0]).double().mean())
+
+
+def _blobs(count: int, correlation: float) -> Tensor:
+    noise = torch.randn(count, 2)
+    noise[:, 1] = correlation * noise[:, 0] + (1 - correlation**2) ** 0.5 * noise[:, 1]
+    return 10 * torch.randint(3, (count, 2)) + noise
+
+
+def _one_shifted(count: int, dims: int, shift: float) -> Tensor:
+    return torch.randn(count, dims) + shift * torch.eye(1, dims)
+
+
+def _heavy(count: int, dims: int) -> Tensor:
+    return torch.randn(count, dims) / torch.randn(count, 1)
+
+
+Pair = Callable[[], tuple[Tensor, Tensor]]
+_normal = torch.randn
+NULLS: dict[str, Pair] = {
+    "500 + 500 × 10": lambda: (_normal(500, 10), _normal(500, 10)),
+    "30 + 2,000 × 100, heavy tails": lambda: (_heavy(30, 100), _heavy(2000, 100)),
+    "300 + 700 × 2, counts": lambda: (_normal(300, 2).round(), _normal(700, 2).round()),
+}
+ALTERNATIVES: dict[str, Pair] = {
+    "shift, 500 + 500 × 1": lambda: (_normal(500, 1), _one_shifted(500, 1, 0.16)),
+    "shift, 500 + 500 × 10": lambda: (_normal(500, 10), _one_shifted(500, 10, 0.23)),
+    "shift, 500 + 500 × 384": lambda: (_normal(500, 384), _one_shifted(500, 384, 0.47)),
+    "shift, 50 + 2,000 × 50": lambda: (_normal(50, 50), _one_shifted(2000, 50, 0.7)),
+    "spread, 500 + 500 × 10": lambda: (_normal(500, 10), 1.08 * _normal(500, 10)),
+    "spread, 500 + 500 × 384": lambda: (_normal(500, 384), 1.037 * _normal(500, 384)),
+    "blobs, 500 + 500 × 2": lambda: (_blobs(500, 0), _blobs(500, 0.7)),
+}
+
+
+def rejections(draw: Pair, trials: int) -> tuple[float, float]:
+    """Our share and the exact test's, on the same samples."""
+    pairs = (draw() for _ in range(trials))
+    pvalues = torch.tensor([(genfast.mmd_test(*p).pvalue, exact_test(*p)) for p in pairs])
+    ours, exact = (pvalues <= _LEVEL + 1e-6).double().mean(0).tolist()
+    return ours, exact
+
+
+def main(trials: int = 400) -> None:
+    torch.manual_seed(0)
+    lines = []
+    for name, draw in (NULLS | ALTERNATIVES).items():
+        ours, exact = rejections(draw, trials)
+        error = 3 * (_LEVEL * (1 - _LEVEL) / trials) ** 0.5
+        target = verdict(f"{_LEVEL} ± {error:.3f}", abs(ours - _LEVEL) <= error)
+        if name in ALTERNATIVES:
+            target = verdict(f"≥ exact - {_MOST_POWER_LOST}", ours >= exact - _MOST_POWER_LOST)
+        shares = {"mmd_test": f"{ours:.3f}", "exact test": f"{exact:.3f}"}
+        lines.append({"samples": "none, " * (name in NULLS) + name, **shares, "target": target})
+    print(markdown(lines), flush=True)
+    speed()
+
+
+def speed() -> None:
+    x, y = torch.randn(2, 5000, 384)
+    calls = (lambda: genfast.mmd_test(x, y)), lambda: exact_test(x, y)
+    turns = torch.tensor([[timeit.timeit(call, number=1) for call in calls] for _ in range(7)])
+    ours, exact = turns.median(0).values.tolist()
+    met = verdict(f"≥ {_LEAST_SPEEDUP}×", exact >= _LEAST_SPEEDUP * ours)
+    print(f"5,000 + 5,000 × 384: {ours:.3f} s against {exact:.3f} s, {exact / ours:.1f}×; {met}")
+    for dims in 20, 384:
+        (x, y), started = torch.randn(2, 500_000, dims), time.perf_counter()
+        genfast.mmd_test(x, y)
+        print(f"500,000 + 500,000 × {dims}: {time.perf_counter() - started:.1f} s")
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

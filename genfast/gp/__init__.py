@@ -1,0 +1,1 @@
+"""Gaussian processes on Fourier features: rows → warping → kernel → posterior."""

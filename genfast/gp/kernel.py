@@ -1,0 +1,117 @@
+"""What a Gaussian process learns about its inputs: a warping and a length scale for each column."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .rows import Array
+
+SMOOTHNESS = 2.5
+_SEGMENTS = 24
+# No segment starts more than e to this power longer or shorter than its column's usual one.
+_MOST_STRETCH = 3.0
+_FIRST_POWER = 0.7
+# In length scales. Farther phases would overflow.
+_FARTHEST = 1e6
+# The deviations of the priors: of a column's log scale from the common one, and of a segment's.
+_SCALE_PRIOR, _BEND_PRIOR, _POWER_PRIOR = 1.0, 0.3, 0.5
+
+
+def knots_of(x: Array, device: torch.device) -> Tensor:
+    """d × (segments + 1) quantiles of each column's distinct values, closer in the tails."""
+    levels = _levels().numpy()
+    columns = (np.unique(column).astype(np.float64) for column in x.T)
+    knots = [values[(levels * (len(values) - 1)).round().astype(int)] for values in columns]
+    return torch.from_numpy(np.stack(knots)).to(device)
+
+
+def _levels() -> Tensor:
+    angles = torch.linspace(0, math.pi, _SEGMENTS + 1, dtype=torch.float64, device="cpu")
+    return (1 - angles.cos()) / 2
+
+
+def _columns(x: Array, device: torch.device) -> Tensor:
+    return torch.from_numpy(np.array(x.T, np.float64, order="C")).to(device)
+
+
+def positions(x: Array, knots: Tensor) -> Tensor:
+    """Each cell's place among its column's knots: a segment's number, plus the share of it."""
+    inside = _columns(x, knots.device).clamp_(knots[:, :1], knots[:, -1:])
+    # Equal knots leave empty segments, which no cell may fall in.
+    last = torch.searchsorted(knots, knots[:, -1:].contiguous())
+    end = torch.searchsorted(knots, inside, right=True).minimum(last).clamp(min=1)
+    low, high = knots.gather(1, end - 1), knots.gather(1, end)
+    return (end - 1 + ((inside - low) / (high - low)).nan_to_num(0)).T.contiguous()
+
+
+def warped(positions: Tensor, table: Tensor) -> Tensor:
+    """`table` has the value at each knot."""
+    segment = positions.floor().clamp(0, table.shape[1] - 2)
+    values, index = table.T.contiguous(), segment.long()
+    return values.gather(0, index) + values.diff(dim=0).gather(0, index) * (positions - segment)
+
+
+class Warping(NamedTuple):
+    """A learned kernel's map from rows to points."""
+
+    knots: Tensor
+    table: Tensor
+
+    @property
+    def slopes(self) -> Tensor:
+        """Each column's average, or 0 if it is constant."""
+        heights, widths = (each[:, -1] - each[:, 0] for each in (self.table, self.knots))
+        return (heights / widths).where(widths > 0, 0)
+
+    def parts(self, x: Array) -> tuple[Tensor, Tensor]:
+        """The points in float64, and how far they lie beyond the knots, at the average slope."""
+        cells = _columns(x, self.knots.device).T
+        beyond = (cells - cells.clamp(self.knots[:, 0], self.knots[:, -1])) * self.slopes
+        beyond = beyond.nan_to_num_(0).clamp_(-_FARTHEST, _FARTHEST)
+        return warped(positions(x, self.knots), self.table) + beyond, beyond
+
+
+class Kernel(nn.Module):
+    """Maps `positions` to points, between which the kernel has a length scale of 1.
+
+    A column's warping rises in straight segments. Their heights are their widths to a learned
+    power, from 1 for the column as it is to 0 for nearly its ranks, times a learned factor each.
+    """
+
+    def __init__(self, knots: Tensor) -> None:
+        super().__init__()
+        self.knots = knots
+        widths, like = knots.diff(), knots.new_zeros(len(knots), 1, dtype=torch.float32)
+        logs = widths.log().where(widths > 0, math.nan)
+        logs = (logs - logs.nanmedian(1, keepdim=True).values).clamp(-_MOST_STRETCH, _MOST_STRETCH)
+        self._log_widths, self._is_used = logs.nan_to_num().to(like), (widths > 0).to(like)
+        masses = torch.gradient(_levels())[0].to(like)
+        self._masses = masses / masses.sum()
+        self._first_scale = max(1, int(self._is_used.any(1).sum())) ** -0.5
+        self.power = nn.Parameter(like + _FIRST_POWER)
+        self.bends = nn.Parameter(torch.zeros_like(self._is_used))
+        self.common_scale, self.own_scales = nn.Parameter(like.new_zeros(())), nn.Parameter(like)
+
+    def table(self) -> Tensor:
+        heights = (self.power * self._log_widths + self.bends).exp() * self._is_used
+        values = nn.functional.pad(heights.cumsum(1), (1, 0))
+        values = values - (values * self._masses).sum(1, keepdim=True)
+        precision = ((values.square() * self._masses).sum(1, keepdim=True) + 1e-12).rsqrt()
+        return values * (
+            precision * self._first_scale * (self.common_scale + self.own_scales).exp()
+        )
+
+    def forward(self, positions: Tensor) -> Tensor:
+        return warped(positions, self.table())
+
+    def warping(self) -> Warping:
+        return Warping(self.knots, self.table().detach().double())
+
+    def penalty(self) -> Tensor:
+        """Minus the log of the prior, without which few rows would overfit."""
+        bends, power = self.bends / _BEND_PRIOR, (self.power - _FIRST_POWER) / _POWER_PRIOR
+        parts = bends, power, self.own_scales / _SCALE_PRIOR, self.common_scale / 2
+        return torch.cat([part.flatten() for part in parts]).square().sum() / 2

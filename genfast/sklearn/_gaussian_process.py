@@ -1,0 +1,193 @@
+"""Gaussian processes that learn their kernel."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
+from sklearn.utils import check_array, check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from genfast._utils.checks import require_count
+from genfast._utils.memory import require_memory
+from genfast._utils.progress import Progress
+from genfast._utils.tensors import Device, without_autocast
+from genfast.gp.calibration import Link
+from genfast.gp.fit import USUAL, Fit, Settings, fit
+from genfast.gp.rows import Array, Rows
+
+from ._guards import checked_weights, claimed_shape, require_output, unchanged_on_failure
+
+_MOST_OUTPUTS = 1000
+# Finding the distinct rows takes about so many bytes for each.
+_BYTES_PER_ROW = 64
+
+
+class _FourierGP(BaseEstimator):
+    def __init__(
+        self,
+        *,
+        n_components: int | None = None,
+        frequency_steps: int | None = None,
+        device: Device = None,
+        verbose: bool = False,
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.frequency_steps = frequency_steps
+        self.device = device
+        self.verbose = verbose
+        self.random_state = random_state
+
+    @contextlib.contextmanager
+    def _fitting(self, X: ArrayLike) -> Iterator[None]:
+        """Checks what it can before X is read, and sets the caller's torch modes aside."""
+        if self.n_components is not None:
+            require_count("n_components, unless None,", self.n_components)
+        if self.frequency_steps is not None:
+            require_count("frequency_steps, unless None,", self.frequency_steps, least=0)
+        (rows, dims), count = claimed_shape(X), self._frequencies() or USUAL
+        require_memory(rows * _BYTES_PER_ROW, f"fitting X of shape {rows, dims}")
+        require_memory(count * (12 * dims + 100), f"n_components={2 * count} for {dims} columns")
+        with (
+            unchanged_on_failure(self),
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            without_autocast(self._device()),
+        ):
+            yield
+
+    def _frequencies(self) -> int | None:
+        return None if self.n_components is None else (int(self.n_components) + 1) // 2
+
+    def _device(self) -> torch.device:
+        device = torch.device(self.device or "cpu")
+        if device.type not in ("cpu", "cuda"):
+            raise ValueError(f"device must be 'cpu' or a CUDA device, not {self.device!r}")
+        if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+            raise ValueError(f"device={self.device!r}, but torch finds no such GPU; use 'cpu'")
+        return device
+
+    def _fit(self, X: Array, Y: Array, sample_weight: ArrayLike | None) -> Fit:
+        rng = check_random_state(self.random_state)
+        rows = Rows.of(X, Y, checked_weights(sample_weight, len(X)), rng)
+        if len(rows) < 2:
+            raise ValueError("a Gaussian process needs two different rows, but got 1 sample")
+        how = self._device(), Progress(bool(self.verbose)), isinstance(self, ClassifierMixin)
+        seeded = torch.Generator("cpu").manual_seed(int(rng.randint(2**31)))
+        found = fit(rows, Settings(self._frequencies(), self.frequency_steps, *how), seeded)
+        self._posterior, self.length_scale_ = found.posterior, found.length_scales
+        self.learned_frequencies_ = found.has_learned_frequencies
+        return found
+
+    def _checked(self, X: ArrayLike) -> Array:
+        check_is_fitted(self, "length_scale_")
+        require_output(claimed_shape(X)[0], len(self._posterior.center), 8)
+        return _numeric(validate_data(self, X, reset=False))
+
+
+def _numeric(X: Array) -> Array:
+    """Lists of mixed types get past scikit-learn as objects."""
+    return X if X.dtype.kind in "biuf" else check_array(X, dtype=np.float64, input_name="X")
+
+
+def _require_few(count: int, what: str) -> None:
+    if count > _MOST_OUTPUTS:
+        raise ValueError(f"y has {count:,} {what}, and the limit is {_MOST_OUTPUTS:,}")
+
+
+class FourierGPRegressor(MultiOutputMixin, RegressorMixin, _FourierGP):
+    """Gaussian-process regression with a learned kernel, in time linear in the rows.
+
+    X has shape (n_samples, n_features), and needs no scaling. The fit learns a length scale and a
+    monotone warping for each column, and the noise. It also trains the features' frequencies, and
+    keeps them if held-out rows show a gain. The features of all rows are never materialised.
+
+    Args:
+        n_components: the number of features, rounded up to even. None takes 2,048, or fewer for
+            under 256 rows. Beyond 4,096, conjugate gradients replace the direct solve.
+        frequency_steps: the most steps that train the frequencies. None chooses up to 10,000 from
+            the data's size, and 0 keeps the random frequencies, which is several times faster.
+        device: where to fit and predict: "cpu", which None means, or a CUDA device.
+        verbose: show progress bars.
+        random_state: makes the result repeatable.
+
+    Attributes:
+        length_scale_: (n_features,), in each column's own units, and averaged over its range. It
+            is long for a column that matters little, and infinite for a constant one.
+        noise_std_: the deviation of an observation where the mean is certain; one for each target.
+        learned_frequencies_: whether the trained frequencies were kept.
+
+    Examples:
+        >>> X = np.linspace(0, 6, 50)[:, None]
+        >>> model = FourierGPRegressor(random_state=0).fit(X, np.sin(X[:, 0]))
+        >>> mean, std = model.predict([[1.5]], return_std=True)
+        >>> mean.round(1)
+        array([1.])
+    """
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """y has shape (n_samples,) or (n_samples, n_targets). A weight divides its row's noise."""
+        with self._fitting(X):
+            x, targets = validate_data(self, X, y, multi_output=True)
+            targets = check_array(targets, dtype=np.float64, ensure_2d=False, input_name="y")
+            columns = targets.reshape(len(targets), -1)
+            _require_few(columns.shape[1], "targets")
+            noise = self._fit(_numeric(x), columns, sample_weight).posterior.noise_std
+            self.noise_std_ = noise.reshape(targets.shape[1:])[()]
+        return self
+
+    def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
+        """The mean, shaped like y. With `return_std`, also the deviation of a new observation,
+        noise included, which is calibrated so that mean ± 1.96 std covers 95% of them."""
+        x, shape = self._checked(X), (-1, *np.shape(self.noise_std_))
+        mean = self._posterior.mean(x, self._device()).reshape(shape)
+        return (mean, self._posterior.std(x, self._device()).reshape(shape)) if return_std else mean
+
+
+class FourierGPClassifier(ClassifierMixin, _FourierGP):
+    """A Gaussian-process classifier with a learned kernel and calibrated probabilities.
+
+    It regresses one-hot labels as `FourierGPRegressor` would, and has the same arguments. The
+    predictions for rows that were left out then decide how its scores become probabilities.
+
+    Attributes:
+        classes_: the labels, in the order of the columns of `predict_proba`.
+        length_scale_: (n_features,), as in `FourierGPRegressor`.
+        learned_frequencies_: whether the trained frequencies were kept.
+
+    Examples:
+        >>> X = np.linspace(-3, 3, 50)[:, None]
+        >>> y = np.where(abs(X[:, 0]) < 1, "near", "far")
+        >>> FourierGPClassifier(random_state=0).fit(X, y).predict([[0], [2]]).tolist()
+        ['near', 'far']
+    """
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """y has shape (n_samples,), and from 2 to 1,000 classes."""
+        with self._fitting(X):
+            x, labels = validate_data(self, X, y)
+            check_classification_targets(labels)
+            self.classes_, places = np.unique(labels, return_inverse=True)
+            weights, count = checked_weights(sample_weight, len(x)), len(self.classes_)
+            if np.ptp(places[weights > 0]) == 0:
+                raise ValueError("y needs two classes that have weight, but has only 1 class")
+            _require_few(count, "classes")
+            require_memory(len(x) * count, f"{count} classes for {len(x)} rows")
+            found = self._fit(_numeric(x), places[:, None] == np.arange(count), weights)
+            self._link = Link.fitted(found.unseen, found.judged.y, found.judged.weights)
+        return self
+
+    def predict_proba(self, X: ArrayLike) -> Array:
+        """(n_samples, n_classes)."""
+        x = self._checked(X)
+        return self._link.probabilities(self._posterior.mean(x, self._device()))
+
+    def predict(self, X: ArrayLike) -> Array:
+        """(n_samples,): the most probable class."""
+        places = self.predict_proba(X).argmax(1)
+        return self.classes_[places]

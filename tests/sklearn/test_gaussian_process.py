@@ -1,0 +1,184 @@
+"""The Gaussian-process regressor and classifier."""
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import log_loss
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from benchmarks.harness.machine import peak_bytes
+from genfast.sklearn import FourierGPClassifier, FourierGPRegressor
+from tests.support.memory import assert_peak_below
+
+NOISE = 0.1
+
+
+def problem(count, seed=0):
+    """Columns in their own units. One is skewed, one is irrelevant and one is constant."""
+    rng = np.random.default_rng(seed)
+    a, b, c = rng.normal(size=(3, count))
+    X = np.stack([1e6 + a / 1000, np.exp(2 * b), 50 * c, np.ones(count)], 1)
+    return X, np.sin(2 * a) + b + NOISE * rng.normal(size=count)
+
+
+X, y = problem(200)
+NEW, TRUTH = problem(2000, seed=1)
+
+
+def regressor(**settings):
+    return FourierGPRegressor(**{"n_components": 256, "random_state": 0} | settings)
+
+
+def error(predictions, truth=TRUTH):
+    return np.mean((predictions - truth) ** 2) ** 0.5
+
+
+def coverage(model):
+    mean, std = model.predict(NEW, return_std=True)
+    return np.mean(abs(mean - TRUTH) < 1.96 * std)
+
+
+@pytest.fixture
+def briefly(monkeypatch):
+    monkeypatch.setattr("genfast.gp.learning._EVIDENCE_STEPS", 12)
+    monkeypatch.setattr("genfast.gp.learning._EVIDENCE_BATCH", 256)
+
+
+@pytest.mark.usefixtures("briefly")
+@parametrize_with_checks(
+    [kind(n_components=128) for kind in (FourierGPRegressor, FourierGPClassifier)]
+)
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+def test_raw_columns_need_no_tuning():
+    model = FourierGPRegressor(random_state=0).fit(X, y)
+    assert np.median(abs(model.predict(NEW) - TRUTH)) < 1.1 * NOISE
+    assert 0.9 < coverage(model) < 0.99
+    assert model.noise_std_ == pytest.approx(NOISE, rel=0.4)
+    relative = model.length_scale_[:3] / X.std(0)[:3]
+    assert relative[2] > 5 * relative[0]
+    assert model.length_scale_[3] == np.inf
+
+
+def test_far_from_the_data_it_returns_to_the_mean_and_says_so():
+    mean, std = regressor().fit(X, y).predict([[1e6, 1, 0, 1], [1e300, 1, 0, 9]], return_std=True)
+    assert mean[1] == pytest.approx(y.mean())
+    assert std[1] > 5 * std[0]
+
+
+def test_pure_noise_is_not_fitted():
+    rows, noise = np.split(np.random.default_rng(0).normal(size=(1060, 11)), [10], 1)
+    mean, std = regressor().fit(rows[:60], noise[:60, 0]).predict(rows[60:], return_std=True)
+    assert error(mean, noise[60:, 0]) < 1.15
+    assert np.mean(abs(mean - noise[60:, 0]) < 1.96 * std) > 0.9
+
+
+@pytest.mark.usefixtures("briefly")
+def test_frequencies_are_kept_only_if_held_out_rows_gain():
+    rows = np.random.default_rng(0).normal(size=(3000, 6))
+    wave = np.sin(rows.sum(1))
+    fixed, trained = (regressor(frequency_steps=n).fit(rows[:2000], wave[:2000]) for n in (0, 400))
+    assert (fixed.learned_frequencies_, trained.learned_frequencies_) == (False, True)
+    assert error(trained.predict(rows), wave) < error(fixed.predict(rows), wave) / 3
+
+
+@pytest.mark.usefixtures("briefly")
+def test_conjugate_gradients_take_over_for_many_features(monkeypatch):
+    rows, settings = problem(2000), {"frequency_steps": 0, "n_components": 512}
+    direct = regressor(**settings).fit(*rows)
+    monkeypatch.setattr("genfast.gp.fit.MOST_SOLVED_DIRECTLY", 128)
+    monkeypatch.setattr("genfast.gp.fit.USUAL", 128)
+    iterated = regressor(**settings).fit(*rows)
+    assert error(iterated.predict(NEW)) < 1.2 * error(direct.predict(NEW))
+    assert 0.9 < coverage(iterated) < 0.99
+    monkeypatch.setattr("genfast.gp.fit._MOST_ITERATIONS", 1)
+    with pytest.warns(ConvergenceWarning):
+        regressor(**settings).fit(X, y)
+
+
+def test_several_targets_keep_their_own_units():
+    model = regressor().fit(X, np.stack([y, 1e200 * y, np.full(len(y), 0.3)], 1))
+    mean, std = model.predict(NEW, return_std=True)
+    assert_allclose(mean[:, 1] / 1e200, mean[:, 0], atol=1e-4)
+    assert_allclose(std[:, 1] / 1e200, std[:, 0], rtol=1e-3)
+    assert_array_equal([mean[:, 2], std[:, 2]], [[0.3] * len(NEW), [0] * len(NEW)])
+
+
+def test_a_constant_target_and_constant_rows():
+    assert_array_equal(
+        regressor().fit(X, np.full(len(X), 0.1)).predict(NEW[:1], True), [[0.1], [0]]
+    )
+    mean, std = regressor().fit(np.ones((len(y), 4)), y).predict(NEW[:1], return_std=True)
+    assert (*mean, *std) == pytest.approx((y.mean(), y.std()), rel=0.2)
+
+
+def test_light_rows_count_for_little():
+    is_spoilt = np.arange(len(y)) % 4 == 0
+    model = regressor().fit(X, y + 5 * is_spoilt, np.where(is_spoilt, 1e-6, 1) * 1e300)
+    assert np.median(abs(model.predict(NEW) - TRUTH)) < 1.5 * NOISE
+
+
+def test_a_few_copies_do_not_pass_for_data_without_noise():
+    once, twice = (regressor().fit(np.repeat(X, n, 0), np.repeat(y, n)) for n in (1, 2))
+    assert_array_equal(once.predict(NEW, True), twice.predict(NEW, True))
+
+
+def test_many_copies_are_evidence():
+    bits = np.random.default_rng(0).integers(2, size=(100, 2))
+    model = FourierGPClassifier(random_state=0).fit(bits, labels := bits[:, 0] ^ bits[:, 1])
+    assert model.predict_proba(bits)[np.arange(100), labels].min() > 0.95
+
+
+def test_probabilities_are_nearly_the_true_ones():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(3400, 2))
+    chance = expit(3 * (rows[:, 0] ** 2 - 1))
+    labels = np.where(rng.random(len(rows)) < chance, "far", np.where(rows[:, 1] > 0, "up", "low"))
+    truth = np.stack([chance, (1 - chance) * (rows[:, 1] <= 0), (1 - chance) * (rows[:, 1] > 0)], 1)
+    found = FourierGPClassifier(n_components=256, random_state=0).fit(rows[:400], labels[:400])
+    assert log_loss(labels[400:], found.predict_proba(rows[400:])) < 1.4 * log_loss(labels, truth)
+
+
+@pytest.mark.usefixtures("briefly")
+def test_a_memory_mapped_array_is_read_in_blocks(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("genfast.gp.fit._MOST_ROWS_SAMPLED", 2000)
+    monkeypatch.setattr("genfast.gp.fit._MOST_ROWS_COMPARED", 2000)
+    monkeypatch.setattr("genfast.gp.rows._NUMBERS_AT_ONCE", 1 << 16)
+    rows = np.random.default_rng(0).integers(100, size=(100_000, 100), dtype=np.int8)
+    np.save(tmp_path / "rows.npy", rows)
+    mapped, target = np.load(tmp_path / "rows.npy", mmap_mode="r"), rows[:, 0] / 100
+    model = regressor(frequency_steps=0, verbose=True)
+    peak = peak_bytes(lambda: [model.fit(mapped, target)][:0])
+    assert error(model.predict(mapped[:1000]), target[:1000]) < 0.1
+    assert "solving" in capsys.readouterr().err
+    assert_peak_below(peak, 38)  # a copy in float32
+
+
+@pytest.mark.parametrize(
+    ("model", "rows", "targets", "words"),
+    [
+        (regressor(), X[:1], y[:1], "two different rows"),
+        (regressor(), np.where(X > 99, np.nan, X), y, "NaN"),
+        (regressor(), X, np.where(y > 1, np.nan, y), "y contains NaN"),
+        (regressor(), X, np.zeros((len(X), 1001)), "limit is 1,000"),
+        (regressor(n_components=0), X, y, "n_components"),
+        (regressor(frequency_steps=-1), X, y, "frequency_steps"),
+        (regressor(device="cuda:99"), X, y, "no such GPU"),
+        (FourierGPClassifier(), X, np.zeros(len(X)), "two classes"),
+    ],
+)
+def test_bad_input_is_refused(model, rows, targets, words):
+    with pytest.raises(ValueError, match=words):
+        model.fit(rows, targets)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_gpu_fits_as_well_and_its_model_runs_on_the_cpu():
+    model = regressor(device="cuda", frequency_steps=50).fit(*problem(2000))
+    assert 0.9 < coverage(model) < 0.99
+    assert_allclose(model.predict(NEW), model.set_params(device="cpu").predict(NEW), atol=1e-6)
