@@ -72,7 +72,7 @@ def chart(results: list[dict[str, Any]]) -> Figure:
             axes.plot(*([r[k] for r in points] for k in ("seconds", "error")), f"{marker}-")
         is_narrow = (limits := axes.get_ylim())[1] < 3 * limits[0]
         axes.yaxis.set_major_locator(
-            LogLocator(subs=np.arange(1, 10, 0.2) if is_narrow else (1, 2, 5))
+            LogLocator(subs=np.arange(1, 10, 0.2).tolist() if is_narrow else (1, 2, 5))
         )
         for axis in axes.xaxis, axes.yaxis:
             axis.set_major_formatter("{x:g}")

@@ -4,7 +4,6 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -94,29 +93,23 @@ def gan_of(
     noise_dim: int,
     images: Tensor,
     seconds: float,
-    lr: float = 2e-3,
+    lr: float = 1e-3,
     batch_size: int = 64,
-    blur: float = 0.3,
     width: int = 16,
-    norm: bool = True,
 ) -> Sampler:
-    """Trains a network that ends in a sigmoid against a DCGAN's critic, with fading input noise."""
+    """Trains a network against a DCGAN's critic. Without either batch norm, training collapses."""
     side = images.shape[-1] // 4
     critic = nn.Sequential(
         *(nn.Conv2d(1, width, 4, 2, 1), nn.LeakyReLU(0.2), nn.Conv2d(width, 2 * width, 4, 2, 1)),
-        *(nn.BatchNorm2d(2 * width) if norm else nn.Identity(), nn.LeakyReLU(0.2), nn.Flatten()),
-        *(nn.Linear(2 * width * side**2, 128), nn.LeakyReLU(0.2), nn.Linear(128, 1)),
+        *(nn.BatchNorm2d(2 * width), nn.LeakyReLU(0.2), nn.Flatten()),
+        *(nn.Linear(2 * width * side**2, 128), nn.BatchNorm1d(128), nn.LeakyReLU(0.2)),
+        nn.Linear(128, 1),
     )
-    # A start that is too grey or too rough lets the critic win at once.
-    last: Any = generator[-2]
-    nn.init.normal_(last.weight, std=0.02)
-    nn.init.constant_(last.bias, float(images.mean().logit()))
-    averaged = AveragedModel(generator, multi_avg_fn=get_ema_multi_avg_fn(0.995))
+    averaged = AveragedModel(generator, multi_avg_fn=get_ema_multi_avg_fn(0.99))
     optimizers = [Adam(n.parameters(), betas=(0.5, 0.99), fused=True) for n in (generator, critic)]
-    for share in _for_seconds(seconds, optimizers, lr):
-        pair = _batch(images, batch_size), generator(torch.randn(batch_size, noise_dim))
-        real, fake = (2 * x - 1 + 2 * blur * (1 - share) * torch.randn_like(x) for x in pair)
-        _gan_step(real, fake, critic, optimizers)
+    for _ in _for_seconds(seconds, optimizers, lr):
+        fake = generator(torch.randn(batch_size, noise_dim))
+        _gan_step(2 * _batch(images, batch_size) - 1, 2 * fake - 1, critic, optimizers)
         averaged.update_parameters(generator)
     update_bn([torch.randn(128, noise_dim) for _ in range(300)], averaged)
     return lambda n: averaged.eval()(torch.randn(n, noise_dim))

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import torch
 from scipy.optimize import minimize
+from scipy.special import stdtrit
 from torch import Tensor
 
 from .rows import Array
@@ -18,18 +19,24 @@ _FIRST_LINK, _LINK_PRIOR = np.log([1.0, 1.0, 0.1]), 2.0
 
 def deviations(errors: Array, weights: Array) -> Array:
     """For each column of errors, that of the normal distribution with the same 95% interval."""
+    count = max(2, weights.sum() ** 2 / (weights @ weights))
     # The quantile that a new error exceeds as rarely as it should.
-    level = _COVERAGE * (1 + 1 / len(errors))
+    level = _COVERAGE * (1 + 1 / count)
     order = np.abs(errors).argsort(0)
     below = weights[order].cumsum(0) / weights.sum()
     place = np.minimum((below < level).sum(0, keepdims=True), len(errors) - 1)
     widths = np.take_along_axis(np.abs(errors), np.take_along_axis(order, place, 0), 0)[0]
-    return widths / _HALF_WIDTH * max(1, level) ** 2
+    # Too few rows have no such quantile, and their largest error is widened as Student's t would.
+    doubt = stdtrit(count / 2, (1 + _COVERAGE) / 2) / _HALF_WIDTH if level > 1 else 1
+    return widths / _HALF_WIDTH * doubt
 
 
 class Link(NamedTuple):
-    """Least squares on one-hot labels gives scores near the probabilities, or near 0 and 1 where
-    the classes are far apart. A softmax of a mix of each score and its soft logarithm suits both."""
+    """A softmax of a mix of each score and its soft logarithm.
+
+    Least squares on one-hot labels gives scores near the probabilities, or near 0 and 1 where the
+    classes are far apart. The mix suits both.
+    """
 
     slope: float
     power: float
@@ -52,8 +59,8 @@ class Link(NamedTuple):
         moves = minimize(loss, np.zeros(3), jac=True, bounds=[(-8, 8)] * 3).x
         return cls(*np.exp(_FIRST_LINK + moves).tolist())
 
-    def probabilities(self, scores: Array) -> Array:
-        return _log_probabilities(torch.from_numpy(scores), *self).exp().numpy()
+    def log_probabilities(self, scores: Array) -> Array:
+        return _log_probabilities(torch.from_numpy(scores), *self).numpy()
 
 
 def _log_probabilities(

@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
 from genfast._utils.progress import Progress
-from genfast.frequencies.spectra import Spectrum
+from genfast.frequencies.spectra import Sampling, Spectrum
 from genfast.solvers.ridge import Block, DirectSolver, NormalEquations, solve_iteratively
 
 from .calibration import deviations
@@ -22,7 +22,7 @@ from .posterior import Posterior
 from .rows import Array, Rows, batches
 
 # Of frequencies. With more than the most, conjugate gradients take over from the usual number.
-_LEAST, USUAL, MOST_SOLVED_DIRECTLY, _PER_ROW = 128, 1024, 2048, 4
+_LEAST, USUAL, MOST_SOLVED_DIRECTLY, _PER_ROW = 512, 1024, 2048, 4
 # Up to this many columns, quasi-random frequencies have the smaller kernel error.
 _FEW_COLUMNS = 8
 # The kernel is learned on a sample of at most so many rows and cells.
@@ -54,7 +54,7 @@ class Fit(NamedTuple):
 def fit(rows: Rows, settings: Settings, rng: torch.Generator) -> Fit:
     dims, progress = rows.X.shape[1], settings.progress
     asked = settings.frequencies or int(np.clip(_PER_ROW * len(rows), _LEAST, USUAL))
-    sampling = "quasi-random" if dims <= _FEW_COLUMNS else "orthogonal"
+    sampling: Sampling = "quasi-random" if dims <= _FEW_COLUMNS else "orthogonal"
     drawn = Spectrum("matern", SMOOTHNESS, sampling).draw(asked, dims, rng).to(settings.device)
     freq = drawn if asked <= MOST_SOLVED_DIRECTLY else drawn[:USUAL]
 
@@ -88,7 +88,7 @@ def fit(rows: Rows, settings: Settings, rng: torch.Generator) -> Fit:
     if len(all_freq) > len(freq) and held:
         residuals = (judged.y - posterior.mean(judged.x, settings.device)) / reader.divisor
     optimism = 1 if held else _optimism(kernel, len(rows))
-    noise_std = optimism * deviations(residuals / best.variances**0.5, judged.weights)
+    noise_std = optimism * deviations(residuals / best.variances**0.5, judged.votes)
     posterior = replace(posterior, noise_std=noise_std * reader.unit)
     scales = (1 / candidates[0][0].slopes).cpu().numpy()
     return Fit(posterior, scales, is_learned, judged, judged.y - residuals * reader.unit)
@@ -117,8 +117,8 @@ class _Reader:
         # Relative to a row, so that a constant target is exactly that; and without overflow.
         first = y[0].copy()
         largest = np.abs(np.subtract(y, first, out=y)).max(0)
-        center = np.average(np.divide(y, largest, out=y, where=largest > 0), 0, rows.weights)
-        unit = largest * np.average((y - center) ** 2, 0, rows.weights) ** 0.5
+        center = np.average(np.divide(y, largest, out=y, where=largest > 0), 0, rows.votes)
+        unit = largest * np.average((y - center) ** 2, 0, rows.votes) ** 0.5
         if settings.is_classifier:
             unit = np.full_like(unit, np.mean(unit**2) ** 0.5)
         return cls(first + largest * center, unit, settings)
@@ -127,26 +127,27 @@ class _Reader:
     def divisor(self) -> Array:
         return np.where(self.unit > 0, self.unit, 1)
 
-    def _rest(self, rows: Rows) -> list[Tensor]:
-        parts = (rows.y - self.center) / self.divisor, rows.weights
+    def _rest(self, rows: Rows, weights: Array) -> list[Tensor]:
+        parts = (rows.y - self.center) / self.divisor, weights
         return [torch.from_numpy(part).to(self.settings.device, torch.float32) for part in parts]
 
     def sample(self, rows: Rows, knots: Tensor) -> Sample:
         places = knots.new_empty(len(rows), len(knots), dtype=torch.float32)
         for some in batches(*places.shape):
             places[some] = positions(rows[some].x, knots)
-        return Sample(places, *self._rest(rows))
+        return Sample(places, *self._rest(rows, rows.votes))
 
     def block(self, rows: Rows, warping: Warping) -> Block:
-        return Block(warping.parts(rows.x)[0].float(), *self._rest(rows))
+        return Block(warping.parts(rows.x)[0].float(), *self._rest(rows, rows.weights))
 
     def blocks(self, parts: Iterable[Rows], warping: Warping) -> Iterator[Block]:
         return (self.block(part, warping) for part in parts)
 
     def posterior(self, solution: "_Solution", freq: Tensor, weight: Tensor) -> Posterior:
-        arrays = (t.cpu().numpy() for t in (*solution.warping, freq, weight))
+        knots, table, waves, weights = (t.cpu().numpy() for t in (*solution.warping, freq, weight))
         root = None if self.settings.is_classifier else solution.inverse_root.cpu().numpy()
-        return Posterior(*arrays, self.center, self.unit, self.unit, root)  # type: ignore[call-arg,arg-type]
+        units = self.center, self.unit, self.unit
+        return Posterior(knots, table, waves, weights, *units, root, solution.ridge)
 
 
 class _Solution:
@@ -170,7 +171,7 @@ class _Solution:
 
         def error(ridge: float) -> float:
             squares = left_out(ridge).residuals.square().mean(1)
-            return float((squares * block.weights).mean())
+            return float((squares * block.weights.clamp(max=judged.most_votes)).mean())
 
         # Few rows choose badly, so the likelihood's noise serves as a prior.
         def cost(ridge: float) -> float:

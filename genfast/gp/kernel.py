@@ -62,16 +62,26 @@ class Warping(NamedTuple):
 
     @property
     def slopes(self) -> Tensor:
-        """Each column's average, or 0 if it is constant."""
-        heights, widths = (each[:, -1] - each[:, 0] for each in (self.table, self.knots))
+        """Each column's average without its tails, or 0 if it is constant."""
+        return self._slopes(torch.tensor([2, _SEGMENTS - 2]).expand(len(self.knots), 2))
+
+    def _slopes(self, ends: Tensor) -> Tensor:
+        """Between two knots of each column."""
+        ends = ends.clamp(0, _SEGMENTS).to(self.knots.device)
+        heights, widths = (each.gather(1, ends).diff()[:, 0] for each in (self.table, self.knots))
         return (heights / widths).where(widths > 0, 0)
 
     def parts(self, x: Array) -> tuple[Tensor, Tensor]:
-        """The points in float64, and how far they lie beyond the knots, at the average slope."""
-        cells = _columns(x, self.knots.device).T
-        beyond = (cells - cells.clamp(self.knots[:, 0], self.knots[:, -1])) * self.slopes
+        """The points in float64, and how far they lie beyond the knots, at the last slope."""
+        cells, knots = _columns(x, self.knots.device).T, self.knots
+        first = (knots == knots[:, :1]).sum(1, keepdim=True)
+        last = (knots < knots[:, -1:]).sum(1, keepdim=True)
+        below, above = (self._slopes(torch.cat([end - 1, end], 1)) for end in (first, last))
+        beyond = cells - cells.clamp(knots[:, 0], knots[:, -1])
+        beyond = beyond * below.where(beyond < 0, above)
         beyond = beyond.nan_to_num_(0).clamp_(-_FARTHEST, _FARTHEST)
-        return warped(positions(x, self.knots), self.table) + beyond, beyond
+        points = warped(positions(x, knots), self.table) + beyond
+        return points, beyond.norm(dim=1, keepdim=True)
 
 
 class Kernel(nn.Module):

@@ -28,6 +28,7 @@ class Posterior:
     noise_std: Array
     # For the first frequencies: ‖Φ @ inverse_root‖² is the mean's variance over the noise's.
     inverse_root: Array | None
+    ridge: float
 
     def mean(self, X: Array, device: torch.device) -> Array:
         """N × k. In float64, so that a row's result hardly depends on the rows beside it."""
@@ -35,8 +36,7 @@ class Posterior:
         out = np.empty((len(X), len(self.center)))
         for some, points, beyond in self._points(X, weight.shape[1], device):
             # A finite sum of waves never dies away by itself.
-            fading = 1 / (1 + (beyond.norm(dim=1, keepdim=True) / _REACH) ** 8)
-            found = F.feature_dot(points, freq, 1.0, weight) * fading
+            found = F.feature_dot(points, freq, 1.0, weight) / (1 + (beyond / _REACH) ** 8)
             out[some] = found.cpu().numpy() * self.unit + self.center
         return out
 
@@ -45,9 +45,12 @@ class Posterior:
         assert self.inverse_root is not None
         root, out = viewed(self.inverse_root).to(device), np.empty((len(X), len(self.center)))
         freq = viewed(self.freq[: len(root) // 2]).to(device)
-        for some, points, _ in self._points(X, len(root), device):
+        for some, points, beyond in self._points(X, len(root), device):
             spread = F.feature_dot(points.float(), freq, 1.0, root).square_().sum(1, keepdim=True)
-            out[some] = (1 + spread).sqrt().cpu().numpy() * self.noise_std
+            # Errors among close rows say little about a gap, or about what lies beyond the range.
+            unknown = (spread * self.ridge).maximum(beyond.tanh()).cpu().numpy()
+            calibrated = (1 + spread).sqrt().cpu().numpy() * self.noise_std
+            out[some] = np.maximum(calibrated, unknown * self.unit)
         return out
 
     def _points(

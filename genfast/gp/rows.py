@@ -12,7 +12,9 @@ from sklearn.utils import gen_batches
 Array = NDArray[Any]
 
 _NUMBERS_AT_ONCE, _MOST_ROWS_AT_ONCE = 1 << 21, 1 << 16
-_MOST_COPIES_MERGED, _LEAST_WEIGHT = 4, 1e-12
+_LEAST_WEIGHT = 1e-12
+# So many of the heaviest rows, and at most this share of all, get no more votes than the next.
+_MOST_CAPPED, _SHARE_CAPPED = 100, 0.1
 
 
 def batches(count: int, width: int) -> Iterator[slice]:
@@ -27,31 +29,41 @@ class Rows:
     Y: Array  # N × k
     places: Array
     weights: Array
+    most_votes: float
 
     @classmethod
     def of(cls, X: Array, Y: Array, weights: Array, rng: np.random.RandomState) -> Self:
         """The result does not depend on the order of the rows.
 
-        A few exact copies would pass for data without noise, so they become one heavier row. Many
-        copies, or inputs that also come with other targets, are true replicates and stay apart.
+        Exact copies would pass for data without noise, so they become one heavier row. They are
+        true replicates, and stay apart, if their input also comes with other targets, or if a
+        usual row has more copies than there are different rows.
         """
         given = np.flatnonzero(weights)
         inputs = _hashes(X)[given]
         keys = hash_array(inputs ^ hash_array(_hashes(Y)[given]))
         _, firsts, copy_of, copies = np.unique(keys, True, True, True)
         _, group, targets = np.unique(inputs[firsts], return_inverse=True, return_counts=True)
-        counts = np.where((targets[group] > 1) | (copies > _MOST_COPIES_MERGED), copies, 1)
+        counts = np.where((targets[group] > 1) | (np.median(copies) > len(copies)), copies, 1)
         order = rng.permutation(np.repeat(np.arange(len(counts)), counts))
         # A power of two keeps sums of whole weights exact, and those of huge ones finite.
         scaled = np.ldexp(weights[given], -np.frexp(weights.max())[1])
         shares = (np.bincount(copy_of, scaled) / counts)[order]
-        return cls(X, Y, given[firsts[order]], (shares / shares.mean()).clip(_LEAST_WEIGHT))
+        cap = np.sort(shares)[-1 - min(_MOST_CAPPED, int(_SHARE_CAPPED * len(shares)))]
+        usual = max(np.minimum(shares, cap).mean(), _LEAST_WEIGHT * shares.max())
+        relative = (shares / usual).clip(_LEAST_WEIGHT)
+        return cls(X, Y, given[firsts[order]], relative, max(1, cap / usual))
 
     def __len__(self) -> int:
         return len(self.places)
 
     def __getitem__(self, which: slice | Array) -> Self:
         return replace(self, places=self.places[which], weights=self.weights[which])
+
+    @property
+    def votes(self) -> Array:
+        """The weights for learning the kernel and judging errors, which no few rows may decide."""
+        return np.minimum(self.weights, self.most_votes)
 
     @property
     def x(self) -> Array:

@@ -138,8 +138,9 @@ class SignProjection(PreciseModule):
         """Places the planes so that Hamming distances between signs rank the rows' neighbours well.
 
         x has shape (..., in_features), and at most 16,384 of its rows are used. The planes become
-        as nearly orthogonal as their number allows. They are centred on the rows, and turned as in
-        iterative quantisation (Gong and Lazebnik, 2011), as far as each helps on those rows.
+        as nearly orthogonal as their number allows. They are turned as in iterative quantisation
+        (Gong and Lazebnik, 2011), and centred on the rows or spread through them, as far as each
+        helps on those rows. With `through_origin` they are only turned.
         """
         if not isinstance(x, Tensor):
             raise TypeError(f"x must be a tensor, not {type(x).__name__}")
@@ -150,10 +151,12 @@ class SignProjection(PreciseModule):
         rows = _spaced(x, _MOST_ROWS_FITTED).to("cpu", torch.float64)
         if not rows.isfinite().all():
             raise ValueError("x has NaN or infinite values")
+        through_origin = bool(self._drawing and self._drawing[1])
         with without_autocast(rows.device):
-            normals, offsets = hashing_planes(rows, self.normals.to(rows))
+            normals, offsets = hashing_planes(rows, self.normals.to(rows), through_origin)
         self.normals.copy_(normals)
         self.offsets.copy_(offsets)
+        self._has_seen_data = True
         return self
 
     def forward(self, x: Tensor) -> Tensor:

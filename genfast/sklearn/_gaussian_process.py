@@ -65,7 +65,7 @@ class _FourierGP(BaseEstimator):
         return None if self.n_components is None else (int(self.n_components) + 1) // 2
 
     def _device(self) -> torch.device:
-        device = torch.device(self.device or "cpu")
+        device = torch.device("cpu" if self.device is None else self.device)
         if device.type not in ("cpu", "cuda"):
             raise ValueError(f"device must be 'cpu' or a CUDA device, not {self.device!r}")
         if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
@@ -92,7 +92,14 @@ class _FourierGP(BaseEstimator):
 
 def _numeric(X: Array) -> Array:
     """Lists of mixed types get past scikit-learn as objects."""
+    _refuse_times("X", X)
     return X if X.dtype.kind in "biuf" else check_array(X, dtype=np.float64, input_name="X")
+
+
+def _refuse_times(name: str, values: Array) -> None:
+    """Their ticks would mean something else in another resolution."""
+    if values.dtype.kind in "Mm":
+        raise ValueError(f"{name} holds {values.dtype}; convert it to numbers, such as days")
 
 
 def _require_few(count: int, what: str) -> None:
@@ -117,8 +124,8 @@ class FourierGPRegressor(MultiOutputMixin, RegressorMixin, _FourierGP):
         random_state: makes the result repeatable.
 
     Attributes:
-        length_scale_: (n_features,), in each column's own units, and averaged over its range. It
-            is long for a column that matters little, and infinite for a constant one.
+        length_scale_: (n_features,), in each column's own units, averaged over all but its tails.
+            It is long for a column that matters little, and infinite for a constant one.
         noise_std_: the deviation of an observation where the mean is certain; one for each target.
         learned_frequencies_: whether the trained frequencies were kept.
 
@@ -134,6 +141,7 @@ class FourierGPRegressor(MultiOutputMixin, RegressorMixin, _FourierGP):
         """y has shape (n_samples,) or (n_samples, n_targets). A weight divides its row's noise."""
         with self._fitting(X):
             x, targets = validate_data(self, X, y, multi_output=True)
+            _refuse_times("y", targets)
             targets = check_array(targets, dtype=np.float64, ensure_2d=False, input_name="y")
             columns = targets.reshape(len(targets), -1)
             _require_few(columns.shape[1], "targets")
@@ -179,13 +187,17 @@ class FourierGPClassifier(ClassifierMixin, _FourierGP):
             _require_few(count, "classes")
             require_memory(len(x) * count, f"{count} classes for {len(x)} rows")
             found = self._fit(_numeric(x), places[:, None] == np.arange(count), weights)
-            self._link = Link.fitted(found.unseen, found.judged.y, found.judged.weights)
+            self._link = Link.fitted(found.unseen, found.judged.y, found.judged.votes)
         return self
 
     def predict_proba(self, X: ArrayLike) -> Array:
         """(n_samples, n_classes)."""
+        return np.exp(self.predict_log_proba(X))
+
+    def predict_log_proba(self, X: ArrayLike) -> Array:
+        """(n_samples, n_classes)."""
         x = self._checked(X)
-        return self._link.probabilities(self._posterior.mean(x, self._device()))
+        return self._link.log_probabilities(self._posterior.mean(x, self._device()))
 
     def predict(self, X: ArrayLike) -> Array:
         """(n_samples,): the most probable class."""

@@ -49,6 +49,8 @@ _LEAST_MARGIN = 2
 _FARTHEST = 1e20
 # Folds are held out in turn, until so many of their rows would be false alarms.
 _FOLDS, _ENOUGH_ALARMS = 10, 400
+# A common row has over so many times a usual weight.
+_COMMON = 4
 
 
 class SVDD(OutlierMixin, BaseEstimator):
@@ -181,10 +183,9 @@ class SVDD(OutlierMixin, BaseEstimator):
         self._center, self._gain = solver.center, self.nu * weights.sum()
         self._report(f"{len(rows)} rows: placing the boundary")
         if (share := self.false_alarm_rate) is None:
-            share, scores = self.nu, self._scores(rows)
+            share, scores, scored = self.nu, self._scores(rows), weights
         else:
-            scores = self._held_out_scores(rows, weights, share)
-        scored = weights[: len(scores)]
+            scores, scored = self._new_scores(rows, weights, share)
         level = interruptibly(lambda: _level(scores, scored, share), may_be_long=is_large)
         self.offset_ = np.array([level])
         return solver
@@ -193,8 +194,13 @@ class SVDD(OutlierMixin, BaseEstimator):
         most_steps = 2**62 if self.max_iter == -1 else self.max_iter
         return Solver(self.nu, self.tol, most_steps, self._report)
 
-    def _held_out_scores(self, rows: NDArray[Any], weights: Vector, rate: float) -> Vector:
-        """Of the first rows, each by a ball that has not seen it."""
+    def _new_scores(
+        self, rows: NDArray[Any], weights: Vector, rate: float
+    ) -> tuple[Vector, Vector]:
+        """Scores like those of new rows, and their weights. Most come from cross-validation.
+
+        A row that is far commoner than the others will come again, so its surplus is not held out.
+        """
         if len(rows) < 2:
             raise ValueError("false_alarm_rate needs two different rows, but X has 1 sample")
         if (len(rows) + 1) * rate < 1:
@@ -204,13 +210,20 @@ class SVDD(OutlierMixin, BaseEstimator):
                 stacklevel=4,
             )
         points, solver, scores = self._points(rows, self._dtype), self._solver(), []
+        usual = np.minimum(weights, _COMMON * np.quantile(weights, 0.9, method="lower"))
         for fold in gen_batches(len(rows), -(-len(rows) // _FOLDS)):
             if fold.start * rate >= _ENOUGH_ALARMS:
                 break
-            others = np.delete(np.arange(len(rows)), fold)
-            solver.solve(points[torch.from_numpy(others)], weights[others])
+            left = weights.copy()
+            left[fold] -= usual[fold]
+            solver.solve(points[torch.from_numpy(np.flatnonzero(left))], left[left > 0])
             scores.append(points[fold].scores(solver.center))
-        return np.concatenate(scores) * self._gain
+        found = np.concatenate(scores) * self._gain
+        scored = usual[: len(found)]
+        if (is_common := weights > usual).any():
+            surplus = (weights - usual)[is_common] * (scored.sum() / usual.sum())
+            return np.r_[found, self._scores(rows[is_common])], np.r_[scored, surplus]
+        return found, scored
 
     def _scores(self, rows: Any) -> Vector:
         dtype = np.promote_types(rows.dtype, self._dtype)
@@ -232,8 +245,8 @@ class SVDD(OutlierMixin, BaseEstimator):
             rows = distinct if heavy.all() else distinct[heavy]
             gamma = adaptive_gamma(rows, _ROWS_COMPARED, self.n_components, _NORMS[self.kernel])
         elif self.gamma == "scale":
-            variance = given.var(dtype=np.float64)
-            gamma = 1 / (given.shape[1] * variance) if variance else 1.0
+            spread = given.var(dtype=np.float64) ** (_NORMS[self.kernel] / 2)
+            gamma = 1 / (given.shape[1] * spread) if spread else 1.0
         else:
             return 1 / given.shape[1] if self.gamma == "auto" else float(self.gamma)
         if not 0 < gamma < math.inf:

@@ -11,7 +11,7 @@ _TURNS, _QUERIES, _NEIGHBORS = 15, 1000, 10
 _SHARES_OF_THE_MEAN = 1.0, 0.5, 0.0
 
 
-def hashing_planes(rows: Tensor, normals: Tensor) -> tuple[Tensor, Tensor]:
+def hashing_planes(rows: Tensor, normals: Tensor, through_origin: bool) -> tuple[Tensor, Tensor]:
     """Normals and offsets, from random normals: those of a few kinds that do best on the rows."""
     mean, start = rows.mean(0), _orthogonalized(normals)
     centered = rows - mean
@@ -30,8 +30,11 @@ def hashing_planes(rows: Tensor, normals: Tensor) -> tuple[Tensor, Tensor]:
         found = (signs[queries] @ signs.T).topk(count).indices
         return int((found[:, None] == nearest[:, :, None]).sum())
 
-    kinds = itertools.product(map(normalize, (turned.to(rows), start)), _SHARES_OF_THE_MEAN)
-    return max(((each, -share * (each @ mean)) for each, share in kinds), key=recall)
+    # In few dimensions, planes through one point would cut only a few wedges.
+    spread = rows[torch.linspace(0, len(rows) - 1, len(normals), device=rows.device).long()]
+    anchors = [0 * mean] if through_origin else [*(s * mean for s in _SHARES_OF_THE_MEAN), spread]
+    kinds = itertools.product(map(normalize, (turned.to(rows), start)), anchors)
+    return max(((each, -(each * anchor).sum(1)) for each, anchor in kinds), key=recall)
 
 
 def _orthogonalized(matrix: Tensor) -> Tensor:

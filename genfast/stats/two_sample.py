@@ -70,7 +70,8 @@ def mmd_test(
     parts = torch.cat([*sums, *leftovers]).cpu().unflatten(1, (2, features.kernels, -1))
     _require_finite(parts)
     parts = parts.movedim(2, 0).flatten(2).double() * features.kernels**0.5
-    found = _discrepancies(parts @ parts.mT, counts, *map(len, samples), n_resamples, rng)
+    m, n = map(len, samples)
+    found = _discrepancies(parts @ parts.mT, counts, m, n, n_resamples, rng)
     # All permutations are treated alike, the given one too, which keeps the level exact.
     spread = found.std(1, keepdim=True).clamp(min=1000 * _ROUNDING)
     scores = (found - found.mean(1, keepdim=True)) / spread
@@ -108,13 +109,19 @@ class _Features:
 
     def __init__(self, samples: list[Any], rng: Any, device: torch.device) -> None:
         m, self._device = len(samples[0]), device
-        pooled = torch.randperm(m + len(samples[1]), generator=rng, device="cpu")[:_ROWS_COMPARED]
-        places = pooled[pooled < m], pooled[pooled >= m] - m
-        some = torch.cat([self._rows(*pair).cpu() for pair in zip(samples, places, strict=True)])
+        order = torch.randperm(m + len(samples[1]), generator=rng, device="cpu")
+        some = torch.empty(0, device="cpu")
+        # Nearly all rows can be the same one, and only the others show the data's unit.
+        for pooled in order.split(_ROWS_COMPARED):
+            pairs = zip(samples, (pooled[pooled < m], pooled[pooled >= m] - m), strict=True)
+            some = torch.cat([*(self._rows(*pair).cpu() for pair in pairs), some[:1]])
+            if (some != some[0]).any():
+                break
         _require_finite(some)
         # The kernel sees differences alone, and float32 would lose them under a large offset.
         origin = some.median(0).values
-        unit = float((some - origin).abs().max()) or 1.0
+        sizes = (some - origin).abs().amax(1)
+        unit = float(sizes[sizes > 0].median().nan_to_num(1))
         scale, octaves = scale_and_octaves((some - origin) / unit, rng or torch.default_generator)
         self._origin, self._scale = origin.to(device), scale / unit
         self.kernels = 2 + math.ceil(1.5 * octaves)
@@ -168,6 +175,9 @@ def _checked(x: Any, y: Any) -> list[Any]:
 
 
 def _numbers(name: str, given: Any) -> Any:
+    is_masked = isinstance(given, np.ma.MaskedArray) and np.ma.is_masked(given)
+    if is_masked or (isinstance(given, Tensor) and given.layout != torch.strided):
+        raise TypeError(f"{name} must be dense, and have no masked values")
     sample = given if isinstance(given, Tensor) else np.asarray(given)
     if isinstance(sample, np.ndarray) and sample.dtype == object:
         try:

@@ -69,6 +69,12 @@ def test_fitted_planes_reach_the_recall_of_faiss(bits, offset):
     assert found["fit_planes"] > 2 * found["default"]
 
 
+def test_planes_fitted_in_few_dimensions_cut_many_cells():
+    rows = torch.randn(2000, 2)
+    assert len(SignProjection(2, 64, seed=0).fit_planes(rows)(rows)[:, 2:].unique(dim=0)) > 500
+    assert not SignProjection(2, 64, through_origin=True).fit_planes(rows + 1).offsets.any()
+
+
 def test_fitting_planes_checks_its_rows_and_survives_equal_ones():
     layer = SignProjection(3, 8, seed=0)
     for rows, words in (torch.ones(1, 3), "two or more"), (torch.ones(4, 3) / 0, "NaN or inf"):

@@ -123,9 +123,22 @@ def test_light_rows_count_for_little():
     assert np.median(abs(model.predict(NEW) - TRUTH)) < 1.5 * NOISE
 
 
-def test_a_few_copies_do_not_pass_for_data_without_noise():
-    once, twice = (regressor().fit(np.repeat(X, n, 0), np.repeat(y, n)) for n in (1, 2))
-    assert_array_equal(once.predict(NEW, True), twice.predict(NEW, True))
+def test_one_heavy_row_does_not_decide_the_kernel_or_the_intervals():
+    model = regressor().fit(X, y, np.r_[1e6, np.ones(len(y) - 1)])
+    assert np.median(abs(model.predict(NEW) - TRUTH)) < 1.5 * NOISE
+    assert 0.9 < coverage(model) < 0.99
+    assert model.predict(X[:1]) == pytest.approx(y[0], abs=1e-3)
+
+
+def test_copies_do_not_pass_for_data_without_noise():
+    once, often = (regressor().fit(np.repeat(X, n, 0), np.repeat(y, n)) for n in (1, 8))
+    assert_array_equal(once.predict(NEW, True), often.predict(NEW, True))
+
+
+def test_exact_data_leaves_doubt_in_a_gap_and_beyond_its_range():
+    x, new = np.r_[0:4:30j, 8:12:30j], np.array([-2, -0.5, 5, 6, 7, 12.5, 14])
+    mean, std = regressor(n_components=None).fit(x[:, None], np.sin(x)).predict(new[:, None], True)
+    assert (abs(mean - np.sin(new)) < 3 * std).all()
 
 
 def test_many_copies_are_evidence():
@@ -165,6 +178,7 @@ def test_a_memory_mapped_array_is_read_in_blocks(tmp_path, monkeypatch, capsys):
         (regressor(), X[:1], y[:1], "two different rows"),
         (regressor(), np.where(X > 99, np.nan, X), y, "NaN"),
         (regressor(), X, np.where(y > 1, np.nan, y), "y contains NaN"),
+        (regressor(), X.astype("datetime64[D]"), y, "X holds datetime64"),
         (regressor(), X, np.zeros((len(X), 1001)), "limit is 1,000"),
         (regressor(n_components=0), X, y, "n_components"),
         (regressor(frequency_steps=-1), X, y, "frequency_steps"),

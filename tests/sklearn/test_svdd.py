@@ -191,6 +191,14 @@ def test_the_stated_share_of_new_normal_rows_is_flagged(nu, rate):
     np.testing.assert_array_equal(model.score_samples(new), plain.score_samples(new))
 
 
+@quiet
+def test_one_common_row_does_not_sink_the_threshold():
+    rows = normal(6000, 5) + 3
+    rows[::10] = 0
+    model = SVDD(false_alarm_rate=0.05, random_state=0).fit(rows[:1000])
+    assert np.mean(model.predict(rows[1000:]) == -1) == pytest.approx(0.05, abs=0.025)
+
+
 def test_a_false_alarm_rate_that_cannot_be_had():
     with pytest.raises(ValueError, match="false_alarm_rate"):
         SVDD(false_alarm_rate=5).fit(normal(50, 2))

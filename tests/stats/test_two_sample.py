@@ -47,6 +47,12 @@ def test_constant_samples():
     assert mmd_test(np.ones(30), np.zeros(50)).pvalue == 0.001
 
 
+def test_rare_values_in_tiny_units_are_seen():
+    x, y = np.zeros((2, 20_000))
+    y[:40] = 1e-12
+    assert max(mmd_test(x, y, seed=seed).pvalue for seed in range(3)) < 0.01
+
+
 @pytest.mark.parametrize(
     ("y", "words"),
     [
@@ -55,6 +61,8 @@ def test_constant_samples():
         (np.where(Y > 2.5, np.nan, Y), "NaN"),
         (Y.astype(str), "real numbers"),
         (Y * 1j, "real numbers"),
+        (np.ma.masked_greater(Y, 2), "masked"),
+        (np.where(Y.max() == Y, 1e200, Y), "dwarf"),
     ],
 )
 def test_bad_samples_are_refused(y, words):
