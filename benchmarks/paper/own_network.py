@@ -46,6 +46,7 @@ class Case(NamedTuple):
     network: Callable[[int], nn.Sequential] = convolutional
     backend: str = "cpu"
     as_long_as: str = ""  # the case whose time a GAN gets
+    gan: tuple[float, int] = 8e-3, 8  # its learning rate, and its critic's width
 
 
 def _short(curve: str, count: int, backend: str = "cpu", **settings: Any) -> Case:
@@ -59,6 +60,7 @@ _NO_BALL: dict[str, Any] = {"hinge_weight": 0, "sampling": "independent", "num_f
 CASES = {
     **{f"defaults, seed {seed}": Case({"seed": seed}) for seed in range(3)},
     "GAN, long": Case({}, as_long_as="defaults, seed 0"),
+    "GAN, long, wider critic": Case({}, as_long_as="defaults, seed 0", gan=(4e-3, 16)),
     "fixed frequencies": Case({"trained_frequencies": 0}),
     **{f"trained, D = {2**k:,}": _short("trained", 2**k) for k in (5, 9, 11)},
     **{f"fixed, D = {2**k:,}": _short("fixed", 2**k) for k in (10, 15, 20)},
@@ -96,7 +98,8 @@ def _fit(folder: Path, training: Path, name: str) -> None:
         network = case.network(images.shape[1])
         if case.as_long_as:
             with np.load(_file(folder, case.as_long_as)) as rival:
-                sampler = gan_of(network, NOISE_DIM, as_floats(images), float(rival["seconds"]))
+                allowed = float(rival["seconds"])
+            sampler = gan_of(network, NOISE_DIM, as_floats(images), allowed, *case.gan)
             seconds, samples = time.perf_counter() - started, as_bytes(sampler, COUNT)
         else:
             model = genfast.GEN(generator=network, noise_dim=NOISE_DIM, **settings).fit(images)

@@ -93,9 +93,9 @@ def gan_of(
     noise_dim: int,
     images: Tensor,
     seconds: float,
-    lr: float = 1e-3,
+    lr: float,
+    width: int,
     batch_size: int = 64,
-    width: int = 16,
 ) -> Sampler:
     """Trains a network against a DCGAN's critic. Without either batch norm, training collapses."""
     side = images.shape[-1] // 4

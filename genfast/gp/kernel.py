@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from .rows import Array
 
 SMOOTHNESS = 2.5
-_SEGMENTS = 24
+_SEGMENTS, _TAIL = 24, 2
 # No segment starts more than e to this power longer or shorter than its column's usual one.
 _MOST_STRETCH = 3.0
 _FIRST_POWER = 0.7
@@ -63,7 +63,7 @@ class Warping(NamedTuple):
     @property
     def slopes(self) -> Tensor:
         """Each column's average without its tails, or 0 if it is constant."""
-        return self._slopes(torch.tensor([2, _SEGMENTS - 2]).expand(len(self.knots), 2))
+        return self._slopes(torch.tensor([_TAIL, _SEGMENTS - _TAIL]).expand(len(self.knots), 2))
 
     def _slopes(self, ends: Tensor) -> Tensor:
         """Between two knots of each column."""
@@ -72,11 +72,12 @@ class Warping(NamedTuple):
         return (heights / widths).where(widths > 0, 0)
 
     def parts(self, x: Array) -> tuple[Tensor, Tensor]:
-        """The points in float64, and how far they lie beyond the knots, at the last slope."""
+        """The points in float64, and how far they lie beyond the knots, at the tail's slope."""
         cells, knots = _columns(x, self.knots.device).T, self.knots
         first = (knots == knots[:, :1]).sum(1, keepdim=True)
         last = (knots < knots[:, -1:]).sum(1, keepdim=True)
-        below, above = (self._slopes(torch.cat([end - 1, end], 1)) for end in (first, last))
+        below = self._slopes(torch.cat([first - 1, first + _TAIL], 1))
+        above = self._slopes(torch.cat([last - 1 - _TAIL, last], 1))
         beyond = cells - cells.clamp(knots[:, 0], knots[:, -1])
         beyond = beyond * below.where(beyond < 0, above)
         beyond = beyond.nan_to_num_(0).clamp_(-_FARTHEST, _FARTHEST)

@@ -18,6 +18,18 @@ CLAIMS = {
         ("over {}% of the real points", "100 * recall", operator.gt),
     ],
     "own-network": [("reads over {}% of the samples", "100 * agreement", operator.gt)],
+    "regression": [
+        ("The error is under {},", "error", operator.lt),
+        ("cover over {}% of the new rows", "100 * coverage", operator.gt),
+    ],
+    "classification": [
+        ("over {}% of the new points right", "100 * accuracy", operator.gt),
+        ("differ by less than {}.", "gap", operator.lt),
+    ],
+    "detect-drift": [
+        ("on all {} days after", "alarms[20:].sum()", operator.eq),
+        ("on fewer than {} of the days", "alarms[:20].sum()", operator.lt),
+    ],
     "find-outliers": [
         ("the ROC curve is above {}.", "auc", operator.gt),
         ("flags over {}% of the new benign", "100 * default_false_alarms", operator.gt),
@@ -25,8 +37,9 @@ CLAIMS = {
         ("over {}% of the malignant", "100 * detected", operator.gt),
     ],
     "hashing": [
-        ("through the origin find over {}%", "100 * through_origin[256]", operator.gt),
-        ("default offsets find under {}%", "100 * with_offsets[256]", operator.lt),
+        ("fitted planes find over {}%", "100 * fitted[64]", operator.gt),
+        ("through the origin find under {}%", "100 * through_origin[64]", operator.lt),
+        ("default offsets find under {}%", "100 * with_offsets[64]", operator.lt),
         ("compress vectors to {} bytes", "codes[0].nbytes", operator.eq),
     ],
 }
