@@ -51,6 +51,9 @@ nav:
       - tutorials/fused-loss.md
       - tutorials/train-gen.md
       - tutorials/own-network.md
+      - tutorials/regression.md
+      - tutorials/classification.md
+      - tutorials/detect-drift.md
       - tutorials/find-outliers.md
       - tutorials/hashing.md
   - User guide:
@@ -60,6 +63,8 @@ nav:
       - guide/torch-tools.md
       - guide/hadamard.md
       - guide/estimators.md
+      - guide/gaussian-processes.md
+      - guide/two-sample-test.md
       - guide/signs.md
       - guide/migrating.md
       - guide/training.md
@@ -78,6 +83,7 @@ nav:
       - results/speed.md
       - experiments.md
       - results/gen.md
+      - results/models.md
       - results/outliers.md
       - results/signs.md
   - Internals:

@@ -64,6 +64,7 @@ def _line(result: dict[str, Any]) -> dict[str, str]:
 
 def chart(results: list[dict[str, Any]]) -> Figure:
     names, models = (list(dict.fromkeys(r[key] for r in results)) for key in ("data", "model"))
+    seconds = [result["seconds"] for result in results]
     figure = Figure(figsize=(max(7, 2.7 * len(names)), 3.6), layout="constrained")
     for place, name in enumerate(names, 1):
         axes = figure.add_subplot(1, len(names), place, title=name, xscale="log", yscale="log")
@@ -74,6 +75,8 @@ def chart(results: list[dict[str, Any]]) -> Figure:
         axes.yaxis.set_major_locator(
             LogLocator(subs=np.arange(1, 10, 0.2).tolist() if is_narrow else (1, 2, 5))
         )
+        axes.set_xticks([0.1, 0.3, 1, 3, 10, 30, 100])
+        axes.set_xlim(min(seconds) / 1.5, max(seconds) * 1.5)
         for axis in axes.xaxis, axes.yaxis:
             axis.set_major_formatter("{x:g}")
             axis.set_minor_formatter(NullFormatter())

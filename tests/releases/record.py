@@ -82,8 +82,11 @@ def outputs(thing):
     elif isinstance(thing, torch.nn.Module):
         inputs = (x, x + 1) if type(thing).__name__ == "MMDLoss" else (x,)
         results = [thing(*inputs).detach()]
+    elif hasattr(thing, "noise_std_"):
+        results = thing.predict(2 * X[:5], return_std=True)
     else:
-        results = [(getattr(thing, "decision_function", None) or thing.transform)(X[:5])]
+        methods = "decision_function", "transform", "predict_proba"
+        results = [getattr(thing, name)(X[:5]) for name in methods if hasattr(thing, name)]
     return [np.asarray(result).ravel().tolist() for result in results]
 
 
@@ -117,9 +120,9 @@ def _makers():
         layer.fit_center(torch.tensor(X, dtype=torch.float32))
         return layer
 
-    def estimator(name, **options):
+    def estimator(name, y=None, **options):
         kind = getattr(importlib.import_module("genfast.sklearn"), name)
-        return kind(random_state=0, **options).fit(X)
+        return kind(random_state=0, **options).fit(X, y)
 
     return {
         "FourierFeatures": lambda: features(learn_scale=True),
@@ -133,6 +136,8 @@ def _makers():
         "sklearn-RBFSampler": lambda: estimator("RBFSampler", n_components=6),
         "sklearn-SVDD": lambda: estimator("SVDD", n_components=64, gamma=0.5),
         "sklearn-SignProjection": lambda: estimator("SignProjection", method="hull", n_planes=6),
+        "sklearn-GPRegressor": lambda: estimator("FourierGPRegressor", X[:, 0], n_components=16),
+        "sklearn-GPClassifier": lambda: estimator("FourierGPClassifier", X[:, 0] > 0, n_components=16),
         "GEN-array": lambda: _gen(X),
         "GEN-tensor": lambda: _gen(torch.tensor(X), sampling="hadamard"),
         "GEN-own": lambda: _gen(X, generator=torch.nn.Linear(16, 3)),
