@@ -137,7 +137,9 @@ def _makers():
         "sklearn-SVDD": lambda: estimator("SVDD", n_components=64, gamma=0.5),
         "sklearn-SignProjection": lambda: estimator("SignProjection", method="hull", n_planes=6),
         "sklearn-GPRegressor": lambda: estimator("FourierGPRegressor", X[:, 0], n_components=16),
-        "sklearn-GPClassifier": lambda: estimator("FourierGPClassifier", X[:, 0] > 0, n_components=16),
+        "sklearn-GPClassifier": lambda: estimator(
+            "FourierGPClassifier", X[:, 0] > 0, n_components=16
+        ),
         "GEN-array": lambda: _gen(X),
         "GEN-tensor": lambda: _gen(torch.tensor(X), sampling="hadamard"),
         "GEN-own": lambda: _gen(X, generator=torch.nn.Linear(16, 3)),
