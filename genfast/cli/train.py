@@ -1,5 +1,6 @@
 """`genfast train`."""
 
+import sys
 import time
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -26,8 +27,8 @@ _IMAGE_SIZE = Option(
 )
 _LABELS = Option(
     "--labels",
-    help="Learn each row's label: its subfolder's name, or its entry in a .npz file's array y or "
-    "labels. Give it to draw samples with --given.",
+    help="Learn each row's label: its subfolder's name, or its entry in another array of a .npz "
+    "file. Give it to draw samples with --given.",
 )
 _RESUME = Option("--resume", help="Go on from the checkpoint. Give it after an interrupted run.")
 _SPLIT = Option(
@@ -66,7 +67,7 @@ def train(
         model = GEN(**(saved or {}) | given, device=where)
         skip = run_folder.is_part_of_a_run
         rows, places = formats.read(data, key, drop or (), image_size, skip=skip)
-        y = formats.read_labels(data, key, places) if labels else None
+        y = formats.read_labels(data, key, len(rows), places) if labels else None
         if saved is None:
             run_folder.require_same_run(output, given, rows, y)
             print(f"{output} is finished; there is nothing to resume.")
@@ -83,7 +84,8 @@ def train(
         run_folder.write(output, model, rows, notes)
         print(f"Trained on {len(rows)} rows in {seconds:.0f} s, with back end {backend}.")
         if model.labels:
-            print(f"  Labels: {', '.join(map(ascii, model.labels))}")
+            listed, encoding = ", ".join(map(repr, model.labels)), sys.stdout.encoding or "utf-8"
+            print(f"  Labels: {listed.encode(encoding, 'backslashreplace').decode(encoding)}")
         _print_diagnostics(model.diagnostics)
         print(f"Wrote {output}; see {output / run_folder.SAMPLES_PICTURE}")
 

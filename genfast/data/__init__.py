@@ -10,17 +10,12 @@ import torch
 from genfast.io.image_depth import Levels, Stretched
 from genfast.io.image_layout import image_layout
 
-from .arrays import ArrayRecipe, Defaults
+from .arrays import ArrayRecipe, Defaults, is_frame
 from .images import ImageRecipe
 from .labels import Labels
 from .rows import Rows
 from .standardizer import Standardizer
 from .views import View, WholeRow
-
-
-def is_frame(data: object) -> bool:
-    """Without importing pandas."""
-    return "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame)
 
 
 def encode(data: Any, device: torch.device, seed: int, as_array: bool) -> tuple[ArrayRecipe, Rows]:
@@ -31,9 +26,18 @@ def encode(data: Any, device: torch.device, seed: int, as_array: bool) -> tuple[
 
         table = TableRecipe.of(data)
         data = table.numbers(data, np.random.default_rng(seed))
+    elif is_frame(data) and len(others := data.select_dtypes(exclude=["number", "bool"]).columns):
+        try:
+            data = data.astype(dict.fromkeys(others, float))
+        except (TypeError, ValueError):
+            raise TypeError(
+                f"your own generator or encoder works on numbers, so encode the columns {[*others]}"
+            ) from None
     rows = Rows(data, device).require_finite()
     standardizer = Standardizer(rows.shape, rows.dtype).to(rows.device).fit(rows)
-    return recipe_of(standardizer, as_tensors, rows.are_bytes, table, _levels(data)), rows
+    recipe = recipe_of(standardizer, as_tensors, rows.are_bytes, table, _levels(data))
+    recipe.column_names = [*map(str, data.columns)] if is_frame(data) else None
+    return recipe, rows
 
 
 def checksum(data: Any, y: Any = None, of_rows: int | None = None) -> int:

@@ -1,6 +1,7 @@
 """The recipe for arrays of plain numbers. The other recipes change what differs for their kind."""
 
 import math
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -22,6 +23,11 @@ _NO_IMAGES = "the model was not trained on images, so it cannot read a folder"
 _SMOOTH = 0.5  # the mean correlation of neighbouring columns
 
 
+def is_frame(data: object) -> bool:
+    """Without importing pandas."""
+    return "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame)
+
+
 class Defaults(NamedTuple):
     """What suits some data, where the user has not chosen."""
 
@@ -38,6 +44,7 @@ class ArrayRecipe:
 
     as_bytes, code_dim = False, 32
     calibration_rows = 0  # that `calibrate` generates at once
+    column_names: list[str] | None = None  # of a frame that was taken as an array
     text_columns: Sequence[str] = ()
     decimals: Mapping[Any, int] = {}  # for the columns that have a fixed number of places
 
@@ -66,6 +73,10 @@ class ArrayRecipe:
 
     def encode(self, data: Any) -> Rows:
         """New data. Its rows may be flat where the training rows were not, or the reverse."""
+        if (names := self.column_names) and is_frame(data):
+            found = [*map(str, data.columns)]
+            if found != names and sorted(found) == sorted(set(names)):
+                data = data.iloc[:, [*map(found.index, names)]]
         rows = Rows(data, self.standardizer.mean.device).require_finite()
         trained, given = self.standardizer.shape, rows.shape
         same_size = math.prod(given) == math.prod(trained)

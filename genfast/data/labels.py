@@ -56,7 +56,9 @@ class Labels:
                 f"given must be one label, or one for each of the {count} rows, not have shape "
                 f"{values.shape}"
             )
-        known: dict[Any, int] = {str(name): place for place, name in enumerate(self.names)}
+        known: dict[Any, int] = {}
+        known |= {f"{n}.0": place for place, n in enumerate(self.names) if isinstance(n, int)}
+        known |= {str(name): place for place, name in enumerate(self.names)}
         known |= {name: place for place, name in enumerate(self.names)}
         places = []
         for cell in values.ravel().tolist():
@@ -79,6 +81,16 @@ class Labels:
 
 def _plain(labels: Any) -> np.ndarray[Any, Any]:
     """An array of Python's own values."""
-    array = np.asarray(labels.detach().cpu() if isinstance(labels, Tensor) else labels, object)
-    cells = [cell.item() if isinstance(cell, (np.generic, Tensor)) else cell for cell in array.flat]
-    return np.fromiter(cells, object, array.size).reshape(array.shape)
+    labels = labels.numpy(force=True) if isinstance(labels, Tensor) else labels
+    array = np.asarray(labels, None if hasattr(labels, "__array__") else object)
+    return np.fromiter(map(_plain_value, array.flat), object, array.size).reshape(array.shape)
+
+
+def _plain_value(cell: Any) -> Any:
+    cell = cell.numpy(force=True)[()] if isinstance(cell, Tensor) else cell
+    if isinstance(cell, np.floating):
+        return float(str(cell))  # so that float32's 0.1 is 0.1
+    if isinstance(cell, bytes):
+        return cell.decode()
+    # A date's item() can be an integer.
+    return cell.item() if isinstance(cell, np.generic) and cell.dtype.kind not in "mM" else cell

@@ -107,7 +107,7 @@ def as_plain(settings: Settings) -> dict[str, Any]:
 
 def seed_of(stream: str, settings: Settings) -> int:
     """A stream each, or the frequencies, weights and noise would be the same numbers."""
-    streams = ["steps", "generator", "frequencies", "encoding", "autoencoder", "views"]
+    streams = ["steps", "generator", "frequencies", "encoding", "autoencoder", "views", "own"]
     seeds = np.random.SeedSequence(settings.seed).generate_state(len(streams))
     return int(seeds[streams.index(stream)])
 

@@ -28,7 +28,7 @@ from .networks import (
 # What files of earlier formats do not say. A pickled fit may lack `sampling` in any format.
 _EARLIER: dict[str, Any] = {"as_bytes": False, "encoder_widths": None, "mixture_parts": None}
 _EARLIER |= dict.fromkeys(["table", "levels", "asked", "source_checksum", "labels", "own_encoder"])
-_EARLIER |= {"wiring": {}, "mixture_width": MixtureGenerator.width}
+_EARLIER |= {"wiring": {}, "columns": None, "mixture_width": MixtureGenerator.width}
 _EARLIER_SETTINGS = {"code_dim": 0, "autoencoder_steps": 0, "sampling": "independent"}
 _EARLIER_SETTINGS |= {"trained_frequencies": 0}
 
@@ -86,6 +86,7 @@ def save(fitted: Fitted, path: Path) -> None:
         "own_encoder": own_encoder,
         "labels": fitted.labels and asdict(fitted.labels),
         "wiring": asdict(fitted.wiring),
+        "columns": fitted.recipe.column_names,
         "diagnostics": fitted.diagnostics,
     }
     tensors = {f"{name}.{key}": t for name, part in groups.items() for key, t in part.items()}
@@ -98,6 +99,9 @@ def load(
     own_encoder: nn.Module | None,
     device: torch.device | str,
 ) -> Fitted:
+    for role, network in ("generator", generator), ("encoder", own_encoder):
+        if not isinstance(network, nn.Module | None):
+            raise TypeError(f"{role} must be a torch.nn.Module, not {type(network).__name__}")
     tensors, about = read(path)
     about = _EARLIER | about
     encoder: Encoder | FrozenEncoder | None = None
@@ -115,6 +119,7 @@ def load(
         fill(standardizer, group(tensors, "units"))
         kind = (about[key] for key in ("as_tensors", "as_bytes", "table", "levels"))
         recipe = recipe_of(standardizer, *kind)
+        recipe.column_names = about["columns"]
         ball = make_ball(settings, encoded or settings.code_dim or len(standardizer.mean), seed=0)
         fill(ball.requires_grad_(False), group(tensors, "ball"))
         with seeded_weights(0):

@@ -52,18 +52,23 @@ def read(path: Path, key: str | None = None) -> NDArray[Any]:
         raise ValueError(f"{path} is damaged or cut short ({error})") from None
 
 
-def read_labels(path: Path, key: str | None) -> NDArray[Any]:
-    """An archive's array named y or labels, in any letter case; for the rows x_train, y_train."""
-    wanted = ["y" + key[1:].lower()] if key and key.lower().startswith("x_") else ["y", "labels"]
-    names = []
+def read_labels(path: Path, key: str | None, rows: int) -> NDArray[Any]:
+    """An archive's array with one entry for each row. Among several, the names decide."""
+    shapes = {}
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
-            names = [name.removesuffix(".npy") for name in archive.namelist()]
-    if len(names := [name for name in names if name.lower() in wanted]) != 1:
+            names = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
+            shapes = {name: _header(archive.open(f"{name}.npy"), False)[0] for name in names}
+    names = [name for name in shapes if name != key and shapes[name] in ((rows,), (rows, 1))]
+    usual = "y", "labels", f"y{(key or '')[1:].lower()}"
+    named = [name for name in names if name.lower() in usual]
+    if len(names := named or names) != 1:
         raise ValueError(
-            f"--labels needs a folder with a subfolder for each label, or a .npz file with one "
-            f"array named {' or '.join(wanted)}; {path} has {' and '.join(names) or 'none'}"
+            "--labels needs a folder with a subfolder for each label, or a .npz file with one "
+            f"array of {rows:,} labels, best named y; {path} has {' and '.join(names) or 'none'}"
         )
+    if not named:
+        warnings.warn(f"read the labels from {names[0]!r} in {path}", stacklevel=2)
     return read(path, names[0])
 
 
@@ -94,7 +99,7 @@ def _header(file: IO[bytes], is_wanted: bool = True) -> tuple[tuple[int, ...], i
     if is_wanted and dtype.hasobject:
         raise _Refused(
             "holds pickled Python objects, which are never loaded; save an array of numbers, as "
-            "from array.astype(float)"
+            "from array.astype(float), or of text, as from array.astype(str)"
         )
     return shape, dtype.itemsize * math.prod(shape)
 

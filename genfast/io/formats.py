@@ -52,11 +52,14 @@ def read(
     return arrays.read(path, key), {}
 
 
-def read_labels(path: Path, key: str | None, places: dict[str, Any]) -> Any:
+def read_labels(path: Path, key: str | None, rows: int, places: dict[str, Any]) -> Any:
     """A label for each row that `read` gave with this key and these places."""
     if not path.is_dir():
-        return arrays.read_labels(path, key)
+        return arrays.read_labels(path, key, rows)
     names = [PurePosixPath(name).parts for name in places["file"]]
+    # Folders that hold every image, such as train/, tell none apart.
+    while len({parts[0] for parts in names}) == 1 and min(map(len, names)) > 2:
+        names = [parts[1:] for parts in names]
     if loose := [parts[0] for parts in names if len(parts) == 1]:
         raise ValueError(
             f"--labels takes the subfolders' names, but {len(loose)} of the images in {path} are "

@@ -47,3 +47,19 @@ def test_labels_that_are_not_there(command, refused):
 def test_labels_follow_the_key(command):
     np.savez("keras.npz", x_train=DATA, y_train=SIDES + 5, x_test=DATA[:9], y_test=SIDES[:9])
     assert "Labels: 5, 6" in command("train keras.npz --key x_train -o run --labels").out
+
+
+@pytest.mark.parametrize("names", [("train_images", "train_labels"), ("arr_0", "arr_1")])
+def test_labels_of_any_name_are_found_by_their_length(names, command):
+    arrays = dict(zip(names, (DATA, np.array([b"no", b"yes"])[SIDES]), strict=True))
+    np.savez("other.npz", **arrays, test_labels=SIDES[:9])
+    found = command("train other.npz -o run --labels")
+    assert "Labels: 'no', 'yes'" in found.out
+    assert f"labels from {names[1]!r}" in found.err
+
+
+def test_a_folder_that_holds_all_classes_is_no_label(command, tmp_path):
+    (tmp_path / "photos/train").mkdir(parents=True)
+    write_folder(tmp_path / "photos/train/day", IMAGES[:20])
+    write_folder(tmp_path / "photos/train/night", IMAGES[20:])
+    assert "'day', 'night'" in command("train photos -o run --labels --code-dim 0").out

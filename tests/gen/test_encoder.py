@@ -80,3 +80,13 @@ def test_an_encoder_where_there_is_no_place_for_one(tmp_path):
     quick().fit(DATA).save(tmp_path)
     with pytest.raises(ValueError, match="leave out `encoder`"):
         genfast.load(tmp_path, encoder=reader())
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_a_frozen_script_is_an_encoder_but_a_function_is_not(tmp_path):
+    encoders = reader(), torch.jit.freeze(torch.jit.script(reader().eval()))
+    models = [on_pictures(encoder=each, generator_steps=1).fit(PICTURES) for each in encoders]
+    np.testing.assert_allclose(*(model.score(PICTURES) for model in models), atol=1e-3)
+    models[0].save(tmp_path)
+    with pytest.raises(TypeError, match=r"encoder must be a torch\.nn\.Module"):
+        genfast.load(tmp_path, generator=painter(), encoder=torch.sin)

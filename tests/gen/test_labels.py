@@ -127,3 +127,13 @@ def test_a_rare_label_survives_data_that_memory_cannot_hold(monkeypatch):
     data, y = np.random.default_rng(0).normal(size=(1000, 12, 12)), np.arange(1000) % 499 == 7
     model = coded(code_dim=0, generator_steps=1).fit(data + 50 * y[:, None, None], y)
     assert model.sample(9, given=True).mean() > 40 > 10 > model.sample(9, given=False).mean()
+
+
+def test_floats_are_asked_for_as_they_are_written():
+    model = quick(generator_steps=2).fit(DATA, np.resize(np.float32([0.1, 1]), len(DATA)))
+    assert model.labels == [0.1, 1]
+    expected = model.sample(2, given=model.labels, seed=0)
+    for given in ["0.1", "1.0"], torch.tensor([0.1, 1]), [np.float32(0.1), 1.0]:
+        np.testing.assert_equal(model.sample(2, given=given, seed=0), expected)
+    with pytest.raises(ValueError, match="must be text or a number"):
+        model.fit(DATA, np.zeros(len(DATA), "datetime64[ns]"))

@@ -47,7 +47,10 @@ class FrozenEncoder(nn.Module):
     def outputs(self, rows: Tensor) -> Tensor:
         dtype = next((p.dtype for p in self.network.parameters()), torch.float32)
         parts = rows.reshape(len(rows), *self.shape).to(dtype).split(_ROWS_AT_ONCE)
-        modes = {module: module.training for module in self.network.modules()}
+        # A frozen TorchScript module has no mode.
+        modes = {
+            each: each.training for each in self.network.modules() if hasattr(each, "training")
+        }
         try:
             self.network.eval()
             with torch.set_grad_enabled(rows.requires_grad), _with_backward(modes):

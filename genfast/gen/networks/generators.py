@@ -80,7 +80,7 @@ def as_rows(samples: Tensor, noise: Tensor, shape: tuple[int, ...], wiring: Wiri
             f"but the data needs {expected}"
         )
     if wiring.channels_moved:
-        samples = samples.movedim(*(1, 3)[:: wiring.channels_moved])
+        samples = samples.movedim(*(1, -1)[:: wiring.channels_moved])
     if (wiring.factor, wiring.shift) != (1, 0):
         samples = samples * wiring.factor + wiring.shift
     return samples.reshape(expected)

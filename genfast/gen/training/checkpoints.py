@@ -142,6 +142,8 @@ def _restore(part: Stateful, saved: dict[str, Tensor]) -> None:
             storage.require_types(tensors, like)
             if any(tensors[key].shape != like[key].shape for key in tensors):
                 raise RuntimeError(f"the optimizer's state {index} has another shape")
+            # Fused Adam pairs elements by their place in memory, and a file keeps no strides.
+            state[index] = {key: torch.empty_like(like[key]).copy_(t) for key, t in tensors.items()}
         part.load_state_dict({**part.state_dict(), "state": state})
     elif isinstance(part, torch.Generator):
         part.set_state(saved["value"])

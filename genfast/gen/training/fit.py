@@ -1,5 +1,6 @@
 """A whole fit, from the user's data to a `Fitted`."""
 
+import contextlib
 import math
 from dataclasses import replace
 from typing import Any
@@ -24,7 +25,7 @@ from ..networks import (
 from ..serialization import BUILT_IN, Fitted
 from . import defaults, sizes
 from .checkpoints import TrainingLoop
-from .generator import Examples, train_generator
+from .generator import Examples, seeded_globally, train_generator
 from .novelty import widen_until_novel
 from .summary import Dataset, Summary, summarize
 from .wiring import require_trainable, wiring_of
@@ -80,7 +81,8 @@ def fit(
     if generator is None:
         generator = default_generator(summary).to(rows.device)
     examples = Examples(as_generated, dataset.row_labels) if chosen.trained_frequencies else None
-    history = summary.history | train_generator(generator, wiring, summary, examples, loop, own)
+    with seeded_globally(seed_of("own", chosen), rows.device) if own else contextlib.nullcontext():
+        history = summary.history | train_generator(generator, wiring, summary, examples, loop, own)
 
     state = loop.rng.get_state()
 

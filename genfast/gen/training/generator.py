@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -119,6 +119,17 @@ def _settle_statistics(network: nn.Module, run: Callable[[], Tensor], batches: i
     finally:
         for layer, momentum in momenta.items():
             layer.momentum = momentum
+
+
+@contextlib.contextmanager
+def seeded_globally(seed: int, device: torch.device) -> Iterator[None]:
+    """Makes dropout repeatable, and leaves torch's global generators as they were."""
+    rngs = filter(None, [torch.default_generator, _global_rng_of(device)])
+    with contextlib.ExitStack() as stack:
+        for rng in rngs:
+            stack.callback(rng.set_state, rng.get_state())
+            rng.manual_seed(seed)
+        yield
 
 
 def _global_rng_of(device: torch.device) -> torch.Generator | None:

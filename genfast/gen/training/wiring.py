@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import warnings
 from dataclasses import replace
 
 import torch
@@ -30,27 +31,30 @@ def require_trainable(generator: object, settings: Settings) -> None:
 def wiring_of(
     generator: nn.Module, settings: Chosen, recipe: ArrayRecipe, classes: int, adapts: bool
 ) -> Wiring:
-    """If it `adapts`, images get the data's order of channels and range of pixels."""
+    """If it `adapts`, its outputs get the data's order of channels and range of values."""
     noise, errors = draw_noise(settings, 2, torch.Generator()), []
     for wiring in _ways_to_pass_labels(generator, settings.noise_dim, classes):
         try:
             first = _tried(generator, noise, wiring)
-        except (RuntimeError, IndexError) as error:
+        except (RuntimeError, IndexError, TypeError) as error:
             errors.append(error)
             continue
         shape = recipe.standardizer.shape
         as_rows(first, noise, shape, wiring)
-        if not (adapts and recipe.pixel_layout()):
+        if not adapts:
             return wiring
         wiring = replace(wiring, channels_moved=_channel_move(tuple(first.shape[1:]), shape))
         is_small = first.abs().max() <= 1
         return _stretched(wiring, generator, settings, recipe) if is_small else wiring
-    hint = (
-        f". For {classes} labels, it must take them as a second argument, or take "
-        f"{settings.noise_dim + classes} inputs: the noise, and then the label as a one-hot vector"
-    )
     message = f"the generator fails on noise of noise_dim={settings.noise_dim}: {errors[0]}"
-    raise ValueError(message + hint * bool(classes)) from errors[0]
+    if classes:
+        message += (
+            f". For {classes} labels, it must take 0 to {classes - 1} as a second argument, or "
+            f"take {settings.noise_dim + classes} inputs: the noise, and then a one-hot label"
+        )
+    elif _takes_labels(generator):
+        message += ". If it needs labels, pass them to fit as y"
+    raise (TypeError if isinstance(errors[0], TypeError) else ValueError)(message) from errors[0]
 
 
 def _tried(generator: nn.Module, noise: Tensor, wiring: Wiring) -> Tensor:
@@ -59,9 +63,17 @@ def _tried(generator: nn.Module, noise: Tensor, wiring: Wiring) -> Tensor:
 
 
 def _channel_move(made: tuple[int, ...], wanted: tuple[int, ...]) -> int:
-    if len(made) != 3 or made == wanted:
+    axes = [tuple(size for size in shape if size > 1) for shape in (made, wanted)]
+    if axes[0] == axes[1] or min(map(len, axes)) < 2:
         return 0
-    return 1 if wanted == made[1:] + made[:1] else -1 if wanted == made[2:] + made[:2] else 0
+    if wanted in (made[1:] + made[:1], made[-1:] + made[:-1]):
+        return 1 if wanted == made[1:] + made[:1] else -1
+    warnings.warn(
+        f"the generator's rows of shape {made} are reshaped to the data's {wanted}, and not "
+        "transposed; give them that shape in the generator if their axes have a meaning",
+        stacklevel=2,
+    )
+    return 0
 
 
 def _ways_to_pass_labels(generator: nn.Module, noise_dim: int, classes: int) -> list[Wiring]:
@@ -69,7 +81,8 @@ def _ways_to_pass_labels(generator: nn.Module, noise_dim: int, classes: int) -> 
         return [Wiring(classes)]
     # With no inputs to spare, the label takes the place of up to half of the noise.
     kept = [noise_dim, *[noise_dim - classes] * (2 * classes <= noise_dim)]
-    return [Wiring(classes, noise_kept) for noise_kept in kept]
+    # A wrapper, such as torch.compile's, hides a second argument.
+    return [Wiring(classes, noise_kept) for noise_kept in (*kept, None)]
 
 
 def _takes_labels(generator: nn.Module) -> bool:
@@ -84,16 +97,18 @@ def _takes_labels(generator: nn.Module) -> bool:
 def _stretched(
     wiring: Wiring, generator: nn.Module, settings: Chosen, recipe: ArrayRecipe
 ) -> Wiring:
-    """Takes the range of a final sigmoid or tanh to the pixels', if it cannot reach them."""
+    """Takes the range of a final sigmoid or tanh to the data's, if it cannot reach that."""
     black, span = map(float, recipe.standardizer.whole_range())
     if black >= -_SLACK and black + span <= 1 + _SLACK:
         return wiring
     weights = {parameter: parameter.clone() for parameter in generator.parameters()}
-    noise, tried = _GAIN * draw_noise(settings, _ROWS_TRIED, torch.Generator()), []
+    noise, tried = _GAIN * draw_noise(settings, _ROWS_TRIED, rng := torch.Generator()), []
     try:
         for gain in _GAIN, -_GAIN:
             for parameter, weight in weights.items():
-                parameter.copy_(gain * weight)
+                # A layer that starts at zero would hide the range of what follows it.
+                drawn = torch.randn(weight.shape, generator=rng, device="cpu").to(weight)
+                parameter.copy_(gain * weight.where(weight != 0, drawn))
             tried.append(_tried(generator, noise, wiring).nan_to_num(0.5))
     finally:
         for parameter, weight in weights.items():

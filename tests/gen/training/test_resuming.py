@@ -50,6 +50,14 @@ def _with_dropout():
     return quick(generator=torch.nn.Sequential(*layers))
 
 
+def _channels_last():
+    torch.manual_seed(0)
+    nn = torch.nn
+    layers = nn.Linear(16, 2 * 14 * 14), nn.Unflatten(1, (2, 14, 14)), nn.Conv2d(2, 1, 3)
+    network = nn.Sequential(*layers, nn.Sigmoid()).to(memory_format=torch.channels_last)
+    return on_pictures(generator=network, **MODES["trained"])
+
+
 @pytest.mark.parametrize(
     ("make", "data", "write"),
     [
@@ -57,6 +65,7 @@ def _with_dropout():
         (quick, DATA, 14),
         (quick, ANIMALS, 14),
         (_with_dropout, DATA, 14),
+        (_channels_last, PICTURES, 11),
         (lambda: on_pictures(**MODES["trained"]), PICTURES, 11),
         (lambda: on_pictures(**MODES["fixed"]), PICTURES, 14),
     ],
@@ -77,11 +86,15 @@ def test_a_checkpoint_keeps_the_device_s_generator_but_may_lack_it(monkeypatch, 
     _with_dropout().fit(DATA, checkpoint=tmp_path / "older")
     stand_in = torch.Generator().manual_seed(1)
     monkeypatch.setattr("genfast.gen.training.generator._global_rng_of", lambda _: stand_in)
-    _with_dropout().fit(DATA, checkpoint=tmp_path / "newer")
-    for name, seed in ("older", 2), ("newer", 1):
-        stand_in.manual_seed(2)
-        _with_dropout().fit(DATA, checkpoint=tmp_path / name)
-        assert stand_in.initial_seed() == seed
+    model = _with_dropout()
+    model.generator.register_forward_hook(lambda *_: stand_in.manual_seed(7) and None)
+    model.fit(DATA, checkpoint=tmp_path / "newer")
+    seeds = []
+    for name in "older", "newer":
+        model = _with_dropout()
+        model.generator.register_forward_hook(lambda *_: seeds.append(stand_in.initial_seed()))
+        model.fit(DATA, checkpoint=tmp_path / name)
+        assert (seeds[-1] == 7) == (name == "newer")
 
 
 def test_the_checkpoint_of_another_fit_is_refused_and_kept(tmp_path):

@@ -1,6 +1,7 @@
 """How the user's network is fitted to the data's images."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch import nn
@@ -50,3 +51,63 @@ def test_a_checkpoint_keeps_the_stretch(tmp_path):
         unlike[0].weight.fill_(torch.nan)
     found = on_pictures(generator=unlike).fit(PICTURES, checkpoint=tmp_path / "state")
     np.testing.assert_equal(found.sample(3, seed=0), expected)
+
+
+@pytest.mark.parametrize(
+    ("last", "data", "factor"),
+    [(nn.Tanh, PICTURES / 127.5 - 1, 1), (nn.Tanh, PICTURES, 127), (nn.Identity, PICTURES, 1)],
+)
+def test_a_layer_of_zeros_does_not_hide_the_range(last, data, factor):
+    network = nn.Sequential(nn.Linear(16, PICTURES[0].size), last())
+    for weight in network.parameters():
+        nn.init.zeros_(weight)
+    model = on_pictures(generator=network, generator_steps=0).fit(data)
+    assert model._fitted.wiring.factor == pytest.approx(factor, rel=0.01)
+
+
+def _shaped(*shape):
+    return nn.Sequential(nn.Linear(16, np.prod(shape)), nn.Unflatten(1, shape), nn.Sigmoid())
+
+
+@pytest.mark.parametrize("shape", [(2, 10, 10), (3, 20)])
+def test_rows_that_are_not_images_are_adapted_too(shape):
+    data = np.moveaxis(np.random.default_rng(0).integers(101, size=(30, *shape)), 1, -1)
+    model, made = on_pictures(generator=_shaped(*shape), generator_steps=1).fit(data), []
+    model.generator.register_forward_hook(lambda _, inputs, outputs: made.append(outputs))
+    np.testing.assert_allclose(model.sample(2), 100 * made[0].movedim(1, -1), rtol=1e-6)
+
+
+def test_other_axes_are_reshaped_with_a_warning():
+    with pytest.warns(UserWarning, match=r"\(3, 14, 12\) are reshaped"):
+        on_pictures(generator=_shaped(3, 14, 12), generator_steps=0).fit(IMAGES)
+
+
+def test_a_wrapper_may_hide_the_argument_for_labels():
+    class Conditional(nn.Embedding):
+        def forward(self, noise, labels):
+            return super().forward(labels) + noise[:, :1]
+
+    network, labels = Conditional(2, PICTURES[0].size), np.arange(len(PICTURES)) % 2
+    model = on_pictures(generator=nn.DataParallel(network), generator_steps=1).fit(PICTURES, labels)
+    assert model._fitted.wiring.noise_kept is None
+    with pytest.raises(TypeError, match="pass them to fit as y"):
+        on_pictures(generator=network).fit(PICTURES)
+
+
+def test_a_frames_columns_are_matched_by_name(tmp_path):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 2)) * [1, 9], columns=["a", 7])
+    on_pictures(generator=nn.Linear(16, 2), generator_steps=1).fit(frame).save(tmp_path)
+    model = genfast.load(tmp_path, generator=nn.Linear(16, 2))
+    np.testing.assert_equal(model.score(frame[[7, "a"]]), model.score(frame.to_numpy()))
+    with pytest.raises(TypeError, match=r"encode the columns \['kind'\]"):
+        model.fit(frame.assign(kind="owl"))
+
+
+def test_the_seed_covers_dropout():
+    models = []
+    for other_seed in 1, 2:
+        network = nn.Sequential(nn.Dropout(), painter())
+        state = torch.manual_seed(other_seed).get_state()
+        models.append(on_pictures(generator=network).fit(PICTURES))
+        assert torch.equal(torch.get_rng_state(), state)
+    assert_same_weights(*(model.generator for model in models))
