@@ -40,7 +40,9 @@ def gram(backend: Backend, p: Projection, weights: Tensor | None) -> Tensor:
                 weighted = weighted if weights is None else weighted * weights[rows, None]
                 for _, j, _, latest in of_tile:
                     latest.addmm_(features[:, j].T, weighted)
-        if (pending := pending + len(features)) >= _ROWS_SUMMED_PLAINLY:
+        pending += len(features)
+        del features, weighted  # or two blocks would be held at once
+        if pending >= _ROWS_SUMMED_PLAINLY:
             pending = 0
             for _, _, sums, latest in parts:
                 total = sums + latest.T
@@ -64,6 +66,7 @@ def gram_gradients(
                 slopes[:, j].addmm_(features, grad[:, j] + grad[j].T, beta=0)
         if totals[3] is not None:
             totals[3][rows] = features.mul_(slopes).sum(1) / 2
+        del features
         if any(wanted[:3]):
             slopes = slopes if weights is None else slopes.mul_(weights[rows, None])
             asked = [*wanted[:3], False]

@@ -65,6 +65,8 @@ def test_a_gram_matrix_needs_little_scratch_memory(backend):
     x, freq = torch.randn(2**15, 8, requires_grad=True), torch.randn(1024, 8, requires_grad=True)
     grad = torch.randn(2048, 2048)
     with genfast.backend(backend):
+        # A process's first backward pass imports modules.
+        F.feature_gram(x[:9], freq, 1.0).backward(grad)
         peak = peak_bytes(lambda: [gram := F.feature_gram(x, freq, 1.0), gram.backward(grad)][:1])
     assert_peak_below(peak, 64)  # against 256 MiB
 
