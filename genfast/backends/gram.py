@@ -13,7 +13,7 @@ from genfast._utils.matmul import full_precision
 
 from .protocol import Backend, Gradients, Projection, Wanted, empty_gradients
 
-# A block has at most so many features, and its gradient as many again.
+# A block has at most so many numbers: its features and, going backward, their gradient.
 _BLOCK_NUMBERS, _MOST_ROWS = 1 << 22, 2048
 # Smaller tiles would spare more of the lower triangle, but their products are slower.
 _CPU_TILE, _GPU_TILE = 256, 1024
@@ -33,7 +33,7 @@ def gram(backend: Backend, p: Projection, weights: Tensor | None) -> Tensor:
     for i, j in itertools.combinations_with_replacement(tiles, 2):
         parts.append((i, j, out[i, j], torch.zeros_like(out[i, i]) if i == j else out[j, i]))
     pending = 0
-    for rows, _, features in _blocks(backend, p):
+    for rows, _, features in _blocks(backend, p, _BLOCK_NUMBERS):
         with full_precision(out.device):
             for i, of_tile in itertools.groupby(parts, lambda part: part[0]):
                 weighted = features[:, i]
@@ -59,7 +59,7 @@ def gram_gradients(
 ) -> Gradients:
     """Gradients of Σ grad ⊙ gram, for x, freq, scale and weights."""
     totals = [t if t is None else t.zero_() for t in empty_gradients((*p, weights), wanted)]
-    for rows, block, features in _blocks(backend, p):
+    for rows, block, features in _blocks(backend, p, _BLOCK_NUMBERS // 2):
         slopes = torch.empty_like(features)
         with full_precision(grad.device):
             for j in _tiles(p):
@@ -83,8 +83,10 @@ def _tiles(p: Projection) -> list[slice]:
     return [slice(start, start + side) for start in range(0, 2 * p.frequencies, side)]
 
 
-def _blocks(backend: Backend, p: Projection) -> Iterator[tuple[slice, Projection, Tensor]]:
-    height = min(_MOST_ROWS, max(1, _BLOCK_NUMBERS // (2 * p.frequencies)))
+def _blocks(
+    backend: Backend, p: Projection, most: int
+) -> Iterator[tuple[slice, Projection, Tensor]]:
+    height = min(_MOST_ROWS, max(1, most // (2 * p.frequencies)))
     for start in range(0, p.x.shape[0], height):
         block = Projection(p.x[rows := slice(start, start + height)], p.freq, p.scale)
         yield rows, block, backend.features(block, None, p.frequencies**-0.5)
