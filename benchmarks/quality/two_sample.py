@@ -7,6 +7,7 @@ import sys
 import time
 import timeit
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -101,11 +102,16 @@ def main(trials: int = 400) -> None:
 
 def speed() -> None:
     x, y = torch.randn(2, 5000, 384)
-    calls = (lambda: genfast.mmd_test(x, y)), lambda: exact_test(x, y)
-    turns = torch.tensor([[timeit.timeit(call, number=1) for call in calls] for _ in range(7)])
-    ours, exact = turns.median(0).values.tolist()
-    met = verdict(f"≥ {_LEAST_SPEEDUP}×", exact >= _LEAST_SPEEDUP * ours)
-    print(f"5,000 + 5,000 × 384: {ours:.3f} s against {exact:.3f} s, {exact / ours:.1f}×; {met}")
+    for counts in (999, 199), (199, 199), (999, 999):
+        calls = (
+            partial(genfast.mmd_test, x, y, n_resamples=counts[0]),
+            partial(exact_test, x, y, counts[1]),
+        )
+        turns = torch.tensor([[timeit.timeit(call, number=1) for call in calls] for _ in range(15)])
+        ours, exact = turns.median(0).values.tolist()
+        met = verdict(f"≥ {_LEAST_SPEEDUP}×", exact >= _LEAST_SPEEDUP * ours)
+        times = f"{ours:.3f} s against {exact:.3f} s, {exact / ours:.1f}×"
+        print(f"5,000 + 5,000 × 384, {counts} permutations: {times}; {met}")
     for dims in 20, 384:
         (x, y), started = torch.randn(2, 500_000, dims), time.perf_counter()
         genfast.mmd_test(x, y)

@@ -1,5 +1,6 @@
 """A kernel two-sample test, in time linear in the rows."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -19,8 +20,10 @@ from genfast.frequencies.spectra import Sampling, Spectrum
 _BINS, _MOST_BINS = 128, 896
 _ROWS_COMPARED, _NUMBERS_AT_ONCE, _PERMUTATIONS_AT_ONCE = 300, 1 << 21, 1000
 _LEAST_FREQUENCIES = 512
-# Smaller bins are not worth a call each.
-_LEAST_FUSED = 256
+# In units of a usual row's size. Distances up to this do not overflow float32.
+_FARTHEST = 1e15
+# Small bins share a call, but each adds to the work for every row in it.
+_BINS_AT_ONCE, _ENOUGH_ROWS = 6, 512
 # In standard deviations. The finer kernels then take little power from the one at the median.
 _HEAD_START = 0.7
 # Statistics that differ by less than this are equal but for rounding.
@@ -68,10 +71,10 @@ def mmd_test(
         sums.append(features.summed(sample, order[: count * size].view(count, size)))
         leftovers.append(features.summed(sample, order[None, count * size :]))
     parts = torch.cat([*sums, *leftovers]).cpu().unflatten(1, (2, features.kernels, -1))
-    _require_finite(parts)
-    parts = parts.movedim(2, 0).flatten(2).double() * features.kernels**0.5
+    _require_finite(parts.sum())
+    parts = parts.movedim(2, 0).to(torch.float64, memory_format=torch.contiguous_format).flatten(2)
     m, n = map(len, samples)
-    found = _discrepancies(parts @ parts.mT, counts, m, n, n_resamples, rng)
+    found = _discrepancies(parts @ parts.mT * features.kernels, counts, m, n, n_resamples, rng)
     # All permutations are treated alike, the given one too, which keeps the level exact.
     spread = found.std(1, keepdim=True).clamp(min=1000 * _ROUNDING)
     scores = (found - found.mean(1, keepdim=True)) / spread
@@ -88,17 +91,16 @@ def _discrepancies(
     `products` are those of the bins' sums. Its last two bins are the leftovers of x and of y, which
     stay where they are.
     """
-    found, bins = [], sum(counts)
+    found, bins, given = [], sum(counts), np.repeat([1.0, 0, 1, 0], [*counts, 1, 1])
+    shuffler = np.random.default_rng(int(torch.randint(1 << 62, (), generator=rng, device="cpu")))
     for start in range(0, resamples + 1, _PERMUTATIONS_AT_ONCE):
         height = min(_PERMUTATIONS_AT_ONCE, resamples + 1 - start)
-        keys = torch.rand(height, bins, generator=rng, dtype=torch.float64, device="cpu")
-        if not start:
-            keys[0] = torch.arange(bins, 0, -1, device="cpu")
-        in_x = products.new_zeros(height, bins + 2)
-        in_x.scatter_(1, keys.topk(counts[0], sorted=False).indices, 1)[:, bins] = 1
-        with_x = in_x @ products
-        xx = (with_x * in_x).sum(2)
-        xy = with_x.sum(2) - xx
+        splits = np.tile(given, (height, 1))
+        moved = splits[0 if start else 1 :, :bins]
+        shuffler.permuted(moved, axis=1, out=moved)
+        in_x = torch.from_numpy(splits)
+        xx = torch.stack([(in_x @ each).mul_(in_x).sum(1) for each in products])
+        xy = products.sum(2) @ in_x.T - xx
         yy = products.sum((1, 2))[:, None] - xx - 2 * xy
         found.append((xx - m) / (m * (m - 1)) + (yy - n) / (n * (n - 1)) - 2 * xy / (m * n))
     return torch.cat(found, 1)
@@ -122,34 +124,40 @@ class _Features:
         origin = some.median(0).values
         sizes = (some - origin).abs().amax(1)
         unit = float(sizes[sizes > 0].median().nan_to_num(1))
-        scale, octaves = scale_and_octaves((some - origin) / unit, rng or torch.default_generator)
-        self._origin, self._scale = origin.to(device), scale / unit
+        compared = ((some - origin) / unit).clamp(-_FARTHEST, _FARTHEST).float()
+        scale, octaves = scale_and_octaves(compared, rng or torch.default_generator)
+        # The origin is made of the data's own values, so float32 data needs nothing wider.
+        is_single = all(str(each.dtype).endswith("float32") for each in samples)
+        dtype = torch.float32 if is_single and 1e-20 < unit < 1e20 else torch.float64
+        self._origin, self._scale = origin.to(device, dtype), scale / unit
         self.kernels = 2 + math.ceil(1.5 * octaves)
         self._freq = _frequencies(some.shape[1], self.kernels, rng, device)
 
-    def _rows(self, sample: Any, places: Tensor) -> Tensor:
+    def _rows(self, sample: Any, places: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
         if isinstance(sample, Tensor):
-            rows = sample[places].to(self._device, torch.float64)
+            rows = sample.index_select(0, places.to(sample.device))
         else:
-            rows = torch.from_numpy(sample[places.numpy()].astype(np.float64)).to(self._device)
-        return rows.reshape(len(rows), math.prod(sample.shape[1:]))
-
-    def _points(self, sample: Any, places: Tensor) -> Tensor:
-        return self._rows(sample, places).sub_(self._origin).mul_(self._scale).float()
+            kind = np.float32 if dtype == torch.float32 else np.float64
+            rows = torch.from_numpy(sample[places.numpy()].astype(kind, copy=False))
+        return rows.to(self._device, dtype).reshape(len(rows), math.prod(sample.shape[1:]))
 
     def summed(self, sample: Any, bins: Tensor) -> Tensor:
         """The features' sum for each row of `bins`, which holds places in the sample."""
-        if bins.shape[1] >= _LEAST_FUSED:
-            return torch.stack([self._fused_sum(sample, places) for places in bins])
-        groups = bins.split(_LEAST_FUSED // max(1, bins.shape[1]))
-        points = (self._points(sample, each.flatten()).unflatten(0, each.shape) for each in groups)
-        return torch.cat([F.fourier_features(x, self._freq, 1.0).sum(1) for x in points])
+        most_rows = max(1, _NUMBERS_AT_ONCE // self._freq.dims)
+        groups = bins.split(min(_BINS_AT_ONCE, max(1, _ENOUGH_ROWS // max(1, bins.shape[1]))))
+        sums = []
+        for group in groups:
+            parts = group.split(max(1, most_rows // len(group)), 1)
+            sums.append(functools.reduce(torch.add, (self._sums(sample, part) for part in parts)))
+        return torch.cat(sums)
 
-    def _fused_sum(self, sample: Any, places: Tensor) -> Tensor:
-        parts = places.split(max(1, _NUMBERS_AT_ONCE // self._freq.dims))
-        points = (self._points(sample, some) for some in parts)
-        sums = [F.feature_sum(x, self._freq, 1.0, x.new_ones(len(x))) for x in points]
-        return torch.stack(sums).sum(0)
+    def _sums(self, sample: Any, bins: Tensor) -> Tensor:
+        rows = self._rows(sample, bins.flatten(), self._origin.dtype)
+        x = rows.sub_(self._origin).mul_(self._scale).float()
+        in_bin = torch.eye(len(bins), dtype=x.dtype, device=x.device).repeat_interleave(
+            bins.shape[1], 0
+        )
+        return F.feature_sum(x, self._freq, 1.0, in_bin).T
 
 
 def _frequencies(dims: int, kernels: int, rng: Any, device: torch.device) -> FrequencyMatrix:
