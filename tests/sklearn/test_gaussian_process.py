@@ -162,14 +162,15 @@ def test_a_memory_mapped_array_is_read_in_blocks(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("genfast.gp.fit._MOST_ROWS_SAMPLED", 2000)
     monkeypatch.setattr("genfast.gp.fit._MOST_ROWS_COMPARED", 2000)
     monkeypatch.setattr("genfast.gp.rows._NUMBERS_AT_ONCE", 1 << 16)
-    rows = np.random.default_rng(0).integers(100, size=(100_000, 100), dtype=np.int8)
+    rows = np.random.default_rng(0).integers(100, size=(200_000, 100), dtype=np.int8)
     np.save(tmp_path / "rows.npy", rows)
     mapped, target = np.load(tmp_path / "rows.npy", mmap_mode="r"), rows[:, 0] / 100
     model = regressor(frequency_steps=0, verbose=True)
+    model.fit(mapped[:100], target[:100])  # A process's first fit imports modules.
     peak = peak_bytes(lambda: [model.fit(mapped, target)][:0])
     assert error(model.predict(mapped[:1000]), target[:1000]) < 0.1
     assert "solving" in capsys.readouterr().err
-    assert_peak_below(peak, 38)  # a copy in float32
+    assert_peak_below(peak, 76)  # a copy in float32
 
 
 @pytest.mark.parametrize(

@@ -136,12 +136,17 @@ def test_muted_frequencies_count_as_left_out(count):
 
 
 @pytest.mark.parametrize(
-    ("first_wait", "reason"), [(0, "waits for the device"), (4, "could not be captured")]
+    ("first_wait", "reason"), [(0, "waits for the device"), (3, "could not be captured")]
 )
 def test_training_goes_on_after_a_failure_and_says_so_once(first_wait, reason, trainer):
     def network():
-        calls = itertools.count()  # One call tries the network out, and three warm up.
-        return _layers(Apply(lambda x: x + 0 * x.sum().item() if next(calls) >= first_wait else x))
+        steps = itertools.count()  # Three warm up.
+
+        def waiting(x):
+            waits = torch.is_grad_enabled() and next(steps) >= first_wait
+            return x + 0 * x.sum().item() if waits else x
+
+        return _layers(Apply(waiting))
 
     expected = trainer.fit(network=network, cuda_graphs=False)
     with pytest.warns(RuntimeWarning, match=f"without CUDA graphs.*{reason}") as seen:
