@@ -58,9 +58,10 @@ def test_a_pickled_model_remembers_what_was_left_out(file, tmp_path):
     model.save(tmp_path)
     assert genfast.load(tmp_path).get_params() == asked
     assert (asked["scale"], asked["batch_size"]) == (None, 8)
-    # As that release's `load` would have left it.
+    # As the `load` of a release without `asked` and `_shown` would have left it.
     state = vars(pickle.loads(file.read_bytes())) | model.settings
     del state["_fitted"].asked
+    state.pop("_shown", None)
     (loaded := genfast.GEN.__new__(genfast.GEN)).__setstate__(state)
     assert (loaded.scale, loaded.get_params()) == (model.settings["scale"], asked)
 
