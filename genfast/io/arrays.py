@@ -57,8 +57,8 @@ def read_labels(path: Path, key: str | None, rows: int) -> NDArray[Any]:
     shapes = {}
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
-            names = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
-            shapes = {name: _header(archive.open(f"{name}.npy"), False)[0] for name in names}
+            for name in _array_names(archive):
+                shapes[name] = _header(archive.open(f"{name}.npy"), False)[0]
     names = [name for name in shapes if name != key and shapes[name] in ((rows,), (rows, 1))]
     usual = "y", "labels", f"y{(key or '')[1:].lower()}"
     named = [name for name in names if name.lower() in usual]
@@ -72,9 +72,13 @@ def read_labels(path: Path, key: str | None, rows: int) -> NDArray[Any]:
     return read(path, names[0])
 
 
+def _array_names(archive: zipfile.ZipFile) -> list[str]:
+    return [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
+
+
 def _from_archive(path: Path, key: str | None) -> NDArray[Any]:
     with zipfile.ZipFile(path) as archive:
-        names = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
+        names = _array_names(archive)
         if not names:
             raise _Refused("holds no NumPy arrays; unpack images, and save a spreadsheet as CSV")
         chosen = [name for name in names if key in (None, name)]

@@ -66,8 +66,10 @@ def _channel_move(made: tuple[int, ...], wanted: tuple[int, ...]) -> int:
     axes = [tuple(size for size in shape if size > 1) for shape in (made, wanted)]
     if axes[0] == axes[1] or min(map(len, axes)) < 2:
         return 0
-    if wanted in (made[1:] + made[:1], made[-1:] + made[:-1]):
-        return 1 if wanted == made[1:] + made[:1] else -1
+    if wanted == made[1:] + made[:1]:
+        return 1
+    if wanted == made[-1:] + made[:-1]:
+        return -1
     warnings.warn(
         f"the generator's rows of shape {made} are reshaped to the data's {wanted}, and not "
         "transposed; give them that shape in the generator if their axes have a meaning",
