@@ -10,16 +10,19 @@ import torch
 # Within genfast: an old module, the one that now has its classes, and any new names of those.
 _MOVED: dict[str, tuple[str, dict[str, str]]] = {
     "_hadamard": ("frequencies.module", {}),
+    "data.tabular.columns": ("data.quantiles.columns", {}),
+    "data.tabular.recipe": ("data.quantiles.recipe", {"TableRecipe": "QuantileRecipe"}),
+    "data.tabular.trends": ("data.quantiles.trends", {}),
     "gen.autoencoder": ("gen.networks.autoencoder", {}),
-    "gen.columns": ("data.tabular.columns", {}),
+    "gen.columns": ("data.quantiles.columns", {}),
     "gen.fitted": ("gen.serialization", {}),
     "gen.generator": ("gen.networks.generators", {}),
     "gen.mixture": ("gen.networks.mixture", {}),
     "gen.presets": ("gen.networks.presets", {}),
     "gen.settings": ("gen.config", {}),
     "gen.shapes": ("io.image_layout", {}),
-    "gen.table": ("data.tabular.recipe", {"Table": "TableRecipe"}),
-    "gen.trends": ("data.tabular.trends", {}),
+    "gen.table": ("data.quantiles.recipe", {"Table": "QuantileRecipe"}),
+    "gen.trends": ("data.quantiles.trends", {}),
     "gen.units": ("data.standardizer", {"Units": "Standardizer"}),
 }
 

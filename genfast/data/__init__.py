@@ -22,9 +22,9 @@ def encode(data: Any, device: torch.device, seed: int, as_array: bool) -> tuple[
     """The recipe for some training data, and their rows. `as_array` takes a frame's own numbers."""
     table, as_tensors = None, isinstance(data, torch.Tensor)
     if is_frame(data) and not as_array:
-        from .tabular.recipe import TableRecipe
+        from .quantiles.recipe import QuantileRecipe
 
-        table = TableRecipe.of(data)
+        table = QuantileRecipe.of(data)
         data = table.numbers(data, np.random.default_rng(seed))
     elif is_frame(data) and len(others := data.select_dtypes(exclude=["number", "bool"]).columns):
         try:
@@ -68,11 +68,11 @@ def recipe_of(
     table: Any,
     levels: Levels | None = None,
 ) -> ArrayRecipe:
-    """`table` is a TableRecipe, its description in a file, or None."""
+    """`table` is a QuantileRecipe, its description in a file, or None."""
     if table:
-        from .tabular.recipe import TableRecipe
+        from .quantiles.recipe import QuantileRecipe
 
-        table = TableRecipe.from_description(table) if isinstance(table, dict) else table
+        table = QuantileRecipe.from_description(table) if isinstance(table, dict) else table
         return table.standardized_by(standardizer)
     if layout := image_layout(standardizer.shape):
         return ImageRecipe(standardizer, as_tensors, as_bytes, layout, levels)

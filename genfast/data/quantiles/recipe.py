@@ -22,7 +22,7 @@ from .columns import Categories, Name, Numbers
 from .trends import Trend, find_trends
 
 
-class TableRecipe(ArrayRecipe):
+class QuantileRecipe(ArrayRecipe):
     calibration_rows = 1 << 16
 
     def __init__(self, columns: list[Numbers | Categories], trends: list[Trend]) -> None:
@@ -131,10 +131,10 @@ class TableRecipe(ArrayRecipe):
         return cls(columns, [Trend(**t | {"rest": Numbers(**t["rest"])}) for t in about["trends"]])
 
     def resembles(self, other: ArrayRecipe) -> bool:
-        def contents(recipe: TableRecipe) -> list[object]:
+        def contents(recipe: QuantileRecipe) -> list[object]:
             return [(column.name, column.values, column.shares) for column in recipe.columns]
 
-        return isinstance(other, TableRecipe) and contents(self) == contents(other)
+        return isinstance(other, QuantileRecipe) and contents(self) == contents(other)
 
     def export(self, samples: pd.DataFrame, form: Form) -> Any:
         if form != "table" and (form != "array" or self.text_columns):

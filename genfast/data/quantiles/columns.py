@@ -15,7 +15,7 @@ from scipy.special import ndtr, ndtri
 
 from genfast.io.tables import folded
 
-from . import RowNumberWarning
+from ..tabular import RowNumberWarning
 
 Floats = NDArray[np.floating[Any]]
 Name = str | int | float

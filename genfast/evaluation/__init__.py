@@ -1,0 +1,1 @@
+"""Measures samples against real rows."""
