@@ -4,14 +4,18 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
-from . import arrays
+from . import arrays, compression
 from .image_depth import Levels
+from .suffixes import is_csv, is_parquet, refuse_csv_options
 
 Form = Literal["array", "table", "grid", "folder"]
 
-_TABLE_SUFFIXES = ".csv", ".tsv", ".tab", ".txt"
-_WRITTEN: dict[str, Form] = {".npy": "array", ".npz": "array", ".csv": "table", ".tsv": "table"}
-_WRITTEN |= {".png": "grid", "": "folder"}
+_WRITTEN: dict[str, Form] = {".npy": "array", ".npz": "array", ".png": "grid", "": "folder"}
+
+
+def is_table(path: Path) -> bool:
+    """Whether `read` takes the path for a CSV file, plain or compressed, or a Parquet file."""
+    return not path.is_dir() and (is_parquet(path) or is_csv(path))
 
 
 def read(
@@ -24,30 +28,36 @@ def read(
     levels: Levels | None = None,
     text: Collection[str] = (),
     skip: Callable[[Path], bool] = lambda _: False,
+    encoding: str | None = None,
+    header: int | None = None,
+    separator: str | None = None,
 ) -> tuple[Any, dict[str, Any]]:
     """The rows, and a column that says where in `path` each is, unless its position does.
 
     Images are fitted to `shape` and `levels`, and a folder's files for which `skip` is true are
-    left out. The columns named in `text` are never read as numbers.
+    left out. The columns named in `text` are never read as numbers. `encoding`, `header` and
+    `separator` describe a CSV file, as in `tables.read`.
     """
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist")
-    is_table = path.suffix.lower() in _TABLE_SUFFIXES and not path.is_dir()
-    if drop and not is_table:
-        raise ValueError("--drop is for CSV and TSV files")
+    holds_table = is_table(path)
+    if not holds_table:
+        refuse_csv_options(encoding=encoding, header=header, separator=separator)
+    if drop and not holds_table:
+        raise ValueError("--drop is for CSV, TSV and Parquet files")
     if side and not path.is_dir():
         raise ValueError("--image-size is for folders of images")
-    if key is not None and (is_table or path.is_dir()):
+    if key is not None and (holds_table or path.is_dir()):
         raise ValueError("--key is for .npz files")
     if path.is_dir():
         from . import images
 
         names, pixels = images.read(path, side, shape, skip, levels)
         return pixels, {"file": names}
-    if is_table:
+    if holds_table:
         from . import tables
 
-        frame = tables.read(path, drop, text)
+        frame = tables.read(path, drop, text, encoding=encoding, header=header, separator=separator)
         return frame, {"line": frame.index}
     return arrays.read(path, key), {}
 
@@ -70,8 +80,11 @@ def read_labels(path: Path, key: str | None, rows: int, places: dict[str, Any]) 
 
 def form_of_output(path: Path) -> Form:
     suffix = "" if path.is_dir() else path.suffix.lower()
+    if suffix and (is_parquet(path) or compression.inner_suffix(path) in (".csv", ".tsv")):
+        return "table"
     if suffix not in _WRITTEN:
         raise ValueError(
-            f"{path} must end in .npy or .npz, .csv or .tsv, or .png, or name a folder for images"
+            f"{path} must end in .npy or .npz, .csv or .tsv (compressed if followed by "
+            f"{', '.join(compression.SUFFIXES)}), .parquet or .png, or name a folder for images"
         )
     return _WRITTEN[suffix]

@@ -12,9 +12,14 @@ from tests.support.models import quick
 CLEAN = "name,mass,eggs\nowl,1.5,3\nhen,,12\némeu,-40.25,0\n"
 
 
-def _read(tmp_path, text, encoding="utf-8"):
+def _file(tmp_path, text, encoding="utf-8"):
     (tmp_path / "table.csv").write_bytes(text.encode(encoding))
-    return tables.read(tmp_path / "table.csv").reset_index(drop=True)
+    return tmp_path / "table.csv"
+
+
+def _read(tmp_path, text, **options):
+    file = _file(tmp_path, text, options.get("encoding", "utf-8"))
+    return tables.read(file, **options).reset_index(drop=True)
 
 
 @pytest.mark.filterwarnings("ignore:the header is line")
@@ -27,6 +32,7 @@ def _read(tmp_path, text, encoding="utf-8"):
         "sep=;\n" + CLEAN.replace(",", ";"),
         "Birds of the farm,,\n,,\n" + CLEAN + ",,\n\n",
         "Report,2024,\n" + CLEAN,
+        "# Birds, by mass, 2024\n# Counted; weighed\n" + CLEAN,
         "Birds\n\n" + CLEAN.replace("\n", ",,\n\n"),
         CLEAN.replace(",", ", ").replace(", , ", ", N/A, "),
         CLEAN.replace("owl,1.5", '"owl","1.5"'),
@@ -41,15 +47,17 @@ def test_a_spreadsheets_file_reads_as_the_clean_one(text, tmp_path):
     ("text", "cause"),
     [
         ("", "a header and at least one row"),
-        ("1,2\n3,4\n", "add a header"),
-        ("owl,1.5\nhen,2\nowl,3\n", "add a header"),
         ("a,b\n" + "owl,2.5\n" * 9 + "Total,22.5\n", "line 11 holds the total of 'b'"),
         ("a,a\n1,2\n", "two columns are named 'a'"),
         (CLEAN + "kiwi,1,2,3\n", "line 5 has 4 cells"),
         (CLEAN + CLEAN, "line 5 repeats the header"),
         (CLEAN + '"kiwi,1,2\n', "quotes from line 5"),
         ("a;b\n1,500;2\n", "decimal mark or a thousands separator"),
-        ("a\n" + "".join(f"{n}\n" for n in range(20)) + "7 kg\n", "line 22: '7 kg'"),
+        ("a;b\n1,5;1.500\n2,5;2\n", "line 2: '1.500' in the column 'b'"),
+        ("a;b\n1,5;?\n2,5;1,500\n", "line 3: '1,500' in the column 'b'"),
+        ("name,mass,span\n,kg,cm\nowl,1.5,90\nhen,2,60\n", "line 2 looks like units"),
+        ("name,mass\n,(kg)\nowl,1.5\nhen,2\n", "line 2 looks like units"),
+        ("name  mass\nowl   1.5\nhen   2\n", "--separator space"),
     ],
 )
 def test_a_doubtful_file_is_refused_with_the_cause(text, cause, tmp_path):
@@ -62,6 +70,10 @@ def test_a_doubtful_file_is_refused_with_the_cause(text, cause, tmp_path):
     [
         (",v\n0,1.5\n1,2.5\n", {"column 1": [0, 1], "v": [1.5, 2.5]}),
         ("land,2019\nPeru,1\nChad,2\n", {"land": ["Peru", "Chad"], "2019": [1, 2]}),
+        ("a,1,2,3\nx,4,0,7\n", {"a": ["x"], "1": [4], "2": [0], "3": [7]}),
+        ("zip,n\n01234,+5\n20095,−6\n", {"zip": ["01234", "20095"], "n": [5, -6]}),
+        ("key\n12345678901234567891\n", {"key": ["12345678901234567891"]}),
+        ("a;b\n1,500;0,5\n", {"a": [1.5], "b": [0.5]}),
         ("region\nNA\nEU\nAPAC\n", {"region": ["NA", "EU", "APAC"]}),
     ],
 )
@@ -69,15 +81,96 @@ def test_unusual_names_and_codes(text, expected, tmp_path):
     assert _read(tmp_path, text).to_dict("list") == expected
 
 
-def test_text_among_a_few_numbers_is_pointed_out(tmp_path):
-    with pytest.warns(UserWarning, match="line 5: '#DIV/0!'.*read as categories"):
-        _read(tmp_path, "a\n1\n2\n1\n#DIV/0!\n")
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "cells",
+    [["$0.50", "1,200.50"], ["12%", "7%"], ["1,500", "2"], ["unknown", *map(str, range(20)), "?"]],
+)
+def test_what_is_not_plain_numbers_stays_text(cells, tmp_path):
+    table = _read(tmp_path, "a,b\n" + "".join(f'"{cell}",x\n' for cell in cells))
+    assert table.a.tolist() == cells
+    assert table.a.dtype == pd.Series(cells).dtype
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-def test_another_encoding_is_named(encoding, tmp_path):
-    with pytest.raises(ValueError, match="CSV UTF-8"):
-        _read(tmp_path, CLEAN, encoding)
+def test_whole_numbers_keep_their_type_beside_gaps(tmp_path):
+    table = _read(tmp_path, "a,b,c,d\n1,9007199254740993,1e3,\n2,NA,2,\n")
+    assert table.dtypes.astype(str).tolist() == ["int64", "Int64", "float64", "float64"]
+    assert table.b[0] == 9007199254740993
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "I,0.4\nF,0.5\nM,0.3\nF,0.2\n",
+        "1,2\n3,4\n",
+        "Ann,7\nBob,6.5\n",
+        "Peru,2019\nChad,2020\n",
+        "I,red\nF,blue\nM,red\n",
+        "2024-01-05,Ann\n2024-02-11,Bob\n",
+        "2019,2020,2021\n0.5,0.25,1.5\n",
+    ],
+)
+def test_the_user_says_whether_a_line_like_data_is_the_header(text, tmp_path):
+    with pytest.raises(ValueError, match=r"line 1 looks like data.*--header 0.*--header 1"):
+        _read(tmp_path, text)
+    bare, named = _read(tmp_path, text, header=0), _read(tmp_path, text, header=1)
+    assert (bare.columns[1], len(bare)) == ("column 2", text.count("\n"))
+    assert (",".join(named.columns), len(named)) == (text.split("\n")[0], len(bare) - 1)
+
+
+def test_rows_are_indexed_by_their_lines(tmp_path):
+    file = _file(tmp_path, '"Odd" title\n\na,b\nx,1\n\n"y\nz",2\n' + "w,3\n" * 40_000)
+    assert tables.read(file, header=3).index.tolist() == [4, *range(7, 40_008)]
+
+
+def test_a_named_separator(tmp_path):
+    spaced = _read(
+        tmp_path, ' 18.0   8\t"ford torino" \n  9.5  12\tvw\n', separator="space", header=0
+    )
+    assert spaced.to_numpy().tolist() == [[18.0, 8, "ford torino"], [9.5, 12, "vw"]]
+    assert _read(tmp_path, "a:b\nx,y:1\n", separator=":").to_dict("list") == {
+        "a": ["x,y"],
+        "b": [1],
+    }
+
+
+@pytest.mark.parametrize("option", [{"encoding": "klingon"}, {"header": -1}, {"separator": "ab"}])
+def test_a_wrong_option_is_named(option, tmp_path):
+    with pytest.raises(ValueError, match=f"--{next(iter(option))} "):
+        tables.read(_file(tmp_path, CLEAN), **option)
+
+
+def test_all_problems_are_reported_at_once(tmp_path):
+    text = 'a;b;b;c\nx;1;2;1,500\n"y"z;1;2;3\n' + "x;1;2;3\n" * 300 + "x;1;2;3;4\n" * 1000
+    with pytest.raises(ValueError, match=r"table\.csv") as caught:
+        tables.read(_file(tmp_path, text), drop=["d"])
+    message = str(caught.value)
+    causes = "quotes from line 3", "line 304 has 5", "1,000 rows", "named 'b'", "'d'", "'1,500'"
+    assert [cause for cause in causes if cause not in message] == []
+    assert len(message.splitlines()) == 10
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+def test_another_encoding_must_be_named(encoding, tmp_path):
+    with pytest.raises(ValueError, match="--encoding"):
+        tables.read(_file(tmp_path, CLEAN, encoding))
+    assert _read(tmp_path, CLEAN, encoding=encoding).name[2] == "émeu"
+
+
+AMOUNTS = ["-$0.50", "-12%", "-1,200.50", "+3.5", "-5 €", "-R$ 5,00", "-1e-05", "-12 kg"]
+DURATIONS = ["-01:30:00", "-1 days +23:00:00", "-1 day, 23:00:00", "-1h 30m", "-P1DT2H"]
+FORMULAS = ["-1+1", "-A1", "-$A$1", "-R$5", "-P1", "+1+cmd|' /C calc'!A0", "-1*SUM(1)", "-", "'-5"]
+
+
+@pytest.mark.parametrize("text", AMOUNTS + DURATIONS + FORMULAS)
+def test_only_what_could_be_a_formula_is_escaped(text, tmp_path):
+    written = "".join(tables.lines(pd.DataFrame({"a": [text, "x"]})))
+    assert list(csv.reader(written.splitlines()))[1] == ["'" * (text in FORMULAS) + text]
+    assert _read(tmp_path, written).a[0] == text
+
+
+def test_an_escaped_amount_is_read_as_text(tmp_path):
+    assert _read(tmp_path, "a,b\n'-$0.50,'-5\n").to_numpy().tolist() == [["-$0.50", "-5"]]
 
 
 def test_text_is_written_as_text_and_read_back(tmp_path):
@@ -92,17 +185,10 @@ def test_a_first_row_with_gaps(tmp_path):
     assert set(samples.age.dropna()) == {31, 45}
 
 
-def test_quoted_separators_do_not_widen_the_rows(tmp_path, monkeypatch):
-    widths, read_csv = [], pd.read_csv
-
-    def watched(*args, **options):
-        widths.append(len(options["names"]))
-        return read_csv(*args, **options)
-
-    monkeypatch.setattr(pd, "read_csv", watched)
+def test_quoted_separators_do_not_widen_the_rows(tmp_path):
     note = "word, " * 500 + '5" nail\nand more'
     table = _read(tmp_path, CLEAN.replace("hen", '"' + note.replace('"', '""') + '"'))
-    assert (table.name[1], widths[-1]) == (note, 3)
+    assert (table.name[1], table.shape) == (note, (3, 3))
 
 
 ODD = ["a\r=1+1", "a\r\nb", "a\n\n@b", '"a', 'a","b', "a;b;c", "a\tb|c", "a\u2028b", "a;b\nc;d"]

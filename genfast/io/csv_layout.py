@@ -1,0 +1,213 @@
+"""Infers the separator and the header of a CSV file from its first lines."""
+
+import csv
+import itertools
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from .cells import MISSING, SEPARATORS, numeral
+from .problems import Problems
+
+Row = list[str]
+
+_NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
+_TELLING_ROWS = 20
+_is_number = re.compile(numeral(".,")).match
+_is_year = re.compile(r"(19|20)[0-9]{2}$").match
+_has_letter = re.compile(r"[^\W\d_]").search
+
+
+def records(
+    lines: Iterable[str], separator: str, problems: Problems, skipped: int = 0
+) -> Iterator[tuple[int, Row]]:
+    """The rows that hold anything, each with the number of its last line.
+
+    Unlike pandas's C engine and pyarrow, the csv module counts lines, tells a short row from one
+    with empty cells, and refuses a stray quote that would swallow rows.
+    """
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    line = skipped
+    while True:
+        try:
+            for row in reader:
+                line = skipped + reader.line_num
+                if "".join(row).strip():
+                    yield line, row
+            return
+        except csv.Error as error:
+            problems.add(
+                "rows with stray quotes",
+                f"the quotes from line {line + 1} on do not match ({error}); put the cell in "
+                "quotes, and double those inside it",
+            )
+            line = skipped + reader.line_num
+
+
+def line_ending(head: Sequence[str]) -> str:
+    """A carriage return ends lines only in a file that has one outside quotes."""
+    unquoted = _without_quoted("".join(head), f"{SEPARATORS}\r")
+    return next((ending for ending in ("\r\n", "\r") if ending in unquoted), "\n")
+
+
+def named_separator(name: str) -> str:
+    separator = _NAMED_SEPARATORS.get(name.lower(), name)
+    if len(separator) != 1 or separator in '"\r\n':
+        raise ValueError(f"--separator takes one character, 'tab' or 'space', not {name!r}")
+    return separator
+
+
+def find_separator(head: Sequence[str]) -> str:
+    head = [line for line in head if not line.startswith("#")] or head
+    split = {each: [row for _, row in records(head, each, Problems())] for each in SEPARATORS + " "}
+    text = re.sub(r"\r\n?", "\n", "".join(head))
+    separator = max(SEPARATORS, key=lambda each: _fit(split[each], text, each))
+    # Blanks also stand between words, so they are never taken for the separator unasked.
+    rows, words = split[separator], split[" "]
+    if (separator == "\t" or _usual_width(rows) == 1) and len(set(map(len, words))) == 1:
+        numbers = [sum(bool(_is_number(c.strip())) for r in t for c in r) for t in (rows, words)]
+        if numbers[1] - numbers[0] >= len(words) / 2 and len(words[0]) > _usual_width(rows):
+            other = "tab" if separator == "\t" else separator
+            raise ValueError(
+                "blanks seem to separate the columns; pass --separator space if they do, or "
+                f"--separator '{other}' if they do not"
+            )
+    return separator
+
+
+def _fit(rows: Sequence[Row], text: str, separator: str) -> tuple[bool, int, float, bool]:
+    """How well a separator splits the rows. On a tie, commas are decimal marks or text."""
+    widths = [len(row) for row in rows]
+    if (usual := _usual_width(rows)) > 1:
+        # The wrong separator cuts through quoted cells.
+        strays = _without_quoted(text, separator, rf"(?![^{separator}\n])").count('"')
+        return True, -strays, widths.count(usual), separator != ","
+    return False, 0, widths.count(1) / max(1, len(rows)), False
+
+
+def _without_quoted(text: str, separators: str, followed_by: str = "") -> str:
+    return re.sub(rf'(?<![^{separators}\n]) *"[^"]*(?:""[^"]*)*"{followed_by}', "", text)
+
+
+def _usual_width(rows: Iterable[Row]) -> int:
+    widths = Counter(map(len, rows))
+    return max(widths, key=widths.__getitem__, default=0)
+
+
+def find_header(
+    head: Sequence[tuple[int, Row]], header: int | None, problems: Problems
+) -> tuple[int, int, bool]:
+    """The place in `head` where the table starts, the fewest cells that a row may have, and
+    whether the table surely starts with names. `header` is the user's word on that.
+    """
+    rows = [[cell.strip() for cell in row] for _, row in head]
+    usual = _usual_width(reversed(rows))
+    if header:
+        return 0, min(usual, len(rows[0])), True
+    start = _after_comments(rows, usual)
+    if header == 0:
+        start = next((i for i in range(start, len(rows)) if len(rows[i]) >= usual), start)
+    else:
+        start += _header_place(rows[start:])
+    line = head[start][0] - "".join(head[start][1]).count("\n")
+    is_named = header is None and not _is_data(rows[start:])
+    if header is None and not is_named:
+        problems.add(
+            "doubts about the header",
+            f"line {line} looks like data, not column names; pass --header 0 if the file has no "
+            f"header, or --header {line} if that line is the header",
+        )
+    elif start:
+        what = "header" if is_named else "first row"
+        warnings.warn(f"the {what} is line {line}; what is above it is left out", stacklevel=2)
+    if is_named and _holds_units(rows[start + 1 :]):
+        problems.add(
+            "doubts about the header",
+            f"line {head[start + 1][0]} looks like units or a second header; delete it, or pass "
+            f"--header {line} if it is data",
+        )
+    return start, min(usual, len(rows[start])), is_named
+
+
+def _after_comments(rows: Sequence[Row], usual: int) -> int:
+    """A line that starts with # may also be the header, or data."""
+    count = next((i for i, row in enumerate(rows) if not row[0].startswith("#")), 0)
+    if count and _names_over_numbers(rows[count:]):
+        return count
+    return next((i for i in range(count) if len(rows[i]) == usual), count)
+
+
+def _header_place(rows: Sequence[Row]) -> int:
+    """The first row that is about as full as the others, unless a neighbour fits better."""
+    filled = [sum(map(bool, row)) for row in rows]
+    usual = sorted(filled)[len(filled) // 2]
+    start = next(i for i, count in enumerate(filled) if count >= max(usual - 1, min(usual, 2)))
+    # A title is at the left, so a row that reaches the last column is a header with gaps.
+    is_level = start and len(rows[start - 1]) == len(rows[start]) and rows[start - 1][-1]
+    if is_level and all(_like_data(rows[start:])):
+        return start - 1
+    is_fuller = start + 2 < len(rows) and filled[start + 1] > filled[start]
+    return start + (is_fuller and not any(_like_data(rows[start + 1 :])))
+
+
+def _columns(rows: Sequence[Row]) -> Iterator[tuple[str, Row]]:
+    """Each filled cell of the first row, with the values under it. A header may be repeated."""
+    others = (row for row in rows if row != rows[0])
+    for top, *below in itertools.zip_longest(*rows[:1], *others, fillvalue=""):
+        if top:
+            yield top, [cell for cell in below if cell.lower() not in MISSING]
+
+
+def _like_data(rows: Sequence[Row]) -> list[bool]:
+    return [bool(_is_number(top)) or top in below for top, below in _columns(rows)]
+
+
+def _names_over_numbers(rows: Sequence[Row]) -> Row:
+    """The first row's words that stand over numbers, dates or amounts."""
+    return [
+        top
+        for top, below in _columns(rows)
+        if _has_letter(top) and not _is_number(top) and top.lower() not in MISSING
+        if top not in below and _mostly(_is_number(c) or not _has_letter(c) for c in below)
+    ]
+
+
+def _holds_units(rows: Sequence[Row]) -> bool:
+    """One word among numbers, even in several columns, may just mark a missing value."""
+    names = set(_names_over_numbers(rows))
+    is_telling = len(names) > 1 or any(name[0] in "([" for name in names)
+    return is_telling and not any(map(_is_number, rows[0]))
+
+
+def _is_data(rows: Sequence[Row]) -> bool:
+    """Whether the first row could be one like the others."""
+    if all(_like_data(rows)):
+        return True
+    if _names_over_numbers(rows):
+        return False
+    # Columns are often numbered 1, 2, 3, or named by evenly spaced times or wavelengths.
+    numbers = [float(c.replace(",", ".").replace("−", "-")) for c in rows[0] if _is_number(c)]
+    steps = {round(b - a, 6) for a, b in itertools.pairwise(numbers)}
+    if len(numbers) > 2 and len(steps) == 1 and min(steps) > 0:
+        return False
+    return any(_is_like(top, below) for top, below in _columns(rows))
+
+
+def _is_like(top: str, below: Row) -> bool:
+    if _is_year(top):
+        return _mostly(map(_is_year, below))
+    if _is_number(top):
+        # A whole number over nothing but decimals is a label.
+        are_decimals = len(below) >= _TELLING_ROWS and not any(map(str.isdigit, below))
+        return not (top.isdigit() and are_decimals) and _mostly(map(_is_number, below))
+    # Dates, amounts and codes differ only in their digits.
+    shape, *shapes = (re.sub(r"\d+", "0", cell) for cell in (top, *below))
+    return top in below or _mostly(other == shape for other in shapes)
+
+
+def _mostly(truths: Iterable[object]) -> bool:
+    counts = Counter(map(bool, truths))
+    return counts[True] > counts[False]
