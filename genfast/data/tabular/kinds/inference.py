@@ -1,0 +1,164 @@
+"""Decides the kind of a column from its values."""
+
+import re
+
+import numpy as np
+
+from .category import MOST_CATEGORIES, Category
+from .column import Column
+from .date import Date
+from .date_format import DateFormat
+from .distinct import Cells, Distinct, sample_of
+from .duration import Duration
+from .duration_format import DurationFormat
+from .grid import EXACT_INTEGERS
+from .invented import Identifier, Text
+from .keys import FEW, integer_key, text_key
+from .number import Count, Number
+from .number_format import NumberFormat
+from .problems import Problem
+from .storage import Storage
+
+KINDS: dict[str, type[Column]] = {
+    cls.kind: cls for cls in (Number, Count, Category, Date, Duration, Identifier, Text)
+}
+# Among more numbers than this, a little text is a fault. Among fewer, as in 1, 2, 3+, it is not.
+_MOST_LABELS = 10
+# With more different texts than this, or this share, a column is text that has some numbers in it.
+_MOST_STRAYS, _STRAY_SHARE = 3, 0.05
+_DURATION_NAME = re.compile("(?i)duration|elapsed|length|runtime|(?<![a-z])(lap|pace|wait)")
+
+
+def infer(distinct: Distinct, kind: str | None = None) -> Column:
+    """The column of the `kind` that the user asked for, or else of the one that fits."""
+    if kind is not None:
+        return _declared(distinct, kind)
+    if distinct.content == "complex":
+        raise Problem("holds complex values, not real numbers or text")
+    values = distinct.without_markers()
+    if not len(values) or _is_categorical(values):
+        return (not distinct.source.dtype == bool and _key(values)) or Category.of(distinct)
+    if values.content == "number":
+        return _from_numbers(values, Number.of(values), values.values.to_numpy(float))
+    if values.content == "date":
+        return Date.of(values)
+    if values.content == "duration":
+        return Duration.of(values)
+    column = _from_text(values) if values.content == "text" or len(values) > FEW else None
+    return column or _key(values) or Category.of(distinct)
+
+
+def _declared(distinct: Distinct, asked: str) -> Column:
+    kind, _, pattern = str(asked).partition(":")
+    kind, values = kind.strip().lower(), distinct.without_markers()
+    if kind not in KINDS or (pattern and kind != "date"):
+        raise Problem(
+            f"cannot be of the kind {asked!r}; the kinds are {', '.join(KINDS)}", "category"
+        )
+    if kind == "category":
+        return Category.of(distinct)
+    if kind in ("identifier", "text"):
+        return (Text if kind == "text" else Identifier).of(distinct)
+    if not len(values):
+        raise Problem(f"is empty, so it cannot be a {kind}", "category")
+    if kind == "date":
+        return Date.of(values, None if values.content == kind else DateFormat.of(values, pattern))
+    if kind == "duration":
+        return Duration.of(
+            values, None if values.content == kind else DurationFormat.of(values.texts)
+        )
+    number = Number.of(values)
+    return Count.like(number) if kind == "count" else number
+
+
+def _is_categorical(distinct: Distinct) -> bool:
+    """Whether its dtype says so. A file's text may come in such a dtype only to save memory."""
+    if len(distinct) > MOST_CATEGORIES or str(distinct.source.dtype)[:8] not in (
+        "category",
+        "dictiona",
+    ):
+        return False
+    if distinct.content != "text" or Storage.of(distinct).ordered:
+        return True
+    has_markers = distinct.rows < distinct.source.count()
+    return len(distinct) <= FEW and not has_markers and distinct.texts.str.isdigit().all()
+
+
+def _key(distinct: Distinct) -> Column | None:
+    if distinct.content == "number":
+        return (
+            integer_key(distinct, distinct.values.to_numpy(float))
+            if distinct.values.dtype.kind in "iu"
+            else None
+        )
+    is_text = distinct.content in ("text", "mixed", "bytes")
+    return text_key(distinct) if is_text else None
+
+
+def _from_numbers(distinct: Distinct, number: Number, numbers: Cells) -> Column:
+    is_inexact = np.abs(numbers).max() >= EXACT_INTEGERS and distinct.values.dtype.kind != "f"
+    if not (number.is_whole or is_inexact):
+        return number
+    if number.format is None or not re.search(r"[^-+{}]", number.format.templates[2]):
+        if key := integer_key(distinct, numbers):
+            return key
+        # Dates such as 20190323.
+        if len(distinct) > _MOST_LABELS and numbers.min() > 19e6 and numbers.max() < 21e6:
+            read = DateFormat.of(distinct, "%Y%m%d")
+            if read and not np.isnan(read[1]).any():
+                return Date.of(distinct, read)
+    if is_inexact and len(distinct) <= FEW:
+        return Category.of(distinct)
+    if is_inexact:
+        distinct.note("has integers beyond 2**53, which are rounded to 16 digits", "identifier")
+    return Count.like(number) if number.is_whole else number
+
+
+def _from_text(distinct: Distinct) -> Column | None:
+    """Numbers, dates or durations, if that is what the text is."""
+    texts = distinct.texts
+    sample = sample_of(texts)
+    # Leading zeros mark codes, such as postcodes.
+    if sample.str.contains(r"\d").mean() < 0.5 or texts.str.fullmatch(r"0\d+").any():
+        return None
+    partial: list[tuple[str, Cells]] = []
+    if np.isfinite(NumberFormat.of(sample)[1]).mean() >= 0.5:
+        format, numbers = NumberFormat.of(texts)
+        if not np.isnan(numbers).any():
+            return _from_numbers(distinct, Number.of(distinct, (format, numbers)), numbers)
+        partial.append(("number", numbers))
+    dates = DateFormat.of(distinct)
+    is_date = dates is not None and not np.isnan(dates[1]).any()
+    if (
+        is_date
+        and dates
+        and not (dates[0].is_time_of_day and _DURATION_NAME.search(str(distinct.name)))
+    ):
+        return Date.of(distinct, dates)
+    durations = DurationFormat.of(texts)
+    if durations and not np.isnan(durations[1]).any():
+        return Duration.of(distinct, durations)
+    if is_date:
+        return Date.of(distinct, dates)
+    partial += [
+        (kind, read[1]) for kind, read in (("date", dates), ("duration", durations)) if read
+    ]
+    if partial:
+        _report_strays(distinct, *min(partial, key=lambda found: np.isnan(found[1]).sum()))
+    return None
+
+
+def _report_strays(distinct: Distinct, kind: str, cells: Cells) -> None:
+    """If all but a few of the values are of this kind."""
+    strays = np.isnan(cells)
+    is_mostly = distinct.counts[strays].sum() < distinct.rows / 2
+    if not is_mostly or strays.sum() > max(_MOST_STRAYS, _STRAY_SHARE * len(distinct)):
+        return
+    fault = f"holds {distinct.first(strays)}, which is not a {kind} like the others"
+    if (~strays).sum() > _MOST_LABELS:
+        raise Problem(
+            f"{fault}. Correct it, or declare the kind {kind}, which takes such cells as empty",
+            kind,
+            "category" if len(distinct) <= MOST_CATEGORIES else "identifier",
+        )
+    distinct.note(f"{fault}, so it is read as categories", kind)
