@@ -61,7 +61,7 @@ def named_separator(name: str) -> str:
 
 
 def find_separator(head: Sequence[str]) -> str:
-    head = [line for line in head if not line.startswith("#")] or head
+    head = list(itertools.dropwhile(lambda line: line.startswith("#"), head)) or head
     split = {each: [row for _, row in records(head, each, Problems())] for each in SEPARATORS + " "}
     text = re.sub(r"\r\n?", "\n", "".join(head))
     separator = max(SEPARATORS, key=lambda each: _fit(split[each], text, each))
@@ -118,7 +118,7 @@ def find_header(
         problems.add(
             "doubts about the header",
             f"line {line} looks like data, not column names; pass --header 0 if the file has no "
-            f"header, or --header {line} if that line is the header",
+            f"header, or --header with the header's line, such as --header {line}",
         )
     elif start:
         what = "header" if is_named else "first row"
@@ -137,7 +137,8 @@ def _after_comments(rows: Sequence[Row], usual: int) -> int:
     count = next((i for i, row in enumerate(rows) if not row[0].startswith("#")), 0)
     if count and _names_over_numbers(rows[count:]):
         return count
-    return next((i for i in range(count) if len(rows[i]) == usual), count)
+    fitting = (i for i in range(count) if len(rows[i]) >= usual and not any(rows[i][usual:]))
+    return next(fitting, count)
 
 
 def _header_place(rows: Sequence[Row]) -> int:
@@ -179,7 +180,9 @@ def _holds_units(rows: Sequence[Row]) -> bool:
     """One word among numbers, even in several columns, may just mark a missing value."""
     names = set(_names_over_numbers(rows))
     is_telling = len(names) > 1 or any(name[0] in "([" for name in names)
-    return is_telling and not any(map(_is_number, rows[0]))
+    tops = [top for top, _ in _columns(rows)]
+    are_dashes = len(tops) > 1 and not "".join(tops).strip("-–—")
+    return are_dashes or (is_telling and not any(map(_is_number, tops)))
 
 
 def _is_data(rows: Sequence[Row]) -> bool:

@@ -38,9 +38,9 @@ def read(
     # The content is held as cells, and again as columns.
     compression.require_fits(path, copies=2)
     skipped = header - 1 if header else 0
-    lines = itertools.islice(_decoded(path, encoding), skipped, None)
-    lines, ahead = itertools.tee(lines)
+    lines, ahead = itertools.tee(itertools.islice(_decoded(path, encoding), skipped, None))
     head = list(itertools.islice(filter(str.strip, ahead), _LINES_INSPECTED))
+    # Otherwise every line would be kept for it.
     del ahead
     separator = separator or csv_layout.find_separator(head)
     records = csv_layout.records(lines, separator, problems, skipped)

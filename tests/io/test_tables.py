@@ -56,6 +56,7 @@ def test_a_spreadsheets_file_reads_as_the_clean_one(text, tmp_path):
         ("a;b\n1,5;1.500\n2,5;2\n", "line 2: '1.500' in the column 'b'"),
         ("a;b\n1,5;?\n2,5;1,500\n", "line 3: '1,500' in the column 'b'"),
         ("name,mass,span\n,kg,cm\nowl,1.5,90\nhen,2,60\n", "line 2 looks like units"),
+        ("name,mass,span\n,-,-\nowl,1.5,90\nhen,2,60\n", "line 2 looks like units"),
         ("name,mass\n,(kg)\nowl,1.5\nhen,2\n", "line 2 looks like units"),
         ("name  mass\nowl   1.5\nhen   2\n", "--separator space"),
     ],
