@@ -30,12 +30,13 @@ class Category(Column):
     @classmethod
     def of(cls, distinct: Distinct) -> Self:
         if len(distinct) > MOST_CATEGORIES:
+            is_ordered = distinct.content in ("number", "date", "duration")
             raise Problem(
                 f"has {len(distinct):,} different values, and the limit for a category is "
                 f"{MOST_CATEGORIES:,}",
-                "identifier" if distinct.content == "text" else distinct.content,
+                distinct.content if is_ordered else "identifier",
             )
-        storage = Storage.of(distinct, most_categories=len(distinct.source) + 100_000)
+        storage = Storage.of(distinct, most_categories=np.inf)
         # Of the spellings of an accent, the most common stands for all.
         by_count = np.argsort(distinct.counts, kind="stable")
         values = [*{_composed(v): v for v in jsonable(distinct.values.iloc[by_count])}.values()]

@@ -119,10 +119,7 @@ def without_strays(distinct: Distinct, cells: Cells, noun: str) -> tuple[Distinc
     """Empties the values that have no cell, in a column that was declared to hold a `noun`."""
     strays = np.isnan(cells)
     if strays.all():
-        example = f" such as {distinct.first(strays)}" if len(distinct) else ""
-        raise Problem(
-            f"has no value that is a {noun}{example and ', only others'}{example}", "category"
-        )
+        raise Problem(f"holds no {noun}, but {distinct.first(strays)}", "category")
     if not strays.any():
         return distinct, []
     distinct.note(

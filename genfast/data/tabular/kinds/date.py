@@ -16,6 +16,8 @@ from .storage import Storage, zone_name
 # The years 1679 to 2261 fit in nanoseconds, 1 to 9999 in Python, and 1969 to 2068 in two digits.
 _NANOSECOND_RANGE, _PYTHON_RANGE = (-9.18e9, 9.21e9), (-62_135_000_000.0, 253_402_000_000.0)
 _CENTURY = -31_536_000.0, 3_124_223_999.0
+# Before 1938, some zones had offsets with seconds, which pandas cannot read.
+_ZONED_RANGE = -1e9, _NANOSECOND_RANGE[1]
 _EXAMPLE = 1_553_372_469.0
 
 
@@ -101,11 +103,7 @@ class Date(Ordered):
 
     def _write(self, cells: Cells) -> pd.Series:
         if self.format:
-            return self.format.write(cells, self.zone).astype(
-                self.storage.plain.replace("str", "O")
-                if self.storage.plain == "str"
-                else self.storage.plain
-            )
+            return self.storage.restored(self.format.write(cells, self.zone).tolist())
         dates = in_zone(cells, self.zone)
         if self.storage.objects in ("date", "time"):
             return pd.Series(getattr(dates, self.storage.objects), dtype=object)
@@ -156,6 +154,8 @@ def _limits(storage: Storage, format: DateFormat | None) -> tuple[float, float]:
         return 0.0, DAY - 1e-6
     if format and "%y" in format.pattern:
         return _CENTURY
+    if format and format.has_zone:
+        return _ZONED_RANGE
     # Before version 3, pandas parses text and converts periods to nanoseconds.
     is_narrow = format or "[ns" in storage.plain or storage.plain.startswith("period")
     return _NANOSECOND_RANGE if is_narrow else _PYTHON_RANGE

@@ -11,7 +11,9 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from pandas.tseries.api import guess_datetime_format
+
+# Public as pandas.tseries.api.guess_datetime_format only from pandas 2.2 on.
+from pandas._libs.tslibs.parsing import guess_datetime_format
 
 from .calendar import from_clock, in_zone, to_clock
 from .distinct import Cells, Distinct, sample_of
@@ -34,7 +36,8 @@ _VARIANTS |= {"%z": ["%:z", "%2z", "Z"], "%f": [f"%{digits}f" for digits in (1, 
 _FIELD = re.compile(r"(%[-^_:\d]?.)")
 # The attribute of a date that settles each field's text.
 _DEPENDS = {"year": "Yy", "month": "mbB", "day": "d", "hour": "HIp", "minute": "M", "second": "S"}
-_DEPENDS |= {"microsecond": "f", "dayofweek": "aA"}
+_DEPENDS |= {"microsecond": "f", "day_of_week": "aA"}
+# Many zones have the same rules, so the best known are tried first.
 _LIKELY_ZONES = ["Europe/London", "Europe/Berlin", "America/New_York", "America/Chicago"]
 _LIKELY_ZONES += ["America/Denver", "America/Los_Angeles", "Europe/Athens", "Australia/Sydney"]
 
@@ -56,16 +59,13 @@ class DateFormat:
             return None
         best, *rivals = (f for f, fit in zip(formats, fits, strict=True) if fit == max(fits))
         seconds = best.read(distinct.texts)
-        for rival in (r for r in rivals if r.pattern == _swapped(best.pattern) != best.pattern):
+        for rival in (r for r in rivals if r.pattern == _swapped(best.pattern)):
             other = rival.read(distinct.texts)
             lead = np.isfinite(other).sum() - np.isfinite(seconds).sum()
             if lead > 0:
                 return rival, other
-            if (
-                not lead
-                and (differ := np.abs(other - seconds) > 0).any()
-                and not np.isnan(other).any()
-            ):
+            differ = np.abs(other - seconds) > 0
+            if not lead and differ.any() and np.isfinite(other).mean() > 0.5:
                 raise Problem(
                     f"holds dates such as {distinct.first(differ)}, and none shows whether the day "
                     "or the month comes first",
@@ -82,7 +82,7 @@ class DateFormat:
         return "%z" in self.pattern.lower()
 
     def read(self, texts: pd.Series) -> Cells:
-        """Instants if the format has a zone, and else local times. NaN for text that does not fit."""
+        """Instants if the format has a zone, and else local times. NaN for other text."""
         seconds = parsed(texts, self.pattern)
         # ISO 8601 leaves out a time or a fraction that is zero.
         if self.pattern.startswith("%Y-%m-%d") and (unread := np.isnan(seconds)).any():
@@ -111,33 +111,24 @@ class DateFormat:
         """A time zone that gives each text the offset that it has."""
         if not self.has_zone:
             return None
-        suffixes = distinct.texts.str.replace(
-            r"^.*?\s?(Z|[-+]\d\d:?\d*|[A-Za-z/_]+)$", r"\1", regex=True
-        )
-        _, firsts, codes = np.unique(
-            pd.factorize(suffixes)[0], return_index=True, return_inverse=True
-        )
-        stamps = [
-            pd.to_datetime(text, format=self.pattern, errors="coerce")
-            for text in distinct.texts.iloc[firsts]
-        ]
-        stamps = [
-            pd.Timestamp(text) if pd.isna(s) else s
-            for s, text in zip(stamps, distinct.texts.iloc[firsts], strict=True)
-        ]
+        texts = distinct.texts
+        suffixes = texts.str.replace(r"^.*?(Z|[-+]\d\d:?\d*|[A-Za-z/_]+)$", r"\1", regex=True)
+        codes = pd.factorize(suffixes)[0]
+        stamps = [self._stamp(text) for text in texts.iloc[np.unique(codes, True)[1]]]
         offsets = np.array([stamp.utcoffset().total_seconds() for stamp in stamps])[codes]
         usual = stamps[np.bincount(codes).argmax()]
         if np.ptp(offsets):
             for zone in [*_LIKELY_ZONES, *sorted(zoneinfo.available_timezones())]:
-                rules = zoneinfo.ZoneInfo(zone)
-                is_like = all(
-                    s.to_pydatetime(warn=False).astimezone(rules).utcoffset() == s.utcoffset()
-                    for s in stamps
-                )
+                # One date for each offset rules out nearly every zone.
+                is_like = all(s.tz_convert(zone).utcoffset() == s.utcoffset() for s in stamps)
                 if is_like and (np.rint(to_clock(seconds, zone) - seconds) == offsets).all():
                     return zone
             distinct.note(f"has offsets of several time zones; samples are all in {usual:%z}")
         return zone_name(dt.timezone(usual.utcoffset())) if usual.utcoffset() else "UTC"
+
+    def _stamp(self, text: str) -> pd.Timestamp:
+        stamp = pd.to_datetime(text, format=self.pattern, errors="coerce")
+        return pd.Timestamp(text) if stamp is pd.NaT else stamp
 
     def styled(self, texts: pd.Series, seconds: Cells, zone: str | None) -> Self:
         """With the variants of its fields that give back most of the texts."""
@@ -195,6 +186,10 @@ def _patterns(sample: pd.Series) -> list[str]:
 
 
 def _guesses(text: str) -> Iterator[str]:
+    # An abbreviation such as EST names no one zone, so it is kept as text.
+    if zoned := re.fullmatch(r"(.*)( (?!GMT)[A-Z]{2,3}T)", text):
+        yield from (pattern + zoned[2] for pattern in _guesses(zoned[1]))
+        return
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         guess = guess_datetime_format(text) or ""

@@ -51,12 +51,16 @@ class DurationFormat:
 
     @classmethod
     def _like(cls, sample: list[str]) -> Iterator[Self]:
-        """The formats with the fields of the fullest text."""
+        """The formats with the fields that these texts have."""
         parts = [re.split(r"(\d[\d.]*)", text.lstrip("-")) for text in sample]
-        prefix, *fullest = max(parts, key=len)
-        labels, clock = fullest[1::2], [3600, 60, 1]
-        sizes = [_SIZES.get(label.strip().lower()[:1]) or 0 for label in labels[::-1]]
-        sizes = [size or clock.pop() for size in sizes][::-1]
+        fields: dict[int, str] = {}
+        for part in parts:
+            clock = [3600, 60, 1]
+            for label in part[:0:-2]:
+                size = _SIZES.get(label.strip().lower()[:1]) or clock.pop()
+                fields[size] = max(label, fields.get(size, ""), key=len)
+        prefix, sizes = max(parts, key=len)[0], sorted(fields, reverse=True)
+        labels = [fields[size] for size in sizes]
         places = max(len(amount.partition(".")[2]) for part in parts for amount in part[1::2])
         for first, rest, skips in itertools.product((1, 2), (2, 1), (False, True)):
             widths = [first] + [rest] * (len(sizes) - 1)
@@ -88,16 +92,16 @@ class DurationFormat:
 def read_durations(texts: pd.Series) -> Cells:
     """NaN for text that is none. 12:30 is minutes and seconds."""
     fits = (texts.str.fullmatch(_DURATION) & texts.str.contains(r"\d")).to_numpy(bool)
-    whole = texts[fits]
-    is_short = whole.str.fullmatch(r"-?\d+:\d\d(?:\.\d+)?").to_numpy(bool)
-    whole = whole.mask(is_short, whole.str.replace(":", "m ", regex=False) + "s")
-    whole = whole.str.replace("mins", "min", regex=False).str.replace("secs", "sec", regex=False)
-    whole = whole.str.replace("hrs", "hr", regex=False)
+    # pandas reads neither mm:ss, nor ISO 8601 with long fields, nor every plural.
+    plain = texts[fits].str.replace("[PT]", "", regex=True).str.lower()
+    is_short = plain.str.fullmatch(r"-?\d+:\d\d(?:\.\d+)?").to_numpy(bool)
+    plain = plain.mask(is_short, plain.str.replace(":", "m ", regex=False) + "s")
+    plain = plain.str.replace(r"(min|sec|hr)s", r"\1", regex=True)
     seconds = np.full(len(texts), np.nan)
     with warnings.catch_warnings():
         # pandas would rather see days as "D".
         warnings.simplefilter("ignore")
         seconds[fits] = to_seconds(
-            pd.to_timedelta(whole.to_numpy(object), errors="coerce").to_numpy()
+            pd.to_timedelta(plain.to_numpy(object), errors="coerce").to_numpy()
         )
     return seconds

@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .category import MOST_CATEGORIES, Category
 from .column import Column
@@ -37,7 +38,7 @@ def infer(distinct: Distinct, kind: str | None = None) -> Column:
         raise Problem("holds complex values, not real numbers or text")
     values = distinct.without_markers()
     if not len(values) or _is_categorical(values):
-        return (not distinct.source.dtype == bool and _key(values)) or Category.of(distinct)
+        return _key(values) or Category.of(distinct)
     if values.content == "number":
         return _from_numbers(values, Number.of(values), values.values.to_numpy(float))
     if values.content == "date":
@@ -73,10 +74,8 @@ def _declared(distinct: Distinct, asked: str) -> Column:
 
 def _is_categorical(distinct: Distinct) -> bool:
     """Whether its dtype says so. A file's text may come in such a dtype only to save memory."""
-    if len(distinct) > MOST_CATEGORIES or str(distinct.source.dtype)[:8] not in (
-        "category",
-        "dictiona",
-    ):
+    is_declared = str(distinct.source.dtype).startswith(("category", "dictionary"))
+    if not is_declared or len(distinct) > MOST_CATEGORIES:
         return False
     if distinct.content != "text" or Storage.of(distinct).ordered:
         return True
@@ -85,28 +84,27 @@ def _is_categorical(distinct: Distinct) -> bool:
 
 
 def _key(distinct: Distinct) -> Column | None:
-    if distinct.content == "number":
-        return (
-            integer_key(distinct, distinct.values.to_numpy(float))
-            if distinct.values.dtype.kind in "iu"
-            else None
-        )
-    is_text = distinct.content in ("text", "mixed", "bytes")
-    return text_key(distinct) if is_text else None
+    if distinct.content == "number" and distinct.values.dtype.kind in "iu":
+        return integer_key(distinct, distinct.values.to_numpy(float))
+    return text_key(distinct) if distinct.content in ("text", "mixed", "bytes") else None
 
 
 def _from_numbers(distinct: Distinct, number: Number, numbers: Cells) -> Column:
     is_inexact = np.abs(numbers).max() >= EXACT_INTEGERS and distinct.values.dtype.kind != "f"
     if not (number.is_whole or is_inexact):
         return number
-    if number.format is None or not re.search(r"[^-+{}]", number.format.templates[2]):
-        if key := integer_key(distinct, numbers):
-            return key
-        # Dates such as 20190323.
-        if len(distinct) > _MOST_LABELS and numbers.min() > 19e6 and numbers.max() < 21e6:
-            read = DateFormat.of(distinct, "%Y%m%d")
-            if read and not np.isnan(read[1]).any():
-                return Date.of(distinct, read)
+    has_unit = number.format and number.format.templates[2] not in ("{}", "+{}")
+    # Dates such as 20190323.
+    if (
+        not has_unit
+        and len(distinct) > _MOST_LABELS
+        and 19e6 < numbers.min() < numbers.max() < 21e6
+    ):
+        read = DateFormat.of(distinct, "%Y%m%d")
+        if read and _is_complete(read):
+            return Date.of(distinct, read)
+    if not has_unit and (key := integer_key(distinct, numbers)):
+        return key
     if is_inexact and len(distinct) <= FEW:
         return Category.of(distinct)
     if is_inexact:
@@ -121,39 +119,39 @@ def _from_text(distinct: Distinct) -> Column | None:
     # Leading zeros mark codes, such as postcodes.
     if sample.str.contains(r"\d").mean() < 0.5 or texts.str.fullmatch(r"0\d+").any():
         return None
-    partial: list[tuple[str, Cells]] = []
-    if np.isfinite(NumberFormat.of(sample)[1]).mean() >= 0.5:
-        format, numbers = NumberFormat.of(texts)
-        if not np.isnan(numbers).any():
-            return _from_numbers(distinct, Number.of(distinct, (format, numbers)), numbers)
-        partial.append(("number", numbers))
+    is_numeric = np.isfinite(NumberFormat.of(sample)[1]).mean() >= 0.5
+    numbers = NumberFormat.of(texts) if is_numeric else None
+    if numbers and _is_complete(numbers):
+        return _from_numbers(distinct, Number.of(distinct, numbers), numbers[1])
     dates = DateFormat.of(distinct)
-    is_date = dates is not None and not np.isnan(dates[1]).any()
-    if (
-        is_date
-        and dates
-        and not (dates[0].is_time_of_day and _DURATION_NAME.search(str(distinct.name)))
-    ):
+    # 12:30 may be a time of day or a duration.
+    is_lap = dates and dates[0].is_time_of_day and _DURATION_NAME.search(str(distinct.name))
+    if dates and _is_complete(dates) and not is_lap:
         return Date.of(distinct, dates)
     durations = DurationFormat.of(texts)
-    if durations and not np.isnan(durations[1]).any():
-        return Duration.of(distinct, durations)
-    if is_date:
+    if durations and _is_complete(durations):
+        # A few that follow no one format, such as "1 day" and "2 days", are labels.
+        is_label = len(distinct) <= FEW and durations[0].write(durations[1]) != texts.tolist()
+        return None if is_label else Duration.of(distinct, durations)
+    if dates and _is_complete(dates):
         return Date.of(distinct, dates)
-    partial += [
-        (kind, read[1]) for kind, read in (("date", dates), ("duration", durations)) if read
-    ]
-    if partial:
-        _report_strays(distinct, *min(partial, key=lambda found: np.isnan(found[1]).sum()))
+    reads = {"number": numbers, "date": dates, "duration": durations}
+    strays = {kind: np.isnan(read[1]) for kind, read in reads.items() if read}
+    if strays:
+        kind = min(strays, key=lambda kind: strays[kind].sum())
+        return _despite_strays(distinct, kind, strays[kind])
     return None
 
 
-def _report_strays(distinct: Distinct, kind: str, cells: Cells) -> None:
-    """If all but a few of the values are of this kind."""
-    strays = np.isnan(cells)
+def _is_complete(read: tuple[object, Cells]) -> bool:
+    return not np.isnan(read[1]).any()
+
+
+def _despite_strays(distinct: Distinct, kind: str, strays: NDArray[np.bool_]) -> Category | None:
+    """For a column of which all values but `strays` are of this kind."""
     is_mostly = distinct.counts[strays].sum() < distinct.rows / 2
     if not is_mostly or strays.sum() > max(_MOST_STRAYS, _STRAY_SHARE * len(distinct)):
-        return
+        return None
     fault = f"holds {distinct.first(strays)}, which is not a {kind} like the others"
     if (~strays).sum() > _MOST_LABELS:
         raise Problem(
@@ -162,3 +160,4 @@ def _report_strays(distinct: Distinct, kind: str, cells: Cells) -> None:
             "category" if len(distinct) <= MOST_CATEGORIES else "identifier",
         )
     distinct.note(f"{fault}, so it is read as categories", kind)
+    return Category.of(distinct)

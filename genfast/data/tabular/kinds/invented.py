@@ -8,6 +8,7 @@ import pandas as pd
 
 from .column import Column
 from .distinct import Cells, Distinct
+from .grid import EXACT_INTEGERS
 from .key_spaces import Integers, Pattern
 from .storage import Storage
 
@@ -30,9 +31,11 @@ class Identifier(Column):
         storage = Storage.of(distinct, most_categories=0)
         distinct = _filled(distinct)
         repeats = distinct.rows / len(distinct) if len(distinct) else 1.0
-        if len(distinct) and distinct.values.dtype.kind in "iuf":
-            real = distinct.values[np.isfinite(distinct.values)]
-            integers = Integers.beside(real, _largest(storage.plain))
+        letter = distinct.values.dtype.kind
+        if (letter in "iu" and len(distinct)) or (
+            letter == "f" and distinct.values.abs().max() < EXACT_INTEGERS
+        ):
+            integers = Integers.beside(distinct.values, _largest(storage.plain))
             return cls(distinct.name, storage, integers, None, repeats, numbers_rows)
         if distinct.content not in ("text", "bytes") and storage.objects != "UUID":
             storage = storage.as_type("object")

@@ -1,10 +1,10 @@
 """Sets of made-up values that hold no real one, and that are described without any."""
 
 import math
-import os
 import re
 import string
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Self
 
 import numpy as np
@@ -32,10 +32,10 @@ class Integers:
         largest = max(int(real.max()), 9)
         unit = 10 ** (len(str(largest)) - 1)
         start = (largest // unit + 1) * unit
-        if start < _MOST_DRAWN or start > most > 2**64:
-            return cls(start, min(9 * start, max(most - start, 1), _MOST_DRAWN))
+        if start < _MOST_DRAWN:
+            return cls(start, max(min(10 ** len(str(start)), most, 2 * _MOST_DRAWN) - start, 1))
         # Hashes fill all 64 bits, so made-up ones go well inside the widest gap between them.
-        ends = np.sort(np.append(real.to_numpy(object), [0, min(most, 2**64 - 1)]))
+        ends = np.sort(np.append(real.to_numpy(object), [0, most]))
         widest = np.diff(ends).argmax()
         unit = 10 ** (len(str(gap := int(ends[widest + 1] - ends[widest]))) - 2)
         return cls((int(ends[widest]) // unit + 2) * unit, min(gap // 2, _MOST_DRAWN), True)
@@ -61,7 +61,10 @@ class Pattern:
         if sample.str.contains("@", regex=False).mean() > 0.5:
             return cls.beside(real, "user", "9" * 6, "@example.com")
         # A common start with digits in it could be most of a real key.
-        start = re.split(r"\d", os.path.commonprefix([real.min(), real.max()]))[0]
+        pairs = zip(real.min(), real.max(), strict=False)
+        start = "".join(
+            a for a, _ in takewhile(lambda p: p[0] == p[1] and not p[0].isdigit(), pairs)
+        )
         start = start[: real.str.len().min() - 1]
         rests = [text[len(start) : _LONGEST] for text in sample]
         shape = pd.Series([*map(_shape, rests)]).mode()[0]

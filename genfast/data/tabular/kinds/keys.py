@@ -12,11 +12,13 @@ from .invented import Identifier, Text
 FEW = 20
 # The least different values in any key, and the most rows for each in one known only by its name.
 _LEAST_KEYS, _MOST_REPEATS = 5, 20
-# Numbers of one length are doubtful from the first of these, and too long to measure from the last.
-_LONG, _TOO_LONG = 7, 12
+# The digits from which numbers of one length are doubtful, are keys if they repeat, and always are.
+_LONG, _LONG_IF_REPEATED, _TOO_LONG = 7, 9, 12
+# Unix times are from 1990 to 2040, in seconds or finer.
+_YEARS, _UNIX = (1500, 2200), (6.3e8, 2.2e9)
 _KEY_NAME = re.compile(
-    r"(^id\b|\b(id|key|uuid|guid|account|acct|ssn|iban|passport|phone|telephone|mobile|email|mrn"
-    r"|(user|customer|order|patient)id))( (number|num|no|nr))?$|^id "
+    r"\b(id|key|uuid|guid|account|acct|ssn|iban|passport|phone|telephone|mobile|email|mrn"
+    r"|(user|customer|order|patient)id)( (number|num|no|nr))?$|^id "
     r"|\b(card|customer|invoice|order|patient|policy|serial|ticket|member) (number|num|no|nr)$"
 )
 _PERSON_NAME = re.compile(
@@ -31,28 +33,28 @@ _LONG_CODE = r"\S+@\S+\.\w+|(?:\D*\d){7}.*|(?i:[0-9a-f-]{12,})"
 
 def integer_key(distinct: Distinct, numbers: Cells) -> Identifier | None:
     """Whole numbers are kept unless they are clearly keys, with a warning if they might be."""
-    words, rows = _words(distinct.name), distinct.rows
-    is_named, is_unique = bool(_KEY_NAME.search(words)), len(distinct) == rows
-    if len(distinct) < _LEAST_KEYS or (not is_named and _is_measure(words, numbers)):
+    count, rows, words = len(distinct), distinct.rows, _words(distinct.name)
+    low, high, is_named = numbers.min(), numbers.max(), bool(_KEY_NAME.search(words))
+    is_measure = _MEASURE_NAME.search(words) or _YEARS[0] <= low <= high <= _YEARS[1]
+    if count < _LEAST_KEYS or (is_measure and not is_named):
         return None
     digits = np.log10(np.abs(numbers).clip(1)).astype(int) + 1
     # Keys have one length, and amounts range over several or are rounded.
-    is_long = digits.max() >= _LONG and (digits == digits.max()).mean() > 0.8
-    is_long = is_long and numbers.min() >= 0 and (numbers % 10 == 0).mean() < 0.5
-    is_key = is_named and (
-        is_long or (len(distinct) > FEW and rows <= _MOST_REPEATS * len(distinct))
-    )
-    is_doubtful = is_long or (is_named and len(distinct) > FEW)
-    if len(distinct) > FEW:
-        gap = np.median(np.diff(np.sort(numbers)))
-        if is_unique and gap == 1:
-            is_ordered = (np.diff(distinct.spread(numbers)) > 0).all()
-            if is_named or 0 <= numbers.min() <= 1 or is_ordered and numbers.min() > 0:
+    is_even = (digits == digits.max()).mean() > 0.8 and low >= 0
+    is_long = (is_even and digits.max() >= _LONG) or digits.min() >= _TOO_LONG
+    is_long &= (numbers % 10 == 0).mean() < 0.5
+    is_many, repeats = count > FEW, np.median(distinct.counts) > 1
+    is_key = is_named and (is_long or (is_many and rows <= _MOST_REPEATS * count))
+    is_doubtful = is_long or (is_named and is_many)
+    if not is_named and any(_UNIX[0] * u < low and high < _UNIX[1] * u for u in (1, 1e3, 1e6, 1e9)):
+        is_doubtful = is_long and repeats
+    elif is_many:
+        if count == rows and np.median(np.diff(np.sort(numbers))) == 1:
+            is_rising = low > 0 and (np.diff(distinct.spread(numbers)) > 0).all()
+            if is_named or is_rising or low in (0, 1):
                 return Identifier.of(distinct, numbers_rows=True)
             is_doubtful = True
-        # Measurements so far apart would not come up again and again.
-        repeats = rows >= 1.5 * len(distinct) and gap > 10 and np.median(distinct.counts) > 1
-        is_key |= is_long and (repeats or digits.max() >= _TOO_LONG)
+        is_key |= is_long and digits.max() >= (_LONG_IF_REPEATED if repeats else _TOO_LONG)
     if is_key:
         return Identifier.of(distinct)
     if is_doubtful:
@@ -75,7 +77,8 @@ def text_key(distinct: Distinct) -> Identifier | None:
     is_long = is_long and sample.str.fullmatch(r"[\[($]?[\d,.]+000 ?(?:-|to|,) ?.*").mean() < 0.5
     spaces = sample.str.count(r"\s").mean()
     if count <= FEW:
-        is_key = (is_named and is_long) or (count == rows and (is_named or is_long or spaces >= 3))
+        is_wordy = spaces >= (0.8 if count > FEW / 2 else 3)
+        is_key = (is_named and is_long) or (count == rows and (is_named or is_long or is_wordy))
     elif count <= MOST_CATEGORIES:
         is_postcode = count < rows and not is_named and sample.str.fullmatch(r"\d{1,6}").all()
         is_rare = count > rows / 2 and not is_postcode
@@ -96,10 +99,3 @@ def text_key(distinct: Distinct) -> Identifier | None:
 def _words(name: Name) -> str:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name))
     return " ".join(re.findall(r"[^\W_]+", spaced)).lower()
-
-
-def _is_measure(words: str, numbers: Cells) -> bool:
-    """By its name, or as years or Unix times from 1990 to 2040 in seconds or finer."""
-    low, high = numbers.min(), numbers.max()
-    is_time = any(6.3e8 * unit < low and high < 2.2e9 * unit for unit in (1, 1e3, 1e6, 1e9))
-    return bool(_MEASURE_NAME.search(words) or is_time or (low >= 1500 and high <= 2200))

@@ -59,7 +59,10 @@ class Number(Ordered):
 
     def _read(self, distinct: Distinct) -> Cells:
         if distinct.content in ("number", "boolean"):
-            return self.grid.cleaned(distinct.values.to_numpy(float))
+            values = distinct.values.to_numpy()
+            # A float32 0.1 stands for 0.1, which its text keeps and a wider float does not.
+            is_narrow = values.dtype == np.float32 and self.grid.precision == "float64"
+            return self.grid.cleaned((values.astype(str) if is_narrow else values).astype(float))
         return self.grid.cleaned((self.format or NumberFormat()).read(distinct.texts))
 
     def _write(self, cells: Cells) -> pd.Series:

@@ -42,7 +42,7 @@ class NumberFormat:
 
     @classmethod
     def of(cls, texts: pd.Series) -> tuple[Self, Cells]:
-        """The format of most of the texts, and their numbers, with NaN for those that do not fit."""
+        """The format of most of the texts, and their numbers, with NaN for the others."""
         parts, mark = _split(texts, "."), "."
         # 1,200 has a thousands separator, unless other values prove that the comma is decimal.
         if parts.number.isna().any():

@@ -43,7 +43,7 @@ class Storage:
     sparse_fill: str | None = None
 
     @classmethod
-    def of(cls, distinct: Distinct, most_categories: int = 1000) -> Self:
+    def of(cls, distinct: Distinct, most_categories: float = 1000) -> Self:
         """Declared categories are left out if there are more than `most_categories`."""
         source, values = distinct.source, distinct.values
         dtype, declared, ordered, fill = source.dtype, None, False, None
@@ -91,10 +91,9 @@ class Storage:
         """The column whose row i holds `values[codes[i]]`, or nothing if the code is -1."""
         if self.categories is not None:
             declared = self.restored(self.categories)
-            both = pd.concat([declared, values]) if len(declared) and len(values) else None
-            places, merged = pd.factorize(
-                both if both is not None else values if len(values) else declared
-            )
+            # A value that was not declared becomes one more category.
+            filled = [part for part in (declared, values) if len(part)]
+            places, merged = pd.factorize(pd.concat(filled or [declared]))
             codes = np.append(places[len(places) - len(values) :], -1)[codes]
             values = pd.Series(merged, dtype=merged.dtype)
         if (arrow := self.arrow_type) is not None:
