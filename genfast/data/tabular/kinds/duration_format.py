@@ -77,7 +77,7 @@ class DurationFormat:
         return [*map(self._written, seconds.tolist())]
 
     def _written(self, seconds: float) -> str:
-        ticks, fields = round(abs(seconds) / self.resolution), []
+        ticks, fields = round(abs(seconds) / self.resolution), list[str]()
         for size, label, width in zip(self.sizes, self.labels, self.widths, strict=True):
             amount, ticks = divmod(ticks, round(size / self.resolution))
             fraction = f".{ticks:0{self.places}}" if self.places and size == self.sizes[-1] else ""

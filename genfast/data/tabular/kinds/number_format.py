@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ _CURRENCY = rf"(?:[A-Z]{{0,2}}\p{{Sc}}|{_CODES})"
 _UNIT = rf"(?:[%‰]|{_CURRENCY}|[\pL°][\pL°/²³]{{0,11}}\.?)"
 _ORDINALS = ("st", "nd", "rd", "th")
 _SIGN = "[-+−]?"
-_MOST_PLACES = 17
+_SHAPE = str.maketrans("23456789", "1" * 8)
 
 
 def _pattern(mark: str) -> str:
@@ -27,9 +27,32 @@ def _pattern(mark: str) -> str:
     whole = rf"[1-9]\d{{0,2}}(?:{group}\d{{2,3}})*{group}\d{{3}}|\d*"
     return (
         rf"^(?P<before>\(?{_SIGN}(?:{_CURRENCY}[{_SPACES}]*)?\(?{_SIGN})(?P<whole>{whole})"
-        rf"(?:[{mark}](?P<places>\d+))?(?P<exponent>(?:[eE][-+]?\d+)?)"
+        rf"(?:[{mark}](?P<places>\d+))?(?:[eE][-+]?\d+)?"
         rf"(?P<after>\)?(?:[{_SPACES}]?{_UNIT})?\)?)$"
     )
+
+
+class _Form(NamedTuple):
+    """What texts of one shape share. The sign is 0 if they are not numbers."""
+
+    sign: int = 0
+    # How many characters come before the digits, and after.
+    start: int = 0
+    tail: int = 0
+    template: str = ""
+    unit: str = ""
+    group: str = ""
+    places: int = 0
+
+    @classmethod
+    def of(cls, before: str, whole: str, places: str, after: str) -> Self:
+        sign = (-1 if re.search("[-−(]", before) else 1) * bool(whole or places)
+        template, group = f"{before}{{}}{after}", whole.strip("01")[:1]
+        return cls(sign, len(before), len(after), template, _unit(template), group, len(places))
+
+
+def _unit(template: str) -> str:
+    return re.sub(rf"[-+−(){{}}{_SPACES}]", "", template)
 
 
 @dataclass
@@ -58,25 +81,24 @@ class NumberFormat:
         parts = parts[numbers.notna()]
         if parts.empty:
             return cls(), numbers.to_numpy(float)
-        groups = parts.whole.str.replace(r"\d+", "", regex=True).str[:1].value_counts().index
-        found = cls(mark, next((group for group in groups if group), ""))
-        found.least_places = min(int(parts.places.str.len().min()), _MOST_PLACES)
+        group = next((group for group in parts.group.value_counts().index if group), "")
+        found = cls(mark, group, least_places=int(parts.places.min()))
         parts = parts[parts.unit == unit]
-        around = parts.before + "{}" + parts.after
-        usual = [around[np.sign(parts.number) == sign].mode().tolist() for sign in (-1, 0, 1)]
-        bare = re.sub(r"[-+−()]", "", around.iloc[0])
+        usual = [parts.template[np.sign(parts.number) == s].mode().tolist() for s in (-1, 0, 1)]
+        bare = re.sub(r"[-+−()]", "", parts.template.iloc[0])
         defaults = f"-{bare}", bare, bare
         found.templates = [(own or [d])[0] for own, d in zip(usual, defaults, strict=True)]
         return found, numbers.to_numpy(float)
 
     def read(self, texts: pd.Series) -> Cells:
         """NaN for text that is no number, or has another unit."""
-        own = re.sub(rf"[-+−(){{}}{_SPACES}]", "", self.templates[2]).lower()
+        own = _unit(self.templates[2]).lower()
         numbers = np.full(len(texts), np.nan)
         # A user may type a point where the column has commas.
         for mark in dict.fromkeys((self.mark, ".")):
             parts = _split(texts[unread := np.isnan(numbers)], mark)
-            numbers[unread] = parts.number.where(parts.unit.str.lower().isin(["", own]))
+            units = [unit for unit in parts.unit.unique() if unit.lower() in ("", own)]
+            numbers[unread] = parts.number.where(parts.unit.isin(units))
         return numbers
 
     def write(self, numbers: Cells) -> list[str]:
@@ -95,13 +117,18 @@ class NumberFormat:
 
 
 def _split(texts: pd.Series, mark: str) -> pd.DataFrame:
-    """The parts of each text, with its `unit` and its `number`, which is NaN if it has none."""
-    found = pc.extract_regex(pa.array(texts), _pattern(mark))
-    columns = {f.name: pc.struct_field(found, f.name).fill_null("") for f in found.type}
-    parts = pd.DataFrame({name: pd.arrays.ArrowStringArray(c) for name, c in columns.items()})
-    is_number = ((parts.whole != "") | (parts.places != "")).to_numpy(bool)
-    whole = parts.whole.str.replace(r"\D", "", regex=True)
-    sizes = pa.array("0" + whole + "." + parts.places + parts.exponent).cast(pa.float64())
-    signs = np.where(parts.before.str.contains("[-−(]").to_numpy(bool), -1, 1)
-    unit = (parts.before + parts.after).str.replace(f"[-+−(){_SPACES}]", "", regex=True)
-    return parts.assign(unit=unit, number=np.where(is_number, signs * np.asarray(sizes), np.nan))
+    """Each text's number, or NaN if it has none, and how that is written."""
+    # Matching is slow, and a million numbers have only a few shapes.
+    strings = texts.tolist()
+    codes, shapes = pd.factorize(np.array([text.translate(_SHAPE) for text in strings], object))
+    found = pc.extract_regex(pa.array(shapes, pa.string()), _pattern(mark)).to_pylist()
+    forms = [_Form.of(**parts) if parts else _Form() for parts in found]
+    digits = str.maketrans(dict.fromkeys(f".,{_GROUPS}", "") | {mark: "."})
+
+    def number(text: str, form: _Form) -> float:
+        core = text[form.start : len(text) - form.tail]
+        return form.sign * float(core.translate(digits)) if form.sign else np.nan
+
+    numbers = np.fromiter(map(number, strings, map(forms.__getitem__, codes)), float, len(codes))
+    parts = pd.DataFrame(forms, columns=_Form._fields)[["template", "unit", "group", "places"]]
+    return parts.astype(object).take(codes).reset_index(drop=True).assign(number=numbers)
