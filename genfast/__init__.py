@@ -8,6 +8,7 @@ from ._utils.fork import keep_threads_working_after_fork
 from ._utils.moved import keep_pickles_loading
 from ._utils.version import __version__
 from .backends import backend
+from .evaluation import evaluate
 from .frequencies.module import HadamardFrequencies
 from .gen.model import GEN, load
 from .stats.two_sample import mmd_test
@@ -17,6 +18,7 @@ __all__ = [
     "HadamardFrequencies",
     "__version__",
     "backend",
+    "evaluate",
     "functional",
     "load",
     "mmd_test",
