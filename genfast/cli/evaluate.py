@@ -1,0 +1,122 @@
+"""`genfast evaluate`."""
+
+import math
+import sys
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from genfast.data.tabular.frames import as_pandas, is_table
+from genfast.evaluation.lines import printable
+from genfast.gen.model import GEN
+from genfast.io.locks import claimed
+
+from . import interrupts, model_data, options, run_folder
+
+_HELD_OUT = Argument(help="Real rows or images that the model was not trained on.")
+_TRAIN = Option(help="The data that the model was trained on. Give it if it has moved or changed.")
+_TARGET = Option(
+    help="A column to predict. Give it to measure how well samples serve for training."
+)
+_OUTPUT = Option(
+    "--output",
+    "-o",
+    help="The HTML page to write. Set it to keep an earlier report. [default: RUN/report.html]",
+)
+_HOW_MANY = "How many samples to draw. Set it if you want fewer than there are real rows."
+_COUNT = Option("--count", "-n", min=1, help=_HOW_MANY)
+_SEED = Option(
+    help="The seed of the samples and the measures. Change it to see how much they vary."
+)
+_TRAIN_KEY = Option(help="The array to read from --train. Give it if that .npz file has several.")
+_PAGE, _LEAST_SAMPLES = "report.html", 1000
+_OUR_MARK = b'<meta name="generator" content="genfast">'
+
+
+@interrupts.handled()
+def evaluate(
+    run: options.Run,
+    held_out_data: Annotated[Path, _HELD_OUT],
+    train: Annotated[Path | None, _TRAIN] = None,
+    target: Annotated[str | None, _TARGET] = None,
+    output: Annotated[Path | None, _OUTPUT] = None,
+    count: Annotated[int | None, _COUNT] = None,
+    seed: Annotated[int, _SEED] = 0,
+    key: options.Key = None,
+    train_key: Annotated[str | None, _TRAIN_KEY] = None,
+    drop: options.Drop = None,
+    encoding: options.Encoding = None,
+    header: options.Header = None,
+    separator: options.Separator = None,
+    device: options.Device = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Compare a model's samples with real rows, and write a report."""
+    from genfast.evaluation.measure import measure, most_rows
+
+    if train_key is not None and train is None:
+        raise ValueError("--train-key needs --train")
+    if output and output.suffix.lower() not in (".html", ".htm"):
+        raise ValueError(f"{output} must end in .html")
+    model = run_folder.open_model(run, device)
+    page = output or (run if run.is_dir() else run.parent) / _PAGE
+    may_replace = overwrite or (not output and (run.is_dir() or _is_report(page)))
+    with claimed(page, take_turns=may_replace):
+        run_folder.require_free(page, may_replace)
+        layout = drop, encoding, header, separator
+        real = _as_sampled(model, model_data.read_for(model, held_out_data, key, *layout)[0])
+        if train is None:
+            known = _as_sampled(model, model_data.training_rows(run, model))
+        else:
+            known = _as_sampled(model, model_data.read_for(model, train, train_key, *layout)[0])
+        wanted = max(_LEAST_SAMPLES, len(real), 0 if known is None else len(known))
+        count = count or min(wanted, most_rows(math.prod(real.shape[1:]), is_table(real)))
+        recipe = model._require_fitted().recipe
+        report = measure(
+            model.sample(count, seed=seed),
+            real,
+            known,
+            target=None if target is None else _column_named(target, model, real),
+            rules=getattr(recipe, "rules", None),
+            seed=seed,
+            schema=getattr(recipe, "schema", None),
+        )
+        _print(f"{report}\n")
+        report.to_html(page)
+    _print(f"Wrote {printable(page, 4096)}")
+
+
+def _is_report(page: Path) -> bool:
+    """Beside a model file, a page of that name may be somebody's own."""
+    if not page.is_file():
+        return False
+    with page.open("rb") as file:
+        return _OUR_MARK in file.read(1024)
+
+
+def _as_sampled(model: GEN, rows: Any) -> Any:
+    """A table with just the samples' columns, or its numbers if the samples are arrays."""
+    from genfast.io.tables import find_column
+
+    if not is_table(rows):
+        return rows
+    if not is_table(sample := model.sample(1, seed=0)):
+        return model._require_fitted().recipe.encode(rows)[:]
+    names = as_pandas(sample).columns
+    return rows[[find_column([*rows.columns], name) for name in names]].set_axis(names, axis=1)
+
+
+def _column_named(text: str, model: GEN, real: Any) -> Hashable:
+    if is_table(real):
+        return next((name for name in real.columns if str(name) == text), text)
+    if text in (names := model._require_fitted().recipe.column_names or []):
+        return names.index(text)
+    return int(text) if text.isdecimal() else text
+
+
+def _print(text: str) -> None:
+    """The terminal's encoding may lack some of the data's characters."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
