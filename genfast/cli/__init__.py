@@ -1,14 +1,14 @@
 """The `genfast` command. Internal, apart from its arguments."""
 
+import io
+import re
 import sys
 import warnings
 from typing import Any
 
 import typer
 
-from genfast.data.tabular import RowNumberWarning
-
-from . import doctor, sample, score, train
+from . import doctor, evaluate, sample, score, train
 
 app = typer.Typer(
     help="Train Geometric Enclosing Networks on fused random-feature kernels.",
@@ -17,17 +17,22 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _command in train.train, sample.sample, score.score, doctor.doctor:
+for _command in train.train, sample.sample, score.score, evaluate.evaluate, doctor.doctor:
     app.command()(_command)
 
 
 def main() -> None:
     warnings.showwarning = _show_warning
-    warnings.simplefilter("error", RowNumberWarning)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # The terminal's encoding may lack some of the data's characters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="genfast")
     except (ValueError, OSError, RuntimeError, ArithmeticError, MemoryError, Warning) as error:
-        sys.exit(f"genfast: error: {' '.join(str(error).split()) or type(error).__name__}")
+        # A line that starts with a blank goes on; any other is one more problem.
+        problems = re.split(r"\n(?=\S)", str(error) or type(error).__name__)
+        problems = problems if isinstance(error, ValueError) else [" ".join(problems)]
+        sys.exit("\n".join(f"genfast: error: {' '.join(each.split())}" for each in problems))
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

@@ -1,7 +1,6 @@
 """`genfast evaluate`."""
 
 import math
-import sys
 from collections.abc import Hashable
 from pathlib import Path
 from typing import Annotated, Any
@@ -31,7 +30,7 @@ _SEED = Option(
     help="The seed of the samples and the measures. Change it to see how much they vary."
 )
 _TRAIN_KEY = Option(help="The array to read from --train. Give it if that .npz file has several.")
-_PAGE, _LEAST_SAMPLES = "report.html", 1000
+_LEAST_SAMPLES = 1000
 _OUR_MARK = b'<meta name="generator" content="genfast">'
 
 
@@ -61,7 +60,7 @@ def evaluate(
     if output and output.suffix.lower() not in (".html", ".htm"):
         raise ValueError(f"{output} must end in .html")
     model = run_folder.open_model(run, device)
-    page = output or (run if run.is_dir() else run.parent) / _PAGE
+    page = output or (run if run.is_dir() else run.parent) / run_folder.REPORT
     may_replace = overwrite or (not output and (run.is_dir() or _is_report(page)))
     with claimed(page, take_turns=may_replace):
         run_folder.require_free(page, may_replace)
@@ -83,9 +82,9 @@ def evaluate(
             seed=seed,
             schema=getattr(recipe, "schema", None),
         )
-        _print(f"{report}\n")
+        print(f"{report}\n", flush=True)
         report.to_html(page)
-    _print(f"Wrote {printable(page, 4096)}")
+    print(f"Wrote {printable(page, 4096)}")
 
 
 def _is_report(page: Path) -> bool:
@@ -114,9 +113,3 @@ def _column_named(text: str, model: GEN, real: Any) -> Hashable:
     if text in (names := model._require_fitted().recipe.column_names or []):
         return names.index(text)
     return int(text) if text.isdecimal() else text
-
-
-def _print(text: str) -> None:
-    """The terminal's encoding may lack some of the data's characters."""
-    encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)

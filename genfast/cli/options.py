@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from inspect import Parameter
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,14 +16,38 @@ from genfast.gen.model import GEN
 _KEYWORD, _DEFAULTS = Parameter.KEYWORD_ONLY, {"preset": "none", "seed": "random"}
 
 Run = Annotated[Path, Argument(help="A run's folder, or a model file.")]
-Data = Annotated[Path, Argument(help="A folder of images, or a CSV, TSV, NumPy or IDX file.")]
+Data = Annotated[Path, Argument(help="A folder of images, or a CSV, Parquet, NumPy or IDX file.")]
 Key = Annotated[str | None, Option(help="The array to read. Give it if a .npz file has several.")]
-_DROP = "A table's column to leave out. Repeat it for each identifier, date or free text."
+_DROP = "A table's column to leave out. Repeat it for each that samples should not have."
 Drop = Annotated[list[str] | None, Option(help=_DROP)]
+_ENCODING = "A CSV file's encoding, such as cp1252 or utf-16. Give it if the file is not UTF-8."
+Encoding = Annotated[str | None, Option(help=_ENCODING)]
+_HEADER = "The line of a CSV file's header, or 0 if it has none. Give it if you are asked to."
+Header = Annotated[int | None, Option(min=0, help=_HEADER)]
+_SEPARATOR = (
+    "What separates a CSV file's cells: a character, tab or space. Give it if it is unusual."
+)
+Separator = Annotated[str | None, Option(help=_SEPARATOR)]
 _DEVICE = "Where to run: a GPU if there is one. Give cpu or cuda:1 to choose."
 Device = Annotated[str | None, Option(help=_DEVICE)]
 _OVERWRITE = "Replace an existing output. Give it to redo earlier work."
 Overwrite = Annotated[bool, Option("--overwrite", help=_OVERWRITE)]
+
+
+def pairs(texts: list[str], option: str, names: Collection[Any]) -> dict[Any, str]:
+    """From COLUMN=VALUE. Either side may hold more equals signs, so the names decide."""
+    from genfast.io.tables import find_column, folded
+
+    found, known = {}, {*map(folded, names)}
+    for text in texts:
+        splits = [(text[:at], text[at + 1 :]) for at, char in enumerate(text) if char == "="]
+        if not splits:
+            raise ValueError(f"{option} takes COLUMN=VALUE for a table, not {text!r}")
+        name, value = next((split for split in splits if folded(split[0]) in known), splits[0])
+        if (name := find_column(names, name)) in found:
+            raise ValueError(f"{option} names the column {name!r} twice")
+        found[name] = value
+    return found
 
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:

@@ -10,6 +10,10 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from genfast.data import is_frame
+from genfast.data.tabular.schema import Schema
+from genfast.evaluation import plots as report_plots
+from genfast.evaluation.datasets import Column
+from genfast.evaluation.lines import printable
 from genfast.gen.model import GEN
 from genfast.io import images
 from genfast.io.image_layout import as_pixels, image_layout
@@ -20,9 +24,10 @@ _POINTS, _MOST_NUMBERS = 5000, 1 << 23
 _TILES = 10  # images along a side
 _CONTOUR_CELLS = 300
 _COLOURS = "tab:blue", "tab:orange"
-_MOST_COLUMNS, _MOST_BARS = 16, 12
+_MOST_COLUMNS = 16
 _TITLES = {"ball_loss": "Ball: λR² + hinge", "matching": "Feature matching"}
-_TERMS = "reconstruction", "ball_loss", "matching", "hinge"
+_TITLES |= {"likelihood": "Negative log-likelihood"}
+_TERMS = "reconstruction", "ball_loss", "likelihood", "matching", "hinge"
 
 
 def losses(history: dict[str, Array]) -> Figure:
@@ -44,7 +49,7 @@ def losses(history: dict[str, Array]) -> Figure:
 def samples_beside_data(model: GEN, data: Any) -> Figure:
     """Histograms in 1-D, the ball's contour in 2-D; else principal components, and any images."""
     if is_frame(data):
-        return _columns(data, model.sample(_POINTS, seed=0))
+        return _columns(data, model)
     most = max(_TILES**2, min(_POINTS, _MOST_NUMBERS // math.prod(data.shape[1:])))
     chosen = np.random.default_rng(0).choice(len(data), min(len(data), most), replace=False)
     sets = data[chosen], model.sample(max(len(chosen), min(most, 1000)), seed=0)
@@ -110,31 +115,19 @@ def _images(panels: Sequence[Axes], pair: list[Array], shape: tuple[int, ...]) -
         axes.set_axis_off()
 
 
-def _columns(data: Any, samples: Any) -> Figure:
-    """A table's first columns: the data as bars, and the samples as a line over them."""
-    names = data.columns[:_MOST_COLUMNS]
-    across = min(4, len(names))
-    down = math.ceil(len(names) / across)
-    figure = Figure(figsize=(3 * across, 2.4 * down + 0.4), layout="constrained")
-    for place, name in enumerate(names):
-        axes = figure.add_subplot(down, across, place + 1)
-        pair = [frame[name].dropna() for frame in (data, samples)]
-        if pair[0].dtype.kind in "iuf" and pair[0].nunique() > _MOST_BARS:
-            # Each bin has equally many of the values that the column can take.
-            values = np.unique(pair[0].to_numpy(float))
-            step = np.diff(values).min()
-            width = step * math.ceil(np.ptp(values) / step / 25)
-            edges = values[0] - step / 2 + width * np.arange(np.ptp(values) // width + 3)
-            shares = [np.histogram(c.to_numpy(float), edges)[0] / max(1, len(c)) for c in pair]
-        else:
-            common = pair[0].value_counts().index[:_MOST_BARS]
-            common = sorted(common, key=lambda value: (isinstance(value, str), value))
-            shares = [[(c == value).sum() / max(1, len(c)) for value in common] for c in pair]
-            edges = np.arange(len(common) + 1) - 0.5
-            labels = [str(value)[:12] for value in common]
-            axes.set_xticks(range(len(common)), labels, rotation=30, ha="right", parse_math=False)
-        axes.stairs(shares[0], edges, fill=True, alpha=0.5, color=_COLOURS[0], label="data")
-        axes.stairs(shares[1], edges, color=_COLOURS[1], linewidth=1.5, label="samples")
-        axes.set_title(str(name)[:30], parse_math=False)
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=2)
+def _columns(data: Any, model: GEN) -> Figure:
+    """A table's first columns."""
+    schema = getattr(model._require_fitted().recipe, "schema", None) or Schema.of(data)[0]
+    some = data.sample(min(len(data), 10 * _POINTS), random_state=0)
+    sets = [schema.encode(rows) for rows in (model.sample(_POINTS, seed=0), some)]
+    shown = [(p, c) for p, c in enumerate(schema.columns) if not c.is_invented][:_MOST_COLUMNS]
+    across = min(4, len(shown))
+    down = math.ceil(len(shown) / across)
+    with report_plots.style():
+        figure = Figure(figsize=(3.2 * max(2, across), 2.4 * down + 0.4))
+        for turn, (place, column) in enumerate(shown):
+            axes = figure.add_subplot(down, across, turn + 1, title=printable(column.name, 30))
+            about = Column(column.name, column.kind, column.show)
+            report_plots.draw_column(axes, about, [cells[:, place] for cells in sets])
+        figure.suptitle("The data in blue, and samples in orange")
     return figure

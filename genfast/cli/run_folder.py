@@ -23,15 +23,15 @@ from genfast.io.tensors import MODEL_FILE
 
 from . import devices
 
-SAMPLES_PICTURE, CHECKPOINT = "samples.png", "checkpoint.safetensors"
-_SETTINGS, _LOSSES, _LOSSES_PICTURE = "settings.json", "losses.csv", "losses.png"
-_FILES = MODEL_FILE, _SETTINGS, _LOSSES, _LOSSES_PICTURE, SAMPLES_PICTURE
+SAMPLES_PICTURE, CHECKPOINT, REPORT = "samples.png", "checkpoint.safetensors", "report.html"
+SETTINGS, _LOSSES, _LOSSES_PICTURE = "settings.json", "losses.csv", "losses.png"
+_FILES = MODEL_FILE, SETTINGS, _LOSSES, _LOSSES_PICTURE, SAMPLES_PICTURE
 
 
 def is_part_of_a_run(path: Path) -> bool:
     """A run may lie within the folder of images that it was trained on."""
     marks = (path.with_name(name).exists() for name in (MODEL_FILE, CHECKPOINT))
-    return path.name in (*_FILES, CHECKPOINT) and any(marks)
+    return path.name in (*_FILES, CHECKPOINT, REPORT) and any(marks)
 
 
 def require_free(path: Path, overwrite: bool, writes: bool = True) -> None:
@@ -106,10 +106,14 @@ def open_model(path: Path, device: str | None) -> GEN:
 
 
 def write(folder: Path, model: GEN, data: Any, notes: dict[str, Any]) -> None:
+    replaces_model = (folder / MODEL_FILE).exists()
     # The model first: nothing that follows may cost it.
     model.save(folder / MODEL_FILE)
+    if replaces_model:
+        (folder / REPORT).unlink(missing_ok=True)
     summary = {"settings": model.settings, "diagnostics": model.diagnostics, **notes}
-    with replacing(folder / _SETTINGS) as file:
+    summary |= {"rules": model.rules} if model.kinds else {}
+    with replacing(folder / SETTINGS) as file:
         file.write(f"{json.dumps(summary, indent=2)}\n".encode())
     with replacing(folder / _LOSSES) as file:
         file.write(b"term,step,value\n")

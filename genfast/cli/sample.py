@@ -1,5 +1,6 @@
 """`genfast sample`."""
 
+import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,13 +16,14 @@ from . import interrupts, options, run_folder
 _OUTPUT = Option(
     "--output",
     "-o",
-    help="Where to write. Name a .npy or .npz file for an array, a .csv or .tsv file for a table, "
-    "a .png file for a grid of images, or a folder for single images.",
+    help="Where to write. Name a .npy or .npz file for an array, a .csv, .tsv or .parquet file for a "
+    "table, a .png file for a grid of images, or a folder for single images.",
 )
 _HOW_MANY = "How many to draw. Set it if you need more or fewer than 1,000 rows or 100 pictures."
 _COUNT = Option("--count", "-n", min=0, help=_HOW_MANY)
 _GIVEN = Option(
-    help="The label of all samples. Give it to choose a class, if the run had --labels."
+    help="A value for all samples: COLUMN=VALUE for a table, or a label if the run had --labels. "
+    "Repeat it for several columns."
 )
 _INSIDE = Option("--inside", help="Redraw samples outside the ball. Give it to remove strays.")
 _SEED = Option(help="The seed of the noise. Set it to draw the same samples again.")
@@ -34,7 +36,7 @@ def sample(
     run: options.Run,
     output: Annotated[Path, _OUTPUT],
     count: Annotated[int | None, _COUNT] = None,
-    given: Annotated[str | None, _GIVEN] = None,
+    given: Annotated[list[str] | None, _GIVEN] = None,
     inside: Annotated[bool, _INSIDE] = False,
     seed: Annotated[int | None, _SEED] = None,
     device: options.Device = None,
@@ -48,9 +50,20 @@ def sample(
         first = next(output.glob("sample-*.png"), file) if form == "folder" else file
         run_folder.require_free(first, overwrite)
         model = run_folder.open_model(run, device)
+        asked = _asked(model, given) if given else None
         _require_room(model, count, form, file)
-        _write(model, model.sample(count, given=given, seed=seed, inside=inside), form, output)
+        _write(model, model.sample(count, given=asked, seed=seed, inside=inside), form, output)
     print(f"Wrote {count} rows to {output}")
+
+
+def _asked(model: GEN, given: list[str]) -> Any:
+    if model.kinds and (model.labels is None or ("=" in given[0] and given[0] not in model.labels)):
+        return options.pairs(given, "--given", model.kinds)
+    if model.labels is None and "=" in given[0]:
+        return dict([given[0].split("=", 1)])  # which `sample` refuses, with the reason
+    if len(given) > 1:
+        warnings.warn(f"samples have one label, so only {given[-1]!r} is used", stacklevel=1)
+    return given[-1]
 
 
 def _require_room(model: GEN, count: int, form: formats.Form, file: Path) -> None:
@@ -64,7 +77,9 @@ def _require_room(model: GEN, count: int, form: formats.Form, file: Path) -> Non
     if form == "table":
         from genfast.io import tables
 
-        _, *sizes = map(len, tables.lines(trial, decimals=recipe.decimals))
+        # What compression leaves cannot be known.
+        is_plain = file.suffix.lower() in (".csv", ".tsv")
+        _, *sizes = map(len, tables.lines(trial, decimals=recipe.decimals)) if is_plain else [0]
     else:
         sizes = [len(images.as_png(row)) if form == "folder" else row.nbytes for row in trial]
     files = count if form == "folder" else 0

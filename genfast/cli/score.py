@@ -2,9 +2,7 @@
 
 import sys
 
-from genfast.io import formats
-
-from . import interrupts, options, run_folder
+from . import interrupts, model_data, options, run_folder
 
 
 @interrupts.handled()
@@ -13,6 +11,9 @@ def score(
     data: options.Data,
     key: options.Key = None,
     drop: options.Drop = None,
+    encoding: options.Encoding = None,
+    header: options.Header = None,
+    separator: options.Separator = None,
     device: options.Device = None,
 ) -> None:
     """Print distance² - R² for each row as CSV. Positive is outside the ball."""
@@ -21,20 +22,9 @@ def score(
     from genfast.io import tables
 
     model = run_folder.open_model(run, device)
-    recipe, skip = model._require_fitted().recipe, run_folder.is_part_of_a_run
-    levels = recipe.file_levels() if data.is_dir() else None
-    shape, text = recipe.standardizer.shape, recipe.text_columns
-    rows, places = formats.read(
-        data, key, drop or (), shape=shape, levels=levels, text=text, skip=skip
-    )
-    if data.is_dir():
-        black, white = recipe.pixel_range()
-        rows = rows.round() if recipe.as_bytes else black + (white - black) * rows / 255
+    rows, places = model_data.read_for(model, data, key, drop, encoding, header, separator)
     scores = model.score(rows)
     columns = {"score": scores, "outside": (scores > 0).astype(int), **places}
-    # A file's name may hold bytes that are not text.
-    encoding = sys.stdout.encoding or "utf-8"
-    if "file" in places:
-        names = (name.encode(encoding, "backslashreplace") for name in places["file"])
-        columns["file"] = [name.decode(encoding) for name in names]
+    # As objects, since a file's name may hold bytes that are not text.
+    columns |= {"file": pd.Series(places["file"], dtype=object)} if "file" in places else {}
     sys.stdout.writelines(tables.lines(pd.DataFrame(columns)))

@@ -1,6 +1,5 @@
 """`genfast train`."""
 
-import sys
 import time
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -9,12 +8,13 @@ import torch
 from typer import Option
 
 from genfast.backends import BACKENDS, select
+from genfast.data import is_table
 from genfast.frequencies import as_matrix
 from genfast.gen.model import GEN
 from genfast.gen.training.splits import SplitName
-from genfast.io import formats
 
 from . import devices, interrupts, options, run_folder
+from .model_data import Source
 
 _LEARN_SCALE = {"shape": "shape", "fixed": False, "free": True, None: None}
 
@@ -30,6 +30,12 @@ _LABELS = Option(
     help="Learn each row's label: its subfolder's name, or its entry in another array of a .npz "
     "file. Give it to draw samples with --given.",
 )
+_KIND = Option(
+    help="How to read a table's column, as COLUMN=KIND: number, count, category, date, duration, "
+    "identifier or text. Give it for each column that was misread."
+)
+_RULE = Option(help="A rule that samples must keep, such as 'low <= high'. Give it for each.")
+_IGNORE_RULE = Option(help="A rule that was found, or all. Give it to turn off one that is chance.")
 _RESUME = Option("--resume", help="Go on from the checkpoint. Give it after an interrupted run.")
 _SPLIT = Option(
     help="What the processes of torchrun divide. Choose frequencies for a small batch or very many "
@@ -41,12 +47,23 @@ _LEARNING = Option(
 )
 
 
+class _Talkative(GEN):
+    def _announce(self, text: str) -> None:
+        print(text, flush=True)
+
+
 @options.with_settings
 def train(
     data: options.Data,
     output: Annotated[Path, _OUTPUT],
     key: options.Key = None,
     drop: options.Drop = None,
+    encoding: options.Encoding = None,
+    header: options.Header = None,
+    separator: options.Separator = None,
+    kind: Annotated[list[str] | None, _KIND] = None,
+    rule: Annotated[list[str] | None, _RULE] = None,
+    ignore_rule: Annotated[list[str] | None, _IGNORE_RULE] = None,
     image_size: Annotated[int | None, _IMAGE_SIZE] = None,
     labels: Annotated[bool, _LABELS] = False,
     device: options.Device = None,
@@ -64,28 +81,33 @@ def train(
         devices.launched(device, split) as (where, group),
         run_folder.claim(output, resume, overwrite, group) as saved,
     ):
-        model = GEN(**(saved or {}) | given, device=where)
-        skip = run_folder.is_part_of_a_run
-        rows, places = formats.read(data, key, drop or (), image_size, skip=skip)
-        y = formats.read_labels(data, key, len(rows), places) if labels else None
+        model = _Talkative(**(saved or {}) | given, device=where)
+        source = Source(str(data), key, drop or [], image_size, labels, encoding, header, separator)
+        rows, y = source.read()
+        if (kind or rule or ignore_rule) and not is_table(rows):
+            raise ValueError("--kind, --rule and --ignore-rule are for tables")
+        table: dict[str, Any] = {"rules": rule or (), "ignore_rules": ignore_rule or ()}
+        table["kinds"] = options.pairs(kind, "--kind", rows.columns) if kind else None
         if saved is None:
             run_folder.require_same_run(output, given, rows, y)
             print(f"{output} is finished; there is nothing to resume.")
             return
         started, checkpoint = time.perf_counter(), output / run_folder.CHECKPOINT
         split = (split or "batch") if group.size > 1 else None
-        model.fit(rows, y, progress=True, checkpoint=checkpoint, resume=resume, split=split)
+        model.fit(
+            rows, y, progress=True, checkpoint=checkpoint, resume=resume, split=split, **table
+        )
         if not group.is_leader:
             return
         seconds, freq = time.perf_counter() - started, as_matrix(model.ball.features.freq)
         backend = BACKENDS[select(where, torch.float32, freq.dims, freq.kind)].describe()
         backend += f" on each of {group.size} ranks" * (group.size > 1)
-        notes = {"data": data.name, "backend": backend, "seconds": seconds}
+        notes: dict[str, Any] = {"data": data.name, "backend": backend, "seconds": seconds}
+        notes["source"] = source.describe(output)
         run_folder.write(output, model, rows, notes)
         print(f"Trained on {len(rows)} rows in {seconds:.0f} s, with back end {backend}.")
         if model.labels:
-            listed, encoding = ", ".join(map(repr, model.labels)), sys.stdout.encoding or "utf-8"
-            print(f"  Labels: {listed.encode(encoding, 'backslashreplace').decode(encoding)}")
+            print(f"  Labels: {', '.join(map(repr, model.labels))}")
         _print_diagnostics(model.diagnostics)
         print(f"Wrote {output}; see {output / run_folder.SAMPLES_PICTURE}")
 

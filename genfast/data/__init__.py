@@ -15,12 +15,15 @@ from .images import ImageRecipe
 from .labels import Labels
 from .rows import Rows
 from .standardizer import Standardizer
+from .tabular import TableOptions
+from .tabular.frames import as_pandas, is_table
 from .views import View, WholeRow
 
 
 def encode(data: Any, device: torch.device, seed: int, as_array: bool) -> tuple[ArrayRecipe, Rows]:
     """The recipe for some training data, and their rows. `as_array` takes a frame's own numbers."""
     table, as_tensors = None, isinstance(data, torch.Tensor)
+    data = as_pandas(data) if is_table(data) else data
     if is_frame(data) and not as_array:
         from .quantiles.recipe import QuantileRecipe
 
@@ -45,7 +48,8 @@ def checksum(data: Any, y: Any = None, of_rows: int | None = None) -> int:
 
     `of_rows` is the checksum of its Rows, which spares reading an array again.
     """
-    if is_frame(data):
+    if is_table(data):
+        data = as_pandas(data)
         cells = sys.modules["pandas"].util.hash_pandas_object(data, index=False).to_numpy("<u8")
         value = zlib.crc32(cells.tobytes(), zlib.crc32(ascii(data.columns.tolist()).encode()))
     else:
@@ -68,7 +72,12 @@ def recipe_of(
     table: Any,
     levels: Levels | None = None,
 ) -> ArrayRecipe:
-    """`table` is a QuantileRecipe, its description in a file, or None."""
+    """`table` is a QuantileRecipe, a table's description in a file, or None."""
+    if isinstance(table, dict) and "schema" in table:
+        from .tabular.layout import Layout
+        from .tabular.table import TableRecipe
+
+        return TableRecipe(Layout.from_description(table), standardizer)
     if table:
         from .quantiles.recipe import QuantileRecipe
 

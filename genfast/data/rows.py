@@ -77,6 +77,10 @@ class Rows:
         `shape` may stay as it was."""
         if self.is_resident and len(self) * width <= _MOST_RESIDENT:
             return Rows(torch.cat([transform(chunk) for chunk in self.chunks()]))
+        return self.lazily(transform, width)
+
+    def lazily(self, transform: Transform, width: int) -> "Rows":
+        """As `mapped`, but each piece goes through the function when it is read."""
         rows = Rows(self._source, self.device)
         rows._transform, rows.is_resident = transform, False
         rows.shape = (width,) if width > math.prod(self.shape) else self.shape

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import matplotlib.style
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from genfast.io import images
@@ -45,9 +46,14 @@ def style() -> Iterator[None]:
 
 
 def column(about: Column, sets: Sequence[Array]) -> bytes:
-    """The samples' distribution over that of the held-out rows."""
     figure = Figure(figsize=(3.4, 2.3))
-    axes, filled = figure.subplots(), [cells[~np.isnan(cells)] for cells in sets]
+    draw_column(figure.subplots(), about, sets)
+    return _svg(figure)
+
+
+def draw_column(axes: Axes, about: Column, sets: Sequence[Array]) -> None:
+    """The samples' distribution over that of real rows."""
+    filled = [cells[~np.isnan(cells)] for cells in sets]
     if about.is_category or len(np.unique(np.concatenate(filled))) <= _MOST_BARS:
         codes, labels = _bins(about, sets, _MOST_BARS)
         ours, theirs = (np.bincount(c, minlength=len(labels)) * 100 / len(c) for c in codes)
@@ -56,14 +62,13 @@ def column(about: Column, sets: Sequence[Array]) -> bytes:
         axes.barh(places, ours, 0.35, color=_SAMPLES)
         axes.set_yticks(places, labels)
         axes.set(xlabel="% of rows", ylim=(len(labels) - 0.5, -0.5))
-        return _svg(figure)
-    edges = _histograms(figure, sets)
+        return
+    edges = _histograms(axes, sets)
     if about.kind in ("date", "duration"):
         ticks = edges[0] + np.ptp(edges) * np.array([0.2, 0.8])
         axes.set_xticks(ticks, [printable(about.show(tick), 19) for tick in ticks.round()])
     if any(empty := [np.isnan(cells).mean() for cells in sets]):
-        axes.set_xlabel("empty: {:.1%} of samples, {:.1%} of held-out rows".format(*empty))
-    return _svg(figure)
+        axes.set_xlabel("empty: {:.1%} of samples, {:.1%} of real rows".format(*empty))
 
 
 def pair(about: Sequence[Column], sets: Sequence[Array]) -> bytes:
@@ -91,7 +96,7 @@ def pair(about: Sequence[Column], sets: Sequence[Array]) -> bytes:
 def distances(sets: Sequence[Array]) -> bytes:
     figure = Figure(figsize=(5.4, 2.4))
     axes = figure.subplots(subplot_kw={"xlabel": "distance to the nearest training row"})
-    axes.set_xlim(left=min(0, _histograms(figure, sets)[0]))
+    axes.set_xlim(left=min(0, _histograms(axes, sets)[0]))
     return _svg(figure)
 
 
@@ -102,7 +107,7 @@ def image_rows(rows: Sequence[Array]) -> bytes:
     return images.as_png(np.vstack([np.hstack(list(row)) for row in framed]))
 
 
-def _histograms(figure: Figure, sets: Sequence[Array]) -> Array:
+def _histograms(axes: Axes, sets: Sequence[Array]) -> Array:
     """Draws them, and gives the edges. The outermost bins also hold the cells beyond them."""
     filled = [cells[~np.isnan(cells)] for cells in sets]
     pooled = np.concatenate(filled)
@@ -116,7 +121,6 @@ def _histograms(figure: Figure, sets: Sequence[Array]) -> Array:
         np.histogram(values.clip(low, high), edges)[0] * 100 / len(cells)
         for values, cells in zip(filled, sets, strict=True)
     )
-    (axes,) = figure.axes
     axes.stairs(theirs, edges, fill=True, color=_HELD_OUT)
     axes.stairs(ours, edges, color=_SAMPLES, linewidth=1.5)
     axes.set_ylabel("% of rows")

@@ -23,7 +23,7 @@ _ONE_OCTAVE, _FIRST_OF_OTHER_MIXTURES = [1, 2, 2, 3], 2
 
 def inferred(used: Chosen, has_own_generator: bool) -> Settings:
     chosen = {name for name, values in _COULD_BE_CHOSEN.items() if getattr(used, name) in values}
-    chosen |= {"step_frequencies", "trained_frequencies"}  # which those formats lack
+    chosen |= {"step_frequencies", "trained_frequencies", "likelihood_steps"}  # which they lack
     preset = presets.SETTINGS.get(used.preset or "", {})
     chosen |= {name for name, value in preset.items() if getattr(used, name) == value}
     # A user's generator takes only the noise that it was built for.

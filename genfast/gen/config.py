@@ -15,7 +15,8 @@ from genfast.nn import EnclosingBall, FourierFeatures
 Noise = Literal["mixed", "normal", "uniform"]
 Preset = Literal["1d", "mnist", "frey", "conv"]
 _FROM_0 = dict.fromkeys(
-    ["code_dim", "autoencoder_steps", "generator_steps", "trained_frequencies"], 0
+    ["code_dim", "autoencoder_steps", "likelihood_steps", "generator_steps", "trained_frequencies"],
+    0,
 )
 _LEAST = _FROM_0 | {"noise_dim": 1, "num_frequencies": 1, "step_frequencies": 1, "batch_size": 2}
 
@@ -38,6 +39,7 @@ class Settings:
     hinge_weight: float = 0.01
     coarse_to_fine: bool | None = None
     ball_steps: int = 400
+    likelihood_steps: int | None = None
     generator_steps: int | None = None
     batch_size: int | None = None
     lr: float | None = None
@@ -82,6 +84,7 @@ class Chosen(Settings):
     sampling: Sampling
     scale: float
     scale_mixture: Sequence[float]
+    likelihood_steps: int
     generator_steps: int
     batch_size: int
     lr: float

@@ -3,6 +3,8 @@
 import contextlib
 import copy
 import os
+import sys
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
@@ -14,23 +16,23 @@ from torch import Tensor
 
 from genfast._utils.checks import require_choice, require_count
 from genfast._utils.tensors import seeded_generator, without_autocast
+from genfast.data import TableOptions, as_pandas, is_table
 from genfast.io.locks import claimed
 from genfast.io.tensors import MODEL_FILE, file_in
 from genfast.nn import EnclosingBall
 
 from . import serialization
 from .config import Settings, as_plain, without
-from .networks import draw_noise, generate
+from .networks import Autoregressive, draw_noise, generate
 from .serialization import BUILT_IN, Fitted
 from .training import fit as fitting
 from .training.checkpoints import TrainingLoop
 from .training.splits import SplitName, split_named
+from .training.tables.sample import sample_table
 
 _ROWS_SAMPLED_AT_ONCE = 2048
 # Sampling inside the ball gives up when a smaller share than this lands there.
 _LEAST_INSIDE = 0.01
-# Rows this far off are all outside alike, and the phases of farther ones would overflow.
-_FARTHEST_UNITS = 1e20
 
 
 @dataclass(kw_only=True, eq=False)
@@ -72,6 +74,8 @@ class GEN(Settings):
         coarse_to_fine: Spend the first half of the generator's steps on low frequencies. Turn it
             on if modes go missing. Arrays of up to 3 columns get it by default.
         ball_steps: The ball's training steps. Raise it if its loss is still falling at the end.
+        likelihood_steps: The steps of maximum likelihood that give a table's generator its start.
+            Raise it if that loss is still falling at the end, or lower it for a quick trial.
         generator_steps: The generator's training steps. Raise it if the matching loss is still
             falling at the end, or lower it for a quick trial.
         batch_size: The rows generated in a step; the ball's steps take twice as many. Raise it
@@ -98,6 +102,9 @@ class GEN(Settings):
     # A loaded model shows what its fit chose, in the settings that were left as None. These are
     # those values. Setting one makes it the user's.
     _shown: dict[str, Any] | None = field(default=None, init=False, repr=False)
+
+    def _announce(self, text: str) -> None:
+        print(text, file=sys.stderr, flush=True)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if self._shown and name in self._shown:
@@ -127,10 +134,18 @@ class GEN(Settings):
         resume: bool = True,
         split: SplitName | None = None,
         cuda_graphs: bool | None = None,
+        kinds: Mapping[Any, str] | None = None,
+        rules: Iterable[str] = (),
+        ignore_rules: Iterable[str] = (),
     ) -> Self:
-        """Train on a DataFrame, or on an array, memory map or tensor of shape (N, ...).
+        """Train on a table, or on an array, memory map or tensor of shape (N, ...).
 
-        Afterwards `generator` is the trained network. `progress` shows bars on standard error.
+        A table is a pandas or polars DataFrame, or an Arrow Table. `kinds` says how to read some of
+        its columns, as in {"zip": "category"}. `rules` declares rules that samples must keep, such
+        as "low <= high". `ignore_rules` turns off some of those that are found, or "all".
+
+        Afterwards `generator` is the trained network. `progress` shows bars on standard error, after
+        how a table was read.
         `y` gives each row a label, a number or a text, which `sample` can then be asked for.
         The file `checkpoint` is written twice a minute; if it exists, the fit goes on from there,
         unless `resume` is False. A checkpoint that another fit is using is refused.
@@ -142,6 +157,10 @@ class GEN(Settings):
         generator with Python code of your own needs True, since a replay skips that code.
         """
         require_choice("cuda_graphs", cuda_graphs, (None, False, True))
+        texts = (
+            [each] if isinstance(each, str) else [*(each or ())] for each in (rules, ignore_rules)
+        )
+        table = TableOptions(kinds, *texts, announce=self._announce if progress else None)
         settings = without(self, left_open := self._left_open())
         device = torch.device(self.device or (X.device if isinstance(X, Tensor) else "cpu"))
         shared, path = split_named(split, device), Path(checkpoint) if checkpoint else None
@@ -150,7 +169,9 @@ class GEN(Settings):
                 if path and shared.group.is_leader:
                     stack.enter_context(claimed(path))
             loop = TrainingLoop(shared, progress, path, resume, cuda_graphs)
-            self._fitted = fitting.fit(X, settings, self.generator, device, loop, y, self.encoder)
+            self._fitted = fitting.fit(
+                X, settings, self.generator, device, loop, y, self.encoder, table
+            )
         self.generator = self._fitted.generator
         self._show(left_open)
         return self
@@ -159,14 +180,23 @@ class GEN(Settings):
     def sample(
         self, n: int, *, given: Any = None, seed: int | None = None, inside: bool = False
     ) -> Any:
-        """New rows of shape (n, ...), of the kind that `fit` was given: DataFrame, array or tensor.
+        """New rows of shape (n, ...), of the kind that `fit` was given: table, array or tensor.
 
-        `given` is a label for all rows, or one for each. Without it, a model that has labels draws
-        them as often as the data has them. `inside` draws again for each sample outside the ball.
+        For a table, `given` holds values that all rows get, as in {"sex": "Female"}; the other
+        columns follow. It can also be a label for all rows, or one for each. Without it, a model
+        that has labels draws them as often as the data has them. `inside` draws again for each
+        sample outside the ball.
         """
         require_count("n", n, 0)
         fitted, rng = self._require_fitted(), seeded_generator(seed)
         recipe, labels = fitted.recipe, fitted.labels
+        if isinstance(fitted.generator, Autoregressive):
+            return sample_table(fitted, n, given, rng, inside)
+        if isinstance(given, Mapping):
+            raise ValueError(
+                "only a table's model takes the values of columns; train one anew, with no preset, "
+                "code_dim or networks of your own"
+            )
         if given is not None and labels is None:
             raise ValueError("this model has no labels; train it with fit(X, y), or with --labels")
         recipe.require_room(n)
@@ -205,11 +235,7 @@ class GEN(Settings):
     def score(self, X: Any) -> Any:
         """distance² - R², of shape (N,); positive is outside the ball. A tensor gives a tensor."""
         fitted = self._require_fitted()
-        rows = fitted.recipe.encode(X)
-        to_ball, far = fitted.encoder or fitted.recipe.standardizer.to_standard, _FARTHEST_UNITS
-        with without_autocast(rows.device):
-            points = (to_ball(chunk).nan_to_num(far).clamp(-far, far) for chunk in rows.chunks())
-            scores = torch.cat([fitted.ball(chunk) for chunk in points])
+        scores = fitted.scores(fitted.recipe.encode(as_pandas(X) if is_table(X) else X))
         return scores.to(X.device) if isinstance(X, Tensor) else scores.cpu().numpy()
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -258,13 +284,26 @@ class GEN(Settings):
         return None if (labels := self._require_fitted().labels) is None else list(labels.names)
 
     @property
+    def kinds(self) -> dict[Any, str] | None:
+        """How each of a table's columns was read: "number", "count", "category", "date",
+        "duration", "identifier" or "text"."""
+        schema = getattr(self._require_fitted().recipe, "schema", None)
+        return schema and {column.name: column.kind for column in schema.columns}
+
+    @property
+    def rules(self) -> list[str]:
+        """The rules that every sample of a table keeps, both declared and found."""
+        return [*map(str, getattr(self._require_fitted().recipe, "rules", ()))]
+
+    @property
     def settings(self) -> dict[str, Any]:
         """The settings of the last fit, with the values that it chose for those left as None."""
         return as_plain(self._require_fitted().settings)
 
     @property
     def history(self) -> dict[str, NDArray[np.float32]]:
-        """For each step: "reconstruction" if there are codes, "ball_loss", "matching", "hinge"."""
+        """For each step: "ball_loss", "matching" and "hinge"; also "reconstruction" if there are
+        codes, and "likelihood" for a table."""
         return {name: values.numpy() for name, values in self._require_fitted().history.items()}
 
     @property

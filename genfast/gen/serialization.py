@@ -2,19 +2,20 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
-from genfast._utils.tensors import seeded_weights
-from genfast.data import ArrayRecipe, Labels, Standardizer, recipe_of
+from genfast._utils.tensors import seeded_weights, without_autocast
+from genfast.data import ArrayRecipe, Labels, Rows, Standardizer, recipe_of
 from genfast.io.tensors import fill, group, read, write
 from genfast.nn import EnclosingBall
 
 from .asked import inferred
 from .config import Chosen, Settings, as_plain, filled, make_ball
 from .networks import (
+    Autoregressive,
     Clusters,
     Decoder,
     DefaultGenerator,
@@ -28,12 +29,15 @@ from .networks import (
 # What files of earlier formats do not say. A pickled fit may lack `sampling` in any format.
 _EARLIER: dict[str, Any] = {"as_bytes": False, "encoder_widths": None, "mixture_parts": None}
 _EARLIER |= dict.fromkeys(["table", "levels", "asked", "source_checksum", "labels", "own_encoder"])
+_EARLIER |= {"table_network": None}
 _EARLIER |= {"wiring": {}, "columns": None, "mixture_width": MixtureGenerator.width}
 _EARLIER_SETTINGS = {"code_dim": 0, "autoencoder_steps": 0, "sampling": "independent"}
-_EARLIER_SETTINGS |= {"trained_frequencies": 0}
+_EARLIER_SETTINGS |= {"trained_frequencies": 0, "likelihood_steps": 0}
 
+# Rows this far off are all outside alike, and the phases of farther ones would overflow.
+_FARTHEST_UNITS = 1e20
 # What a fit builds by itself, for its own data.
-BUILT_IN = DefaultGenerator, MixtureGenerator, presets.PresetGenerator
+BUILT_IN = Autoregressive, DefaultGenerator, MixtureGenerator, presets.PresetGenerator
 
 
 @dataclass
@@ -49,6 +53,12 @@ class Fitted:
     source_checksum: int | None = None  # of the data, if the fit had a checkpoint
     labels: Labels | None = None
     wiring: Wiring = Wiring()  # noqa: RUF009 (it is frozen)
+
+    def scores(self, rows: Rows) -> Tensor:
+        to_ball, far = self.encoder or self.recipe.standardizer.to_standard, _FARTHEST_UNITS
+        with without_autocast(rows.device):
+            points = (to_ball(chunk).nan_to_num(far).clamp(-far, far) for chunk in rows.chunks())
+            return torch.cat([self.ball(chunk) for chunk in points])
 
     def left_open(self) -> list[str]:
         """The settings whose values the fit chose."""
@@ -82,6 +92,7 @@ def save(fitted: Fitted, path: Path) -> None:
         "generator_hidden": generator.hidden if isinstance(generator, DefaultGenerator) else None,
         "mixture_parts": len(generator.maps) if isinstance(generator, MixtureGenerator) else None,
         "mixture_width": generator.width if isinstance(generator, MixtureGenerator) else None,
+        "table_network": generator.size if isinstance(generator, Autoregressive) else None,
         "encoder_widths": encoder.widths if isinstance(encoder, Encoder) else None,
         "own_encoder": own_encoder,
         "labels": fitted.labels and asdict(fitted.labels),
@@ -129,7 +140,11 @@ def load(
             elif encoded and own_encoder is not None:
                 encoder = FrozenEncoder(own_encoder, standardizer.shape, encoded)
                 fill(encoder.units, group(tensors, "encoder_units"))
-            if generator is None:
+            if generator is None and about["table_network"]:
+                generator = Autoregressive(
+                    cast(Any, recipe).bins_with(labels), *about["table_network"]
+                )
+            elif generator is None:
                 generator = _built_in(settings, standardizer, wiring.classes, tensors, about)
         class_name, diagnostics = about["generator_class"], about["diagnostics"]
     except (KeyError, TypeError, RuntimeError) as error:

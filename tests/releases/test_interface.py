@@ -22,6 +22,8 @@ def _positional(parameters):
 @pytest.mark.parametrize(("name", "released"), RELEASED)
 def test_a_released_signature_still_holds(name, released):
     now = current()[name]
-    assert [p for p in released if p not in now] == []
+    # An option that can now be repeated still takes one value.
+    once = [[*p[:3], p[3][:-1]] for p in now if p[3:] and p[3][-1] == "repeated"]
+    assert [p for p in released if p not in now + once] == []
     assert _positional(now)[: len(_positional(released))] == _positional(released)
     assert [p for p in now if p not in released and p[2] == "required"] == []

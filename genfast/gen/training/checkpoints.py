@@ -22,7 +22,7 @@ from .splits import Unsplit
 Stateful = torch.nn.Module | torch.optim.Optimizer | torch.Generator | Tensor
 
 _SECONDS_BETWEEN_CHECKPOINTS = 30.0
-SAME_DATA = "give the same rows, with the same --key, --drop, --labels or --image-size"
+SAME_DATA = "give the same rows, with the same options for reading them and the same rules"
 # The part of a state that is a GPU's global generator. Older checkpoints lack it.
 DEVICE_RNG = "device_rng"
 
@@ -51,6 +51,10 @@ class TrainingLoop:
         self.saved_settings: dict[str, Any] = self._about.get("settings", {})
         # Whether its defaults are those from before format 5.
         self.is_dated = bool(self.saved_settings) and "step_frequencies" not in self.saved_settings
+        # Whether it is from before format 6, and so has a table as quantiles.
+        self.has_quantiles = (
+            bool(self.saved_settings) and "likelihood_steps" not in self.saved_settings
+        )
         self.compares_fits = path is not None or self._group.size > 1
         self._group.require_same("checkpoint; put it on a file system that they share", self._about)
 

@@ -104,7 +104,7 @@ def for_rows(
     steps = max(_LEAST_AUTOENCODER_STEPS, round(min(_MOST_EPOCHS * len(rows) // BATCH_SIZE, most)))
     noise_dim = (settings.code_dim or min(_MOST_NOISE, max(16, width))) if advice.clustered else 16
     settings = filled(settings, autoencoder_steps=steps * bool(settings.code_dim))
-    settings = filled(settings, noise_dim=noise_dim, trained_frequencies=0)
+    settings = filled(settings, noise_dim=noise_dim, trained_frequencies=0, likelihood_steps=0)
     width = settings.code_dim or width
     settings = _for_kernel(settings, encoded or width, rows.device, advice)
     return _for_network(settings, width, advice)

@@ -39,6 +39,7 @@ def fit(
     loop: TrainingLoop,
     y: Any = None,
     encoder: nn.Module | None = None,
+    table: data.TableOptions = data.TableOptions(),  # noqa: B008 (it is frozen)
 ) -> Fitted:
     # What an earlier fit built does not suit other data.
     if isinstance(generator, BUILT_IN):
@@ -50,6 +51,17 @@ def fit(
     if settings.seed is None:
         settings.seed = loop.split.group.draw_seed()
 
+    needs_numbers = own or encoder is not None or settings.preset or settings.code_dim
+    if data.is_table(X) and not (needs_numbers or loop.has_quantiles):
+        from .tables.fit import fit_table
+
+        return replace(fit_table(X, y, table, settings, device, loop), asked=asked)
+    if table:
+        raise ValueError(
+            "kinds and rules are for a table with the default generator: not for an array, a "
+            "preset, a code_dim, your own networks or a checkpoint of an earlier release"
+        )
+
     dataset = _dataset(X, y, encoder, device, seed_of("encoding", settings), own)
     rows, recipe, classes = dataset.rows, dataset.recipe, len(dataset.labels or ())
     source_checksum = _require_same_fit(loop, settings, X, y, dataset)
@@ -59,8 +71,6 @@ def fit(
     advice = defaults.advice_for(settings, dataset.recipe, rows, generator, encoder, loop.is_dated)
     encoded = dataset.encoded_width
     chosen = defaults.for_rows(settings, rows, advice, encoded, loop.is_dated)
-    if chosen.batch_size < (least := loop.split.least_batch_size):
-        raise ValueError(f"batch_size must be at least the number of ranks, {least}")
     network = "given" if own or chosen.preset else "mixture" if advice.clustered else "perceptron"
     sizes.require_room(chosen, rows, recipe, network, loop.split, encoded)
     wiring = Wiring(classes, None if advice.clustered else chosen.noise_dim)

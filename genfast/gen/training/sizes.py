@@ -33,6 +33,8 @@ def require_room(
 ) -> None:
     """`network` is the kind of generator: "mixture", "perceptron" or "given". `encoded` is the
     width of a given encoder's output."""
+    if settings.batch_size < (least := split.least_batch_size):
+        raise ValueError(f"batch_size must be at least the number of ranks, {least}")
     width = math.prod(rows.shape)
     dims = encoded or settings.code_dim or width
     mine = split.rows(settings.batch_size)
@@ -41,6 +43,7 @@ def require_room(
     kept = {
         "autoencoder_steps": settings.autoencoder_steps * bool(settings.code_dim),
         "ball_steps": settings.ball_steps,
+        "likelihood_steps": settings.likelihood_steps,
         "code_dim": 2 * HIDDEN * settings.code_dim,
     }
     codes = settings.code_dim * min(len(rows), BATCH_SIZE)

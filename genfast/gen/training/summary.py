@@ -92,7 +92,7 @@ def summarize(
         noise = draw_noise(settings, NOISE_FOR_CLUSTERS, loop.rng)
         clusters = Clusters.of(*_with_labels(space, data.row_labels), noise)
 
-    shared, diagnostics = _enclosed(points, settings, loop, history)
+    shared, diagnostics = enclosed(points, settings, loop, history)
     networks = standardizer, data.labels, encoder, decoder, clusters
     summary = Summary(settings, *networks, shared.ball, history, diagnostics, bool(views))
     generated = points if summary.generates_codes else rows
@@ -133,7 +133,7 @@ def _with_labels(points: Rows, labels: Tensor | None) -> tuple[Tensor, Tensor | 
     return points[chosen], labels[chosen]
 
 
-def _enclosed(
+def enclosed(
     points: Rows, settings: Chosen, loop: TrainingLoop, history: dict[str, Tensor]
 ) -> tuple[SplitBall, dict[str, float | bool]]:
     sample = points.in_memory

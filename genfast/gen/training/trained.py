@@ -53,6 +53,10 @@ class TrainedMatching(Term):
         self.gap.lerp_(gap.detach(), fresh)
         return Losses(loss, matching)
 
+    def witness(self, rows: Tensor) -> Tensor:
+        """For each whole row, how much more it is like recent samples than like real rows."""
+        return F.feature_dot(self.scaled(rows, None, None), self.freq, self._ones, self.gap)
+
     @torch.no_grad()
     def limit_lengths(self) -> None:
         """A long frequency tells any two batches apart, and teaches the generator nothing."""

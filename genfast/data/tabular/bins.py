@@ -1,0 +1,157 @@
+"""A column's distribution, cut into the bins that the generator chooses among.
+
+Within a bin, values are drawn as the column itself has them.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.ndimage import median_filter
+from scipy.special import ndtri
+
+from .kinds import Cells
+from .smoothing import smoothed_counts
+
+Codes = NDArray[np.int64]
+
+# If more cells than this have a value of their own, new rows would have new values.
+_MOST_UNIQUE, _LEAST_VALUES_FOR_NEW = 0.25, 20
+# Bins are equally full, mixed with equally wide in normal scores, which resolves the tails.
+_EQUALLY_FULL = 0.6
+_BUMPS, _LEAST_PEAK, _MOST_PEAKS, _FARTHEST_SCORE = 8, 30, 48, 4
+
+
+@dataclass
+class Bins:
+    """Ranges from `lows` to `highs`, with their shares of the rows. A bin is a run of ranges.
+
+    The empty cell, if the column has it, is one more bin at the end.
+    """
+
+    is_ordered: bool
+    lows: list[float]
+    highs: list[float] | None  # None if each range is one value
+    shares: list[float]
+    starts: list[int]  # each bin's first range
+    peaks: list[int]  # the bins of one common value, which may behave unlike its neighbours
+    empty_share: float
+
+    @classmethod
+    def of(cls, cells: Cells, is_ordered: bool, most_bins: int = 128) -> Self:
+        values, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
+        filled, empty_share = counts.sum(), float(np.isnan(cells).mean())
+        if not is_ordered or len(values) < 3:
+            shares, starts = (counts / len(cells)).tolist(), [*range(len(values))]
+            return cls(False, values.tolist(), None, shares, starts, [], empty_share)
+        lows, highs, is_repeating = values, values, repeats_values(counts, 32 * most_bins)
+        if is_repeating:
+            counts = smoothed_counts(values, counts)
+        else:
+            lows, highs, counts = _ranges(values, counts, 8 * most_bins)
+        starts_at = _run_starts(counts, most_bins, counts > filled / most_bins)
+        sizes = np.add.reduceat(counts, starts_at)
+        is_one_value = lows[starts_at] == highs[np.r_[starts_at[1:], len(lows)] - 1]
+        stands_out = (sizes > 2 * median_filter(sizes, 5, mode="mirror")) | (
+            sizes > 4 * _LEAST_PEAK
+        )
+        peaks = np.flatnonzero(is_one_value & stands_out & (sizes >= _LEAST_PEAK))
+        peaks = np.sort(peaks[np.argsort(-sizes[peaks], kind="stable")[:_MOST_PEAKS]])
+        ranges = lows.tolist(), None if is_repeating else highs.tolist()
+        shares = (counts / len(cells)).tolist()
+        return cls(True, *ranges, shares, starts_at.tolist(), peaks.tolist(), empty_share)
+
+    def __len__(self) -> int:
+        return len(self.starts) + (self.empty_share > 0)
+
+    @cached_property
+    def bin_shares(self) -> Cells:
+        filled = np.add.reduceat(self.shares, self.starts) if self.starts else []
+        return np.r_[filled, self.empty_share][: len(self)]
+
+    @cached_property
+    def ends(self) -> tuple[Cells, Cells]:
+        """Of the ranges."""
+        return np.array(self.lows), np.array(self.highs or self.lows)
+
+    def encode(self, cells: Cells) -> Codes:
+        """Each cell's nearest bin."""
+        (lows, highs), starts = self.ends, np.array(self.starts[1:], int)
+        codes = np.searchsorted(lows[starts] / 2 + highs[starts - 1] / 2, cells)
+        return np.where(np.isnan(cells), len(self) - 1, codes)
+
+    def strangeness(self, cells: Cells) -> Cells:
+        """0 for what training has seen, and 1 or more for what is clearly beyond it."""
+        if not self.lows:
+            return 1.0 * ~np.isnan(cells)
+        low, high = self.lows[0], (self.highs or self.lows)[-1]
+        excess = np.abs(cells - cells.clip(low, high)) / ((high - low) or abs(low) or 1)
+        found = 2 * excess.clip(max=1e6) if self.is_ordered else ~np.isin(cells, self.lows)
+        return np.where(np.isnan(cells), self.empty_share == 0, found).astype(float)
+
+    def decode(self, codes: Codes, rng: np.random.Generator) -> Cells:
+        if not self.lows:
+            return np.full(len(codes), np.nan)
+        (lows, highs), edges = self.ends, np.r_[0, np.cumsum(self.shares)]
+        filled, bounds = codes.clip(max=len(self.starts) - 1), np.r_[self.starts, len(lows)]
+        first, end = bounds[filled], bounds[filled + 1]
+        share = edges[first] + rng.random(len(codes)) * (edges[end] - edges[first])
+        chosen = (edges.searchsorted(share, "right") - 1).clip(first, end - 1)
+        cells = lows[chosen] + rng.random(len(codes)) * (highs - lows)[chosen]
+        return np.where(codes == filled, cells, np.nan)
+
+    def features(self) -> Cells:
+        """For each bin of an ordered column: its normal score, its standardised value, smooth bumps
+        along the column, and a flag for each peak and for the empty cell."""
+        count = len(self.starts)
+        shares = self.bin_shares[:count] / self.bin_shares[:count].sum()
+        middles, lows, highs = shares.cumsum() - shares / 2, *self.ends
+        centres = (lows / 2 + highs / 2 - lows[0] / 2) / (highs[-1] / 2 - lows[0] / 2)
+        means = np.add.reduceat(centres * self.shares, self.starts) / self.bin_shares[:count]
+
+        def standardized(values: Cells) -> Cells:
+            values = values - shares @ values
+            return values / np.sqrt(shares @ values**2)
+
+        scores = standardized(ndtri(middles)).clip(-_FARTHEST_SCORE, _FARTHEST_SCORE)
+        along = np.linspace(0, 1, count) + middles
+        along = (along - along[0]) / np.ptp(along) * (min(_BUMPS, count) - 1)
+        bumps = np.exp(-((along[:, None] - np.arange(min(_BUMPS, count))) ** 2))
+        smooth = np.c_[scores / 2, 1.5 * np.arcsinh(standardized(means) / 3), bumps]
+        smooth = np.vstack([smooth - shares @ smooth, np.zeros_like(smooth[0])])[: len(self)]
+        flags = np.eye(len(self))[:, [*self.peaks, *range(count, len(self))]]
+        return np.c_[smooth, flags - self.bin_shares @ flags]
+
+
+def repeats_values(counts: Codes, most: int) -> bool:
+    """Whether samples should take only values that the column has, of which these are counts."""
+    is_varied = len(counts) > _LEAST_VALUES_FOR_NEW
+    return len(counts) <= most and not (
+        is_varied and (counts == 1).sum() > _MOST_UNIQUE * counts.sum()
+    )
+
+
+def _ranges(values: Cells, counts: Codes, most: int) -> tuple[Cells, Cells, Codes]:
+    """Values spread towards their neighbours, but not across a gap. Common ones stay exact."""
+    gaps = np.diff(values)
+    reach = np.minimum(gaps / 2, 2 * median_filter(gaps, 9, mode="mirror"))
+    is_common = counts > max(2, counts.sum() / most)
+    lows = values - np.r_[0, reach] * ~is_common
+    highs = values + np.r_[reach, 0] * ~is_common
+    # A run also ends at the widest gaps.
+    is_wide = np.r_[gaps > 20 * reach, False] & np.r_[gaps >= np.sort(gaps)[-20:][0], False]
+    starts = np.union1d(_run_starts(counts, most, is_common), np.flatnonzero(is_wide) + 1)
+    return lows[starts], highs[np.r_[starts[1:], len(values)] - 1], np.add.reduceat(counts, starts)
+
+
+def _run_starts(counts: NDArray[np.number], most: int, is_alone: NDArray[np.bool_]) -> Codes:
+    """Groups neighbours into about `most` runs."""
+    if len(counts) <= most:
+        return np.arange(len(counts))
+    middles = (counts.cumsum() - counts / 2) / counts.sum()
+    scores = ndtri(middles)
+    along = _EQUALLY_FULL * middles + (1 - _EQUALLY_FULL) * (scores - scores[0]) / np.ptp(scores)
+    is_new = (np.diff(np.floor(along * most)) > 0) | is_alone[1:] | is_alone[:-1]
+    return np.flatnonzero(np.r_[True, is_new])

@@ -1,0 +1,107 @@
+"""Takes a table's cells to the bins that the generator draws, and back."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from .bins import Codes
+from .kinds import Cells, Ordered, options
+from .rules import Rule, RuleSet, parse_rule
+from .rules.rule import Flags
+from .schema import Schema
+from .variables import Trend, Variable, find_trends, rest_of, variables_of
+
+MOST_VALUES = 40_000  # of all categories together
+
+
+@dataclass
+class Layout:
+    schema: Schema
+    rules: RuleSet
+    determined: list[int]  # the columns that rules give, which are not drawn
+    trends: list[Trend]
+    variables: list[Variable]
+    # For each column: its least and greatest cell, and whether it has empty ones.
+    limits: list[tuple[float, float, bool]]
+
+    @classmethod
+    def of(cls, schema: Schema, cells: Cells, found: list[Rule]) -> Self:
+        rules = RuleSet(schema, found)
+        determined, trends = rules.determined(cells), find_trends(schema.columns, cells, rules)
+        variables = variables_of(schema.columns, cells, trends, determined)
+        if all(len(variable.bins) == 1 for variable in variables):
+            aside = ", apart from identifiers and text" * any(c.is_invented for c in schema.columns)
+            raise ValueError(f"the data needs at least two different rows{aside}")
+        return cls(schema, rules, determined, trends, variables, [*map(_limits, cells.T)])
+
+    def encode(self, cells: Cells) -> tuple[Codes, Cells]:
+        """Each row's bins, and how far it is from what training has seen."""
+        codes = np.empty((len(cells), len(self.variables)), np.int16)
+        strangeness = 1.0 * ~self.rules.hold(cells)
+        for variable, out in zip(self.variables, codes.T, strict=True):
+            values = variable.of_column(rest_of(variable.place, cells, self.trends))
+            out[:] = variable.bins.encode(values)
+            strangeness += variable.bins.strangeness(values)
+        for place in self.determined:
+            strangeness += ~self.is_within_limits(cells, place)
+        return codes, strangeness  # type: ignore[return-value]
+
+    def drawn(self, codes: Codes, rng: np.random.Generator) -> Cells:
+        """Cells that `completed` has yet to add trends and computed columns to."""
+        cells = np.zeros((len(codes), len(self.schema.columns)), order="F")
+        cells[:, self.determined] = np.nan
+        for variable, own in zip(self.variables, codes.T, strict=True):
+            cells[:, variable.place] += variable.to_column(variable.bins.decode(own, rng))
+        return cells
+
+    def completed(self, drawn: Cells) -> tuple[Cells, Flags]:
+        """Whole rows, and which of them lie within the columns' limits and the lookups' keys."""
+        cells, trends = drawn.copy("F"), {trend.target: trend for trend in self.trends}
+        for place in [*(p for p in range(cells.shape[1]) if p not in trends), *trends]:
+            if isinstance(column := self.schema.columns[place], Ordered):
+                own = trends[place].completed(cells) if place in trends else cells[:, place]
+                cells[:, place] = column.snap(own)
+        is_valid = self.rules.compute(cells, self.determined)
+        for place in range(cells.shape[1]):
+            is_valid &= self.is_within_limits(cells, place)
+        return cells, is_valid
+
+    def is_within_limits(self, cells: Cells, place: int) -> Flags:
+        (low, high, may_be_empty), own = self.limits[place], cells[:, place]
+        return ((own >= low) & (own <= high)) | (np.isnan(own) & may_be_empty)
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "schema": self.schema.describe(),
+            "rules": [rule.describe() for rule in self.rules],
+            "determined": self.determined,
+            "trends": [*map(asdict, self.trends)],
+            "variables": [*map(asdict, self.variables)],
+            "limits": self.limits,
+        }
+
+    @classmethod
+    def from_description(cls, about: dict[str, Any]) -> Self:
+        schema = Schema.from_description(about["schema"])
+        rules = (parse_rule(r["text"], schema, None, r.get("entries")) for r in about["rules"])
+        trends = [Trend(**trend) for trend in about["trends"]]
+        variables = [*map(Variable.from_description, about["variables"])]
+        limits = [*map(tuple, about["limits"])]
+        return cls(schema, RuleSet(schema, rules), about["determined"], trends, variables, limits)
+
+
+def require_few_values(schema: Schema) -> None:
+    counts = {column.name: len(getattr(column, "values", ())) for column in schema.columns}
+    if (total := sum(counts.values())) > MOST_VALUES:
+        largest = max(counts, key=counts.__getitem__)
+        raise ValueError(
+            f"the table's categories have {total:,} values in all, and the limit is "
+            f"{MOST_VALUES:,}; {largest!r} has the most. {options(largest, 'identifier')}"
+        )
+
+
+def _limits(cells: Cells) -> tuple[float, float, bool]:
+    filled = cells[~np.isnan(cells)]
+    low, high = (float(filled.min()), float(filled.max())) if len(filled) else (1.0, 0.0)
+    return low, high, len(filled) < len(cells)

@@ -1,0 +1,113 @@
+"""Finds a table's rules, and keeps those that neither chance nor other rules explain."""
+
+import itertools
+import math
+import warnings
+from collections.abc import Iterable
+
+import numpy as np
+
+from ..kinds import Cells
+from ..schema import Schema
+from . import conditions, formulas, lookups
+from .rule import Flags, Rule, parse_rule
+from .rule_set import RuleSet
+
+LEAST_ROWS, MOST_RULES = 30, 500
+# Chance would give a table one false rule less often than this.
+_BY_CHANCE = 1e-3
+# Candidates come from so many rows, and are then checked on all.
+_MOST_ROWS, _ROWS_OF_A_WIDE_TABLE, _MOST_COMPARISONS = 50_000, 2000, 200_000_000
+_SHUFFLED_ROWS, _MOST_CANDIDATES = 8192, 3000
+
+
+def find_rules(schema: Schema, cells: Cells, declared: Iterable[Rule] = ()) -> list[Rule]:
+    """The declared rules, and then those that are found."""
+    rules, (count, width) = RuleSet(schema, declared), cells.shape
+    if count < LEAST_ROWS:
+        return list(rules)
+    rng = np.random.default_rng(0)
+    most = min(_MOST_ROWS, max(_ROWS_OF_A_WIDE_TABLE, _MOST_COMPARISONS // width**2))
+    some = np.asfortranarray(cells[rng.permutation(count)[:most]])
+    # In nats. A rule needs more of it where there are more pairs of columns to try.
+    evidence = math.log(width**2 / _BY_CHANCE)
+    candidates = itertools.chain(
+        formulas.equations(schema, some, rules),
+        lookups.candidates(schema, some, rules, evidence),
+        formulas.comparisons(schema, some),
+        conditions.candidates(schema, some, evidence),
+    )
+    shuffled = _Shuffled(some, rules, rng)
+    for text in itertools.islice(candidates, _MOST_CANDIDATES):
+        try:
+            rule = parse_rule(text, schema, some)
+            if not rule.holds(some).all() or shuffled.share_breaking(rule) * count < evidence:
+                continue
+            rule = parse_rule(text, schema, cells)
+        except ValueError:  # a lookup that is too large, or a name that two columns print as
+            continue
+        if not rule.holds(cells).all():
+            continue
+        if len(rules) == MOST_RULES:
+            warnings.warn(f"only the table's first {MOST_RULES} rules are kept", stacklevel=2)
+            break
+        rules.add(rule)
+    return list(rules)
+
+
+class _Shuffled:
+    """Rows of unrelated columns that keep the rules so far. A new rule must tell us more."""
+
+    def __init__(self, cells: Cells, rules: RuleSet, rng: np.random.Generator) -> None:
+        self._cells = np.array([rng.choice(column, _SHUFFLED_ROWS) for column in cells.T]).T
+        self._rules, self._computed = rules, 0
+        self._holds: dict[str, Flags] = {}
+
+    def share_breaking(self, rule: Rule) -> float:
+        if self._computed != len(computing := self._rules.computing):
+            self._rules.compute(self._cells, computing)
+            self._computed, self._holds = len(computing), {}
+        is_kept = np.ones(_SHUFFLED_ROWS, bool)
+        for known in self._rules:
+            if known.places & rule.places:
+                if known.text not in self._holds:
+                    self._holds[known.text] = known.holds(self._cells)
+                is_kept &= self._holds[known.text]
+        return 1 - rule.holds(self._cells)[is_kept].mean() if is_kept.any() else 1.0
+
+
+def choose_rules(
+    schema: Schema, cells: Cells, declared: Iterable[str], ignored: Iterable[str]
+) -> list[Rule]:
+    """The rules for a fit. `ignored` names found rules, or is "all" of them."""
+    own, problems = [], []
+    for text in declared:
+        try:
+            own.append(_declared(text, schema, cells))
+        except ValueError as error:
+            problems.append(str(error))
+    unwanted = {_bare(text): text for text in ignored}
+    found = [] if "all" in unwanted else find_rules(schema, cells, own)[len(own) :]
+    known = {"all", *(_bare(rule.text) for rule in found)}
+    if unknown := [text for bare, text in unwanted.items() if bare not in known]:
+        listed = "; ".join(map(str, found)) or "none"
+        problems.append(f"there is no rule {unknown[0]!r} to turn off; those found are: {listed}")
+    if problems:
+        raise ValueError("\n".join(problems))
+    return own + [rule for rule in found if _bare(rule.text) not in unwanted]
+
+
+def _declared(text: str, schema: Schema, cells: Cells) -> Rule:
+    rule = parse_rule(text, schema, cells)
+    broken = int((~rule.holds(cells)).sum())
+    fault = f"{broken:,} of the {len(cells):,} rows break the rule {rule.text!r}"
+    if 2 * broken > len(cells):
+        raise ValueError(f"{fault}; correct it, or leave it out")
+    if broken:
+        warnings.warn(f"{fault}; samples will keep it", stacklevel=2)
+    return rule
+
+
+def _bare(text: str) -> str:
+    """A shell makes blanks and quotation marks hard to get right."""
+    return "".join(char for char in text if not char.isspace() and char not in "`'\"")

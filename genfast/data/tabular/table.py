@@ -1,0 +1,119 @@
+"""The recipe for tables. The generator draws a bin for each variable; the ball sees their point."""
+
+import math
+import warnings
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from genfast.io.formats import Form
+
+from ..arrays import ArrayRecipe
+from ..labels import Labels
+from ..rows import Rows
+from ..standardizer import Standardizer
+from . import TableOptions
+from .bins import Bins
+from .embedding import Embedding
+from .frames import as_pandas
+from .kinds import Category, Cells
+from .layout import Layout, require_few_values
+from .rules import choose_rules
+from .schema import Schema
+
+# What training never saw lies this many typical distances from all that it did.
+_STRANGE = 3
+_WIDEST_NAME = 30
+
+
+class TableRecipe(ArrayRecipe):
+    def __init__(self, layout: Layout, standardizer: Standardizer | None = None) -> None:
+        self.layout, self.schema, self.rules = layout, layout.schema, list(layout.rules)
+        self.bins = [variable.bins for variable in layout.variables]
+        if standardizer is None:
+            # Points need no standardising. Their last coordinate is a row's strangeness.
+            width = Embedding(self.bins, len(self.bins), torch.device("cpu")).width + 1
+            standardizer = Standardizer((width,), torch.float32)
+            standardizer.spread.fill_(1)
+        super().__init__(standardizer)
+        self.decimals = self.schema.decimals
+        self.text_columns = [
+            str(column.name)
+            for column in self.schema.columns
+            if column.is_invented or (isinstance(column, Category) and column.values)
+        ]
+
+    @classmethod
+    def of(cls, table: Any, options: TableOptions) -> tuple[Self, Tensor]:
+        """The recipe, and each row's bins."""
+        schema, cells = Schema.of(table, options.kinds)
+        require_few_values(schema)
+        rules = choose_rules(schema, cells, options.rules, options.ignore_rules)
+        layout = Layout.of(schema, cells, rules)
+        return cls(layout), torch.from_numpy(layout.encode(cells)[0])
+
+    def reading(self) -> str:
+        """How each column was read, and the rules."""
+        names = [_printable(str(name)) for name in self.schema.names]
+        width = min(_WIDEST_NAME, max(map(len, names)))
+        pairs = zip(names, self.schema.columns, strict=True)
+        lines = ["Columns:", *(f"  {n:{width}}  {_printable(c.summary())}" for n, c in pairs)]
+        lines.append("Rules that every sample keeps:" if self.rules else "No rules were found.")
+        return "\n".join(lines + [f"  {_printable(rule.text)}" for rule in self.rules])
+
+    def bins_with(self, labels: Labels | None) -> list[Bins]:
+        """Of all that the generator draws. A label comes first."""
+        if labels is None:
+            return self.bins
+        places = np.repeat(np.arange(len(labels), dtype=float), labels.counts)
+        return [Bins.of(places, is_ordered=False), *self.bins]
+
+    def embedding_with(self, labels: Labels | None) -> Embedding:
+        return Embedding(self.bins_with(labels), len(self.bins), self.standardizer.mean.device)
+
+    def encode(self, data: Any) -> Rows:
+        cells = self.schema.encode(data)
+        for column, own in zip(self.schema.columns, cells.T, strict=True):
+            if isinstance(column, Category) and 2 * (own < 0).sum() > len(own):
+                warnings.warn(
+                    f"most of the column {column.name!r} is new to the model, and so counts as "
+                    "outside",
+                    stacklevel=4,
+                )
+        return self.points_of(cells)
+
+    def points_of(self, cells: Cells) -> Rows:
+        return self.points(*map(torch.from_numpy, self.layout.encode(cells)))
+
+    def points(self, codes: Tensor, strangeness: Tensor) -> Rows:
+        """They are wide, so they are made as they are read."""
+        device = self.standardizer.mean.device
+        embedding, far = self.embedding_with(None), _STRANGE * math.sqrt(len(self.bins))
+        rows = Rows(
+            torch.column_stack([codes.float(), far * strangeness.to(codes.device).float()]), device
+        )
+        return rows.lazily(
+            lambda part: torch.cat([embedding(part[:, :-1]), part[:, -1:]], 1), embedding.width + 1
+        )
+
+    def _bytes_to_sample(self) -> int:
+        # The cells, and the frame.
+        return 12 * len(self.schema.columns)
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {"table": self.layout.describe()}
+
+    def export(self, samples: Any, form: Form) -> Any:
+        frame: pd.DataFrame = as_pandas(samples)
+        if form == "table":
+            return frame
+        if form != "array" or not all(dtype.kind in "iuf" for dtype in frame.dtypes):
+            raise ValueError("this model makes a table; write it to a .csv, .tsv or .parquet file")
+        return frame.to_numpy(float, na_value=np.nan)
+
+
+def _printable(text: str) -> str:
+    return text if text.isprintable() else repr(text)

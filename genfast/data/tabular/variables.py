@@ -1,0 +1,122 @@
+"""What the generator draws for a row: its columns, less what other columns already say."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from .bins import Bins, repeats_values
+from .kinds import Cells, Column, Ordered
+from .linear import complete_parts, relations, rounded
+from .rules import RuleSet
+
+# Shares of a column's variance. The generator learns looser relations by itself.
+_MOST_UNEXPLAINED_BY_A_SUM, _MOST_UNEXPLAINED = 0.1, 0.01
+_LEAST_VALUES, _ROWS_SEARCHED = 20, 20_000
+_DAY, _LEAST_DAYS = 86_400, 7
+_MOST_BINS, _LEAST_BINS, _BINS_OF_A_TABLE = 128, 32, 8192
+
+
+@dataclass
+class Trend:
+    """A column that nearly follows from others, such as a total or the end of a trip.
+
+    Bins would be too coarse for that, so the generator draws only the rest.
+    """
+
+    target: int
+    sources: list[int]
+    weights: list[float]
+    values: list[float] | None  # the only ones that the column takes, if it has no step to keep
+
+    def expected(self, cells: Cells) -> Cells:
+        return np.nan_to_num(cells[:, self.sources]) @ self.weights
+
+    def completed(self, cells: Cells) -> Cells:
+        """From cells that hold the rest in the target's place."""
+        found = cells[:, self.target] + self.expected(cells)
+        if self.values is None:
+            return found
+        values = np.array(self.values)
+        nearest = values[np.searchsorted((values[1:] + values[:-1]) / 2, found)]
+        return np.where(np.isnan(found), np.nan, nearest)
+
+
+@dataclass
+class Variable:
+    """A column, or a part of one. The parts add up to it."""
+
+    place: int
+    part: Literal["whole", "day", "time"]
+    bins: Bins = field(init=False)
+
+    def of_column(self, cells: Cells) -> Cells:
+        if self.part == "whole":
+            return cells
+        return np.floor(cells / _DAY) if self.part == "day" else np.nan_to_num(cells % _DAY)
+
+    def to_column(self, values: Cells) -> Cells:
+        return values.round() * _DAY if self.part == "day" else values
+
+    @classmethod
+    def from_description(cls, about: dict[str, Any]) -> Self:
+        variable = cls(about["place"], about["part"])
+        variable.bins = Bins(**about["bins"])
+        return variable
+
+
+def find_trends(columns: list[Column], cells: Cells, rules: RuleSet) -> list[Trend]:
+    """In the order in which they can be completed."""
+    some = cells[:: 1 + len(cells) // _ROWS_SEARCHED]
+    free = [p for p, column in enumerate(columns) if column.is_ordered and p not in rules.computing]
+    rows, places = next(complete_parts(some, free))
+    trends, some = [], some[rows]
+    for relation in relations(some, places, _MOST_UNEXPLAINED_BY_A_SUM):
+        column, own = columns[relation.target], cells[:, relation.target]
+        values, counts = np.unique(own[~np.isnan(own)], return_counts=True)
+        rest, whole = relation.residuals(some).var(), relation.weights.round()
+        is_sum = relation._replace(weights=whole).residuals(some).var() <= 2 * rest + 1e-20
+        if len(values) >= _LEAST_VALUES and (is_sum or rest < _MOST_UNEXPLAINED * np.nanvar(own)):
+            weights = whole if is_sum else rounded(relation.weights, 9)
+            keeps_step = is_sum and isinstance(column, Ordered) and column.step > 0
+            listed = values.tolist() if repeats_values(counts, 1024) and not keeps_step else None
+            sources = np.array(relation.sources)[weights != 0].tolist()
+            trends.append(Trend(relation.target, sources, weights[weights != 0].tolist(), listed))
+    return trends[::-1]
+
+
+def rest_of(place: int, cells: Cells, trends: list[Trend]) -> Cells:
+    """A column, less its trend if it has one."""
+    for trend in trends:
+        if trend.target == place:
+            # Equal differences of decimals must stay equal.
+            size = np.nanmax(np.abs(cells[:, place]), initial=1e-280)
+            return (cells[:, place] - trend.expected(cells)).round(12 - int(np.log10(size)))
+    return cells[:, place]
+
+
+def variables_of(
+    columns: list[Column], cells: Cells, trends: list[Trend], determined: list[int]
+) -> list[Variable]:
+    """In the order in which they are drawn: the simplest first, and a rest after its sources."""
+    most = int(np.clip(_BINS_OF_A_TABLE // len(columns), _LEAST_BINS, _MOST_BINS))
+    rests = {trend.target: 1 + turn for turn, trend in enumerate(trends)}
+    variables = []
+    for place, column in enumerate(columns):
+        own = rest_of(place, cells, trends)
+        for variable in (
+            _parts(place, column, own, place in rests) if place not in determined else ()
+        ):
+            variable.bins = Bins.of(variable.of_column(own), column.is_ordered, most)
+            variables.append(variable)
+    return sorted(variables, key=lambda each: (rests.get(each.place, 0), len(each.bins)))
+
+
+def _parts(place: int, column: Column, cells: Cells, is_rest: bool) -> Iterator[Variable]:
+    """Over many days, bins of whole instants would lose the time of day."""
+    is_timed = column.kind == "date" and not is_rest and np.nanstd(cells % _DAY) > 0
+    if is_timed and np.nanmax(cells) - np.nanmin(cells) > _LEAST_DAYS * _DAY:
+        yield from (Variable(place, "day"), Variable(place, "time"))
+    else:
+        yield Variable(place, "whole")

@@ -1,0 +1,68 @@
+"""The loss that keeps a table's samples near the data, and the guard against copying it."""
+
+import math
+import os
+
+import torch
+from torch import Tensor, nn
+
+from ...networks import Autoregressive
+from ..checkpoints import TrainingLoop
+
+X = lambda n, d: float(os.environ.get(n, d))
+_DROPOUT = X("DROP", 0.1)
+_HELD_OUT, _MOST_HELD_OUT, _STEPS_BETWEEN_CHECKS = X("HELD", 0.05), 256, 10
+# Training rows may become likelier than held-out ones by this share of the columns' entropy.
+_ALLOWED_GAP = X("GAP", 0.04)
+_LEAST_DECAY, _MOST_DECAY, _DECAY_FACTOR = X("WD", 0.05), 50.0, 1.5
+_CELLS_FOR_THE_COPULA = 1 << 21
+
+
+class Likelihood(nn.Module):
+    """A few rows are held out. Weight decay rises while the network prefers the others too much."""
+
+    def __init__(self, network: Autoregressive, codes: Tensor, loop: TrainingLoop) -> None:
+        super().__init__()
+        self.network, self._rng, self._split = network, loop.rng, loop.split.of_rows()
+        codes = codes[torch.randperm(len(codes), generator=loop.rng, device=codes.device)]
+        count = min(_MOST_HELD_OUT, math.ceil(_HELD_OUT * len(codes)))
+        self._held_out, self._codes = codes[:count], codes[count:]
+        self.decay = nn.Buffer(network.offsets.new_full((), _LEAST_DECAY))
+        # So far the network knows only each column's shares, so this gap is chance.
+        self._first_gap, self._entropy = self._gap()
+        network.start_as_copula(self._codes[: _CELLS_FOR_THE_COPULA // codes.shape[1]])
+
+    @torch.no_grad()
+    def _gap(self) -> tuple[Tensor, Tensor]:
+        parts = self._codes[:_MOST_HELD_OUT], self._held_out
+        seen, unseen = (self.network.log_likelihood(part).mean() for part in parts)
+        return seen - unseen, -seen
+
+    def rows(self, count: int) -> Tensor:
+        """This rank's part of so many training rows."""
+        rng = self._rng
+        chosen = torch.randint(len(self._codes), (count,), generator=rng, device=rng.device)
+        return self._codes[chosen[self._split.rows(count)]]
+
+    def forward(self, count: int) -> Tensor:
+        """The mean negative log-likelihood of so many rows."""
+        network, rng, split = self.network, self._rng, self._split
+        shape = network.depth + 1, count, network.width
+        chances = torch.rand(shape, generator=rng, device=rng.device, dtype=torch.float32)
+        kept = (chances[:, split.rows(count)] > _DROPOUT).float() / (1 - _DROPOUT)
+        return -split.summed(network.log_likelihood(self.rows(count), kept).sum()) / count
+
+    @torch.no_grad()
+    def decay_weights(self, step: int, rate: float) -> None:
+        if step % _STEPS_BETWEEN_CHECKS == 0:
+            is_copying = self._gap()[0] - self._first_gap > _ALLOWED_GAP * self._entropy
+            self.decay.mul_(torch.where(is_copying, _DECAY_FACTOR, 1 / _DECAY_FACTOR))
+            self.decay.clamp_(_LEAST_DECAY, _MOST_DECAY)
+            if step % 200 == 0 and X("V", 0):
+                print(
+                    step,
+                    float((self._gap()[0] - self._first_gap) / self._entropy),
+                    float(self.decay),
+                )
+        for parameter in self.network.parameters():
+            parameter.mul_((1 - rate * self.decay).clamp(min=0.5))
