@@ -50,6 +50,7 @@ nav:
       - tutorials/swap-a-layer.md
       - tutorials/fused-loss.md
       - tutorials/train-gen.md
+      - tutorials/synthetic-table.md
       - tutorials/own-network.md
       - tutorials/regression.md
       - tutorials/classification.md
@@ -70,6 +71,9 @@ nav:
       - guide/training.md
       - guide/own-networks.md
       - guide/data.md
+      - guide/tables.md
+      - guide/table-files.md
+      - guide/evaluation.md
       - guide/distributed.md
   - Reference:
       - reference/genfast.md
@@ -83,6 +87,7 @@ nav:
       - results/speed.md
       - experiments.md
       - results/gen.md
+      - results/tables.md
       - results/models.md
       - results/outliers.md
       - results/signs.md

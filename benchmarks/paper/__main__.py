@@ -17,8 +17,7 @@ EXPERIMENTS = (
     pictures.frey,
     pictures.cifar,
     pictures.celeba,
-    tabular.wine,
-    tabular.penguins,
+    tabular.tables,
     whole_fits.speed,
 )
 

@@ -5,16 +5,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
+from numpy.typing import NDArray
 from scipy.spatial import KDTree
 from sklearn.datasets import load_breast_cancer, load_digits
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.model_selection import StratifiedKFold, cross_val_score
 
 from benchmarks.quality import synthetic
 from benchmarks.quality.synthetic import Points
 
 from .fits import timed_fit
 from .output import report
-from .tabular import detection_auc
 
 _ROWS, _NEAR = 10_000, 0.1
 _STEPS: dict[str, dict[str, Any]] = {
@@ -30,6 +31,14 @@ _BALLS: dict[str, dict[str, Any]] = {
 }
 
 
+def detection_auc(rows: NDArray[Any], real: NDArray[Any]) -> float:
+    """0.5 if boosted trees cannot tell the two apart."""
+    both, is_real = np.vstack([rows, real]), np.repeat([0, 1], [len(rows), len(real)])
+    folds = StratifiedKFold(3, shuffle=True, random_state=0)
+    trees = HistGradientBoostingClassifier(random_state=0)
+    return cross_val_score(trees, both, is_real, cv=folds, scoring="roc_auc").mean()
+
+
 def steps(folder: Path) -> None:
     """Detection AUC with and without the generator's steps, on arrays that scikit-learn ships."""
     sets = {"2-D mixture": synthetic.mixture_2d(4000, 0)}
@@ -42,7 +51,7 @@ def steps(folder: Path) -> None:
             samples = model.sample(len(held_out), seed=0)
             # Whole numbers alone would give real rows away.
             samples = samples.round() if (rows % 1 == 0).all() else samples
-            auc = detection_auc(pd.DataFrame(samples), pd.DataFrame(held_out))
+            auc = detection_auc(samples, held_out)
             cells = {"seconds": f"{seconds:.0f}", "detection AUC": f"{auc:.3f}"}
             lines.append({"data": name, "fit": title, **cells})
     report(folder, "steps", lines)

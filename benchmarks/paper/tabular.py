@@ -1,75 +1,127 @@
-"""Whether samples of a table can be told from real rows, and whether they keep its groups."""
+"""GEN's tables beside those of other methods, and beside GEN with a part taken out."""
 
+import functools
 import statistics
+import time
+import warnings
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import numpy as np
 import pandas as pd
-from scipy.spatial import KDTree
-from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.model_selection import StratifiedKFold, cross_val_score
 
-from genfast.cli import plots
+import genfast
+from genfast.data.tabular.kinds import Cells
+from genfast.data.tabular.schema import Schema
+from genfast.gen.training.tables import critic
 from genfast.io import formats
 
-from .fits import timed_fit
 from .output import report
+from .table_rivals import gaussian_copula, sequential_trees
 
-_WINE_TRAINING_ROWS, _PENGUINS_DRAWN = 2600, 50_000
+# From training rows and a seed, a function that draws as many rows with a seed.
+Method = Callable[[pd.DataFrame, int], Callable[[int], pd.DataFrame]]
 
-
-def detection_auc(rows: pd.DataFrame, real: pd.DataFrame) -> float:
-    """0.5 if boosted trees cannot tell the two apart."""
-    both, is_real = np.vstack([rows, real]), np.repeat([0, 1], [len(rows), len(real)])
-    folds = StratifiedKFold(3, shuffle=True, random_state=0)
-    trees = HistGradientBoostingClassifier(random_state=0)
-    return cross_val_score(trees, both, is_real, cv=folds, scoring="roc_auc").mean()
+_TRAINING_SHARE, _MOST_TRAINING_ROWS = 2 / 3, 12_000
 
 
-def closeness(rows: pd.DataFrame, held_out: pd.DataFrame, training: pd.DataFrame) -> float:
-    """The median distance to the nearest training row, over that of held-out rows."""
-    tree = KDTree(training / training.std())
-    found = [np.median(tree.query(part / training.std())[0]) for part in (rows, held_out)]
-    return float(found[0] / found[1])
+def _gen(training: pd.DataFrame, seed: int, **settings: Any) -> Callable[[int], pd.DataFrame]:
+    model = genfast.GEN(seed=seed, **settings).fit(training)
+    return lambda draw: model.sample(len(training), seed=draw)
 
 
-def wine(folder: Path, table: Path, seeds: int = 3) -> None:
-    """White wine, without duplicates: 2,600 training rows, and the others held out."""
-    rows, lines = formats.read(table)[0].drop_duplicates(), []
-    for seed in range(seeds):
-        shuffled = rows.sample(frac=1, random_state=seed)
-        training, held_out = shuffled[:_WINE_TRAINING_ROWS], shuffled[_WINE_TRAINING_ROWS:]
-        model, seconds = timed_fit(training, seed=seed)
-        samples = model.sample(len(held_out), seed=seed)
-        lines.append(
-            {
-                "detection AUC": detection_auc(samples, held_out),
-                "that of training rows": detection_auc(training[: len(held_out)], held_out),
-                "distance to training rows": closeness(samples, held_out, training),
-                "seconds": seconds,
-            }
-        )
-    summary = [
-        {
-            "measure": name,
-            "median": f"{statistics.median(values):.3g}",
-            "range": f"{min(values):.3g} to {max(values):.3g}",
-        }
-        for name, values in pd.DataFrame(lines).items()
+def _gen_by_likelihood(training: pd.DataFrame, seed: int) -> Callable[[int], pd.DataFrame]:
+    with mock.patch.object(critic, "MATCHING_WEIGHT", 0):
+        return _gen(training, seed, hinge_weight=0)
+
+
+def _rival(make: Callable[..., Cells], **options: Any) -> Method:
+    def fit(training: pd.DataFrame, seed: int) -> Callable[[int], pd.DataFrame]:
+        schema, cells = Schema.of(training)
+        is_ordered = [column.is_ordered for column in schema.columns]
+
+        @functools.cache
+        def draw(number: int) -> pd.DataFrame:
+            rng = np.random.default_rng([seed, number])
+            return schema.decode(make(cells, is_ordered, len(cells), rng, **options), rng)
+
+        draw(0)  # these methods fit as they draw
+        return draw
+
+    return fit
+
+
+METHODS: dict[str, Method] = {
+    "GEN": _gen,
+    "GEN's start": functools.partial(_gen, generator_steps=0),
+    "GEN's steps without the fused losses": _gen_by_likelihood,
+    "sequential trees, leaves of 5": _rival(sequential_trees, leaf=5),
+    "sequential trees, leaves of 20": _rival(sequential_trees, leaf=20),
+    "Gaussian copula": _rival(gaussian_copula),
+}
+
+
+def tables(
+    folder: Path,
+    table: Path,
+    held_out: Path | None = None,
+    target: str | None = None,
+    seeds: int = 3,
+    draws: int = 3,
+    only: str = "",
+) -> None:
+    """Means over seeds and draws. Without `held_out`, each seed splits the table's different rows.
+
+    `only` keeps the methods whose names end with it.
+    """
+    warnings.simplefilter("ignore", UserWarning)
+    rows, lines = _read(table), []
+    splits = [(rows, _read(held_out)) if held_out else _split(rows, seed) for seed in range(seeds)]
+    for name in (name for name in METHODS if name.endswith(only)):
+        scores = [_scores(METHODS[name], *s, target, seed, draws) for seed, s in enumerate(splits)]
+        found = pd.DataFrame(scores)
+        cells = {measure: f"{mean:.3f}" for measure, mean in found.mean().items()}
+        cells["detection"] += f" ({found.detection.min():.3f} to {found.detection.max():.3f})"
+        lines.append({"method": name, **cells, "seconds": f"{found.seconds.median():.0f}"})
+    report(folder, table.name.partition(".")[0], lines)
+
+
+def _read(path: Path) -> pd.DataFrame:
+    if path.suffix != ".npz":
+        return formats.read(path)[0]
+    with np.load(path) as arrays:
+        return pd.DataFrame(np.column_stack([arrays["x"], arrays["y"]])).add_prefix("x")
+
+
+def _split(rows: pd.DataFrame, seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+    rows = rows.drop_duplicates().sample(frac=1, random_state=seed)
+    count = min(_MOST_TRAINING_ROWS, int(_TRAINING_SHARE * len(rows)))
+    return rows[:count], rows[count:]
+
+
+def _scores(
+    method: Method,
+    training: pd.DataFrame,
+    held_out: pd.DataFrame,
+    target: str | None,
+    seed: int,
+    draws: int,
+) -> dict[str, float]:
+    started = time.perf_counter()
+    draw = method(training, seed)
+    seconds = time.perf_counter() - started
+    reports: list[Any] = [
+        genfast.evaluate(draw(each), held_out, training, target=target, seed=each)
+        for each in range(draws)
     ]
-    report(folder, "wine", summary, plots.samples_beside_data(model, training))
-
-
-def penguins(folder: Path, table: Path) -> None:
-    """The share of each species on each island, in the Palmer penguins and in samples."""
-    rows = formats.read(table)[0]
-    model, _ = timed_fit(rows)
-    frames = {"data": rows, "samples": model.sample(_PENGUINS_DRAWN, seed=0)}
-    shares = pd.DataFrame(
-        {name: f.value_counts(["species", "island"], normalize=True) for name, f in frames.items()}
-    )
-    lines = [
-        {"species": species, "island": island, **{k: f"{v:.3f}" for k, v in found.items()}}
-        for (species, island), found in shares.fillna(0).sort_index().iterrows()
-    ]
-    report(folder, "penguins", lines, plots.samples_beside_data(model, rows))
+    measures: dict[str, Callable[[Any], float]] = {
+        "detection": lambda found: found.detection,
+        **({"utility": lambda found: found.utility} if target else {}),
+        "broken rules": lambda found: found.broken_rules or 0,
+        "copies": lambda found: found.copies - found.held_out.copies,
+        "distance": lambda found: found.distance / found.held_out.distance,
+    }
+    means = {name: statistics.fmean(map(measure, reports)) for name, measure in measures.items()}
+    return means | {"seconds": seconds}

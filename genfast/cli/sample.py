@@ -16,8 +16,8 @@ from . import interrupts, options, run_folder
 _OUTPUT = Option(
     "--output",
     "-o",
-    help="Where to write. Name a .npy or .npz file for an array, a .csv, .tsv or .parquet file for a "
-    "table, a .png file for a grid of images, or a folder for single images.",
+    help="Where to write. Name a .npy or .npz file for an array, a .csv, .tsv or .parquet file for "
+    "a table, a .png file for a grid of images, or a folder for single images.",
 )
 _HOW_MANY = "How many to draw. Set it if you need more or fewer than 1,000 rows or 100 pictures."
 _COUNT = Option("--count", "-n", min=0, help=_HOW_MANY)

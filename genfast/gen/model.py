@@ -144,9 +144,10 @@ class GEN(Settings):
         its columns, as in {"zip": "category"}. `rules` declares rules that samples must keep, such
         as "low <= high". `ignore_rules` turns off some of those that are found, or "all".
 
-        Afterwards `generator` is the trained network. `progress` shows bars on standard error, after
-        how a table was read.
-        `y` gives each row a label, a number or a text, which `sample` can then be asked for.
+        Afterwards `generator` is the trained network. `progress` shows bars on standard error,
+        after how a table was read. `y` gives each row a label, a number or a text, which `sample`
+        can then be asked for.
+
         The file `checkpoint` is written twice a minute; if it exists, the fit goes on from there,
         unless `resume` is False. A checkpoint that another fit is using is refused.
 
@@ -157,10 +158,8 @@ class GEN(Settings):
         generator with Python code of your own needs True, since a replay skips that code.
         """
         require_choice("cuda_graphs", cuda_graphs, (None, False, True))
-        texts = (
-            [each] if isinstance(each, str) else [*(each or ())] for each in (rules, ignore_rules)
-        )
-        table = TableOptions(kinds, *texts, announce=self._announce if progress else None)
+        declared, ignored = ([r] if isinstance(r, str) else [*r] for r in (rules, ignore_rules))
+        table = TableOptions(kinds, declared, ignored, self._announce if progress else None)
         settings = without(self, left_open := self._left_open())
         device = torch.device(self.device or (X.device if isinstance(X, Tensor) else "cpu"))
         shared, path = split_named(split, device), Path(checkpoint) if checkpoint else None

@@ -7,9 +7,10 @@ from PIL import Image
 from sklearn.datasets import load_digits
 from typer.testing import CliRunner
 
-from benchmarks.paper import digits, fits, judge, mixtures, own_network, tabular
+from benchmarks.paper import digits, fits, judge, mixtures, own_network, parts, tabular
 from benchmarks.paper.__main__ import app
 from genfast.gen.training import fit as fitting
+from tests.support.data import ANIMALS
 
 _NO_PICTURE = "speed", "ablation-2d", "steps", "ball"
 DIGITS = load_digits()
@@ -115,12 +116,28 @@ def test_the_judge_sees_a_lost_class_and_copies(monkeypatch):
     assert copied["novelty"] < 0.05 < 0.9 < real["novelty"]
 
 
-def test_the_measures_of_tables_see_a_shift_and_copies():
-    training, held_out, fresh = map(pd.DataFrame, np.random.default_rng(0).normal(size=(3, 400, 3)))
-    assert tabular.detection_auc(fresh, held_out) == pytest.approx(0.5, abs=0.07)
-    assert tabular.detection_auc(fresh + 1, held_out) > 0.8
-    assert tabular.closeness(fresh, held_out, training) == pytest.approx(1, abs=0.15)
-    assert tabular.closeness(training, held_out, training) == 0
+def test_detection_sees_a_shift():
+    held_out, fresh = np.random.default_rng(0).normal(size=(2, 400, 3))
+    assert parts.detection_auc(fresh, held_out) == pytest.approx(0.5, abs=0.07)
+    assert parts.detection_auc(fresh + 1, held_out) > 0.8
+
+
+@pytest.mark.parametrize(
+    ("name", "least"), [("sequential trees, leaves of 5", 0.99), ("Gaussian copula", 0.6)]
+)
+def test_the_rivals_keep_a_tables_shares_and_relations(name, least):
+    samples = tabular.METHODS[name](ANIMALS, 0)(1)
+    assert (samples.kind == "hen").mean() == pytest.approx((ANIMALS.kind == "hen").mean(), abs=0.08)
+    assert samples.wing.isna().mean() == pytest.approx(ANIMALS.wing.isna().mean(), abs=0.08)
+    assert ((samples.kind == "hen") == (samples.home == "farm, mostly")).mean() > least
+
+
+def test_the_table_of_methods(tmp_path):
+    ANIMALS.to_csv(file := tmp_path / "birds.csv", index=False)
+    tabular.tables(tmp_path, file, target="mass", seeds=1, draws=1, only="copula")
+    header, _, line = (tmp_path / "birds.md").read_text().splitlines()
+    assert header.startswith("| method | detection | utility | broken rules | copies | distance")
+    assert line.startswith("| Gaussian copula | 0.")
 
 
 @pytest.mark.parametrize("dims", [1, 2])

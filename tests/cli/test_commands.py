@@ -80,12 +80,11 @@ def test_images_in_and_out(command, refused, tmp_path):
 
 def test_a_table_in_and_out(command, refused):
     ANIMALS.to_csv("birds.tsv", sep="\t", index_label="ID")
-    refused("train birds.tsv -o run", "'ID' numbers its rows. Leave it out with --drop 'ID'")
     command("train birds.tsv -o run --drop id")
     command("sample run -n 50 -o new.csv")
     assert list(pd.read_csv("new.csv")) == list(ANIMALS)
     assert len(command("score run new.csv").out.splitlines()) == 51
-    refused("sample run -o new.npy", ".csv or .tsv")
+    refused("sample run -o new.npy", ".csv, .tsv or .parquet")
     scores = pd.read_csv(io.StringIO(command("score run birds.tsv --device cpu").out))
     assert np.array_equal(np.float32(scores.score), genfast.load("run").score(ANIMALS))
     assert scores.line[0] == 2
@@ -115,14 +114,13 @@ def test_a_failed_overwrite_keeps_the_checkpoint(command, refused, tmp_path):
     command("train data.npy -o run --overwrite")
 
 
-def test_row_numbers_are_refused_and_decimal_places_kept(command, refused, tmp_path):
+def test_row_numbers_are_made_up_and_decimal_places_kept(command, tmp_path):
     rows = "".join(f"{n},{n % 4 / 4},0.0000{n % 3}\n" for n in range(30))
     (tmp_path / "a.csv").write_text(f"id,price,dose\n{rows}")
-    refused("train a.csv -o run", "'id' numbers its rows. Leave it out with --drop 'id'")
-    assert not (tmp_path / "run").exists()
-    command("train a.csv -o run --drop id")
+    assert "'id' numbers its rows" in command("train a.csv -o run").err
     command("sample run -o b.csv")
     cells = pd.read_csv("b.csv", dtype=str)
+    assert cells.id.astype(int).min() >= 30
     assert set(cells.price) == {"0.00", "0.25", "0.50", "0.75"}
     assert set(cells.dose) == {"0.00000", "0.00001", "0.00002"}
 
@@ -131,7 +129,7 @@ def test_a_doubt_about_another_column_only_warns(command, tmp_path):
     (tmp_path / "a.csv").write_text("a,b\n1,2.5\n2,3.5\n1,0.5\n#DIV/0!,1.5\n")
     warning, *_ = command("train a.csv -o run").err.splitlines()
     assert warning.startswith("genfast: warning: ")
-    assert warning.endswith("the column is read as categories")
+    assert "'#DIV/0!'" in warning
 
 
 def test_fewer_images_replace_all_earlier_ones(command, tmp_path):

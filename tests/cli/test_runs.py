@@ -54,7 +54,9 @@ def test_a_finished_run_resumes_only_as_it_was(kind, is_earlier, command, refuse
     np.save("other.npy", DATA[1:])
     ANIMALS.to_csv("data.csv", index=False)
     ANIMALS.assign(eggs=2 * ANIMALS.eggs).to_csv("other.csv", index=False)
-    command(f"train data.{kind} -o run --nu 0.1")
+    # Earlier releases had the encoding that a code space still has.
+    coded = "--code-dim 2 --autoencoder-steps 2" * (is_earlier and kind == "csv")
+    command(f"train data.{kind} -o run --nu 0.1 {coded}")
     if is_earlier:
         tensors, about = storage.read(Path("run"))
         del about["source_checksum"], about["asked"]

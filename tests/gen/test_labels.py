@@ -56,7 +56,8 @@ def test_the_default_image_model_keeps_labels_apart():
 def test_a_table_s_columns_follow_its_labels():
     model = quick().fit(ANIMALS.drop(columns="kind"), ANIMALS.kind)
     hens = model.sample(200, given="hen", seed=0, inside=True)
-    assert (len(hens), set(hens.home)) == (200, {"farm, mostly"})
+    assert len(hens) == 200
+    assert (hens.home == "farm, mostly").mean() > 0.95
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ def test_every_python_block_is_found():
 
 @pytest.mark.parametrize("page", WITH_CODE, ids=lambda page: page.stem)
 def test_a_pages_code_runs(page, monkeypatch, tmp_path):
-    briefly = functools.partial(genfast.GEN, generator_steps=2, ball_steps=2)
+    briefly = functools.partial(genfast.GEN, generator_steps=2, likelihood_steps=2, ball_steps=2)
     monkeypatch.setattr(genfast, "GEN", briefly)
     run_page(page, tmp_path)
 

@@ -17,6 +17,12 @@ CLAIMS = {
         ("Over {}% of the samples", "100 * precision", operator.gt),
         ("over {}% of the real points", "100 * recall", operator.gt),
     ],
+    "synthetic-table": [
+        ("Over {}% of them have", "100 * flat_fares", operator.gt),
+        ("a ROC AUC under {},", "report.detection", operator.lt),
+        ("Exactly {} samples break", "report.broken_rules", operator.eq),
+        ("a training row is {} too", "report.copies", operator.eq),
+    ],
     "own-network": [("reads over {}% of the samples", "100 * agreement", operator.gt)],
     "regression": [
         ("The error is under {},", "error", operator.lt),

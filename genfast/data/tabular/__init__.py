@@ -14,7 +14,7 @@ class RowNumberWarning(UserWarning):
 
 @dataclass(frozen=True)
 class TableOptions:
-    """What a user says about a table. `announce` is told how it was read, before training starts."""
+    """What a user says about a table. `announce` is told how it was read, before training."""
 
     kinds: Mapping[Any, str] | None = None
     rules: Sequence[str] = ()

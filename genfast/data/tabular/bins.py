@@ -21,6 +21,7 @@ Codes = NDArray[np.int64]
 _MOST_UNIQUE, _LEAST_VALUES_FOR_NEW = 0.25, 20
 # Bins are equally full, mixed with equally wide in normal scores, which resolves the tails.
 _EQUALLY_FULL = 0.6
+_MOST_GAPS, _WIDE_GAP = 16, 12
 _BUMPS, _LEAST_PEAK, _MOST_PEAKS, _FARTHEST_SCORE = 8, 30, 48, 4
 
 
@@ -48,11 +49,12 @@ class Bins:
             return cls(False, values.tolist(), None, shares, starts, [], empty_share)
         lows, highs, is_repeating = values, values, repeats_values(counts, 32 * most_bins)
         if is_repeating:
-            counts = smoothed_counts(values, counts)
+            weights = smoothed_counts(values, counts)
         else:
-            lows, highs, counts = _ranges(values, counts, 8 * most_bins)
-        starts_at = _run_starts(counts, most_bins, counts > filled / most_bins)
-        sizes = np.add.reduceat(counts, starts_at)
+            lows, highs, weights = _ranges(values, counts, 8 * most_bins)
+        starts_at = _run_starts(weights, most_bins, weights > filled / most_bins)
+        starts_at = np.union1d(starts_at, _after_gaps(lows, highs))
+        sizes = np.add.reduceat(weights, starts_at)
         is_one_value = lows[starts_at] == highs[np.r_[starts_at[1:], len(lows)] - 1]
         stands_out = (sizes > 2 * median_filter(sizes, 5, mode="mirror")) | (
             sizes > 4 * _LEAST_PEAK
@@ -60,7 +62,7 @@ class Bins:
         peaks = np.flatnonzero(is_one_value & stands_out & (sizes >= _LEAST_PEAK))
         peaks = np.sort(peaks[np.argsort(-sizes[peaks], kind="stable")[:_MOST_PEAKS]])
         ranges = lows.tolist(), None if is_repeating else highs.tolist()
-        shares = (counts / len(cells)).tolist()
+        shares = (weights / len(cells)).tolist()
         return cls(True, *ranges, shares, starts_at.tolist(), peaks.tolist(), empty_share)
 
     def __len__(self) -> int:
@@ -68,7 +70,7 @@ class Bins:
 
     @cached_property
     def bin_shares(self) -> Cells:
-        filled = np.add.reduceat(self.shares, self.starts) if self.starts else []
+        filled = np.add.reduceat(self.shares, self.starts) if self.starts else np.empty(0)
         return np.r_[filled, self.empty_share][: len(self)]
 
     @cached_property
@@ -133,17 +135,24 @@ def repeats_values(counts: Codes, most: int) -> bool:
     )
 
 
-def _ranges(values: Cells, counts: Codes, most: int) -> tuple[Cells, Cells, Codes]:
-    """Values spread towards their neighbours, but not across a gap. Common ones stay exact."""
-    gaps = np.diff(values)
-    reach = np.minimum(gaps / 2, 2 * median_filter(gaps, 9, mode="mirror"))
+def _ranges(values: Cells, counts: Codes, most: int) -> tuple[Cells, Cells, Cells]:
+    """Values spread towards their neighbours, but not into a gap. Common ones stay exact."""
+    reach = np.diff(values) / 2
+    reach[(after_gaps := _after_gaps(values, values)) - 1] = 0
     is_common = counts > max(2, counts.sum() / most)
     lows = values - np.r_[0, reach] * ~is_common
     highs = values + np.r_[reach, 0] * ~is_common
-    # A run also ends at the widest gaps.
-    is_wide = np.r_[gaps > 20 * reach, False] & np.r_[gaps >= np.sort(gaps)[-20:][0], False]
-    starts = np.union1d(_run_starts(counts, most, is_common), np.flatnonzero(is_wide) + 1)
-    return lows[starts], highs[np.r_[starts[1:], len(values)] - 1], np.add.reduceat(counts, starts)
+    starts = np.union1d(_run_starts(counts, most, is_common), after_gaps)
+    ends = np.r_[starts[1:], len(values)]
+    return lows[starts], highs[ends - 1], np.add.reduceat(counts, starts, dtype=float)
+
+
+def _after_gaps(lows: Cells, highs: Cells) -> Codes:
+    """The ranges that follow the widest gaps, if those are far wider than the ones near them."""
+    gaps = lows[1:] - highs[:-1]
+    usual = median_filter(np.diff(lows), 9, mode="mirror")
+    widest = np.argsort(gaps, kind="stable")[-_MOST_GAPS:]
+    return 1 + widest[gaps[widest] > _WIDE_GAP * usual[widest]]
 
 
 def _run_starts(counts: NDArray[np.number], most: int, is_alone: NDArray[np.bool_]) -> Codes:

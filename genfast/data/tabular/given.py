@@ -8,7 +8,8 @@ import numpy as np
 from .kinds import Cells, Ordered
 from .layout import Layout
 from .rules import Lookup
-from .rules.rule import Flags, sortable
+from .rules.expressions import sortable
+from .rules.rule import Flags
 
 # A computed amount is met by adjusting a source, in this share of the rows that come nearest.
 _NEAREST = 0.05
@@ -92,7 +93,7 @@ class Given:
         return cells, is_valid & is_near
 
     def _adjust(self, drawn: Cells, place: int) -> Any:
-        """A computed amount would rarely hit its value by chance, so one source makes up the rest."""
+        """A computed amount rarely hits its value by chance, so one source makes up the rest."""
         found = self._layout.completed(drawn)[0][:, place]
         miss, is_lookup = (
             self._cells[place] - found,
@@ -112,7 +113,7 @@ class Given:
         return True
 
     def _finest_sources(self, place: int) -> list[int]:
-        """The amounts that `place` follows from and that are free to change. Last comes its rest."""
+        """The amounts that `place` follows from and that may change. Last comes its own rest."""
         roots, todo = set[int](), [place]
         while todo:
             todo += (new := self._sources.get(todo.pop(), set()) - roots)

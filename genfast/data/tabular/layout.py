@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .bins import Codes
 from .kinds import Cells, Ordered, options
@@ -35,17 +36,17 @@ class Layout:
             raise ValueError(f"the data needs at least two different rows{aside}")
         return cls(schema, rules, determined, trends, variables, [*map(_limits, cells.T)])
 
-    def encode(self, cells: Cells) -> tuple[Codes, Cells]:
+    def encode(self, cells: Cells) -> tuple[NDArray[np.int16], Cells]:
         """Each row's bins, and how far it is from what training has seen."""
         codes = np.empty((len(cells), len(self.variables)), np.int16)
-        strangeness = 1.0 * ~self.rules.hold(cells)
+        strangeness = (~self.rules.hold(cells)).astype(float)
         for variable, out in zip(self.variables, codes.T, strict=True):
             values = variable.of_column(rest_of(variable.place, cells, self.trends))
             out[:] = variable.bins.encode(values)
             strangeness += variable.bins.strangeness(values)
         for place in self.determined:
             strangeness += ~self.is_within_limits(cells, place)
-        return codes, strangeness  # type: ignore[return-value]
+        return codes, strangeness
 
     def drawn(self, codes: Codes, rng: np.random.Generator) -> Cells:
         """Cells that `completed` has yet to add trends and computed columns to."""

@@ -1,6 +1,6 @@
 """Finds the columns that are nearly a weighted sum of a few others."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -43,8 +43,16 @@ def complete_parts(cells: Cells, places: list[int]) -> Iterator[tuple[np.ndarray
             yield rows, [other for other in places if is_filled[rows, other].all()]
 
 
-def relations(cells: Cells, places: list[int], most_unexplained: float) -> Iterator[Relation]:
-    """Among columns with no empty cell, best explained first. A target is no later one's source."""
+def relations(
+    cells: Cells,
+    places: list[int],
+    most_unexplained: float,
+    is_settled: Callable[[int], bool] = lambda _: False,
+) -> Iterator[Relation]:
+    """Among columns with no empty cell, best explained first.
+
+    Later ones leave out each one's target, or its source that the caller has settled instead.
+    """
     with np.errstate(all="ignore"):
         spread = cells[:, places].std(0) if len(cells) else np.zeros(len(places))
         is_usable = np.isfinite(spread) & (np.ptp(cells[:, places], axis=0) > 0) & (spread > 0)
@@ -68,7 +76,8 @@ def relations(cells: Cells, places: list[int], most_unexplained: float) -> Itera
         weights = np.linalg.lstsq(standard[:, :-1], standard[:, -1], rcond=None)[0]
         weights *= spread[best] / spread[chosen]
         yield Relation(int(left[best]), left[chosen].tolist(), weights)
-        others = np.arange(len(left)) != best
+        settled = next((at for at in chosen if is_settled(left[at])), best)
+        others = np.arange(len(left)) != settled
         left, spread, may_be_target = left[others], spread[others], may_be_target[others]
         products = products[np.ix_(others, others)]
 

@@ -9,9 +9,8 @@ from scipy.ndimage import convolve1d, uniform_filter1d
 
 from .kinds import Cells
 
-_LEAST_VALUES, _NEIGHBOURS, _WINDOW = 20, 3, 15
-# A count keeps at least this much of its own deviation, and all of it if chance cannot explain it.
-_LEAST_KEPT, _BEYOND_CHANCE = 0.15, 9
+_LEAST_VALUES, _NEIGHBOURS, _WINDOW = 20, 6, 15
+_BEYOND_CHANCE = 9  # a squared deviation, in Poisson variances, that is left as it is
 _ROUND_MULTIPLES = 5, 10, 50, 100, 500, 1000
 
 
@@ -25,7 +24,7 @@ def smoothed_counts(values: Cells, counts: NDArray[np.int64]) -> Cells:
             expected = convolve1d(own, around / around.sum(), mode="mirror")
             # In Poisson variances. The James-Stein rule keeps the part that exceeds 1.
             squares = (own - expected) ** 2 / ((own + expected) / 2)
-            kept = (1 - 1 / uniform_filter1d(squares, _WINDOW).clip(1)).clip(_LEAST_KEPT)
+            kept = 1 - 1 / uniform_filter1d(squares, _WINDOW).clip(1)
             shrunk = expected + kept * (own - expected)
             smoothed[is_alike] = np.where(squares > _BEYOND_CHANCE, own, shrunk)
     return smoothed * (counts.sum() / smoothed.sum())

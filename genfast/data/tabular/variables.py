@@ -8,12 +8,12 @@ import numpy as np
 
 from .bins import Bins, repeats_values
 from .kinds import Cells, Column, Ordered
-from .linear import complete_parts, relations, rounded
+from .linear import Relation, complete_parts, relations, rounded
 from .rules import RuleSet
 
 # Shares of a column's variance. The generator learns looser relations by itself.
 _MOST_UNEXPLAINED_BY_A_SUM, _MOST_UNEXPLAINED = 0.1, 0.01
-_LEAST_VALUES, _ROWS_SEARCHED = 20, 20_000
+_LEAST_VALUES, _PEAK, _ROWS_SEARCHED = 20, 0.03, 20_000
 _DAY, _LEAST_DAYS = 86_400, 7
 _MOST_BINS, _LEAST_BINS, _BINS_OF_A_TABLE = 128, 32, 8192
 
@@ -71,19 +71,29 @@ def find_trends(columns: list[Column], cells: Cells, rules: RuleSet) -> list[Tre
     some = cells[:: 1 + len(cells) // _ROWS_SEARCHED]
     free = [p for p, column in enumerate(columns) if column.is_ordered and p not in rules.computing]
     rows, places = next(complete_parts(some, free))
-    trends, some = [], some[rows]
-    for relation in relations(some, places, _MOST_UNEXPLAINED_BY_A_SUM):
-        column, own = columns[relation.target], cells[:, relation.target]
-        values, counts = np.unique(own[~np.isnan(own)], return_counts=True)
-        rest, whole = relation.residuals(some).var(), relation.weights.round()
-        is_sum = relation._replace(weights=whole).residuals(some).var() <= 2 * rest + 1e-20
-        if len(values) >= _LEAST_VALUES and (is_sum or rest < _MOST_UNEXPLAINED * np.nanvar(own)):
-            weights = whole if is_sum else rounded(relation.weights, 9)
-            keeps_step = is_sum and isinstance(column, Ordered) and column.step > 0
-            listed = values.tolist() if repeats_values(counts, 1024) and not keeps_step else None
-            sources = np.array(relation.sources)[weights != 0].tolist()
-            trends.append(Trend(relation.target, sources, weights[weights != 0].tolist(), listed))
-    return trends[::-1]
+    found = relations(some := some[rows], places, _MOST_UNEXPLAINED_BY_A_SUM)
+    trends = [_trend(each, columns[each.target], cells[:, each.target], some) for each in found]
+    return [trend for trend in reversed(trends) if trend]
+
+
+def _trend(relation: Relation, column: Column, own: Cells, some: Cells) -> Trend | None:
+    """None if the column is better drawn as it is. `some` rows have all of its sources."""
+    values, counts = np.unique(own[~np.isnan(own)], return_counts=True)
+    unexplained, whole = relation.residuals(some).var(), relation.weights.round()
+    is_sum = relation._replace(weights=whole).residuals(some).var() <= 2 * unexplained + 1e-20
+    weights = whole if is_sum else rounded(relation.weights, 9)
+    keeps_step = is_sum and isinstance(column, Ordered) and column.step > 0
+    listed = values.tolist() if repeats_values(counts, 1024) and not keeps_step else None
+    sources = np.array(relation.sources)[weights != 0].tolist()
+    trend = Trend(relation.target, sources, weights[weights != 0].tolist(), listed)
+    # A common value, such as a flat fare or a usual surcharge, survives only where it is drawn.
+    rests = np.unique(rest_of(trend.target, some, [trend]), return_counts=True)[1]
+    peak, peak_of_rest = counts.max() / counts.sum(), rests.max() / rests.sum()
+    is_tight = unexplained < _MOST_UNEXPLAINED * np.nanvar(own) and peak <= max(_PEAK, peak_of_rest)
+    # With few values, each has a bin of its own.
+    is_tight &= is_sum or len(values) > 2 * _MOST_BINS
+    is_simpler = is_sum and peak_of_rest > 2 * max(_PEAK, peak)
+    return trend if len(values) >= _LEAST_VALUES and (is_tight or is_simpler) else None
 
 
 def rest_of(place: int, cells: Cells, trends: list[Trend]) -> Cells:

@@ -63,7 +63,7 @@ def _channels_last():
     [
         *((coded, IMAGES, write) for write in (3, 6, 9, 16, 25, 35)),
         (quick, DATA, 14),
-        (quick, ANIMALS, 14),
+        *((lambda: quick(likelihood_steps=12), ANIMALS, write) for write in (14, 30)),
         (_with_dropout, DATA, 14),
         (_channels_last, PICTURES, 11),
         (lambda: on_pictures(**MODES["trained"]), PICTURES, 11),
@@ -124,7 +124,7 @@ def test_a_table_that_encodes_alike_is_still_other_data(other, tmp_path):
 def test_with_float64_as_the_default_type(data, fail_on_write, tmp_path):
     torch.set_default_dtype(torch.float64)
     try:
-        model = coded(generator_steps=4, ball_steps=2).fit(data)
+        model = coded(generator_steps=4, likelihood_steps=2, ball_steps=2).fit(data)
         fail_on_write(5, KeyboardInterrupt)
         with pytest.raises(KeyboardInterrupt):
             model.fit(data, checkpoint=tmp_path / "state")

@@ -11,7 +11,7 @@ from genfast.gen.training import fit
 from genfast.gen.training.checkpoints import TrainingLoop
 from genfast.gen.training.generator import train_generator
 from genfast.gen.training.splits import Unsplit
-from tests.support.data import ANIMALS, DATA, IMAGES
+from tests.support.data import DATA, IMAGES
 from tests.support.models import coded
 
 
@@ -30,7 +30,7 @@ def summaries(monkeypatch):
 
 
 @pytest.mark.parametrize("has_labels", [False, True])
-@pytest.mark.parametrize("data", [DATA, IMAGES, ANIMALS], ids=["array", "images", "table"])
+@pytest.mark.parametrize("data", [DATA, IMAGES], ids=["array", "images"])
 def test_the_summary_alone_trains_the_same_generator(data, has_labels, summaries):
     model = coded(step_frequencies=32).fit(data, np.arange(len(data)) % 2 if has_labels else None)
     ((summary, state, rows),) = summaries

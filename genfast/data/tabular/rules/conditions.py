@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.ndimage import median_filter
 from scipy.special import gammaln
 
 from ..kinds import Cells, Column
 from ..schema import Schema
-from .expressions import literal, name_of
-from .rule import sortable
+from .expressions import literal, name_of, sortable
 
 _MOST_AMOUNTS = 20  # that an ordered column may have, to be treated like a category
-_COMMON, _COMMON_ZERO, _LEAST_ROWS = 0.2, 0.02, 10
+_COMMON, _LEAST_ROWS = 0.02, 10
 # An edge is sharp if a value is at least this common there, relative to everywhere within it.
 _SHARP = 0.5
 
@@ -33,8 +33,8 @@ class _States(NamedTuple):
         values, codes, counts = np.unique(cells, return_inverse=True, return_counts=True)
         is_listed = np.isnan(values) | (not column.is_invented)
         if column.is_ordered and len(values) > _MOST_AMOUNTS:
-            least = np.where(values == 0, _COMMON_ZERO, _COMMON) * len(cells)
-            is_listed = np.isnan(values) | (counts > least)
+            usual = median_filter(counts, 7, mode="mirror")
+            is_listed = np.isnan(values) | (counts > np.maximum(_COMMON * len(cells), 4 * usual))
         codes = np.where(is_listed, is_listed.cumsum() - 1, is_listed.sum())[codes]
         return cls(column, values[is_listed].tolist(), codes, np.bincount(codes))
 

@@ -47,6 +47,11 @@ class Expression(NamedTuple):
         return frozenset(own).union(*(part.places for part in self.parts))
 
 
+def sortable(cells: Cells) -> Cells:
+    """Empty cells become infinite, so that they sort and compare."""
+    return np.where(np.isnan(cells), np.inf, cells)
+
+
 def _compared(test: Callable[..., Any]) -> Callable[..., Cells]:
     """Sides that are closer than rounding explains count as equal."""
 
@@ -59,15 +64,16 @@ def _compared(test: Callable[..., Any]) -> Callable[..., Cells]:
 
 
 def _calendar(seconds: Cells, part: str) -> Cells:
-    return getattr(pd.DatetimeIndex(np.floor(seconds).astype("M8[s]")), part).to_numpy(float)
+    dates = pd.DatetimeIndex(np.floor(seconds).astype("M8[s]"))
+    return getattr(dates, "day_of_week" if part == "weekday" else part).to_numpy(float)
 
 
 def _all(*truths: Cells) -> Cells:
     return np.where(np.any(np.equal(truths, 0), 0), 0, np.min(truths, 0))
 
 
-_ARITHMETIC = {"Add": np.add, "Sub": np.subtract, "Mult": np.multiply, "Div": np.divide}
-_ARITHMETIC |= {"Pow": np.power, "USub": np.negative, "UAdd": np.positive}  # type: ignore[dict-item]
+_ARITHMETIC: dict[str, Any] = {"Add": np.add, "Sub": np.subtract, "Mult": np.multiply}
+_ARITHMETIC |= {"Div": np.divide, "Pow": np.power, "USub": np.negative, "UAdd": np.positive}
 _TESTS = {"Eq": np.equal, "NotEq": np.not_equal, "Lt": np.less, "LtE": np.less_equal}
 _TESTS |= {"Gt": np.greater, "GtE": np.greater_equal}
 _FUNCTIONS: dict[str, Callable[..., Cells]] = {
@@ -85,7 +91,7 @@ _OPERATIONS: dict[str, Callable[..., Cells]] = {
     "Not": lambda truth: 1 - truth,
     "And": _all,
     "Or": lambda *truths: 1 - _all(*(1 - truth for truth in truths)),
-    "In": lambda cells, listed: 1.0 * np.isin(np.nan_to_num(cells, nan=np.inf), listed),
+    "In": lambda cells, listed: np.isin(sortable(cells), listed).astype(float),
     "recoded": lambda cells, codes: np.take(
         [*codes, np.nan], np.nan_to_num(cells, nan=-1).astype(int)
     ),
@@ -212,7 +218,7 @@ class _Translator(NamedTuple):
 
     def _among(self, subject: Expression, nodes: list[ast.expr]) -> Expression:
         cells = [self._cell(self._column(subject), node) for node in nodes]
-        return Expression("In", (subject,), tuple(np.nan_to_num(cells, nan=np.inf).tolist()))
+        return Expression("In", (subject,), tuple(sortable(np.array(cells)).tolist()))
 
     def _cell(self, column: Column | None, node: ast.expr) -> float:
         if _is_empty(node):

@@ -13,47 +13,56 @@ from .rule_set import RuleSet
 
 # Rounding a coarse column leaves this share of its variance unexplained, at most.
 _MOST_UNEXPLAINED = 0.02
-_DIGITS, _ROWS_SCREENED = (1, 2, 3, 4, 6, 9), 200
+_DIGITS, _MOST_SOLVED, _ROWS_SCREENED = (1, 2, 3, 4, 6, 9), 3, 200
 
 Writer = Callable[[Sequence[str], Cells, float, int], str]
 
 
 def equations(schema: Schema, cells: Cells, rules: RuleSet) -> Iterator[str]:
-    """For each relation, the simplest coefficients come first, until one form is accepted."""
-    names, has_gaps = [*map(name_of, schema.columns)], np.isnan(cells).any(0)
+    """For each relation, the likeliest forms come first, until `rules` has taken one."""
+    has_gaps = np.asarray(np.isnan(cells).any(0))
+    steps = np.array([getattr(column, "step", 0) for column in schema.columns])
     # Empty cells may count as 0 in a sum, or leave it open.
-    ways: list[tuple[Writer, Cells]] = [(_sum_of_filled, np.nan_to_num(cells))] * bool(
-        has_gaps.any()
-    )
-    ways += [(_sum, cells), (_product, np.log(np.where(cells > 0, cells, np.nan)))]
-    for write, amounts in ways:
-        free = [
-            p for p, c in enumerate(schema.columns) if c.is_ordered and p not in rules.computing
-        ]
+    ways: list[tuple[Writer, Cells, Cells]] = [(_sum_of_filled, np.nan_to_num(cells), steps)]
+    ways = [*ways[: int(has_gaps.any())], (_sum, cells, steps)]
+    ways.append((_product, np.log(np.where(cells > 0, cells, np.nan)), 0 * steps))
+    names, ordered = [*map(name_of, schema.columns)], [c.is_ordered for c in schema.columns]
+    for write, amounts, grains in ways:
+        free = [place for place in np.flatnonzero(ordered).tolist() if place not in rules.computing]
         for rows, places in complete_parts(amounts, free):
-            for relation in relations(part := amounts[rows], places, _MOST_UNEXPLAINED):
-                is_plain = not has_gaps[relation.sources].any() or has_gaps[relation.target]
-                if write is _sum_of_filled and is_plain:
-                    continue
-                for text in dict.fromkeys(_forms(relation, part, write, names)):
-                    if relation.target not in rules.computing:
-                        yield f"{names[relation.target]} == {text}"
+            part = amounts[rows]
+            for found in relations(part, places, _MOST_UNEXPLAINED, lambda p: p in rules.computing):
+                known = len(rules)
+                for relation in _solved_for_each(found, grains):
+                    has_zeros = has_gaps[relation.sources].any() and not has_gaps[relation.target]
+                    if write is not _sum_of_filled or has_zeros:
+                        for text in dict.fromkeys(_forms(relation, part, write, names)):
+                            if len(rules) == known:
+                                yield f"{names[relation.target]} == {text}"
+
+
+def _solved_for_each(relation: Relation, steps: Cells) -> list[Relation]:
+    """The column with the finest step is most likely the result, and so is a sum of the others."""
+    places, weights = [relation.target, *relation.sources], np.r_[-1, relation.weights]
+    grains = rounded(np.abs(weights) * steps[places], 2)
+    solved = [
+        Relation(place, places[:at] + places[at + 1 :], np.delete(weights, at) / -weights[at])
+        for at, place in enumerate(places)
+    ]
+    order = np.lexsort((np.array([(each.weights < 0).sum() for each in solved]), grains))
+    return [solved[at] for at in order if at == 0 or at in order[:_MOST_SOLVED]]
 
 
 def _forms(relation: Relation, amounts: Cells, write: Writer, names: list[str]) -> Iterator[str]:
+    """With the roundest weights that fit about as well as the best ones."""
     sources = [names[place] for place in relation.sources]
+    limit = 1.5 * relation.residuals(amounts).std() + 1e-9 * amounts[:, relation.target].std()
     for digits in _DIGITS:
         # A weight such as 1/60 has a round inverse.
         for weights in rounded(relation.weights, digits), 1 / rounded(1 / relation.weights, digits):
-            rest = relation._replace(weights=weights).residuals(amounts)
-            # Wrong weights leave much more, and their texts would use up the candidates.
-            if (
-                rest.std()
-                <= 1.5 * relation.residuals(amounts).std() + 1e-9 * np.abs(rest).max() + 1e-12
-            ):
-                constant = float(rest.mean())
+            if (rest := relation._replace(weights=weights).residuals(amounts)).std() <= limit:
                 yield write(sources, weights, 0.0, digits)
-                yield from (write(sources, weights, constant, each) for each in _DIGITS)
+                yield from (write(sources, weights, float(rest.mean()), each) for each in _DIGITS)
                 return
 
 
@@ -97,11 +106,11 @@ def comparisons(schema: Schema, cells: Cells) -> Iterator[str]:
             a, b = cells[:, low], cells[:, high]
             is_screened = not (a[:_ROWS_SCREENED] > b[:_ROWS_SCREENED]).any()
             is_below[low, high] = is_screened and (a < b).sum() > 0 and not (a > b).any()
-        elif is_alike and isinstance(first, Category) and isinstance(second, Category):
-            if low < high and len(set(first.values) & set(second.values)) > 2:
-                head = cells[:_ROWS_SCREENED]
-                if first.values != second.values or (head[:, low] != head[:, high]).all():
-                    yield f"{names[low]} != {names[high]}"
+        elif low < high and isinstance(first, Category) and isinstance(second, Category):
+            head = cells[:_ROWS_SCREENED]
+            may_differ = first.values != second.values or (head[:, low] != head[:, high]).all()
+            if may_differ and len(set(first.values) & set(second.values)) > 2:
+                yield f"{names[low]} != {names[high]}"
     # An empty cell between two columns would leave their order open.
     through = is_below & ~np.isnan(cells).any(0)
     implied = through.astype(np.float32) @ is_below.astype(np.float32) > 0

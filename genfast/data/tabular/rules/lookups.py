@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from ..kinds import Cells
 from ..schema import Schema
-from .expressions import CALENDAR, name_of, parse
-from .rule import sortable
+from .expressions import CALENDAR, name_of, parse, sortable
 from .rule_set import RuleSet
 
 # A key's values have at least this many rows on average, or samples would copy whole rows.
@@ -24,18 +23,18 @@ class _Key(NamedTuple):
     text: str
     place: int
     codes: Codes  # the ranks of its values
-    count: int
+    size: int
     is_ordered: bool
 
 
 def candidates(schema: Schema, cells: Cells, rules: RuleSet, evidence: float) -> Iterator[str]:
     """Single keys first, and of those the coarsest. `rules` are those found so far."""
-    keys = sorted(_keys(schema, cells), key=lambda key: (key.count, key.is_ordered))
+    keys = sorted(_keys(schema, cells), key=lambda key: (key.size, key.is_ordered))
     columns = [key for key in keys if key.text == name_of(schema.columns[key.place])]
     if not columns:
         return
     targets = np.column_stack([key.codes[:_ROWS_SCREENED] for key in columns])
-    firsts = [key for key in keys if key.count <= _MOST_FIRST_VALUES]
+    firsts = [key for key in keys if key.size <= _MOST_FIRST_VALUES]
     pairs = (
         (first, last)
         for (at, first), (after, last) in itertools.product(enumerate(firsts), enumerate(keys))
@@ -43,7 +42,7 @@ def candidates(schema: Schema, cells: Cells, rules: RuleSet, evidence: float) ->
     )
     for used in itertools.chain(((key,) for key in keys), itertools.islice(pairs, _MOST_PAIRS)):
         groups = used[0].codes if len(used) == 2 else np.zeros(len(cells), np.intp)
-        joint = groups * used[-1].count + used[-1].codes
+        joint = groups * used[-1].size + used[-1].codes
         order = joint[:_ROWS_SCREENED].argsort()
         changes = np.diff(targets[order], axis=0) != 0
         conflicts = changes[np.diff(joint[order]) == 0].any(0)
@@ -78,7 +77,7 @@ def _evidence(used: tuple[_Key, ...], groups: Codes, joint: Codes, target: _Key)
         rivals = [key.codes for key in used] if len(used) > 1 else [groups]
         return min(_surprise(target.codes, rival)[repeats].sum() for rival in rivals)
     # Otherwise each of the target's values must have one range of the last key, and one for empty.
-    outcomes = groups * target.count + target.codes
+    outcomes = groups * target.size + target.codes
     runs, least = 1 + np.count_nonzero(np.diff(outcomes[order])), len(np.unique(outcomes))
     is_ranges = used[-1].is_ordered and runs <= least + groups.max() + 1
     is_ranges &= rows >= _ROWS_FOR_A_RANGE * runs

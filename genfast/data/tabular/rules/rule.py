@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..kinds import Cells
 from ..schema import Schema
-from .expressions import TRUTHS, Expression, parse, split
+from .expressions import TRUTHS, Expression, parse, sortable, split
 
 Flags = NDArray[np.bool_]
 MOST_ENTRIES = 10_000  # of a lookup
@@ -79,7 +79,7 @@ class Lookup(Rule):
     """One or two keys fix a column.
 
     An entry is the first key (0 if there is only one), the least and the greatest value of the last
-    key, and the target's cell. Empty cells are infinite here, so that they sort and compare.
+    key, and the target's cell. Empty cells are infinite here.
     """
 
     keys: list[Expression]
@@ -124,10 +124,6 @@ def parse_rule(text: str, schema: Schema, cells: Cells | None, entries: Any = No
         return Formula.of(text, schema)
     except ValueError as error:
         raise ValueError(f"cannot use the rule {text!r}: {error}") from None
-
-
-def sortable(cells: Cells) -> Cells:
-    return np.where(np.isnan(cells), np.inf, cells)
 
 
 def _paired(first: Cells, last: Cells) -> NDArray[np.complex128]:

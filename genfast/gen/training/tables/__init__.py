@@ -1,1 +1,1 @@
-"""Trains the generator of a table. These modules load pandas, so only a table's fit imports them."""
+"""Trains the generator of a table, and draws rows from it."""

@@ -19,7 +19,7 @@ _USUAL_NUMBERS, _BATCH, _LEAST_BATCH = 20_000, 512, 128
 
 def network_size(rows: int) -> tuple[int, int]:
     """The width and the depth."""
-    return (64, 0) if rows < _FEW_ROWS else (int(X("H", 128)), 1)
+    return (int(X("H0", 64)), 0) if rows < _FEW_ROWS else (int(X("H", 128)), 1)
 
 
 def numbers_of_a_row(columns: Sequence[Bins], rows: int) -> int:

@@ -27,6 +27,7 @@ from .critic import Critic
 from .defaults import advice_for, network_size, numbers_of_a_row
 from .likelihood import Likelihood, X
 
+_ROWS_TO_CALIBRATE, _CELLS_TO_CALIBRATE = 1 << 14, 1 << 21
 _FIRST_LR = X("LR0", 5e-3)
 # The ball is fitted to as many rows as have this many numbers.
 _NUMBERS_FOR_THE_BALL, _ROWS_FOR_THE_SCALE = 1 << 23, 1024
@@ -73,6 +74,10 @@ def fit_table(
     critic = Critic(summary, loop.split.of_rows(), embedding(codes[order[:_ROWS_FOR_THE_SCALE]]))
     history |= _match(likelihood, critic, embedding, chosen, loop)
     generator.eval().zero_grad()
+    count = min(_ROWS_TO_CALIBRATE, _CELLS_TO_CALIBRATE // len(columns))
+    if X("CAL", 1):
+        generator(generator.draw_uniforms(count, loop.rng), calibrate=True)
+    loop.split.group.follow_leader(generator)
     history = {name: values.cpu() for name, values in history.items()}
     results = history, diagnostics, None, source_checksum, labels
     return Fitted(chosen, recipe, None, ball.ball, generator, *results)

@@ -20,15 +20,14 @@ def sample_table(
     recipe: Any = fitted.recipe
     network: Any = fitted.generator
     labels, asked = fitted.labels, given if isinstance(given, Mapping) else {}
-    places = np.full(count, -1) if given is None or given is asked else None
-    if places is None and labels is None:
+    is_label = given is not None and given is not asked
+    if is_label and labels is None:
         raise ValueError(
-            f"a table's model takes a column and its value, as in given={{'sex': 'Female'}} or "
+            "a table's model takes a column and its value, as in given={'sex': 'Female'} or "
             f"--given sex=Female, not {given!r}"
         )
     recipe.require_room(count)
-    if places is None and labels:
-        places = labels.places_of(given, count).numpy()
+    places = labels.places_of(given, count).numpy() if labels and is_label else np.full(count, -1)
     seed = int(torch.randint(1 << 62, (), generator=rng, device="cpu"))
     rng, within_bins = torch.Generator().manual_seed(seed), np.random.default_rng(seed)
     first = int(labels is not None)
