@@ -103,9 +103,10 @@ def test_columns_drawn_before_and_after_a_rare_value_follow_it():
         ({"low": None}, "never empty"),
         ({"fee": 12}, "steps of 5"),
         ({"low": [1, 2]}, "one value"),
-        ({"town": "A", "land no.": 2}, "town=A and land no.=2"),
+        ({"town": "A", "land no.": 2}, "town=A and land no.=2 .*town fixes"),
         ({"low": 60, "high": 30}, "impossible.*low <= high"),
         ({"plan": "free", "fee": 10}, "impossible"),
+        ({"a": 5, "b": 5, "total": 11}, r"total == sum\(a, b\)"),
         ("free", "a column and its value"),
     ],
 )

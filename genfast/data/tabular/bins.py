@@ -41,14 +41,17 @@ class Bins:
     empty_share: float
 
     @classmethod
-    def of(cls, cells: Cells, is_ordered: bool, most_bins: int = 128) -> Self:
+    def of(
+        cls, cells: Cells, is_ordered: bool, most_bins: int = 128, keeps_values: bool = False
+    ) -> Self:
+        """With `keeps_values`, samples take only values in `cells`, if those can be listed."""
         values, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
         filled, empty_share = counts.sum(), float(np.isnan(cells).mean())
         if not is_ordered or len(values) < 3:
             shares, starts = (counts / len(cells)).tolist(), [*range(len(values))]
             return cls(False, values.tolist(), None, shares, starts, [], empty_share)
         lows, highs, is_repeating = values, values, repeats_values(counts, 32 * most_bins)
-        if is_repeating:
+        if is_repeating := is_repeating or (keeps_values and len(values) <= 32 * most_bins):
             weights = smoothed_counts(values, counts)
         else:
             lows, highs, weights = _ranges(values, counts, 8 * most_bins)

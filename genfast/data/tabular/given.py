@@ -31,7 +31,9 @@ class Given:
 
     def __str__(self) -> str:
         pairs = ((self._columns[place], cell) for place, cell in self._cells.items())
-        return " and ".join(f"{column.name}={column.show(cell)}" for column, cell in pairs)
+        return " and ".join(
+            f"{column.name}={column.show(cell) or 'empty'}" for column, cell in pairs
+        )
 
     def _cell(self, place: int, value: Any) -> float:
         column, (low, high, _) = self._columns[place], self._layout.limits[place]
@@ -90,6 +92,7 @@ class Given:
         cells, is_valid = self._layout.completed(drawn)
         for place, cell in self._cells.items():
             is_valid &= sortable(cells[:, place]) == sortable(np.array(cell))
+            cells[:, place] = cell  # so that a rule that it contradicts is seen to break
         return cells, is_valid & is_near
 
     def _adjust(self, drawn: Cells, place: int) -> Any:

@@ -7,7 +7,9 @@ import numpy as np
 
 from .kinds import Cells
 
-_MOST_SOURCES, _ROWS_FOR_A_SOURCE = 40, 10
+_MOST_SOURCES, _ROWS_FOR_A_SOURCE = 40, 3
+# Each relation takes an inversion, so a very wide table gets fewer.
+_MOST_PRODUCTS = 20_000_000_000
 # It keeps exact relations invertible. What is left below this share counts as explained.
 _RIDGE, _EXPLAINED = 1e-13, 1e-11
 # Sources may be left out as long as what is unexplained grows by less than this factor.
@@ -62,7 +64,7 @@ def relations(
         return
     products = np.corrcoef(cells[:, left].T) + _RIDGE * np.eye(len(left))
     may_be_target = np.ones(len(left), bool)
-    while len(left) > 1:
+    for _ in range(min(len(left) - 1, _MOST_PRODUCTS // len(left) ** 3)):
         unexplained = np.where(may_be_target, 1 / np.abs(np.linalg.inv(products).diagonal()), 1)
         if unexplained[best := int(unexplained.argmin())] > most_unexplained:
             return

@@ -33,8 +33,9 @@ def sample_cells(
 ) -> Cells:
     given, width = Given(layout, asked), len(layout.schema.columns)
     allowed, most = given.allowed_bins(), min(_MOST_ROWS, _MOST_CELLS // width)
-    if not all(is_allowed.any() for is_allowed in allowed.values()):
-        raise ValueError(f"no row can have {given}: the table's rules contradict it")
+    for turn in (turn for turn, is_allowed in allowed.items() if not is_allowed.any()):
+        rules = (r.text for r in layout.rules if r.sources == {layout.variables[turn].place})
+        raise ValueError(f"rows with {given} are impossible by the rules {'; '.join(rules)}")
     samples, kept, drawn = np.empty((count, width), order="F"), 0, 0
     broken = Counter[str]()
     while kept < count:
@@ -62,7 +63,7 @@ def _thinned(log_weights: Cells, size: int, rng: np.random.Generator) -> Flags:
 
 def _refusal(given: Given, broken: Counter[str], kept: int, drawn: int) -> Exception:
     worst = [text for text, count in broken.most_common(1) if 2 * count > drawn]
-    cause = f"; most break the rule `{worst[0]}`" if worst else ""
+    cause = f"; most break the rule {worst[0]}" if worst else ""
     if not given:
         return RuntimeError(f"only {kept} of {drawn:,} samples could be used{cause}")
     verdict = "are too rare to draw" if kept else "seem to be impossible"

@@ -15,7 +15,7 @@ from . import RowNumberWarning
 from .frames import as_pandas, enums_of, from_pandas, is_table, library_of
 from .kinds import KINDS, Cells, Column, Distinct, Name, Number, Problem, infer, options
 
-MOST_COLUMNS = 500
+MOST_COLUMNS = 1000
 
 
 @dataclass

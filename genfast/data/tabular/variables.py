@@ -118,7 +118,9 @@ def variables_of(
         for variable in (
             _parts(place, column, own, place in rests) if place not in determined else ()
         ):
-            variable.bins = Bins.of(variable.of_column(own), column.is_ordered, most)
+            # A day between two of the data's may be a weekend or a holiday.
+            is_day = variable.part == "day"
+            variable.bins = Bins.of(variable.of_column(own), column.is_ordered, most, is_day)
             variables.append(variable)
     return sorted(variables, key=lambda each: (rests.get(each.place, 0), len(each.bins)))
 

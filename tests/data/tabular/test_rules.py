@@ -88,8 +88,42 @@ def test_rules_with_two_keys_a_rounded_factor_or_a_sharp_edge():
     frame["licence"] = (frame.age >= 110) & (rng.random(1000) < 0.8)
     rules = found(frame)
     assert "fahrenheit == 1.8 * celsius + 32" in rules
-    assert "if licence == 'True' then age >= 110" in rules
+    assert "if licence == True then age >= 110" in rules
     assert any(rule.endswith("fixes alone") for rule in rules)
+
+
+def _derived():
+    rng = np.random.default_rng(0)
+    a, b, count = rng.integers(1, 100, (3, 400))
+    price, discount = rng.uniform(5, 95, 400).round(2), rng.choice([0, 0.1, 0.25], 400)
+    when = pd.Timestamp("2020", tz="Asia/Tokyo") + pd.to_timedelta(a * 9973 + b * 41, "min")
+    city = rng.integers(150, size=400)
+    return {
+        "y == 100 * a / t": {"a": a, "t": a + b, "y": (100 * a / (a + b)).round(1)},
+        "y == a / (a + b)": {"a": a, "b": b, "y": (a / (a + b)).round(3)},
+        "y == max(a, b)": {"a": a, "b": b, "y": np.maximum(a, b)},
+        "y == floor(a / 6)": {"a": a * count, "y": a * count // 6},
+        "y == (1 - d) * (n * p)": {
+            "n": count,
+            "p": price,
+            "d": discount,
+            "y": (count * price * (1 - discount)).round(2),
+        },
+        "if y == True then a > b": {"a": a, "b": b, "y": a > b},
+        "if y is empty then a <= 17": {"a": a, "y": np.where(a < 18, np.nan, price)},
+        "weekday(a) fixes y": {"a": when, "y": when.day_name()},
+        "a fixes y": {"a": [f"c{n}" for n in city], "y": city % 5, "x": price},
+        "z == 1 - x - y": {"x": a % 3 == 0, "y": a % 3 == 1, "z": a % 3 == 2, "p": price},
+    }
+
+
+@pytest.mark.parametrize("rule", _derived())
+def test_a_derived_column_is_solved_for_the_result(rule):
+    assert rule in found(pd.DataFrame(_derived()[rule]))
+
+
+def test_rows_that_were_entered_several_times_are_no_evidence():
+    assert found(pd.concat([orders(100)[["a", "count", "plan", "town"]]] * 6)) == []
 
 
 @pytest.mark.parametrize("count", [12, 40, 300, 3000])

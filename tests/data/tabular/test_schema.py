@@ -186,8 +186,8 @@ def test_all_problems_come_at_once_each_with_its_option():
 
 
 def test_limits_name_the_way_round():
-    with pytest.raises(ValueError, match=r"501 columns, and the limit is 500.*--drop"):
-        Schema.of(pd.DataFrame(np.eye(501)))
+    with pytest.raises(ValueError, match=r"1,001 columns, and the limit is 1000.*--drop"):
+        Schema.of(pd.DataFrame(np.eye(1001)))
     towns = pd.DataFrame({"town": [f"t{i}" for i in range(1001)] * 5})
     with pytest.raises(ValueError, match=r"1,001 different.*--kind 'town=identifier'"):
         Schema.of(towns)

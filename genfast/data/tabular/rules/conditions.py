@@ -12,12 +12,13 @@ from scipy.special import gammaln
 
 from ..kinds import Cells, Column
 from ..schema import Schema
-from .expressions import literal, name_of, sortable
+from .expressions import literal, name_of
 
 _MOST_AMOUNTS = 20  # that an ordered column may have, to be treated like a category
-_COMMON, _LEAST_ROWS = 0.02, 10
+_COMMON, _LEAST_ROWS = 0.03, 10
 # An edge is sharp if a value is at least this common there, relative to everywhere within it.
-_SHARP = 0.5
+_SHARP, _DENSE, _NEAR_ROWS = 0.7, 0.6, 25
+_MOST_PAIRS, _MOST_COMPARED = 30_000, 30
 
 
 class _States(NamedTuple):
@@ -34,7 +35,8 @@ class _States(NamedTuple):
         is_listed = np.isnan(values) | (not column.is_invented)
         if column.is_ordered and len(values) > _MOST_AMOUNTS:
             usual = median_filter(counts, 7, mode="mirror")
-            is_listed = np.isnan(values) | (counts > np.maximum(_COMMON * len(cells), 4 * usual))
+            is_peak = counts > np.maximum(_COMMON * len(cells), 4 * usual)
+            is_listed = np.isnan(values) | (is_peak & ((values == 0) | (counts == counts.max())))
         codes = np.where(is_listed, is_listed.cumsum() - 1, is_listed.sum())[codes]
         return cls(column, values[is_listed].tolist(), codes, np.bincount(codes))
 
@@ -54,32 +56,53 @@ class _States(NamedTuple):
         return f"{name} {'!=' if negated else '=='} {listed[0]}"
 
 
+class _Sides(NamedTuple):
+    """The states of a comparison of two amounts: below, equal and above."""
+
+    names: tuple[str, str]
+    codes: NDArray[np.intp]
+    counts: NDArray[np.intp]
+
+    def among(self, states: Sequence[int]) -> str:
+        signs = {(0,): "<", (1,): "==", (2,): ">", (0, 1): "<=", (1, 2): ">=", (0, 2): "!="}
+        return f" {signs[tuple(states)]} ".join(self.names)
+
+
 def candidates(schema: Schema, cells: Cells, evidence: float) -> Iterator[str]:
-    """The best supported first."""
-    states = [*map(_States.of, schema.columns, cells.T)]
-    states = [each for each in states if len(each.counts) > 1]
-    found = [
-        rule for pair in itertools.permutations(states, 2) for rule in _limits(*pair, evidence)
-    ]
-    for column, amounts in zip(schema.columns, cells.T, strict=True):
-        if column.is_ordered:
-            values, codes = np.unique(sortable(amounts), return_inverse=True)
-            if _MOST_AMOUNTS < len(values) <= len(amounts) / _LEAST_ROWS:
-                keys = (key for key in states if key.column is not column)
-                found += [r for key in keys for r in _edges(key, column, values, codes, evidence)]
+    """The best supported first. In a very wide table, only columns near each other are paired."""
+    columns, found = schema.columns, list[tuple[float, str]]()
+    states = [*map(_States.of, columns, cells.T)]
+    keys = [(place, each) for place, each in enumerate(states) if len(each.counts) > 1]
+    for place, (own, amounts) in enumerate(zip(states, cells.T, strict=True)):
+        order = amounts.argsort(kind="stable")[: np.count_nonzero(~np.isnan(amounts))]
+        for at, key in keys:
+            if 0 < abs(at - place) <= _MOST_PAIRS // len(columns):
+                found += _limits(key, own, evidence) if len(own.counts) > 1 else ()
+                if own.column.is_ordered and len(own.values) < len(own.counts):
+                    found += _edges(key, own.column, amounts, order, evidence)
+    full = [p for p, c in enumerate(columns) if c.is_ordered and not np.isnan(cells[:, p]).any()]
+    flags = [key for _, key in keys if len(key.counts) <= 3 and len(full) <= _MOST_COMPARED]
+    for a, b in itertools.combinations(full if flags else (), 2):
+        codes = np.sign(cells[:, a] - cells[:, b]).astype(np.intp) + 1
+        sides = _Sides((name_of(columns[a]), name_of(columns[b])), codes, np.bincount(codes))
+        for key in flags:
+            # Only a flag that the comparison decides, since any two amounts can be compared.
+            is_decided = ((_counts(sides, key) > 0).sum(1) <= 1).all()
+            if is_decided and key.column not in (columns[a], columns[b]):
+                found += _limits(key, sides, evidence)
     return (text for _, text in sorted(found, key=lambda rule: -rule[0]))
 
 
-def _counts(key: _States, codes: NDArray[np.intp], width: int) -> NDArray[np.intp]:
-    return np.bincount(key.codes * width + codes, minlength=len(key.counts) * width).reshape(
-        -1, width
-    )
+def _counts(key: _States | _Sides, other: _States | _Sides) -> NDArray[np.intp]:
+    shape = len(key.counts), len(other.counts)
+    pairs = key.codes * shape[1] + other.codes
+    return np.bincount(pairs, minlength=shape[0] * shape[1]).reshape(shape)
 
 
-def _limits(key: _States, other: _States, needed: float) -> Iterator[tuple[float, str]]:
+def _limits(key: _States, other: _States | _Sides, needed: float) -> Iterator[tuple[float, str]]:
     """Where the key has some value, the other column has only some of its own."""
     width = len(other.counts)
-    seen = (counts := _counts(key, other.codes, width)) > 0
+    seen = (counts := _counts(key, other)) > 0
     kinds = seen.sum(1)
     evidence = -key.counts * np.log(seen @ other.counts / len(key.codes))
     # The values were chosen after seeing them, as one of so many choices.
@@ -99,19 +122,24 @@ def _limits(key: _States, other: _States, needed: float) -> Iterator[tuple[float
 
 
 def _edges(
-    key: _States, column: Column, values: Cells, codes: NDArray[np.intp], needed: float
+    key: _States, column: Column, amounts: Cells, order: NDArray[np.intp], needed: float
 ) -> Iterator[tuple[float, str]]:
-    """Where the key has some value, an amount stops abruptly, as age does for a licence."""
-    is_filled = np.isfinite(values)
-    filled = _counts(key, codes, len(values))[:, is_filled]
+    """Where the key has some value, an amount stops abruptly, as age does for a licence.
+
+    `order` sorts the amounts that are not empty.
+    """
     for sign, way in (">=", 1), ("<=", -1):
-        counts, edges = filled[:, ::way], values[is_filled][::way]
-        totals, first = counts.sum(0), (counts > 0).argmax(1)
-        beyond, at_edge = (totals.cumsum() - totals)[first], counts[np.arange(len(first)), first]
-        rate, usual = at_edge / totals[first], counts.sum(1) / (totals.sum() - beyond)
-        # Only rows next to the edge tell an abrupt stop from a slow decline.
-        evidence = rate * np.minimum(beyond, 3 * totals[first])
-        is_sharp = (at_edge >= _LEAST_ROWS) & (rate >= _SHARP * usual) & (evidence >= needed)
-        for state in np.flatnonzero(is_sharp & (counts.sum(1) > at_edge)).tolist():
-            limit = f"{name_of(column)} {sign} {literal(column, edges[first[state]])}"
-            yield evidence[state], f"if {key.among([state])} then {limit}"
+        values, codes = way * amounts[order[::way]], key.codes[order[::way]]
+        states, firsts, counts = np.unique(codes, return_index=True, return_counts=True)
+        starts = values.searchsorted(values[firsts])
+        for at in np.flatnonzero((starts >= needed) & (counts >= 2 * _LEAST_ROWS)):
+            start, is_own = starts[at], codes[starts[at] :] == states[at]
+            # Only rows next to the edge tell an abrupt stop from a slow decline.
+            near = max(_NEAR_ROWS, values.searchsorted(values[start], "right") - start)
+            rate = is_own[:near].mean()
+            evidence = rate * min(start, 3 * near)
+            is_dense = rate >= _DENSE or is_own[values[start:] == values[start]].sum() >= _NEAR_ROWS
+            is_sharp = is_dense and rate >= _SHARP * is_own.mean()
+            if evidence >= needed and is_sharp and is_own[near:].any():
+                limit = f"{name_of(column)} {sign} {literal(column, way * values[start])}"
+                yield evidence, f"if {key.among([states[at]])} then {limit}"

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from ..kinds import Category, Cells, Column, Ordered
+from ..kinds.calendar import to_clock
 from ..schema import Schema
 
 # Arithmetic in float64 is off by less than this share of a result, and in float32 by the second.
@@ -63,8 +64,10 @@ def _compared(test: Callable[..., Any]) -> Callable[..., Cells]:
     return compare
 
 
-def _calendar(seconds: Cells, part: str) -> Cells:
-    dates = pd.DatetimeIndex(np.floor(seconds).astype("M8[s]"))
+def _calendar(seconds: Cells, zone: str | None = None, *, part: str) -> Cells:
+    clock, is_filled = seconds.copy(), np.isfinite(seconds)
+    clock[is_filled] = to_clock(seconds[is_filled], zone)
+    dates = pd.DatetimeIndex(np.floor(clock).astype("M8[s]"))
     return getattr(dates, "day_of_week" if part == "weekday" else part).to_numpy(float)
 
 
@@ -81,7 +84,9 @@ _FUNCTIONS: dict[str, Callable[..., Cells]] = {
     "min": lambda *terms: np.min(terms, 0),
     "max": lambda *terms: np.max(terms, 0),
     "abs": np.abs,
-    "floor": np.floor,
+    "floor": lambda cells: np.floor(cells.round(9)),
+    "ceil": lambda cells: np.ceil(cells.round(9)),
+    "log": np.log,
     **{part: functools.partial(_calendar, part=part) for part in CALENDAR},
 }
 _OPERATIONS: dict[str, Callable[..., Cells]] = {
@@ -99,6 +104,15 @@ _OPERATIONS: dict[str, Callable[..., Cells]] = {
 TRUTHS = {*_TESTS, "Not", "And", "Or", "In"}
 
 
+def is_amount(column: Column) -> bool:
+    """A flag counts as 0 or 1."""
+    return column.is_ordered or (isinstance(column, Category) and _is_flag(column))
+
+
+def _is_flag(column: Category) -> bool:
+    return [str(value).lower() for value in column.values] == ["false", "true"]
+
+
 def name_of(column: Column) -> str:
     """As a rule writes it."""
     name = str(column.name)
@@ -110,6 +124,8 @@ def literal(column: Column, cell: float) -> str:
     """As a rule writes it."""
     if np.isnan(cell):
         return "empty"
+    if isinstance(column, Category) and isinstance(column.values[int(cell)], bool):
+        return column.show(cell)
     return (
         repr(float(cell)).removesuffix(".0")
         if column.kind in ("number", "count")
@@ -166,7 +182,9 @@ class _Translator(NamedTuple):
                 return Expression(type(op).__name__, (self._amount(left), self._amount(right)))
             case ast.Call(ast.Name(name), [_, *more] as args, []) if name in _FUNCTIONS:
                 if not more or name in ("sum", "min", "max"):
-                    return Expression(name, tuple(map(self._amount, args)))
+                    parts = tuple(map(self._amount, args))
+                    column = self._column(parts[0]) if name in CALENDAR else None
+                    return Expression(name, parts, getattr(column, "zone", None))
             case ast.Compare(left, ops, rights):
                 tests = tuple(map(self._compare, [left, *rights], ops, rights))
                 return Expression("And", tests) if len(tests) > 1 else tests[0]
@@ -178,7 +196,7 @@ class _Translator(NamedTuple):
         return found
 
     def _amount(self, node: ast.expr) -> Expression:
-        if (column := self._column(found := self.of(node))) and not column.is_ordered:
+        if (column := self._column(found := self.of(node))) and not is_amount(column):
             raise ValueError(f"{column.name!r} is not an amount, but a {column.summary()}")
         return found
 
@@ -190,6 +208,8 @@ class _Translator(NamedTuple):
         if is_equality and _is_name(right) and not _is_name(left):
             left, right = right, left
         column = self._column(subject := self.of(left))
+        if column and is_amount(column) and isinstance(right, ast.BinOp | ast.Call):
+            return self._weighed(subject, op, right)
         if isinstance(op, ast.In | ast.NotIn):
             listed = right.elts if isinstance(right, ast.Tuple | ast.List | ast.Set) else [right]
             test = self._among(subject, listed)

@@ -8,7 +8,8 @@ import numpy as np
 from ..kinds import Category, Cells, Ordered
 from ..linear import Relation, complete_parts, relations, rounded
 from ..schema import Schema
-from .expressions import name_of
+from .expressions import is_amount, name_of, parse
+from .nested import formulas_for
 from .rule_set import RuleSet
 
 # Rounding a coarse column leaves this share of its variance unexplained, at most.
@@ -22,23 +23,34 @@ def equations(schema: Schema, cells: Cells, rules: RuleSet) -> Iterator[str]:
     """For each relation, the likeliest forms come first, until `rules` has taken one."""
     has_gaps = np.asarray(np.isnan(cells).any(0))
     steps = np.array([getattr(column, "step", 0) for column in schema.columns])
+    sizes = np.nan_to_num(np.abs(cells)).mean(0) + 1e-300
     # Empty cells may count as 0 in a sum, or leave it open.
     ways: list[tuple[Writer, Cells, Cells]] = [(_sum_of_filled, np.nan_to_num(cells), steps)]
     ways = [*ways[: int(has_gaps.any())], (_sum, cells, steps)]
-    ways.append((_product, np.log(np.where(cells > 0, cells, np.nan)), 0 * steps))
-    names, ordered = [*map(name_of, schema.columns)], [c.is_ordered for c in schema.columns]
+    ways.append((_product, np.log(np.where(cells > 0, cells, np.nan)), steps / sizes))
+    names = [*map(name_of, schema.columns)]
+
+    def free() -> list[int]:
+        amounts = (place for place, column in enumerate(schema.columns) if is_amount(column))
+        return [place for place in amounts if place not in rules.computing]
+
     for write, amounts, grains in ways:
-        free = [place for place in np.flatnonzero(ordered).tolist() if place not in rules.computing]
-        for rows, places in complete_parts(amounts, free):
+        for rows, places in complete_parts(amounts, free()):
             part = amounts[rows]
             for found in relations(part, places, _MOST_UNEXPLAINED, lambda p: p in rules.computing):
                 known = len(rules)
-                for relation in _solved_for_each(found, grains):
-                    has_zeros = has_gaps[relation.sources].any() and not has_gaps[relation.target]
-                    if write is not _sum_of_filled or has_zeros:
-                        for text in dict.fromkeys(_forms(relation, part, write, names)):
-                            if len(rules) == known:
-                                yield f"{names[relation.target]} == {text}"
+                for each in _solved_for_each(found, grains):
+                    if write is not _sum_of_filled or has_gaps[each.sources].any():
+                        forms = _forms(each, part, write, names)
+                        yield from (text for text in forms if len(rules) == known)
+    formulas = formulas_for(schema, cells, next(complete_parts(cells, free()))[1])
+    for target, formula in sorted(formulas, key=lambda pair: (steps / sizes)[pair[0]]):
+        pair = np.column_stack([cells[:, target], parse(formula, schema)[0](cells)])
+        pair = pair[np.isfinite(pair).all(1)]
+        for found in relations(pair, [0, 1], _MOST_UNEXPLAINED):
+            solved = Relation(0, [1], found.weights ** (1 if found.target == 0 else -1))
+            forms = _forms(solved, pair, _sum, [names[target], formula])
+            yield from (text for text in forms if target not in rules.computing)
 
 
 def _solved_for_each(relation: Relation, steps: Cells) -> list[Relation]:
@@ -61,8 +73,10 @@ def _forms(relation: Relation, amounts: Cells, write: Writer, names: list[str]) 
         # A weight such as 1/60 has a round inverse.
         for weights in rounded(relation.weights, digits), 1 / rounded(1 / relation.weights, digits):
             if (rest := relation._replace(weights=weights).residuals(amounts)).std() <= limit:
-                yield write(sources, weights, 0.0, digits)
-                yield from (write(sources, weights, float(rest.mean()), each) for each in _DIGITS)
+                bare = write(sources, weights, 0.0, digits)
+                sides = [bare, f"floor({bare})", f"ceil({bare})"]
+                sides += (write(sources, weights, float(rest.mean()), each) for each in _DIGITS)
+                yield from (f"{names[relation.target]} == {side}" for side in dict.fromkeys(sides))
                 return
 
 
@@ -74,11 +88,11 @@ def _term(name: str, weight: float) -> str:
 
 
 def _sum(names: Sequence[str], weights: Cells, constant: float, digits: int) -> str:
-    terms = sorted(map(_term, names, weights), key=lambda term: term[0])
-    terms += [f"{'-' if constant < 0 else '+'} {float(f'{abs(constant):.{digits}g}'):.12g}"] * bool(
-        constant
-    )
-    return " ".join(terms).removeprefix("+ ")
+    terms = [*map(_term, names, weights)]
+    if constant:
+        terms.append(f"{'-' if constant < 0 else '+'} {float(f'{abs(constant):.{digits}g}'):.12g}")
+    text = " ".join(sorted(terms, key=lambda term: term[0])).removeprefix("+ ")
+    return text[1:-1] if [text] == [*names] and text[0] == "(" else text
 
 
 def _sum_of_filled(names: Sequence[str], weights: Cells, constant: float, digits: int) -> str:

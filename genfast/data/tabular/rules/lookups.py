@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from ..kinds import Cells
 from ..schema import Schema
 from .expressions import CALENDAR, name_of, parse, sortable
+from .rule import Flags
 from .rule_set import RuleSet
 
-# A key's values have at least this many rows on average, or samples would copy whole rows.
+# With fewer rows for a key on average, a target that is as varied would make samples copies.
 _ROWS_FOR_A_KEY, _ROWS_FOR_A_RANGE = 5, 10
 _MOST_FIRST_VALUES, _MOST_PAIRS, _ROWS_SCREENED = 32, 2000, 2000
 
@@ -27,8 +28,13 @@ class _Key(NamedTuple):
     is_ordered: bool
 
 
-def candidates(schema: Schema, cells: Cells, rules: RuleSet, evidence: float) -> Iterator[str]:
-    """Single keys first, and of those the coarsest. `rules` are those found so far."""
+def candidates(
+    schema: Schema, cells: Cells, is_new: Flags, rules: RuleSet, evidence: float
+) -> Iterator[str]:
+    """Single keys first, and of those the coarsest.
+
+    `is_new` leaves out rows that were entered twice, and `rules` are those found so far.
+    """
     keys = sorted(_keys(schema, cells), key=lambda key: (key.size, key.is_ordered))
     columns = [key for key in keys if key.text == name_of(schema.columns[key.place])]
     if not columns:
@@ -52,7 +58,7 @@ def candidates(schema: Schema, cells: Cells, rules: RuleSet, evidence: float) ->
             )
             if is_settled or any(key.place == target.place for key in used):
                 continue
-            if _evidence(used, groups, joint, target) >= evidence:
+            if _evidence(used, groups, joint, target, is_new) >= evidence:
                 yield f"{', '.join(key.text for key in used)} fixes {target.text}"
 
 
@@ -68,11 +74,20 @@ def _keys(schema: Schema, cells: Cells) -> Iterator[_Key]:
                 yield _Key(text, place, codes, len(distinct), column.is_ordered)
 
 
-def _evidence(used: tuple[_Key, ...], groups: Codes, joint: Codes, target: _Key) -> float:
+def _evidence(
+    used: tuple[_Key, ...], groups: Codes, joint: Codes, target: _Key, is_new: Flags
+) -> float:
     """How unlikely it is, in nats, that the keys seem to fix the target and do not."""
+    # A category may fix all other columns, and then its rows are rightly the same.
+    if len(used) > 1 or (used[0].is_ordered and used[0].size > _MOST_FIRST_VALUES):
+        used = tuple(key._replace(codes=key.codes[is_new]) for key in used)
+        groups, joint = groups[is_new], joint[is_new]
+        target = target._replace(codes=target.codes[is_new])
     order, rows = joint.argsort(kind="stable"), len(joint)
     repeats = order[1:][np.diff(joint[order]) == 0]
-    if rows >= _ROWS_FOR_A_KEY * (rows - len(repeats)):
+    keys = rows - len(repeats)
+    is_grouping = len(used) == 1 and 2 * target.size <= keys <= 3 * len(repeats)
+    if is_grouping or rows >= _ROWS_FOR_A_KEY * keys:
         # Two keys must do better than either does alone.
         rivals = [key.codes for key in used] if len(used) > 1 else [groups]
         return min(_surprise(target.codes, rival)[repeats].sum() for rival in rivals)

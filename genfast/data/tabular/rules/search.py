@@ -6,16 +6,17 @@ import warnings
 from collections.abc import Iterable
 
 import numpy as np
+import pandas as pd
 
 from ..kinds import Cells
 from ..schema import Schema
 from . import conditions, formulas, lookups
-from .rule import Flags, Rule, parse_rule
+from .rule import Flags, Lookup, Rule, parse_rule
 from .rule_set import RuleSet
 
 LEAST_ROWS, MOST_RULES = 30, 500
 # Chance would give a table one false rule less often than this.
-_BY_CHANCE = 1e-3
+_BY_CHANCE, _EQUAL_BY_CHANCE = 1e-3, 0.05
 # Candidates come from so many rows, and are then checked on all.
 _MOST_ROWS, _ROWS_OF_A_WIDE_TABLE, _MOST_COMPARISONS = 50_000, 2000, 200_000_000
 _SHUFFLED_ROWS, _MOST_CANDIDATES = 8192, 3000
@@ -31,11 +32,12 @@ def find_rules(schema: Schema, cells: Cells, declared: Iterable[Rule] = ()) -> l
     some = np.asfortranarray(cells[rng.permutation(count)[:most]])
     # In nats. A rule needs more of it where there are more pairs of columns to try.
     evidence = math.log(width**2 / _BY_CHANCE)
+    is_new = _are_new(some, rng)
     candidates = itertools.chain(
-        formulas.equations(schema, some, rules),
-        lookups.candidates(schema, some, rules, evidence),
-        formulas.comparisons(schema, some),
-        conditions.candidates(schema, some, evidence),
+        formulas.equations(schema, distinct := np.asfortranarray(some[is_new]), rules),
+        lookups.candidates(schema, some, is_new, rules, evidence),
+        formulas.comparisons(schema, distinct),
+        conditions.candidates(schema, distinct, evidence),
     )
     shuffled = _Shuffled(some, rules, rng)
     for text in itertools.islice(candidates, _MOST_CANDIDATES):
@@ -53,6 +55,12 @@ def find_rules(schema: Schema, cells: Cells, declared: Iterable[Rule] = ()) -> l
             break
         rules.add(rule)
     return list(rules)
+
+
+def _are_new(cells: Cells, rng: np.random.Generator) -> Flags:
+    """Equal rows are one row that was entered twice, unless chance would make equal rows too."""
+    by_chance = pd.DataFrame(rng.permuted(cells, axis=0)).duplicated().mean()
+    return ~pd.DataFrame(cells).duplicated().to_numpy() | (by_chance > _EQUAL_BY_CHANCE)
 
 
 class _Shuffled:
@@ -99,6 +107,11 @@ def choose_rules(
 
 def _declared(text: str, schema: Schema, cells: Cells) -> Rule:
     rule = parse_rule(text, schema, cells)
+    if isinstance(rule, Lookup) and 4 * len(rule.entries) > len(cells) > 20:
+        raise ValueError(
+            f"cannot use the rule {rule.text!r}: its keys repeat too rarely to be learned; write "
+            "it as a formula, or leave it out"
+        )
     broken = int((~rule.holds(cells)).sum())
     fault = f"{broken:,} of the {len(cells):,} rows break the rule {rule.text!r}"
     if 2 * broken > len(cells):

@@ -15,20 +15,21 @@ from ..summary import Summary
 from ..terms import Batch
 from ..trained import TrainedMatching
 from ..views import ScaledView
-from .likelihood import X
 
-_FREQUENCY_LR, _FREQUENCY_BETAS, _FRESHNESS = X("FLR", 0.03), (0.5, 0.99), X("FRESH", 0.03)
-_MIXTURE, _MOST_FIXED_NUMBERS = (X("FS", 1.0), 2.0 * X("FS", 1.0)), 1 << 22
+_FREQUENCY_LR, _FREQUENCY_BETAS, _FRESHNESS = 0.1, (0.5, 0.99), 0.03
+_MIXTURE, _MOST_FIXED_NUMBERS = (1.5, 3.0), 1 << 22
 # Of the matching term, beside the likelihood.
-MATCHING_WEIGHT = X("MW", 2.0)
+MATCHING_WEIGHT = 5.0
+# Larger costs would drown the likelihood in their noise.
+_MOST_SEPARATION = 0.3
 
 
 class Critic(nn.Module):
-    def __init__(self, summary: Summary, split: Unsplit, points: Tensor) -> None:
+    def __init__(self, summary: Summary, split: Unsplit, points: Tensor, held_out: Tensor) -> None:
         """`points` are some of the data's, and give the kernel its scale."""
         super().__init__()
         settings, dims = summary.settings, points.shape[1]
-        self._split, self._settings = split, settings
+        self._split, self._settings, self._held_out = split, settings, held_out
         scale = float((2 * points.double().var(0).sum()).rsqrt().nan_to_num(posinf=1))
         scaled = ScaledView(WholeRow(nn.Identity()), scale, _MIXTURE, dims, 0)
         count = settings.trained_frequencies
@@ -50,7 +51,7 @@ class Critic(nn.Module):
             own = nn.functional.pad(samples, (0, 1))[:, -ball.freq.dims :].contiguous()
             excess = (ball.distances(own) - ball.loss.radius_sq).relu()
             hinge = self._mean(excess)
-            costs = MATCHING_WEIGHT * self._log_odds(samples, real)
+            costs = MATCHING_WEIGHT * self._log_odds(samples)
             costs += self._settings.hinge_weight * (excess - hinge)
         with torch.set_grad_enabled(is_trained := bool(self._settings.trained_frequencies)):
             losses = self.term(Batch(samples, None, real), (None, _FRESHNESS))
@@ -63,18 +64,17 @@ class Critic(nn.Module):
         assert losses.matching is not None
         return costs, losses.matching.detach(), hinge
 
-    def _log_odds(self, samples: Tensor, real: Tensor) -> Tensor:
+    def _log_odds(self, samples: Tensor) -> Tensor:
         """Linear discriminant analysis along the witness function, which earlier batches gave.
 
-        The odds fade as samples become like real rows, and so does this term's noise.
+        Its separation is that of held-out rows, since the frequencies can learn the others by
+        heart. It fades as samples become like those, and with it this term's noise.
         """
-        of_samples, of_real = self.term.witness(samples), self.term.witness(real)
-        centred = of_samples - (mean := self._mean(of_samples))
+        witness, of_real = self.term.witness(samples), self.term.witness(self._held_out).mean()
+        centred = witness - (mean := self._mean(witness))
         deviation = self._mean(centred.square()).sqrt().clamp(min=1e-20)
-        self.separation.lerp_(((mean - self._mean(of_real)) / deviation).clamp(-1, 1), _FRESHNESS)
-        if step_log := X("V", 0) and torch.rand(()) < 0.01:
-            print("sep", float(self.separation))
-        return self.separation.clamp(min=0) ** X("POW", 1) * centred / deviation
+        self.separation.lerp_(((mean - of_real) / deviation).clamp(-1, 1), _FRESHNESS)
+        return self.separation.clamp(0, _MOST_SEPARATION) * centred / deviation
 
     def _mean(self, values: Tensor) -> Tensor:
         return self._split.summed(values.sum()) / self._settings.batch_size

@@ -25,10 +25,10 @@ from ..optimizer import CosineAdam
 from ..summary import Summary, enclosed
 from .critic import Critic
 from .defaults import advice_for, network_size, numbers_of_a_row
-from .likelihood import Likelihood, X
+from .likelihood import Likelihood
 
 _ROWS_TO_CALIBRATE, _CELLS_TO_CALIBRATE = 1 << 14, 1 << 21
-_FIRST_LR = X("LR0", 5e-3)
+_FIRST_LR = 5e-3
 # The ball is fitted to as many rows as have this many numbers.
 _NUMBERS_FOR_THE_BALL, _ROWS_FOR_THE_SCALE = 1 << 23, 1024
 
@@ -62,21 +62,22 @@ def fit_table(
     if options.announce and loop.split.group.is_leader:
         options.announce(recipe.reading())
 
-    chosen, history = defaults.for_points(chosen, points.in_memory, loop.rng, advice), {}  # type: ignore[var-annotated]
+    chosen = defaults.for_points(chosen, points.in_memory, loop.rng, advice)
+    history: dict[str, Tensor] = {}
     ball, diagnostics = enclosed(points, chosen, loop, history)
     networks = recipe.standardizer, labels, None, None, None
     summary = Summary(chosen, *networks, ball.ball, history, diagnostics, sees_rows=True)
     with seeded_weights(seed_of("generator", chosen)):
-        generator = Autoregressive(columns, *network_size(len(codes))).to(codes.device)
+        generator = Autoregressive(columns, *network_size(columns, len(codes))).to(codes.device)
     likelihood = Likelihood(generator, codes, loop)
     history["likelihood"] = _maximize(likelihood, chosen, loop)
     embedding = recipe.embedding_with(labels)
-    critic = Critic(summary, loop.split.of_rows(), embedding(codes[order[:_ROWS_FOR_THE_SCALE]]))
+    examples = codes[order[:_ROWS_FOR_THE_SCALE]], likelihood.held_out
+    critic = Critic(summary, loop.split.of_rows(), *map(embedding, examples))
     history |= _match(likelihood, critic, embedding, chosen, loop)
     generator.eval().zero_grad()
     count = min(_ROWS_TO_CALIBRATE, _CELLS_TO_CALIBRATE // len(columns))
-    if X("CAL", 1):
-        generator(generator.draw_uniforms(count, loop.rng), calibrate=True)
+    generator(generator.draw_uniforms(count, loop.rng), calibrate=True)
     loop.split.group.follow_leader(generator)
     history = {name: values.cpu() for name, values in history.items()}
     results = history, diagnostics, None, source_checksum, labels
@@ -129,7 +130,7 @@ def _descend(
     state: dict[str, Any],
     loop: TrainingLoop,
 ) -> None:
-    adam = CosineAdam(likelihood, lr, len(log), "generator", X("MOM", 0.9))
+    adam = CosineAdam(likelihood, lr, len(log), "generator")
     loop.split.group.follow_leader(likelihood)
     state = state | {"network": likelihood, "optimizer": adam.optimizer, "log": log}
     for step in loop.steps(phase, len(log), state):

@@ -1,7 +1,6 @@
 """The loss that keeps a table's samples near the data, and the guard against copying it."""
 
 import math
-import os
 
 import torch
 from torch import Tensor, nn
@@ -9,12 +8,12 @@ from torch import Tensor, nn
 from ...networks import Autoregressive
 from ..checkpoints import TrainingLoop
 
-X = lambda n, d: float(os.environ.get(n, d))
-_DROPOUT = X("DROP", 0.1)
-_HELD_OUT, _MOST_HELD_OUT, _STEPS_BETWEEN_CHECKS = X("HELD", 0.05), 256, 10
+_DROPOUT = 0.1
+_HELD_OUT, _MOST_HELD_OUT = 0.05, 1024
+_ROWS_CHECKED, _STEPS_BETWEEN_CHECKS = 256, 10
 # Training rows may become likelier than held-out ones by this share of the columns' entropy.
-_ALLOWED_GAP = X("GAP", 0.04)
-_LEAST_DECAY, _MOST_DECAY, _DECAY_FACTOR = X("WD", 0.05), 50.0, 1.5
+_ALLOWED_GAP = 0.04
+_LEAST_DECAY, _MOST_DECAY, _DECAY_FACTOR = 0.05, 50.0, 1.5
 _CELLS_FOR_THE_COPULA = 1 << 21
 
 
@@ -26,7 +25,7 @@ class Likelihood(nn.Module):
         self.network, self._rng, self._split = network, loop.rng, loop.split.of_rows()
         codes = codes[torch.randperm(len(codes), generator=loop.rng, device=codes.device)]
         count = min(_MOST_HELD_OUT, math.ceil(_HELD_OUT * len(codes)))
-        self._held_out, self._codes = codes[:count], codes[count:]
+        self.held_out, self._codes = codes[:count], codes[count:]
         self.decay = nn.Buffer(network.offsets.new_full((), _LEAST_DECAY))
         # So far the network knows only each column's shares, so this gap is chance.
         self._first_gap, self._entropy = self._gap()
@@ -34,8 +33,10 @@ class Likelihood(nn.Module):
 
     @torch.no_grad()
     def _gap(self) -> tuple[Tensor, Tensor]:
-        parts = self._codes[:_MOST_HELD_OUT], self._held_out
-        seen, unseen = (self.network.log_likelihood(part).mean() for part in parts)
+        parts = self._codes[:_ROWS_CHECKED], self.held_out[:_ROWS_CHECKED]
+        seen, unseen = (
+            torch.cat([*map(self.network.log_likelihood, part.split(64))]).mean() for part in parts
+        )
         return seen - unseen, -seen
 
     def rows(self, count: int) -> Tensor:
@@ -58,11 +59,5 @@ class Likelihood(nn.Module):
             is_copying = self._gap()[0] - self._first_gap > _ALLOWED_GAP * self._entropy
             self.decay.mul_(torch.where(is_copying, _DECAY_FACTOR, 1 / _DECAY_FACTOR))
             self.decay.clamp_(_LEAST_DECAY, _MOST_DECAY)
-            if step % 200 == 0 and X("V", 0):
-                print(
-                    step,
-                    float((self._gap()[0] - self._first_gap) / self._entropy),
-                    float(self.decay),
-                )
         for parameter in self.network.parameters():
             parameter.mul_((1 - rate * self.decay).clamp(min=0.5))

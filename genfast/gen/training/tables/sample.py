@@ -19,6 +19,8 @@ def sample_table(
 
     recipe: Any = fitted.recipe
     network: Any = fitted.generator
+    if fitted.labels is None and hasattr(given, "to_dict"):
+        given = given.to_dict()  # a row of a DataFrame
     labels, asked = fitted.labels, given if isinstance(given, Mapping) else {}
     is_label = given is not None and given is not asked
     if is_label and labels is None:
