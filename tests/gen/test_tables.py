@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import json
 import pickle
 import shutil
 
@@ -11,6 +12,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import torch
+from safetensors.torch import load_file
 
 import genfast
 from genfast.data.tabular.bins import Bins
@@ -191,6 +193,20 @@ def test_too_many_values_are_refused(monkeypatch):
     monkeypatch.setattr("genfast.data.tabular.layout.MOST_VALUES", 10)
     with pytest.raises(ValueError, match="limit is 10; 'town' has the most"):
         brief().fit(orders())
+
+
+def test_a_model_and_a_checkpoint_of_format_6(tmp_path):
+    expected = json.loads((SAVED / "table-6.json").read_text())
+    model = genfast.load(SAVED / "table-6.safetensors")
+    samples = model.sample(4, seed=0)
+    assert (model.rules, samples.to_csv(index=False)) == (expected["rules"], expected["samples"])
+    np.testing.assert_allclose(model.score(samples), expected["scores"], atol=1e-4)
+    checkpoint = shutil.copy(SAVED / "table-checkpoint-6.safetensors", tmp_path)
+    steps = {"ball_steps": 3, "likelihood_steps": 3, "generator_steps": 3}
+    resumed = quick(num_frequencies=8, trained_frequencies=4, batch_size=8, **steps)
+    resumed.fit(_table()[["kind", "home", "a"]], checkpoint=checkpoint)
+    saved = load_file(checkpoint)["generator.log.value"]
+    np.testing.assert_array_equal(resumed.history["matching"], saved)
 
 
 def test_a_checkpoint_of_format_5_resumes_with_its_own_encoding(tmp_path):

@@ -10,6 +10,8 @@ from .bins import Bins
 
 # A category's commonest values get an axis each. The others get random directions among those.
 _MOST_AXES, _LEAST_AXES, _AXES_OF_A_TABLE = 64, 16, 1024
+# What training never saw lies this many typical distances from all that it did.
+_STRANGE = 3
 
 
 class Embedding:
@@ -18,11 +20,16 @@ class Embedding:
         most = int(np.clip(_AXES_OF_A_TABLE // count, _LEAST_AXES, _MOST_AXES))
         tables = [bins.features() if bins.is_ordered else _axes(bins, most) for bins in columns]
         self._tables = [torch.tensor(table, dtype=torch.float32, device=device) for table in tables]
-        self.width = sum(table.shape[1] for table in tables)
+        self._far = _STRANGE * count**0.5
+        self.ball_width = sum(table.shape[1] for table in tables[-count:]) + 1
 
     def __call__(self, codes: Tensor) -> Tensor:
         pairs = zip(self._tables, codes.long().unbind(1), strict=True)
         return torch.cat([table.index_select(0, own) for table, own in pairs], 1)
+
+    def for_the_ball(self, points: Tensor, strangeness: Tensor) -> Tensor:
+        """Without a label, and with one more coordinate for a row's strangeness."""
+        return torch.column_stack([points[:, 1 - self.ball_width :], self._far * strangeness])
 
 
 def _axes(bins: Bins, most: int) -> np.ndarray:

@@ -1,6 +1,5 @@
 """The recipe for tables. The generator draws a bin for each variable; the ball sees their point."""
 
-import math
 import warnings
 from typing import Any, Self
 
@@ -24,8 +23,6 @@ from .layout import Layout, require_few_values
 from .rules import choose_rules
 from .schema import Schema
 
-# What training never saw lies this many typical distances from all that it did.
-_STRANGE = 3
 _WIDEST_NAME = 30
 
 
@@ -34,8 +31,8 @@ class TableRecipe(ArrayRecipe):
         self.layout, self.schema, self.rules = layout, layout.schema, list(layout.rules)
         self.bins = [variable.bins for variable in layout.variables]
         if standardizer is None:
-            # Points need no standardising. Their last coordinate is a row's strangeness.
-            width = Embedding(self.bins, len(self.bins), torch.device("cpu")).width + 1
+            # Points need no standardising.
+            width = Embedding(self.bins, len(self.bins), torch.device("cpu")).ball_width
             standardizer = Standardizer((width,), torch.float32)
             standardizer.spread.fill_(1)
         super().__init__(standardizer)
@@ -90,13 +87,10 @@ class TableRecipe(ArrayRecipe):
 
     def points(self, codes: Tensor, strangeness: Tensor) -> Rows:
         """They are wide, so they are made as they are read."""
-        device = self.standardizer.mean.device
-        embedding, far = self.embedding_with(None), _STRANGE * math.sqrt(len(self.bins))
-        rows = Rows(
-            torch.column_stack([codes.float(), far * strangeness.to(codes.device).float()]), device
-        )
-        return rows.lazily(
-            lambda part: torch.cat([embedding(part[:, :-1]), part[:, -1:]], 1), embedding.width + 1
+        embedding, columns = self.embedding_with(None), [codes.float(), strangeness.float()]
+        return Rows(torch.column_stack(columns), self.standardizer.mean.device).lazily(
+            lambda part: embedding.for_the_ball(embedding(part[:, :-1]), part[:, -1]),
+            embedding.ball_width,
         )
 
     def _bytes_to_sample(self) -> int:

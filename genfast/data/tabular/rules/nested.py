@@ -1,7 +1,7 @@
 """Finds columns that follow from a short formula, by trying every one on a few rows."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +15,13 @@ _ROWS, _LEAST_ROWS, _LEAST_VALUES, _TRIED = 48, 24, 8, 3
 _MOST_COLUMNS, _MOST_NESTED = 60, 14
 _LEAST_CORRELATION = 0.9995
 
-_UNARY = {"(1 - {})": lambda x: 1 - x, "(1 + {})": lambda x: 1 + x, "log({})": np.log}
+_Forms = dict[str, Callable[..., Cells]]
+_UNARY: _Forms = {"(1 - {})": lambda x: 1 - x, "(1 + {})": lambda x: 1 + x, "log({})": np.log}
 _UNARY |= {"(100 - {})": lambda x: 100 - x, "(100 + {})": lambda x: 100 + x}
-_BINARY = {"({} + {})": np.add, "({} - {})": np.subtract, "({} * {})": np.multiply}
+_BINARY: _Forms = {"({} + {})": np.add, "({} - {})": np.subtract, "({} * {})": np.multiply}
 _BINARY |= {"({} / {})": np.divide}
-_EXTREMES = {"max({}, {})": np.maximum, "min({}, {})": np.minimum}
-_EXTREMES |= {"abs({} - {})": lambda x, y: np.abs(x - y)}  # type: ignore[dict-item]
+_EXTREMES: _Forms = {"max({}, {})": np.maximum, "min({}, {})": np.minimum}
+_EXTREMES |= {"abs({} - {})": lambda x, y: np.abs(x - y)}
 
 
 class _Term(NamedTuple):

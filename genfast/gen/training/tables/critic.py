@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from genfast.data import WholeRow
+from genfast.data.tabular.embedding import Embedding
 
 from ...config import seed_of
 from ..splits import Shard, Unsplit
@@ -25,9 +26,12 @@ _MOST_SEPARATION = 0.3
 
 
 class Critic(nn.Module):
-    def __init__(self, summary: Summary, split: Unsplit, points: Tensor, held_out: Tensor) -> None:
-        """`points` are some of the data's, and give the kernel its scale."""
+    def __init__(
+        self, summary: Summary, split: Unsplit, embedding: Embedding, some: Tensor, held_out: Tensor
+    ) -> None:
+        """All rows here are bins. `some` of the data's give the kernel its scale."""
         super().__init__()
+        self._embedding, points, held_out = embedding, embedding(some), embedding(held_out)
         settings, dims = summary.settings, points.shape[1]
         self._split, self._settings, self._held_out = split, settings, held_out
         scale = float((2 * points.double().var(0).sum()).rsqrt().nan_to_num(posinf=1))
@@ -45,10 +49,10 @@ class Critic(nn.Module):
 
     def forward(self, samples: Tensor, real: Tensor, step: int) -> tuple[Tensor, Tensor, Tensor]:
         """The samples' costs, the matching term and the hinge. It also trains the frequencies."""
+        samples, real = self._embedding(samples), self._embedding(real)
         with torch.no_grad():
             ball = self._balls[step % len(self._balls)]
-            # The ball does not see a label, which comes first, and takes a strangeness of 0 last.
-            own = nn.functional.pad(samples, (0, 1))[:, -ball.freq.dims :].contiguous()
+            own = self._embedding.for_the_ball(samples, samples.new_zeros(len(samples)))
             excess = (ball.distances(own) - ball.loss.radius_sq).relu()
             hinge = self._mean(excess)
             costs = MATCHING_WEIGHT * self._log_odds(samples)

@@ -13,7 +13,6 @@ from genfast import data
 from genfast._utils.memory import require_memory
 from genfast._utils.tensors import seeded_weights
 from genfast.data import Labels, Rows, TableOptions
-from genfast.data.tabular.embedding import Embedding
 from genfast.data.tabular.table import TableRecipe
 
 from ...config import Chosen, Settings, as_plain, seed_of
@@ -71,10 +70,9 @@ def fit_table(
         generator = Autoregressive(columns, *network_size(columns, len(codes))).to(codes.device)
     likelihood = Likelihood(generator, codes, loop)
     history["likelihood"] = _maximize(likelihood, chosen, loop)
-    embedding = recipe.embedding_with(labels)
     examples = codes[order[:_ROWS_FOR_THE_SCALE]], likelihood.held_out
-    critic = Critic(summary, loop.split.of_rows(), *map(embedding, examples))
-    history |= _match(likelihood, critic, embedding, chosen, loop)
+    critic = Critic(summary, loop.split.of_rows(), recipe.embedding_with(labels), *examples)
+    history |= _match(likelihood, critic, chosen, loop)
     generator.eval().zero_grad()
     count = min(_ROWS_TO_CALIBRATE, _CELLS_TO_CALIBRATE // len(columns))
     generator(generator.draw_uniforms(count, loop.rng), calibrate=True)
@@ -99,7 +97,6 @@ def _maximize(likelihood: Likelihood, settings: Chosen, loop: TrainingLoop) -> T
 def _match(
     likelihood: Likelihood,
     critic: Critic,
-    embedding: Embedding,
     settings: Chosen,
     loop: TrainingLoop,
 ) -> dict[str, Tensor]:
@@ -110,7 +107,7 @@ def _match(
 
     def loss_of(step: int) -> Tensor:
         samples = network(network.draw_uniforms(count, loop.rng)[split.rows(count)])[0]
-        costs, *terms = critic(embedding(samples), embedding(likelihood.rows(count)), step)
+        costs, *terms = critic(samples, likelihood.rows(count), step)
         matching[step], history["hinge"][step] = terms
         loop.split.keep_in_step([critic], step)
         cost = split.summed((costs * network.log_likelihood(samples)).sum()) / count

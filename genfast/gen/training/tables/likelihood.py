@@ -13,7 +13,9 @@ _HELD_OUT, _MOST_HELD_OUT = 0.05, 1024
 _ROWS_CHECKED, _STEPS_BETWEEN_CHECKS = 256, 10
 # Training rows may become likelier than held-out ones by this share of the columns' entropy.
 _ALLOWED_GAP = 0.04
-_LEAST_DECAY, _MOST_DECAY, _DECAY_FACTOR = 0.05, 50.0, 1.5
+# As a prior would, the least decay falls with the number of rows, within these bounds.
+_DECAY_TIMES_ROWS, _LEAST_DECAYS = 1200, (0.05, 0.5)
+_MOST_DECAY, _DECAY_FACTOR = 50.0, 1.5
 _CELLS_FOR_THE_COPULA = 1 << 21
 
 
@@ -26,7 +28,8 @@ class Likelihood(nn.Module):
         codes = codes[torch.randperm(len(codes), generator=loop.rng, device=codes.device)]
         count = min(_MOST_HELD_OUT, math.ceil(_HELD_OUT * len(codes)))
         self.held_out, self._codes = codes[:count], codes[count:]
-        self.decay = nn.Buffer(network.offsets.new_full((), _LEAST_DECAY))
+        self._least_decay = sorted([*_LEAST_DECAYS, _DECAY_TIMES_ROWS / len(codes)])[1]
+        self.decay = nn.Buffer(network.offsets.new_full((), self._least_decay))
         # So far the network knows only each column's shares, so this gap is chance.
         self._first_gap, self._entropy = self._gap()
         network.start_as_copula(self._codes[: _CELLS_FOR_THE_COPULA // codes.shape[1]])
@@ -58,6 +61,6 @@ class Likelihood(nn.Module):
         if step % _STEPS_BETWEEN_CHECKS == 0:
             is_copying = self._gap()[0] - self._first_gap > _ALLOWED_GAP * self._entropy
             self.decay.mul_(torch.where(is_copying, _DECAY_FACTOR, 1 / _DECAY_FACTOR))
-            self.decay.clamp_(_LEAST_DECAY, _MOST_DECAY)
+            self.decay.clamp_(self._least_decay, _MOST_DECAY)
         for parameter in self.network.parameters():
             parameter.mul_((1 - rate * self.decay).clamp(min=0.5))
