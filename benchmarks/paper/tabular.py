@@ -15,7 +15,7 @@ import pandas as pd
 import genfast
 from genfast.data.tabular.kinds import Cells
 from genfast.data.tabular.schema import Schema
-from genfast.gen.training.tables import critic
+from genfast.gen.training.tables import critic, likelihood
 from genfast.io import formats
 
 from .output import report
@@ -37,6 +37,11 @@ def _gen_by_likelihood(training: pd.DataFrame, seed: int) -> Callable[[int], pd.
         return _gen(training, seed, hinge_weight=0)
 
 
+def _gen_by_fused_losses(training: pd.DataFrame, seed: int) -> Callable[[int], pd.DataFrame]:
+    with mock.patch.object(likelihood.Likelihood, "forward", return_value=0):
+        return _gen(training, seed, likelihood_steps=0)
+
+
 def _rival(make: Callable[..., Cells], **options: Any) -> Method:
     def fit(training: pd.DataFrame, seed: int) -> Callable[[int], pd.DataFrame]:
         schema, cells = Schema.of(training)
@@ -55,11 +60,13 @@ def _rival(make: Callable[..., Cells], **options: Any) -> Method:
 
 METHODS: dict[str, Method] = {
     "GEN": _gen,
-    "GEN's start": functools.partial(_gen, generator_steps=0),
-    "GEN's steps without the fused losses": _gen_by_likelihood,
-    "sequential trees, leaves of 5": _rival(sequential_trees, leaf=5),
-    "sequential trees, leaves of 20": _rival(sequential_trees, leaf=20),
-    "Gaussian copula": _rival(gaussian_copula),
+    "start": functools.partial(_gen, generator_steps=0),
+    "likelihood-steps": _gen_by_likelihood,
+    "untrained": functools.partial(_gen, likelihood_steps=0, generator_steps=0),
+    "fused-steps": _gen_by_fused_losses,
+    "trees-5": _rival(sequential_trees, leaf=5),
+    "trees-20": _rival(sequential_trees, leaf=20),
+    "copula": _rival(gaussian_copula),
 }
 
 
@@ -70,16 +77,16 @@ def tables(
     target: str | None = None,
     seeds: int = 3,
     draws: int = 3,
-    only: str = "",
+    method: list[str] | None = None,
 ) -> None:
     """Means over seeds and draws. Without `held_out`, each seed splits the table's different rows.
 
-    `only` keeps the methods whose names end with it.
+    Each `method` is a key of METHODS; by default all are run.
     """
     warnings.simplefilter("ignore", UserWarning)
     rows, lines = _read(table), []
     splits = [(rows, _read(held_out)) if held_out else _split(rows, seed) for seed in range(seeds)]
-    for name in (name for name in METHODS if name.endswith(only)):
+    for name in method or METHODS:
         scores = [_scores(METHODS[name], *s, target, seed, draws) for seed, s in enumerate(splits)]
         found = pd.DataFrame(scores)
         cells = {measure: f"{mean:.3f}" for measure, mean in found.mean().items()}

@@ -122,9 +122,7 @@ def test_detection_sees_a_shift():
     assert parts.detection_auc(fresh + 1, held_out) > 0.8
 
 
-@pytest.mark.parametrize(
-    ("name", "least"), [("sequential trees, leaves of 5", 0.99), ("Gaussian copula", 0.6)]
-)
+@pytest.mark.parametrize(("name", "least"), [("trees-5", 0.99), ("copula", 0.6)])
 def test_the_rivals_keep_a_tables_shares_and_relations(name, least):
     samples = tabular.METHODS[name](ANIMALS, 0)(1)
     assert (samples.kind == "hen").mean() == pytest.approx((ANIMALS.kind == "hen").mean(), abs=0.08)
@@ -134,10 +132,10 @@ def test_the_rivals_keep_a_tables_shares_and_relations(name, least):
 
 def test_the_table_of_methods(tmp_path):
     ANIMALS.to_csv(file := tmp_path / "birds.csv", index=False)
-    tabular.tables(tmp_path, file, target="mass", seeds=1, draws=1, only="copula")
+    tabular.tables(tmp_path, file, target="mass", seeds=1, draws=1, method=["copula"])
     header, _, line = (tmp_path / "birds.md").read_text().splitlines()
     assert header.startswith("| method | detection | utility | broken rules | copies | distance")
-    assert line.startswith("| Gaussian copula | 0.")
+    assert line.startswith("| copula | 0.")
 
 
 @pytest.mark.parametrize("dims", [1, 2])

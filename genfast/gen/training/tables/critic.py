@@ -20,9 +20,9 @@ from ..views import ScaledView
 _FREQUENCY_LR, _FREQUENCY_BETAS, _FRESHNESS = 0.1, (0.5, 0.99), 0.03
 _MIXTURE, _MOST_FIXED_NUMBERS = (1.5, 3.0), 1 << 22
 # Of the matching term, beside the likelihood.
-MATCHING_WEIGHT = 5.0
+MATCHING_WEIGHT = 6.0
 # Larger costs would drown the likelihood in their noise.
-_MOST_SEPARATION = 0.3
+_MOST_SEPARATION = 0.25
 
 
 class Critic(nn.Module):
@@ -78,7 +78,8 @@ class Critic(nn.Module):
         centred = witness - (mean := self._mean(witness))
         deviation = self._mean(centred.square()).sqrt().clamp(min=1e-20)
         self.separation.lerp_(((mean - of_real) / deviation).clamp(-1, 1), _FRESHNESS)
-        return self.separation.clamp(0, _MOST_SEPARATION) * centred / deviation
+        beyond_chance = self.separation - len(self._held_out) ** -0.5
+        return beyond_chance.clamp(0, _MOST_SEPARATION) * centred / deviation
 
     def _mean(self, values: Tensor) -> Tensor:
         return self._split.summed(values.sum()) / self._settings.batch_size
