@@ -45,12 +45,11 @@ class Given:
                 raise ValueError(f"the column {column.name!r} is never empty in the data")
             span = f"runs from {column.show(low)} to {column.show(high)}"
             raise ValueError(f"the column {column.name!r} {span}, so it cannot be {value!r}")
-        if (
-            isinstance(column, Ordered)
-            and abs(column.snap(row[0])[0] - cell) > 1e-6 * column.step > 0
-        ):
+        if not isinstance(column, Ordered):
+            return cell
+        if abs((nearest := float(column.snap(row[0])[0])) - cell) > 1e-6 * column.step > 0:
             raise ValueError(f"the column {column.name!r} cannot be {value!r} ({column.summary()})")
-        return float(column.snap(row[0])[0]) if isinstance(column, Ordered) else cell
+        return nearest
 
     def allowed_bins(self) -> dict[int, Flags]:
         """For the variables that the given values limit, by their turn."""
@@ -73,11 +72,8 @@ class Given:
         values = np.r_[*variable.bins.ends, [np.nan] * (variable.bins.empty_share > 0)]
         fits = np.ones(len(values), bool)
         for place, rule in self._layout.rules.computing.items():
-            if (
-                place in self._cells
-                and isinstance(rule, Lookup)
-                and rule.sources == {variable.place}
-            ):
+            is_its_key = isinstance(rule, Lookup) and rule.sources == {variable.place}
+            if is_its_key and place in self._cells:
                 keys = np.broadcast_to(values[:, None], (len(values), len(self._columns)))
                 fits &= sortable(rule.computed(keys)[0]) == sortable(np.array(self._cells[place]))
         return np.isin(np.arange(len(variable.bins)), variable.bins.encode(values[fits]))

@@ -28,6 +28,7 @@ from genfast.nn import EnclosingBall, FourierFeatures
 from genfast.solvers.ball import FrankWolfe
 from tests.gen.pictures import MODES, PICTURES, on_pictures
 from tests.io.test_locks import claimed_elsewhere
+from tests.support.data import ANIMALS
 from tests.support.ranks import LOOPBACK, on_ranks
 
 CPU = torch.device("cpu")
@@ -139,6 +140,14 @@ def _compare_fits(rank, checkpoint):
             found = on_pictures(generator_steps=5, **settings).fit(PICTURES, split=split)
             np.testing.assert_allclose(*(m.history["matching"] for m in (found, expected)), 0, 1e-3)
             _assert_same_on_all_ranks(found)
+
+    steps = {"ball_steps": 5, "likelihood_steps": 8, "generator_steps": 4}
+    expected = _model(**steps).fit(ANIMALS)
+    for split in SPLITS:
+        found = _model(**steps).fit(ANIMALS, split=split)
+        np.testing.assert_allclose(*(m.history["likelihood"] for m in (found, expected)), 1e-3)
+        np.testing.assert_allclose(*(m.history["matching"] for m in (found, expected)), 0, 5e-3)
+        ProcessGroup.default(CPU).require_same("samples", found.sample(5, seed=0).to_csv())
 
     data = rng.normal(size=(300, 2))
     torch.manual_seed(rank)

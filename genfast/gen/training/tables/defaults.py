@@ -35,4 +35,4 @@ def advice_for(settings: Settings, columns: Sequence[Bins], rows: int) -> Defaul
     }
     values |= {"batch_size": batch_size, "num_frequencies": 4096}
     values |= {"trained_frequencies": 0 if settings.coarse_to_fine else 512}
-    return Defaults(settings=values | {"lr": 3e-3})
+    return Defaults(settings=values | {"lr": 1e-3 if rows < _FEW_ROWS else 3e-3})

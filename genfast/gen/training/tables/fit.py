@@ -152,10 +152,8 @@ def _require_same_fit(
     if not loop.compares_fits:
         return None
     reading = json.dumps([recipe.schema.describe(), [*map(str, recipe.rules)]]).encode()
-    of_rows, of_source = (
-        zlib.crc32(codes.numpy().data, zlib.crc32(reading)),
-        data.checksum(table, y),
-    )
+    of_rows = zlib.crc32(codes.numpy().data, zlib.crc32(reading))
+    of_source = data.checksum(table, y)
     checksums = {"data_checksum": of_rows, "source_checksum": of_source}
     loop.require_same_fit(as_plain(settings), checksums, None)
     return of_source
