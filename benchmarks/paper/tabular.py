@@ -92,7 +92,7 @@ def tables(
         cells = {measure: f"{mean:.3f}" for measure, mean in found.mean().items()}
         cells["detection"] += f" ({found.detection.min():.3f} to {found.detection.max():.3f})"
         lines.append({"method": name, **cells, "seconds": f"{found.seconds.median():.0f}"})
-    report(folder, table.name.partition(".")[0], lines)
+    report(folder, "tables", lines)
 
 
 def _read(path: Path) -> pd.DataFrame:

@@ -1,7 +1,6 @@
 """Each experiment's command on small data, with short fits, and the measures that they quote."""
 
 import numpy as np
-import pandas as pd
 import pytest
 from PIL import Image
 from sklearn.datasets import load_digits
@@ -12,7 +11,7 @@ from benchmarks.paper.__main__ import app
 from genfast.gen.training import fit as fitting
 from tests.support.data import ANIMALS
 
-_NO_PICTURE = "speed", "ablation-2d", "steps", "ball"
+_NO_PICTURE = "speed", "ablation-2d", "steps", "ball" + ("tables",)
 DIGITS = load_digits()
 IMAGES = (DIGITS.images * 15).astype(np.uint8).repeat(2, 1).repeat(2, 2)
 
@@ -26,11 +25,7 @@ def data(tmp_path_factory):
     (folder / "photos").mkdir()
     for number, pixels in enumerate(rng.integers(256, size=(6, 40, 36, 3), dtype=np.uint8)):
         Image.fromarray(pixels).save(folder / f"photos/{number}.jpg")
-    pd.DataFrame(rng.normal(size=(2700, 2)), columns=["a", "b"]).to_csv(
-        folder / "wine.csv", index=False
-    )
-    birds = {"species": ["x", "y"] * 30, "island": ["p", "q"] * 30, "mass": rng.random(60)}
-    pd.DataFrame(birds).to_csv(folder / "penguins.csv", index=False)
+    ANIMALS.to_csv(folder / "birds.csv", index=False)
     return folder
 
 
@@ -64,8 +59,7 @@ def short_fits(monkeypatch):
         ("frey faces.npy", "the paper's model"),
         ("cifar photos", "the paper's model"),
         ("celeba photos", "the paper's model"),
-        ("wine wine.csv --seeds 1", "distance to training rows"),
-        ("penguins penguins.csv", "0.500"),
+        ("tables birds.csv --seeds 1 --draws 1 --target mass --method fused-steps", "utility"),
         ("speed faces.npy", "faces.npy"),
     ],
 )
@@ -128,14 +122,6 @@ def test_the_rivals_keep_a_tables_shares_and_relations(name, least):
     assert (samples.kind == "hen").mean() == pytest.approx((ANIMALS.kind == "hen").mean(), abs=0.08)
     assert samples.wing.isna().mean() == pytest.approx(ANIMALS.wing.isna().mean(), abs=0.08)
     assert ((samples.kind == "hen") == (samples.home == "farm, mostly")).mean() > least
-
-
-def test_the_table_of_methods(tmp_path):
-    ANIMALS.to_csv(file := tmp_path / "birds.csv", index=False)
-    tabular.tables(tmp_path, file, target="mass", seeds=1, draws=1, method=["copula"])
-    header, _, line = (tmp_path / "birds.md").read_text().splitlines()
-    assert header.startswith("| method | detection | utility | broken rules | copies | distance")
-    assert line.startswith("| copula | 0.")
 
 
 @pytest.mark.parametrize("dims", [1, 2])

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import ks_2samp
 
 import genfast
 from genfast.io import tables
@@ -40,9 +41,12 @@ def test_groups_keep_their_shares_and_their_homes():
 def test_shares_hold_whatever_the_generator_has_learned():
     frame = ANIMALS.assign(rare=["yes"] * 3 + ["no"] * 297, letter=[*"aaaaabbbcd"] * 30)
     samples = quick(lr=0.1).fit(frame, ignore_rules="all").sample(50_000, seed=0)
-    for name in "kind", "rare", "letter", "eggs", "wing":
+    for name in "kind", "rare", "letter", "eggs":
         shares = [f[name].value_counts(normalize=True, dropna=False) for f in (samples, frame)]
         assert shares[0].sub(shares[1], fill_value=0).abs().max() < 0.008
+    # An amount's counts are smoothed, which moves its distribution less than chance would.
+    assert samples.wing.isna().mean() == pytest.approx(frame.wing.isna().mean(), abs=0.008)
+    assert ks_2samp(samples.wing.dropna(), frame.wing.dropna()).pvalue > 0.2
 
 
 def test_categories_that_never_meet_stay_apart_after_loading(tmp_path):

@@ -73,7 +73,7 @@ def _layers(*more):
         ({}, 6 + 6),
         ({"network": _layers}, 6 + 6),
         ({"data": IMAGES}, 3 + 6 + 9),
-        ({"data": ANIMALS, "settings": {"learn_scale": False, "likelihood_steps": 5}}, 9),
+        ({"data": ANIMALS, "settings": {"learn_scale": False, "likelihood_steps": 5}}, 6),
         ({"data": np.random.default_rng(0).normal(size=(80, 70))}, 6 + 9),
         ({"data": IMAGES, "settings": {"preset": "frey", "code_dim": 4}}, 3 + 6 + 9),
         ({"data": PICTURES, "network": painter, "settings": MODES["trained"]}, 6 + 9),

@@ -16,7 +16,8 @@ from .rule_set import RuleSet
 
 LEAST_ROWS, MOST_RULES = 30, 500
 # Chance would give a table one false rule less often than this.
-_BY_CHANCE, _EQUAL_BY_CHANCE = 1e-3, 0.05
+_BY_CHANCE = 1e-3
+_EQUAL_BY_CHANCE, _MANY_EQUAL = 0.05, 0.3  # shares of the rows
 # Candidates come from so many rows, and are then checked on all.
 _MOST_ROWS, _ROWS_OF_A_WIDE_TABLE, _MOST_COMPARISONS = 50_000, 2000, 200_000_000
 _SHUFFLED_ROWS, _MOST_CANDIDATES = 8192, 3000
@@ -58,9 +59,10 @@ def find_rules(schema: Schema, cells: Cells, declared: Iterable[Rule] = ()) -> l
 
 
 def _are_new(cells: Cells, rng: np.random.Generator) -> Flags:
-    """Equal rows are one row that was entered twice, unless chance would make equal rows too."""
+    """Many equal rows were entered several times, unless chance would make equal rows too."""
+    is_repeated = pd.DataFrame(cells).duplicated().to_numpy()
     by_chance = pd.DataFrame(rng.permuted(cells, axis=0)).duplicated().mean()
-    return ~pd.DataFrame(cells).duplicated().to_numpy() | (by_chance > _EQUAL_BY_CHANCE)
+    return ~is_repeated | (by_chance > _EQUAL_BY_CHANCE or is_repeated.mean() < _MANY_EQUAL)
 
 
 class _Shuffled:
