@@ -11,7 +11,7 @@ from benchmarks.paper.__main__ import app
 from genfast.gen.training import fit as fitting
 from tests.support.data import ANIMALS
 
-_NO_PICTURE = "speed", "ablation-2d", "steps", "ball" + ("tables",)
+_NO_PICTURE = "speed", "ablation-2d", "steps", "ball", "tables"
 DIGITS = load_digits()
 IMAGES = (DIGITS.images * 15).astype(np.uint8).repeat(2, 1).repeat(2, 2)
 
