@@ -35,7 +35,7 @@ class Dataset(NamedTuple):
     size: int
     take: Callable[[Array], Array]
 
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
+    def draw(self, count: int, rng: "np.random.Generator") -> Array:
         """At most `count` rows, in a random order."""
         return self.take(rng.choice(self.size, min(count, self.size), replace=False))
 
@@ -63,13 +63,13 @@ class Inputs:
         return np.array([column.is_category for column in self.columns] or [False] * self.width)
 
 
-def halves(real: Dataset, rng: np.random.Generator) -> list[Dataset]:
+def halves(real: Dataset, rng: "np.random.Generator") -> list[Dataset]:
     if real.size < 2:
         raise ValueError("real has one row; without train it needs at least two")
     return [real.subset(places) for places in np.array_split(rng.permutation(real.size), 2)]
 
 
-def of_arrays(given: Mapping[str, Any], rng: np.random.Generator) -> Inputs:
+def of_arrays(given: Mapping[str, Any], rng: "np.random.Generator") -> Inputs:
     """`given` has the samples, the real rows and perhaps the training rows, by those names."""
     sets = {name: _rows(name, data) for name, data in given.items()}
     shape = max((rows.shape for rows in sets.values()), key=len)
