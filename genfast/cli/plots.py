@@ -10,7 +10,6 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from genfast.data import is_frame
-from genfast.data.tabular.schema import Schema
 from genfast.evaluation import plots as report_plots
 from genfast.evaluation.datasets import Column
 from genfast.evaluation.lines import printable
@@ -117,6 +116,8 @@ def _images(panels: Sequence[Axes], pair: list[Array], shape: tuple[int, ...]) -
 
 def _columns(data: Any, model: GEN) -> Figure:
     """A table's first columns."""
+    from genfast.data.tabular.schema import Schema  # other runs need no pandas
+
     schema = getattr(model._require_fitted().recipe, "schema", None) or Schema.of(data)[0]
     some = data.sample(min(len(data), 10 * _POINTS), random_state=0)
     sets = [schema.encode(rows) for rows in (model.sample(_POINTS, seed=0), some)]

@@ -113,9 +113,9 @@ class Given:
 
     def _finest_sources(self, place: int) -> list[int]:
         """The amounts that `place` follows from and that may change. Last comes its own rest."""
-        roots, todo = set[int](), [place]
-        while todo:
-            todo += (new := self._sources.get(todo.pop(), set()) - roots)
+        roots, pending = set[int](), [place]
+        while pending:
+            pending += (new := self._sources.get(pending.pop(), set()) - roots)
             roots |= new
         free = [p for p in roots if p not in self._cells and self._columns[p].is_ordered]
         free = [p for p in free if p not in self._layout.rules.computing]

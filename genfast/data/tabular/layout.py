@@ -36,17 +36,24 @@ class Layout:
             raise ValueError(f"the data needs at least two different rows{aside}")
         return cls(schema, rules, determined, trends, variables, [*map(_limits, cells.T)])
 
-    def encode(self, cells: Cells) -> tuple[NDArray[np.int16], Cells]:
-        """Each row's bins, and how far it is from what training has seen."""
+    def encode(self, cells: Cells) -> NDArray[np.int16]:
+        """Each row's bins."""
         codes = np.empty((len(cells), len(self.variables)), np.int16)
-        strangeness = (~self.rules.hold(cells)).astype(float)
         for variable, out in zip(self.variables, codes.T, strict=True):
-            values = variable.of_column(rest_of(variable.place, cells, self.trends))
-            out[:] = variable.bins.encode(values)
-            strangeness += variable.bins.strangeness(values)
+            out[:] = variable.bins.encode(self._values(variable, cells))
+        return codes
+
+    def strangeness(self, cells: Cells) -> Cells:
+        """How far each row is from what training has seen."""
+        total = (~self.rules.hold(cells)).astype(float)
+        for variable in self.variables:
+            total += variable.bins.strangeness(self._values(variable, cells))
         for place in self.determined:
-            strangeness += ~self.is_within_limits(cells, place)
-        return codes, strangeness
+            total += ~self.is_within_limits(cells, place)
+        return total
+
+    def _values(self, variable: Variable, cells: Cells) -> Cells:
+        return variable.of_column(rest_of(variable.place, cells, self.trends))
 
     def drawn(self, codes: Codes, rng: np.random.Generator) -> Cells:
         """Cells that `completed` has yet to add trends and computed columns to."""

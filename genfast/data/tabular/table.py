@@ -50,7 +50,7 @@ class TableRecipe(ArrayRecipe):
         require_few_values(schema)
         rules = choose_rules(schema, cells, options.rules, options.ignore_rules)
         layout = Layout.of(schema, cells, rules)
-        return cls(layout), torch.from_numpy(layout.encode(cells)[0])
+        return cls(layout), torch.from_numpy(layout.encode(cells))
 
     def reading(self) -> str:
         """How each column was read, and the rules."""
@@ -83,7 +83,8 @@ class TableRecipe(ArrayRecipe):
         return self.points_of(cells)
 
     def points_of(self, cells: Cells) -> Rows:
-        return self.points(*map(torch.from_numpy, self.layout.encode(cells)))
+        codes, strangeness = self.layout.encode(cells), self.layout.strangeness(cells)
+        return self.points(torch.from_numpy(codes), torch.from_numpy(strangeness))
 
     def points(self, codes: Tensor, strangeness: Tensor) -> Rows:
         """They are wide, so they are made as they are read."""
