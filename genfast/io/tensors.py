@@ -13,7 +13,7 @@ from genfast._utils.version import __version__
 
 from .atomic import replacing
 
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 MODEL_FILE = "model.safetensors"
 _HEADER_KEY, _CHECKSUM_KEY = "genfast", "crc32"
 

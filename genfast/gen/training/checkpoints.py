@@ -49,12 +49,9 @@ class TrainingLoop:
             self._about["settings"].setdefault("sampling", "independent")
         # What the checkpoint's fit was asked for, and its seed.
         self.saved_settings: dict[str, Any] = self._about.get("settings", {})
-        # Whether its defaults are those from before format 5.
-        self.is_dated = bool(self.saved_settings) and "step_frequencies" not in self.saved_settings
-        # Whether it is from before format 6, and so has a table as quantiles.
-        self.has_quantiles = (
-            bool(self.saved_settings) and "likelihood_steps" not in self.saved_settings
-        )
+        # The format that the fit began with, whose defaults it keeps however often it is resumed.
+        self.format_version: int = self._about.setdefault("began_with", _began_with(self._about))
+        self.is_dated = self.format_version < 5
         self.compares_fits = path is not None or self._group.size > 1
         self._group.require_same("checkpoint; put it on a file system that they share", self._about)
 
@@ -121,6 +118,15 @@ class TrainingLoop:
             self._tensors |= tensors
             self._about["steps_done"][phase] = done
             storage.write(path, self._tensors, self._about, "checkpoint")
+
+
+def _began_with(about: dict[str, Any]) -> int:
+    """Before format 7, only the settings' names told. 4 stands for all formats up to it."""
+    if "settings" not in about:
+        return storage.FORMAT_VERSION
+    if "likelihood_steps" in about["settings"]:
+        return 6
+    return 5 if "step_frequencies" in about["settings"] else 4
 
 
 def _tensors_of(part: Stateful) -> dict[str, Tensor]:

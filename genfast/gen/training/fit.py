@@ -52,7 +52,7 @@ def fit(
         settings.seed = loop.split.group.draw_seed()
 
     needs_numbers = own or encoder is not None or settings.preset or settings.code_dim
-    if data.is_table(X) and not (needs_numbers or loop.has_quantiles):
+    if data.is_table(X) and not (needs_numbers or loop.format_version < 6):
         from .tables.fit import fit_table
 
         return replace(fit_table(X, y, table, settings, device, loop), asked=asked)

@@ -176,7 +176,9 @@ def test_a_checkpoint_of_format_4_keeps_its_default_steps(fail_on_write, tmp_pat
         genfast.GEN(autoencoder_steps=6000, seed=0).fit(data, checkpoint=path)
     tensors, about = storage.read(path, "checkpoint")
     about["settings"]["autoencoder_steps"] = None
-    del about["settings"]["step_frequencies"], about["settings"]["trained_frequencies"]
+    for name in "step_frequencies", "trained_frequencies", "likelihood_steps":
+        del about["settings"][name]
+    del about["began_with"]
     storage.write(path, tensors, about, "checkpoint")
     fail_on_write(2, KeyboardInterrupt)
     with pytest.raises(KeyboardInterrupt):
