@@ -6,7 +6,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from .sharding import is_sharded
+from .sharding import ShardableModule, is_sharded
 from .tensors import Device, floating
 
 HALVES = torch.float16, torch.bfloat16
@@ -17,7 +17,7 @@ def widened(dtype: torch.dtype | None) -> torch.dtype | None:
     return torch.float32 if dtype in HALVES else dtype
 
 
-class PreciseModule(torch.nn.Module):
+class PreciseModule(ShardableModule):
     """Keeps the tensors named in `_precise` in float32 when it is given a half-precision type.
 
     A phase can be in the hundreds, so a frequency rounded to 8 bits gives an unrelated cosine.
@@ -36,6 +36,16 @@ class PreciseModule(torch.nn.Module):
     def _precise_tensors(self) -> list[Tensor]:
         own = self._parameters | self._buffers
         return [t for name in self._precise if (t := own.get(name)) is not None]
+
+    def _refuse_rounding(self) -> None:
+        """For parameters that were cast without `to`, as a mixed-precision policy casts them."""
+        for name, parameter in self._parameters.items():
+            if parameter is not None and parameter.dtype in HALVES and name in self._precise:
+                raise RuntimeError(
+                    f"{name} has been rounded to half precision, which would spoil the result; "
+                    "leave this layer out of the mixed-precision policy, by sharding it in a call "
+                    "of its own with MixedPrecisionPolicy(output_dtype=...)"
+                )
 
     def _label_tensors(self) -> None:
         """So that a function which is given one still returns the module's type."""

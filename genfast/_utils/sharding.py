@@ -1,8 +1,9 @@
 """What a layer needs under torch's `fully_shard`, which makes its parameters DTensors."""
 
 import functools
-import sys
-from collections.abc import Callable, Iterator
+import inspect
+import weakref
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar, cast
 
 import torch
@@ -11,22 +12,38 @@ from torch import Tensor
 Method = TypeVar("Method", bound=Callable[..., Tensor])
 
 _FULLY_SHARD = "torch.distributed.fsdp._fully_shard"
+_meshes: weakref.WeakKeyDictionary[torch.nn.Module, Any] = weakref.WeakKeyDictionary()
 
 
-class ScalarsModule(torch.nn.Module):
-    """Its scalar parameters take the shape (1,) when they are sharded, and only then.
+class ShardableModule(torch.nn.Module):
+    """When it is sharded, it takes the first rank's tensors, and its scalars take the shape (1,).
 
-    `fully_shard` refuses scalars. Giving them a dimension for good would break the programs that
-    read them, and the optimiser state that users have saved.
+    `fully_shard` leaves each rank its own buffers, such as random frequencies. It also refuses
+    scalars. Giving them a dimension for good would break the programs that read them, and the
+    optimiser state that users have saved.
     """
 
     def named_parameters(self, *args: Any, **kwargs: Any) -> Iterator[Any]:
         # `fully_shard` has no hook: this call is the only notice that a module gets.
-        if not torch.compiler.is_compiling() and _caller().startswith(_FULLY_SHARD):
-            for parameter in self._parameters.values():
-                if parameter is not None and parameter.ndim == 0:
+        if not torch.compiler.is_compiling() and (mesh := _mesh_being_applied()):
+            _meshes[self] = mesh
+            parameters = [each for each in self._parameters.values() if each is not None]
+            for parameter in parameters:
+                if parameter.ndim == 0:
                     parameter.data, parameter.grad = parameter.data[None], None
+            self._follow_first_rank([*parameters, *self.buffers(recurse=False)])
         return super().named_parameters(*args, **kwargs)
+
+    @torch.no_grad()
+    def _follow_first_rank(self, tensors: Iterable[Tensor]) -> None:
+        """All ranks of a sharded module must call this together."""
+        if self not in _meshes:
+            return
+        from torch.distributed.tensor import distribute_tensor
+
+        for tensor in tensors:
+            if not (tensor.is_meta or is_sharded(tensor)):
+                tensor.copy_(distribute_tensor(tensor.detach(), _meshes[self]).to_local())
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         """Takes a scalar into a sharded parameter. torch itself does the reverse."""
@@ -39,8 +56,14 @@ class ScalarsModule(torch.nn.Module):
         super()._load_from_state_dict(state, prefix, *rest)
 
 
-def _caller() -> str:
-    return sys._getframe(2).f_globals.get("__name__", "")
+def _mesh_being_applied() -> Any:
+    """The device mesh of the `fully_shard` that has called our caller, if one has."""
+    frame = inspect.currentframe().f_back.f_back  # type: ignore[union-attr]
+    while frame and frame.f_globals.get("__name__", "").startswith(_FULLY_SHARD):
+        if frame.f_code.co_name == "fully_shard":
+            return frame.f_locals["mesh"]
+        frame = frame.f_back
+    return None
 
 
 def like_forward(method: Method) -> Method:

@@ -1,18 +1,27 @@
 """The enclosing ball."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from genfast import functional as F
 from genfast._utils.checks import require_share
-from genfast._utils.sharding import ScalarsModule, like_forward
+from genfast._utils.data_parallel import watch_wrappers
+from genfast._utils.precision import HALVES, PreciseModule
+from genfast._utils.sharding import like_forward
 from genfast._utils.tensors import Device, require_storage
 from genfast.solvers.ball import best_radius_sq
 
 from ._features import FourierFeatures, adopted, reset_if_blank
 
+_LOSS_WHEN_WRAPPED = (
+    "call `loss` within the wrapped model's `forward`, or for a ball that is wrapped by itself, "
+    "write it as ball.nu * ball.radius_sq + wrapped(x).relu().mean()"
+)
 
-class EnclosingBall(ScalarsModule):
+
+class EnclosingBall(PreciseModule):
     """A ball around the data in the space of `features`, which it never materialises.
 
     Calling it maps (..., in_features) to distance² - R², of shape (...,): positive is outside.
@@ -32,6 +41,9 @@ class EnclosingBall(ScalarsModule):
         100
     """
 
+    # Rows' distances differ by less than a half type can tell.
+    _precise = "center", "radius_sq"
+
     def __init__(
         self,
         features: FourierFeatures,
@@ -43,9 +55,16 @@ class EnclosingBall(ScalarsModule):
         super().__init__()
         require_share("nu", nu)
         self.features, self.nu = adopted(features, device, dtype, on_sphere=True), nu
-        zeros = self.features._like().new_zeros
+        like = self.features._like()
+        zeros = self._adopt_type(like.device, like.dtype).new_zeros
         self.center = torch.nn.Parameter(zeros(features.out_features))
         self.radius_sq = torch.nn.Parameter(zeros(()))
+        self._label_tensors()
+        watch_wrappers(EnclosingBall, "center", _LOSS_WHEN_WRAPPED)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        watch_wrappers(EnclosingBall, "center", _LOSS_WHEN_WRAPPED)
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
@@ -55,7 +74,8 @@ class EnclosingBall(ScalarsModule):
         self.radius_sq.zero_()
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._distance_sq(x) - self._radius_sq()
+        excess = self._distance_sq(x) - self._radius_sq()
+        return excess.to(torch.promote_types(x.dtype, self._half)) if self._half else excess
 
     @like_forward
     def loss(self, x: Tensor) -> Tensor:
@@ -63,13 +83,14 @@ class EnclosingBall(ScalarsModule):
         radius_sq = self._radius_sq()
         hinge = F.ball_hinge_loss(x, *self.features._projection(), self.center, radius_sq)
         # Over an empty batch, vmap cannot add tensors that have no dimensions.
-        return (self.nu * radius_sq[None] + hinge[None]).squeeze(0)
+        loss = (self.nu * radius_sq[None] + hinge[None]).squeeze(0)
+        return loss.to(hinge.dtype) if self._half else loss
 
     @torch.no_grad()
     def fit_center(self, x: Tensor) -> None:
         """Move the centre to the mean of x's features: a good start for minimising `loss`."""
         _require_rows(x)
-        self.center.copy_(F.mean_embedding(x, *self.features._projection()))
+        self.center.copy_(F.mean_embedding(self._widened(x), *self.features._projection()))
 
     @torch.no_grad()
     def fit_radius(self, x: Tensor) -> None:
@@ -78,10 +99,20 @@ class EnclosingBall(ScalarsModule):
         self.radius_sq.copy_(best_radius_sq(self._distance_sq(x).flatten(), self.nu))
 
     def _distance_sq(self, x: Tensor) -> Tensor:
-        return F.ball_distance_sq(x, *self.features._projection(), self.center)
+        return F.ball_distance_sq(self._widened(x), *self.features._projection(), self.center)
+
+    def _widened(self, x: Tensor) -> Tensor:
+        """An operation rounds its result to the type of x."""
+        if not (self._half and isinstance(x, Tensor) and x.dtype in HALVES):
+            return x
+        require_storage("x", x)
+        return x.float()
 
     def _radius_sq(self) -> Tensor:
         require_storage("radius_sq", radius_sq := self.radius_sq)
+        # Balls that earlier releases pickled in half precision have features of that type too.
+        if radius_sq.dtype in HALVES and self.features._like().dtype not in HALVES:
+            self._refuse_rounding()
         return radius_sq.reshape(()) if radius_sq.ndim else radius_sq
 
     def extra_repr(self) -> str:

@@ -2,7 +2,6 @@
 
 import copy
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any, Literal, Self
 
@@ -13,7 +12,7 @@ from torch import Tensor
 from genfast import functional as F
 from genfast._utils.checks import require_choice, require_count, require_seed
 from genfast._utils.precision import COUNTS_AS, HALVES, PreciseModule, is_blank, widened
-from genfast._utils.sharding import ScalarsModule, fill, is_sharded
+from genfast._utils.sharding import fill, is_sharded
 from genfast._utils.tensors import (
     Device,
     copied,
@@ -35,7 +34,7 @@ from genfast.frequencies.spectra import Kernel, Sampling, Spectrum, checked_mixt
 from . import _foreign
 
 
-class FourierFeatures(PreciseModule, ScalarsModule):
+class FourierFeatures(PreciseModule):
     """Random Fourier features, whose dot products approximate a kernel of Δ = scale * (x - y).
 
     Maps (..., in_features) to (..., 2 * num_frequencies), all cosines first.
@@ -212,6 +211,7 @@ class FourierFeatures(PreciseModule, ScalarsModule):
                 fill(freq.stored, given)
                 if self.cosine_only:
                     self.offsets.copy_(copied(self._given[1], None, given.dtype))
+        self._follow_first_rank(self.buffers())
 
     @torch.no_grad()
     def fit_scale(self, x: Tensor, *, rule: Literal["median", "scale"] = "median") -> Self:
@@ -223,6 +223,7 @@ class FourierFeatures(PreciseModule, ScalarsModule):
         spectrum = self._spectrum
         scale = fitted_scale(x, self.in_features, self.base_scale.numel() > 1, rule, spectrum)
         self._set_scale(positive("the scale that x gives", scale.to(self.base_scale.dtype)))
+        self._follow_first_rank([self.base_scale])
         return self
 
     def _set_scale(self, scale: Tensor) -> None:
@@ -256,14 +257,9 @@ class FourierFeatures(PreciseModule, ScalarsModule):
 
     def _projection(self) -> tuple[Frequencies, Tensor]:
         """`freq` and `scale` for a function, whose result then has the layer's type."""
-        for name, parameter in self._parameters.items():
-            is_rounded = parameter is not None and parameter.dtype in HALVES
-            if is_rounded and name in self._precise and self.base_scale.dtype not in HALVES:
-                warnings.warn(
-                    f"{name} has been rounded to half precision, which spoils features of high "
-                    "frequency; leave this layer out of the mixed-precision policy",
-                    stacklevel=2,
-                )
+        # Layers that early releases pickled in half precision have rounded every tensor.
+        if self._parameters and self.base_scale.dtype not in HALVES:
+            self._refuse_rounding()
         if not self._half:
             return self.freq, self.scale
         matrix = as_matrix(self.freq)

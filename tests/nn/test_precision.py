@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 from genfast import HadamardFrequencies
 from genfast import functional as F
-from genfast.nn import FourierFeatures, SignProjection
+from genfast.nn import EnclosingBall, FourierFeatures, SignProjection
 from tests.support.layers import inputs, with_signs
 
 each_half = pytest.mark.parametrize("half", [torch.float16, torch.bfloat16], ids=str)
@@ -116,8 +116,28 @@ def test_assigned_state_brings_its_type():
 
 def test_a_learned_scale_that_something_else_has_rounded():
     layer = FourierFeatures(2, 8, learn_scale=True)
-    with pytest.warns(UserWarning, match="log_gain has been rounded"):
+    with pytest.raises(RuntimeError, match="log_gain has been rounded"):
         torch.func.functional_call(layer, {"log_gain": torch.ones(()).half()}, torch.ones(2))
+
+
+@each_half
+@pytest.mark.parametrize("fitted", ["before the cast", "after it"])
+def test_a_half_ball_leaves_its_share_outside(half, fitted):
+    ball, x = EnclosingBall(FourierFeatures(20, 4096), nu=0.1), torch.randn(2000, 20)
+    if fitted == "after it":
+        ball, x = ball.to(half), x.to(half)
+    ball.fit_center(x)
+    ball.fit_radius(x)
+    scores = ball.to(half)(x.to(half))
+    assert (scores.dtype, ball.loss(x.to(half)).dtype) == (half, half)
+    assert (scores > 0).float().mean() == pytest.approx(0.1, abs=0.005)
+
+
+def test_a_ball_that_something_else_has_rounded():
+    ball = EnclosingBall(FourierFeatures(2, 8))
+    rounded = {name: parameter.bfloat16() for name, parameter in ball.named_parameters()}
+    with pytest.raises(RuntimeError, match="center has been rounded"):
+        torch.func.functional_call(ball, rounded, torch.ones(2))
 
 
 def test_a_half_model_compiles():

@@ -1,10 +1,14 @@
-"""Layers under torch's fully_shard, on two ranks."""
+"""Layers under torch's fully_shard and DistributedDataParallel, on two ranks."""
+
+import gc
 
 import pytest
 import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
 
-from genfast.nn import EnclosingBall, FourierFeatures
+from genfast.nn import EnclosingBall, FourierFeatures, FourierLinear
 from tests.support.layers import ALL_LAYERS, AllLayers, inputs
 from tests.support.ranks import on_ranks
 
@@ -73,6 +77,73 @@ def _compare_with_unsharded(rank):
 @pytest.mark.slow
 def test_fully_shard(tmp_path):
     on_ranks(_compare_with_unsharded, 2, tmp_path)
+
+
+def _assert_same_on_ranks(tensor):
+    dist.all_gather(both := [torch.empty_like(tensor) for _ in range(2)], tensor.detach())
+    assert_close(*both, rtol=0, atol=0)
+
+
+def _shard_unseeded_layers(rank):
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    torch.manual_seed(rank)
+    mesh, x = init_device_mesh("cpu", (2,)), torch.linspace(-2, 2, 30).view(10, 3)
+    makers = [
+        lambda: FourierFeatures(3, 16, cosine_only=True),
+        lambda: FourierFeatures(3, 16, sampling="hadamard"),
+        lambda: FourierLinear(FourierFeatures(3, 16), 2),
+    ]
+    for make in makers:
+        _assert_same_on_ranks(fully_shard(torch.nn.Sequential(make()), mesh=mesh)(x))
+        with torch.device("meta"):
+            layer = make()
+        fully_shard(layer, mesh=mesh).to_empty(device="cpu").reset_parameters()
+        _assert_same_on_ranks(layer(x))
+    features = fully_shard(FourierFeatures(3, 16), mesh=mesh).fit_scale(torch.randn(50, 3))
+    _assert_same_on_ranks(features(x))
+
+    # A centre goes with the frequencies that it was fitted for.
+    ball = EnclosingBall(FourierFeatures(3, 16).fit_scale(torch.randn(50, 3)))
+    ball.fit_center(x)
+    dist.broadcast(first := ball(x).detach(), 0)
+    assert_close(fully_shard(ball, mesh=mesh)(x), first)
+
+
+@pytest.mark.slow
+def test_sharded_layers_without_a_seed_agree(tmp_path):
+    on_ranks(_shard_unseeded_layers, 2, tmp_path)
+
+
+class _WithBall(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.ball = EnclosingBall(FourierFeatures(3, 16))
+
+    def forward(self, x):
+        return self.ball.loss(x)
+
+
+def _bypass_the_wrapper(rank):
+    x = torch.randn(20, 3, generator=torch.Generator().manual_seed(rank))
+    for model in EnclosingBall(FourierFeatures(3, 16)), _WithBall():
+        ball, wrapped = getattr(model, "ball", model), DistributedDataParallel(model)
+        for _ in range(2):
+            with wrapped.no_sync():
+                wrapped(x).mean().backward()
+            wrapped(x).mean().backward()
+            _assert_same_on_ranks(ball.center.grad)
+            with pytest.raises(RuntimeError, match="would not be averaged"):
+                ball.loss(x).backward()
+        del wrapped
+        gc.collect()
+        ball.loss(x).backward()
+
+
+@pytest.mark.slow
+def test_a_loss_that_data_parallel_would_not_average_is_refused(tmp_path):
+    on_ranks(_bypass_the_wrapper, 2, tmp_path)
 
 
 def test_unsharded_parameters_stay_scalars():
