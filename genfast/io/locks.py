@@ -36,34 +36,40 @@ def claimed(path: Path, name: object = None, *, take_turns: bool = False) -> Ite
         with naming(path):
             if take_turns:
                 _lock(target.with_name(f"{stem}.turn"), stack, wait=True)
-            is_free = _lock(target.with_name(f"{stem}.lock"), stack, wait=False)
-        if not is_free:
+            in_the_way = _lock(target.with_name(f"{stem}.lock"), stack, wait=False)
+        if in_the_way:
             raise BlockingIOError(
-                f"{name or path} is in use: another run is writing to it; wait for that to end, "
-                "or choose another output"
+                f"{name or path} is in use: another run is writing to it, and holds {in_the_way}; "
+                "wait for that run to end, or choose another output"
             )
         stack.callback(_held.discard, holder)
         _held.add(holder)
         yield
 
 
-def _lock(file: Path, stack: contextlib.ExitStack, wait: bool, tries: int = 10) -> bool:
+def _lock(file: Path, stack: contextlib.ExitStack, wait: bool, tries: int = 10) -> Path | None:
+    """Returns the lock's file if someone else holds it."""
     import filelock
 
-    # Anyone who may write in the folder must be able to take over from a killed process.
-    lock = filelock.FileLock(file, mode=0o666, blocking=wait, fallback_to_soft=False)
     try:
-        stack.enter_context(lock)
-    except filelock.Timeout:
-        return False
+        try:
+            # Anyone who may write in the folder must be able to take over from a killed process.
+            lock = filelock.FileLock(file, mode=0o666, blocking=wait, fallback_to_soft=False)
+            stack.enter_context(lock)
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:
+                raise
+            # Without the system's locks, a file that names its process keeps others out.
+            file.unlink(missing_ok=True)
+            stack.enter_context(filelock.SoftFileLock(f"{file}.pid", blocking=wait))
+            return None
+    except filelock.Timeout as error:
+        return Path(error.lock_file)
     except (FileNotFoundError, FileExistsError):
         # A run that failed has just removed the empty folder, which filelock will make again.
         if not tries:
             raise
         return _lock(file, stack, wait, tries - 1)
-    except OSError as error:
-        if error.errno not in _NO_LOCKS:
-            raise
     # Removed while it is held: filelock does not take a file that has lost its name.
     stack.enter_context(cleanup.afterwards(file.unlink))
-    return True
+    return None

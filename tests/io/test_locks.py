@@ -1,6 +1,8 @@
 """One writer for a file at a time."""
 
 import contextlib
+import errno
+import fcntl
 import os
 import signal
 import time
@@ -11,6 +13,17 @@ import pytest
 from genfast.io.locks import claimed
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+
+
+@pytest.fixture(autouse=True, params=[None, "ENOSYS", "ENOLCK", "EOPNOTSUPP"])
+def _file_system(request, monkeypatch):
+    """One with locks, and those that refuse them in each way."""
+
+    def refuse(*_):
+        raise OSError(getattr(errno, request.param), "no locks")
+
+    if request.param:
+        monkeypatch.setattr(fcntl, "flock", refuse)
 
 
 @contextlib.contextmanager
