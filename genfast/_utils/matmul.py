@@ -1,54 +1,43 @@
-"""Matrix products in their operands' own precision, whatever torch has been told to allow."""
+"""Matrix products that keep more digits than torch has been told that they need.
 
-import contextlib
-import os
-import threading
-from collections import Counter
-from collections.abc import Iterator
+torch's setting belongs to the process, so it is only read. Where it would cost too many digits,
+the product is taken in float64, which no setting affects.
+"""
+
+import itertools
 
 import torch
+from torch import Tensor
 
-_LIBRARIES = {"cpu": "mkldnn", "cuda": "cuda"}
-_EXACT = "none", "ieee"
-_get, _set = torch._C._get_fp32_precision_getter, torch._C._set_fp32_precision_setter
-
-# The setting belongs to the process, so the last thread to leave puts it back.
-_lock = threading.RLock()
-_users: Counter[str] = Counter()
-_allowed: dict[str, str] = {}
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
+# Of the tiles that are cast to float64. Three of them are scratch memory.
+_SIDE = 1024
+# torch.backends.mkldnn.matmul.fp32_precision, without the microseconds that small calls feel.
+_precision = torch._C._get_fp32_precision_getter
 
 
-def full_precision(device: torch.device) -> contextlib.AbstractContextManager[None]:
-    """No TF32 or bfloat16 within. Autocast leaves in-place products alone, so use those."""
-    if device.type not in _LIBRARIES or is_exact(device.type):
-        return contextlib.nullcontext()
-    return _overridden(_LIBRARIES[device.type])
+def allows_bfloat16(like: Tensor) -> bool:
+    """A GPU goes no lower than TF32."""
+    return like.is_cpu and _precision("mkldnn", "matmul") == "bf16"
 
 
-def is_exact(device_type: str) -> bool:
-    """Whether the user allows no lower precision on a "cpu" or a "cuda" device."""
-    library = _LIBRARIES[device_type]
-    with _lock:
-        return not _users.get(library) and _get(library, "matmul") in _EXACT
+def allows_tf32(device: torch.device) -> bool:
+    return _precision("mkldnn" if device.type == "cpu" else "cuda", "matmul") == "tf32"
 
 
-@contextlib.contextmanager
-def _overridden(library: str) -> Iterator[None]:
-    with _lock:
-        _users[library] += 1
-        if _users[library] == 1:
-            _allowed[library] = _get(library, "matmul")
-            _set(library, "matmul", "ieee")
-    try:
-        yield
-    finally:
-        with _lock:
-            if _users[library] == 1:
-                # A setting that came from a wider one goes on following it.
-                _set(library, "matmul", "none")
-                if _get(library, "matmul") != _allowed[library]:
-                    _set(library, "matmul", _allowed[library])
-            _users[library] -= 1
+def add_product(out: Tensor, a: Tensor, b: Tensor, beta: int = 1, tf32: bool = True) -> Tensor:
+    """out = beta · out + a @ b, for a beta of 0 or 1, whatever autocast would do.
+
+    It is never in bfloat16, and in TF32 only if both `tf32` and torch's setting allow that.
+    """
+    is_too_coarse = allows_bfloat16(out) or (not tf32 and allows_tf32(out.device))
+    if not is_too_coarse or out.dtype == torch.float64:
+        return out.addmm_(a, b, beta=beta)
+    if not beta:
+        out.zero_()
+    for i, j, k in itertools.product(*map(_parts, (*out.shape, len(b)))):
+        out[i, j] += a[i, k].double() @ b[k, j].double()
+    return out
+
+
+def _parts(size: int) -> list[slice]:
+    return [slice(start, start + _SIDE) for start in range(0, size, _SIDE)]

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from genfast._utils.matmul import full_precision
+from genfast._utils.matmul import add_product
 
 from .cpu import WIDE, CpuBackend
 from .protocol import Backend, Gradients, Projection, Wanted, rank_of
@@ -117,8 +117,7 @@ def contract_in_blocks(
             # A layer's forward pass on a few rows, for which the loop below would take longest.
             assert weight is not None
             whole_features = backend.features(p, offsets, norm)
-            with full_precision(x.device):
-                dots.addmm_(whole_features, weight, beta=0)
+            add_product(dots, whole_features, weight, beta=0)
             if kept is not None:
                 kept.append(whole_features)
             return [None, None, None, None, dots, None]
@@ -133,37 +132,36 @@ def contract_in_blocks(
     if not is_one_block:
         # A block's part of freq's gradient is scratch memory too.
         tiles = p.tiles(most, max(1, most // x.shape[1]) if wanted[1] else count)
-    with full_precision(x.device):
-        for i, j in tiles:
-            block, u, shifts, features = p, row_weight, offsets, None
-            if i.stop - i.start < rows:
-                block, u = Projection(x[i], p.freq, p.scale), _part(u, i)
-            pairs: _Pairs = [(None, None)]
-            if (size := j.stop - j.start) < count:
-                block = Projection(block.x, p.matrix[j].stored, p.scale)
-                shifts, sines = _part(offsets, j), slice(j.start + count, j.stop + count)
-                pairs = [(slice(size), j), (slice(size, None), sines)][: width // count]
-            if sums is not None or dots is not None or reads_features:
-                features = kept.pop() if kept else backend.features(block, shifts, norm)
-                for n, (own, whole) in enumerate(pairs):
-                    part = features if own is None else features[:, own]
-                    if sums is not None:
-                        _part(sums, whole).addmm_(part.t(), u, beta=int(i.start > 0))
-                    if dots is not None:
-                        out = dots if block.x is x else dots[i]
-                        out.addmm_(part, _part(weight, whole), beta=int(j.start + n > 0))
-                del part
-            if True in asked:
-                if not reads_features:
-                    features = None
-                slopes = _slopes(u, weight, pairs, size * width // count)
-                if features is None:
-                    parts = backend.features_backward(block, shifts, norm, slopes, asked)
-                else:
-                    parts = _from_features(block, features, slopes, asked)
-                del slopes
-                _add(totals, parts, (*p, offsets), (i, j, slice(None), j))
-                del parts
+    for i, j in tiles:
+        block, u, shifts, features = p, row_weight, offsets, None
+        if i.stop - i.start < rows:
+            block, u = Projection(x[i], p.freq, p.scale), _part(u, i)
+        pairs: _Pairs = [(None, None)]
+        if (size := j.stop - j.start) < count:
+            block = Projection(block.x, p.matrix[j].stored, p.scale)
+            shifts, sines = _part(offsets, j), slice(j.start + count, j.stop + count)
+            pairs = [(slice(size), j), (slice(size, None), sines)][: width // count]
+        if sums is not None or dots is not None or reads_features:
+            features = kept.pop() if kept else backend.features(block, shifts, norm)
+            for n, (own, whole) in enumerate(pairs):
+                part = features if own is None else features[:, own]
+                if sums is not None:
+                    add_product(_part(sums, whole), part.t(), u, beta=int(i.start > 0))
+                if dots is not None:
+                    out = dots if block.x is x else dots[i]
+                    add_product(out, part, _part(weight, whole), beta=int(j.start + n > 0))
+            del part
+        if True in asked:
+            if not reads_features:
+                features = None
+            slopes = _slopes(u, weight, pairs, size * width // count)
+            if features is None:
+                parts = backend.features_backward(block, shifts, norm, slopes, asked)
+            else:
+                parts = _from_features(block, features, slopes, asked)
+            del slopes
+            _add(totals, parts, (*p, offsets), (i, j, slice(None), j))
+            del parts
     return [*totals[:3], sums, dots, totals[3]]
 
 
@@ -175,7 +173,7 @@ def _slopes(u: Any, weight: Any, pairs: _Pairs, width: int) -> Tensor:
     """The gradient of a block's features."""
     slopes = u.new_empty(u.shape[0], width)
     for own, whole in pairs:
-        (slopes if own is None else slopes[:, own]).addmm_(u, _part(weight, whole).t(), beta=0)
+        add_product(slopes if own is None else slopes[:, own], u, _part(weight, whole).t(), beta=0)
     return slopes
 
 
@@ -185,9 +183,9 @@ def _from_features(p: Projection, features: Tensor, slopes: Tensor, wanted: Want
     on_phases = on_sin.mul_(cos).addcmul_(on_cos, sin, value=-1)
     scaled = freq = None
     if wanted[0] or wanted[2]:
-        scaled = torch.empty_like(p.x).addmm_(on_phases, p.freq, beta=0)
+        scaled = add_product(torch.empty_like(p.x), on_phases, p.freq, beta=0)
     if wanted[1]:
-        freq = torch.empty_like(p.freq).addmm_(on_phases.t(), p.x * p.scale, beta=0)
+        freq = add_product(torch.empty_like(p.freq), on_phases.t(), p.x * p.scale, beta=0)
     return [*p.gradients(scaled, freq, wanted), None]
 
 

@@ -1,6 +1,7 @@
 """The Gram matrix Φᵀ diag(weights) Φ, from one block of rows' features at a time.
 
-Its products outweigh the features by a factor of D, and torch's library does them best.
+Its products outweigh the features by a factor of D, and torch's library does them best. They are
+never in TF32, whose rounding would leave a matrix that cannot be factored.
 """
 
 import itertools
@@ -9,7 +10,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from genfast._utils.matmul import full_precision
+from genfast._utils.matmul import add_product
 
 from .protocol import Backend, Gradients, Projection, Wanted, empty_gradients
 
@@ -34,12 +35,11 @@ def gram(backend: Backend, p: Projection, weights: Tensor | None) -> Tensor:
         parts.append((i, j, out[i, j], torch.zeros_like(out[i, i]) if i == j else out[j, i]))
     pending = 0
     for rows, _, features in _blocks(backend, p, _BLOCK_NUMBERS):
-        with full_precision(out.device):
-            for i, of_tile in itertools.groupby(parts, lambda part: part[0]):
-                weighted = features[:, i]
-                weighted = weighted if weights is None else weighted * weights[rows, None]
-                for _, j, _, latest in of_tile:
-                    latest.addmm_(features[:, j].T, weighted)
+        for i, of_tile in itertools.groupby(parts, lambda part: part[0]):
+            weighted = features[:, i]
+            weighted = weighted if weights is None else weighted * weights[rows, None]
+            for _, j, _, latest in of_tile:
+                add_product(latest, features[:, j].T, weighted, tf32=False)
         pending += len(features)
         del features, weighted  # or two blocks would be held at once
         if pending >= _ROWS_SUMMED_PLAINLY:
@@ -61,9 +61,8 @@ def gram_gradients(
     totals = [t if t is None else t.zero_() for t in empty_gradients((*p, weights), wanted)]
     for rows, block, features in _blocks(backend, p, _BLOCK_NUMBERS // 2):
         slopes = torch.empty_like(features)
-        with full_precision(grad.device):
-            for j in _tiles(p):
-                slopes[:, j].addmm_(features, grad[:, j] + grad[j].T, beta=0)
+        for j in _tiles(p):
+            add_product(slopes[:, j], features, grad[:, j] + grad[j].T, beta=0, tf32=False)
         if totals[3] is not None:
             totals[3][rows] = features.mul_(slopes).sum(1) / 2
         del features

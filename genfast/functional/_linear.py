@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from genfast._utils.matmul import full_precision, is_exact
+from genfast._utils.matmul import allows_bfloat16
 from genfast._utils.tensors import without_autocast
 from genfast.backends import BACKENDS, blocks, select
 from genfast.backends.protocol import Projection
@@ -26,15 +26,17 @@ def in_one_block(*values: Any) -> Tensor | None:
     """
     if not (given := signature(values)) or not (found := _route(given)):
         return None
+    if allows_bfloat16(values[0]):
+        return None
     way, rank, norm = found
     backend = BACKENDS[select(*way.plan.choice)]
     x, freq, scale, offsets = way.ready(FEATURES, way.shaped(values[:4]))
     if not backend.prefers_blocks(p := Projection(x, freq, scale), rank, blocks.DOTS):
         return None
-    if is_exact("cpu") and not torch.is_autocast_enabled("cpu"):
+    if not torch.is_autocast_enabled("cpu"):
         out = linear(backend.features(p, offsets, norm), values[4], values[5])
     else:
-        with full_precision(x.device), without_autocast(x.device):
+        with without_autocast(x.device):
             out = linear(backend.features(p, offsets, norm), values[4], values[5])
     return out if way.result is None else out.view(*way.result[:-1], -1)
 

@@ -7,9 +7,6 @@ from torch import _C
 from torch._C._functorch import TransformType, get_interpreter_stack
 from torch.autograd import forward_ad
 
-# As torch does for its own layers: our checks of shapes do not change what is traced.
-warnings.filterwarnings("ignore", category=torch.jit.TracerWarning, module=r"genfast\.")
-
 
 def needs_standard_operators() -> bool:
     """Whether the call is being recorded for a runtime that has no genfast: ONNX or TorchScript."""
@@ -33,8 +30,14 @@ def is_plain_eager() -> bool:
         or _C._are_functorch_transforms_active()
         or _C._len_torch_dispatch_stack()
         or _C._is_torch_function_mode_enabled()
-        or _C._is_tracing()
+        or (_C._is_tracing() and _quieten_tracer())
     )
+
+
+def _quieten_tracer() -> bool:
+    """As torch does for its own layers: our checks of shapes do not change what is traced."""
+    warnings.filterwarnings("ignore", category=torch.jit.TracerWarning, module=r"genfast\.")
+    return True
 
 
 def has_saved_tensor_hooks() -> bool:

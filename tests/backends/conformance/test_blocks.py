@@ -9,7 +9,7 @@ from genfast import HadamardFrequencies
 from genfast.backends import BACKENDS
 from genfast.functional._sums import COSINE_DOT, FEATURE_DOT, cosine_dot
 from tests.support import formulas
-from tests.support.accuracy import assert_accurate, evaluate
+from tests.support.accuracy import assert_accurate, error, evaluate
 from tests.support.formulas import CASES, Case, dense, make_inputs
 
 
@@ -100,25 +100,29 @@ def _low_precision(device):
         torch.set_float32_matmul_precision("highest")
 
 
-@each_sum
-def test_torchs_settings_change_no_bit(name, target, device, monkeypatch):
-    if target.backend == "reference":
+@pytest.mark.parametrize("name", ["dot_19", "sum_2", "cosines", "gram"])
+def test_torchs_setting_is_untouched_and_bfloat16_is_not_used(name, target, device, monkeypatch):
+    if target.backend == "reference" or device != "cpu":
         pytest.skip("its own products follow torch's setting")
+    monkeypatch.setattr("genfast._utils.matmul._SIDE", 33)
     inputs = _inputs(case := _case(name), 40, device)
     expected = evaluate(case.ours, inputs)
-    # Not every processor has products of lower precision, so look at the setting too.
-    library, seen = torch.backends.mkldnn if device == "cpu" else torch.backends.cuda, set()
-    addmm = torch.Tensor.addmm_
+    # Not every processor has products of lower precision, so look at the operands too.
+    seen = set()
 
-    def watched(*args, **kwargs):
-        seen.add(library.matmul.fp32_precision)
-        return addmm(*args, **kwargs)
+    def watched(product):
+        def call(first, *args, **kwargs):
+            seen.add((first.dtype, torch.backends.mkldnn.matmul.fp32_precision))
+            return product(first, *args, **kwargs)
 
-    monkeypatch.setattr(torch.Tensor, "addmm_", watched)
+        return call
+
+    for method in "addmm_", "__matmul__":
+        monkeypatch.setattr(torch.Tensor, method, watched(getattr(torch.Tensor, method)))
     with _low_precision(device):
         found = evaluate(case.ours, inputs)
-    assert seen == {"ieee"}
-    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+    assert seen == {(torch.float64, "bf16")}
+    assert max(error(found[key], expected[key].double()) for key in expected) < 1e-6
 
 
 @pytest.mark.parametrize("name", ["dot_19", "cosines"])
