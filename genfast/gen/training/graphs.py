@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim import Optimizer
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from .capturable import HostWatch, has_own_code
@@ -39,13 +40,11 @@ class StepGraphs:
         """Exchanges between ranks are not captured."""
         return device.type == _DEVICE_TYPE and self._is_alone
 
-    def replayed(
-        self, step: Step, device: torch.device, *optimizers: torch.optim.Optimizer | None
-    ) -> Step:
+    def replayed(self, step: Step, device: torch.device, *optimizers: Optimizer | None) -> Step:
         """`step`, whose results last until its next call. The optimisers must be fused ones."""
         if not self.apply_to(device):
             return step
-        groups = [group for each in optimizers if each for group in each.param_groups]
+        stepped = [each for each in optimizers if each]
         by_pattern: dict[tuple[Any, ...], _ReplayedStep] = {}
 
         def take_step(*arguments: Any) -> Sequence[Tensor]:
@@ -58,7 +57,7 @@ class StepGraphs:
                 return step(*tree_unflatten(filled, structure))
 
             if pattern not in by_pattern:
-                by_pattern[pattern] = _ReplayedStep(self, with_values, device, groups)
+                by_pattern[pattern] = _ReplayedStep(self, with_values, device, stepped)
             return by_pattern[pattern](*(leaf for leaf in leaves if not _is_fixed(leaf)))
 
         return take_step
@@ -84,10 +83,9 @@ def _is_fixed(argument: object) -> bool:
 
 class _ReplayedStep:
     def __init__(
-        self, graphs: StepGraphs, step: Step, device: torch.device, groups: list[dict[str, Any]]
+        self, graphs: StepGraphs, step: Step, device: torch.device, optimizers: list[Optimizer]
     ) -> None:
-        """`groups` are the optimisers' groups of parameters."""
-        self._graphs, self._step, self._device, self._groups = graphs, step, device, groups
+        self._graphs, self._step, self._device, self._optimizers = graphs, step, device, optimizers
         self._inputs: list[Tensor] = []
         self._outputs: Sequence[Tensor] = ()
         self._graph: torch.cuda.CUDAGraph | None = None
@@ -128,7 +126,7 @@ class _ReplayedStep:
     def _capture(self) -> None:
         """This runs no kernel, so the weights and the optimiser's state survive a failure."""
         try:
-            with _capturable(self._groups), _captured(self._device) as graph:
+            with _capturable(self._optimizers), _captured(self._device) as graph:
                 outputs = self._step(*self._inputs)
         except Exception as error:
             reason = repr(error.__context__ or error)[:300]
@@ -142,8 +140,10 @@ class _ReplayedStep:
 
 
 @contextlib.contextmanager
-def _capturable(groups: list[dict[str, Any]]) -> Iterator[None]:
+def _capturable(optimizers: list[Optimizer]) -> Iterator[None]:
     """A fused optimiser always is. It wants the flag within a capture, and warns of it outside."""
+    # Only now, since loading a checkpoint replaces the groups.
+    groups = [group for each in optimizers for group in each.param_groups]
     try:
         for group in groups:
             group["capturable"] = True

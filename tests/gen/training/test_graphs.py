@@ -1,5 +1,6 @@
 """Steps replayed from a graph: a recorded stand-in on the CPU, and CUDA's own on a GPU."""
 
+import contextlib
 import itertools
 from unittest import mock
 
@@ -189,16 +190,72 @@ def test_what_counts_as_a_wait():
     assert not waits(lambda x: x[x.long()].double().copy_(x).topk(2))
 
 
-def test_a_replayed_fit_resumes_bit_for_bit(trainer, monkeypatch, tmp_path):
-    expected = trainer.fit(network=_layers)
+@pytest.mark.parametrize(
+    ("options", "saves", "replays"),
+    [
+        ({"network": _layers}, 1, 2 + 3 + 6),
+        ({"network": _layers}, 17, 3),
+        ({"data": IMAGES}, 1, 2 + 6 + 9),
+        ({"data": PICTURES, "network": painter, "settings": MODES["trained"]}, 17, 4),
+    ],
+    ids=["in the ball", "in the generator", "in the autoencoder", "with trained frequencies"],
+)
+def test_a_resumed_fit_is_captured_and_gives_the_same_bits(
+    options, saves, replays, trainer, monkeypatch, tmp_path
+):
+    expected = trainer.fit(**options)
     monkeypatch.setattr(checkpoints, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
     with (
-        mock.patch("os.fsync", side_effect=[*[None] * 17, KeyboardInterrupt]),
+        mock.patch("os.fsync", side_effect=[*[None] * saves, KeyboardInterrupt]),
         pytest.raises(KeyboardInterrupt),
     ):
-        trainer.fit(network=_layers, checkpoint=tmp_path / "state")
-    _assert_same(trainer.fit(network=_layers, checkpoint=tmp_path / "state"), expected)
-    assert trainer.replays == 3
+        trainer.fit(**options, checkpoint=tmp_path / "state")
+    _assert_same(trainer.fit(**options, checkpoint=tmp_path / "state"), expected)
+    assert trainer.replays == replays
+
+
+def _adam_step(x):
+    x.grad = torch.ones_like(x)
+    torch.optim.Adam([x], fused=True).step()
+
+
+def _hidden_wait(x):
+    with contextlib.suppress(RuntimeError):
+        x.sum().item()
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        _adam_step,
+        _hidden_wait,
+        torch.nonzero,
+        lambda x: x[x > 0],
+        lambda x: x.tolist(),
+        lambda x: x.cpu(),
+        lambda x: x.new_tensor([1.0]),
+        lambda x: x.normal_(generator=torch.Generator()),
+    ],
+)
+def test_the_stand_in_refuses_what_torch_does(step, monkeypatch):
+    stand_in_for_cuda(monkeypatch)
+    x, graph = torch.ones(3), torch.cuda.CUDAGraph()
+    with pytest.raises(RuntimeError, match="capture"), torch.cuda.graph(graph):
+        step(x)
+    with pytest.raises(RuntimeError, match="a replay needs"):
+        graph.replay()
+
+
+def test_the_stand_in_does_not_keep_its_inputs_alive(monkeypatch):
+    stand_in_for_cuda(monkeypatch)
+    x = torch.ones(3)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        doubled = 2 * x
+    graph.replay()
+    assert doubled.tolist() == [2, 2, 2]
+    del x
+    with pytest.raises(RuntimeError, match="freed"):
+        graph.replay()
 
 
 def test_a_bad_choice_is_refused():
