@@ -8,17 +8,12 @@ from collections.abc import Iterator
 import torch
 import torch.distributed as dist
 
+from genfast._utils.devices import resolved
 from genfast.gen.training.process_group import ProcessGroup
 
 
 def usable(name: str | None) -> torch.device:
-    try:
-        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
-        torch.zeros(1, device=device).item()
-    except (RuntimeError, AssertionError, ImportError) as error:
-        reason = str(error).splitlines()[0].split(". ")[0]
-        raise ValueError(f"the device {name!r} cannot be used: {reason}") from None
-    return device
+    return resolved(name or ("cuda" if torch.cuda.is_available() else "cpu"))
 
 
 @contextlib.contextmanager

@@ -1,7 +1,7 @@
 """The user's own encoder, in front of the features."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Self
 
 import torch
@@ -64,10 +64,18 @@ class FrozenEncoder(nn.Module):
         return self.units.to_standard(self.outputs(rows))
 
 
-def _with_backward(modules: Iterable[nn.Module]) -> contextlib.AbstractContextManager[object]:
-    """cuDNN has no backward pass for a recurrent layer in evaluation mode."""
-    is_recurrent = any(isinstance(module, nn.RNNBase) for module in modules)
-    return torch.backends.cudnn.flags(enabled=False) if is_recurrent else contextlib.nullcontext()
+@contextlib.contextmanager
+def _with_backward(modules: Iterable[nn.Module]) -> Iterator[None]:
+    """cuDNN has a recurrent layer's backward pass only in training mode, which without dropout
+    gives the same outputs. The caller restores the modes."""
+    rates = {each: each.dropout for each in modules if isinstance(each, nn.RNNBase)}
+    try:
+        for layer in rates:
+            layer.training, layer.dropout = True, 0.0
+        yield
+    finally:
+        for layer, rate in rates.items():
+            layer.dropout = rate
 
 
 def _gradient(outputs: Tensor, inputs: Tensor) -> Tensor | None:

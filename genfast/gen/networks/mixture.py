@@ -8,8 +8,9 @@ from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding, normalize, pad
+from torch.nn.functional import normalize, pad
 
+from genfast._utils.devices import rows_at
 from genfast.data import Standardizer
 
 from .autoencoder import Decoder
@@ -70,8 +71,7 @@ class MixtureGenerator(torch.nn.Module):
     def points(self, noise: Tensor, labels: Tensor | None, width: float = 1.0) -> Tensor:
         """Standardised rows, or codes."""
         chosen = self._parts(noise[:, -1] * 256 % 1, labels)
-        # Unlike indexing, an embedding adds up its gradient in a fixed order.
-        maps = embedding(chosen, self.maps.flatten(1)).unflatten(1, self.maps.shape[1:])
+        maps = rows_at(self.maps.flatten(1), chosen).unflatten(1, self.maps.shape[1:])
         return (pad(width * noise, (0, 1), value=1.0)[:, None] @ maps)[:, 0]
 
     def _parts(self, shares: Tensor, labels: Tensor | None) -> Tensor:

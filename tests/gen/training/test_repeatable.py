@@ -1,0 +1,88 @@
+"""A seeded fit of arrays or images uses no operation that varies from run to run on a GPU."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from genfast._utils.devices import repeatable_convolutions, resolved
+from genfast.data import Standardizer
+from genfast.data.views import Patches
+from genfast.io.image_layout import image_layout
+from tests.gen.pictures import CLASSES, MODES, PICTURES, painter, reader
+from tests.support.data import DATA, IMAGES
+from tests.support.determinism import Unrepeatable
+from tests.support.models import coded, own_generator
+
+_FITS = {
+    "array": lambda: ({}, DATA),
+    "labels": lambda: ({}, DATA, np.arange(len(DATA)) % 3),
+    "wide": lambda: ({}, np.random.default_rng(0).normal(size=(80, 70))),
+    "images": lambda: ({}, PICTURES, CLASSES),
+    "preset": lambda: ({"preset": "frey", "code_dim": 4}, IMAGES),
+    "own": lambda: ({"generator": own_generator()}, DATA),
+    "trained": lambda: ({"generator": painter(), **MODES["trained"]}, PICTURES),
+    "fixed": lambda: ({"generator": painter(), **MODES["fixed"]}, PICTURES),
+    "encoder": lambda: ({"generator": painter(), "encoder": reader()}, PICTURES, CLASSES),
+}
+
+
+def _as_on_a_gpu(table, places):
+    return table[places]
+
+
+@pytest.mark.filterwarnings("ignore:samples are only")
+@pytest.mark.parametrize("name", _FITS)
+def test_a_fit_adds_nothing_atomically(name, monkeypatch):
+    monkeypatch.setattr("genfast.gen.networks.mixture.rows_at", _as_on_a_gpu)
+    settings, *data = _FITS[name]()
+    model = coded(autoencoder_steps=2, ball_steps=2, generator_steps=2, **settings)
+    with repeatable_convolutions(), Unrepeatable() as seen:
+        model.fit(*data)
+    # The gradient of the patches, which the next test shows to be safe.
+    allowed = {"scatter_add"} if name in ("trained", "fixed", "encoder") else set()
+    assert seen.operations.keys() <= allowed, seen.operations
+
+
+@pytest.mark.parametrize("shape", [(12, 12), (28, 20), (3, 17, 9)])
+def test_no_pixel_is_in_two_patches(shape):
+    """So each place of their gradient gets one term, and the order cannot matter."""
+    units = Standardizer(shape, torch.float32)
+    units.spread.fill_(1)
+    view, rows = Patches(image_layout(shape), units), torch.rand(50, len(units.mean))
+    view(rows.requires_grad_(), view.draw(50, torch.Generator())).sum().backward()
+    assert rows.grad.max() == 1
+
+
+def test_cudnn_is_set_back_after_the_last_of_two_fits(monkeypatch):
+    cudnn = torch.backends.cudnn
+    monkeypatch.setattr(cudnn, "benchmark", True)
+    first, second = repeatable_convolutions(), repeatable_convolutions()
+    first.__enter__()
+    with second:
+        first.__exit__(None, None, None)
+        assert (cudnn.deterministic, cudnn.benchmark) == (True, False)
+    assert (cudnn.deterministic, cudnn.benchmark) == (False, True)
+
+
+def test_a_recurrent_encoder_leaves_cudnn_on_and_drops_nothing():
+    class Recurrent(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.GRU(1, 3, 2, batch_first=True, dropout=0.5)
+
+        def forward(self, rows):
+            seen.add((torch.backends.cudnn.enabled, self.layer.training))
+            return self.layer(rows[..., None])[0]
+
+    seen, encoder = set(), Recurrent().eval()
+    model = coded(encoder=encoder, ball_steps=2, generator_steps=2).fit(DATA)
+    np.testing.assert_equal(model.score(DATA), model.score(DATA))
+    assert seen == {(True, True)}
+    assert (encoder.layer.training, encoder.layer.dropout) == (False, 0.5)
+
+
+@pytest.mark.parametrize("name", ["cuda:99", "meta", "quantum"])
+def test_a_device_that_cannot_be_used_is_named(name):
+    with pytest.raises(ValueError, match=f"the device '{name}' cannot be used"):
+        resolved(name)
