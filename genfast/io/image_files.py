@@ -1,14 +1,16 @@
 """Decodes one image file with Pillow, at the depth that the file has."""
 
+import contextlib
 import functools
 import struct
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageFile, ImageOps
+from PIL import Image, ImageFile, ImageOps, ImageSequence
 
 from .image_depth import Depth
 
@@ -20,7 +22,8 @@ UNREADABLE = (
     *(OSError, SyntaxError, ValueError, EOFError, RuntimeError, LookupError, TypeError),
     *(OverflowError, struct.error, Image.DecompressionBombError),
 )
-_ORIENTATION, _SAMPLE_FORMAT = 274, 339
+_SUBFILE_TYPE, _ORIENTATION, _SAMPLE_FORMAT = 254, 274, 339
+_PREVIEW = 1
 # Pillow keeps only the high bytes of 16-bit colour. Told the other byte order, it keeps the low.
 _OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 _LOW_BYTES = {
@@ -42,8 +45,12 @@ def _formats() -> list[str]:
     return [name for name in _FORMATS.split() if name in Image.OPEN]
 
 
-def opened(file: Path) -> ImageFile.ImageFile:
-    return Image.open(file, formats=_formats())
+@contextlib.contextmanager
+def opened(file: Path, page: int = 0) -> Iterator[ImageFile.ImageFile]:
+    with Image.open(file, formats=_formats()) as image:
+        if page:
+            image.seek(page)
+        yield image
 
 
 def upright_size(image: Image.Image) -> tuple[int, int]:
@@ -52,14 +59,23 @@ def upright_size(image: Image.Image) -> tuple[int, int]:
     return (image.height, image.width) if is_turned else image.size
 
 
-def has_more_pages(image: Image.Image) -> bool:
-    """A camera's JPEG may carry a preview, which is no page."""
-    return image.format != "MPO" and getattr(image, "is_animated", False)
+def pages_of(image: Image.Image) -> list[int]:
+    """Each page of a TIFF file is an image, unless it is a preview. Other files hold one."""
+    pages = []
+    for page, frame in enumerate(ImageSequence.Iterator(image) if image.format == "TIFF" else ()):
+        if not getattr(frame, "tag_v2", {}).get(_SUBFILE_TYPE, 0) & _PREVIEW:
+            pages.append(page)
+    return pages or [0]
 
 
-def decoded(file: Path, size: tuple[int, int]) -> Picture:
-    """The first page, upright, and cropped and resized to `size`."""
-    with opened(file) as source:
+def is_animation(image: Image.Image) -> bool:
+    """A camera's JPEG may carry a preview, which is no frame."""
+    return image.format not in ("MPO", "TIFF") and getattr(image, "is_animated", False)
+
+
+def decoded(file: Path, page: int, size: tuple[int, int]) -> Picture:
+    """Upright, and cropped and resized to `size`."""
+    with opened(file, page) as source:
         source.draft(None, (2 * max(size),) * 2)
         packing = _packing(source.tile[0]) if source.tile else None
         is_unsigned = getattr(source, "tag_v2", {}).get(_SAMPLE_FORMAT, (1,)) == (1,)
@@ -72,7 +88,7 @@ def decoded(file: Path, size: tuple[int, int]) -> Picture:
         values = values.view(np.uint32) if image.mode == "I" and is_unsigned else values
         return Picture(_fitted(values, size), "integer")
     if packing in _LOW_BYTES:
-        values = _fitted(_both_bytes(file, np.asarray(image), packing), size)
+        values = _fitted(_both_bytes(file, page, np.asarray(image), packing), size)
         opacity = values[..., 3:] / 65535 if image.mode == "RGBA" else None
         return Picture(values[..., :3], "integer", opacity)
     if image.has_transparency_data:
@@ -85,14 +101,14 @@ def _packing(tile: Any) -> Any:
     return tile[3][0] if isinstance(tile[3], tuple) and tile[3] else tile[3]
 
 
-def _both_bytes(file: Path, high: NDArray[np.uint8], packing: str) -> NDArray[np.uint16]:
+def _both_bytes(file: Path, page: int, high: NDArray[np.uint8], packing: str) -> NDArray[np.uint16]:
     def for_low_bytes(tile: Any) -> Any:
         other = _LOW_BYTES[packing]
         parts = *tile[:3], other if isinstance(tile[3], str) else (other, *tile[3][1:])
         # Tiles are named tuples from Pillow 11 on.
         return getattr(tile, "_make", tuple)(parts)
 
-    with opened(file) as source:
+    with opened(file, page) as source:
         source.tile = [for_low_bytes(tile) for tile in source.tile]
         low = np.asarray(ImageOps.exif_transpose(source))
     return high.astype(np.uint16) << 8 | (low[..., [1, 1, 1, 3]] if packing == "LA;16B" else low)

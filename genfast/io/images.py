@@ -59,27 +59,35 @@ def read(
 
 
 def _decode_all(folder: Path, files: list[str], size: tuple[int, int] | None) -> dict[str, Picture]:
-    sizes, paged, pictures = {}, [], {}
-    for name in files:
+    """By name. Pages of one file are named as in stack.tiff#2."""
+    sizes, sources, animations, pictures = {}, {}, [], {}
+    for file in files:
         try:
-            with image_files.opened(folder / name) as image:
-                sizes[name] = size or image_files.upright_size(image)
-                paged += [name] * image_files.has_more_pages(image)
+            with image_files.opened(folder / file) as image:
+                own_size = size or image_files.upright_size(image)
+                if image_files.is_animation(image):
+                    animations.append(file)
+                pages = image_files.pages_of(image)
         except UNREADABLE:
+            sources[file] = file, 0
             continue
+        for page in pages:
+            name = f"{file}#{page + 1}" if len(pages) > 1 else file
+            sizes[name], sources[name] = own_size, (file, page)
     width, height = size = size or _commonest(Counter(sizes.values()))
     # Each is held in colour, once by itself and once in the whole array.
     needed = 2 * 3 * len(sizes) * width * height
     require_memory(needed, f"the {len(sizes):,} images in {folder}, at {width} × {height} pixels,")
     for name in sizes:
+        file, page = sources[name]
         try:
-            pictures[name] = image_files.decoded(folder / name, size)
+            pictures[name] = image_files.decoded(folder / file, page, size)
         except UNREADABLE:
             continue
     if not pictures:
         raise ValueError(f"{folder} holds no PNG, JPEG or other images that can be read")
-    _warn("left out what is damaged, or is no image", [n for n in files if n not in pictures])
-    _warn("read only the first page or frame of", [name for name in paged if name in pictures])
+    _warn("left out what is damaged, or is no image", [n for n in sources if n not in pictures])
+    _warn("took the first frame as the picture of", [n for n in animations if n in pictures])
     return pictures
 
 

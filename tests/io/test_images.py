@@ -57,11 +57,22 @@ def test_other_formats(suffix, tmp_path):
     assert np.array_equal(formats.read(tmp_path)[0], IMAGES[:1])
 
 
-def test_only_first_pages_are_read_and_never_postscript(tmp_path):
+@pytest.mark.parametrize("bits", [8, 16])
+def test_each_page_of_a_tiff_is_an_image(bits, tmp_path):
+    pages = IMAGES[:3, ..., 0].copy()
+    pages[0, 0, :2] = 0, 255
+    first, *others = (Image.fromarray(p if bits == 8 else p * np.uint16(257)) for p in pages)
+    first.save(tmp_path / "stack.tiff", save_all=True, append_images=others)
+    pixels, places = formats.read(tmp_path)
+    assert np.array_equal(pixels, pages)
+    assert places["file"] == ["stack.tiff#1", "stack.tiff#2", "stack.tiff#3"]
+
+
+def test_an_animation_is_one_picture_and_postscript_is_never_read(tmp_path):
     first, second = map(Image.fromarray, IMAGES[:2])
-    first.save(tmp_path / "pages.tiff", save_all=True, append_images=[second])
+    first.save(tmp_path / "moving.png", save_all=True, append_images=[second])
     first.save(tmp_path / "program.eps")
-    with pytest.warns(UserWarning, match="no image: program.eps|first page.*pages.tiff") as found:
+    with pytest.warns(UserWarning, match="no image: program.eps|first frame.*moving.png") as found:
         assert np.array_equal(formats.read(tmp_path)[0], IMAGES[:1])
     assert len(found) == 2
 
