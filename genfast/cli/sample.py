@@ -1,6 +1,5 @@
 """`genfast sample`."""
 
-import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -62,8 +61,11 @@ def _asked(model: GEN, given: list[str]) -> Any:
     if model.labels is None and "=" in given[0]:
         return dict([given[0].split("=", 1)])  # which `sample` refuses, with the reason
     if len(given) > 1:
-        warnings.warn(f"samples have one label, so only {given[-1]!r} is used", stacklevel=1)
-    return given[-1]
+        raise ValueError(
+            f"--given takes one label, not {' and '.join(map(repr, given))}; run the command once "
+            "for each"
+        )
+    return given[0]
 
 
 def _require_room(model: GEN, count: int, form: formats.Form, file: Path) -> None:

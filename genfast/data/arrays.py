@@ -75,7 +75,14 @@ class ArrayRecipe:
         """New data. Its rows may be flat where the training rows were not, or the reverse."""
         if (names := self.column_names) and is_frame(data):
             found = [*map(str, data.columns)]
-            if found != names and sorted(found) == sorted(set(names)):
+            if missing := [name for name in names if name not in found]:
+                raise ValueError(
+                    f"the model was trained on the columns {missing}, which are not among {found}; "
+                    "rename the columns, or pass an array to match them by position"
+                )
+            if found != names:
+                if len({*names}) < len(names) or any(found.count(name) > 1 for name in names):
+                    raise ValueError(f"the columns {found} cannot be matched, since names repeat")
                 data = data.iloc[:, [*map(found.index, names)]]
         rows = Rows(data, self.standardizer.mean.device).require_finite()
         trained, given = self.standardizer.shape, rows.shape

@@ -17,6 +17,7 @@ def test_subfolders_are_labels(command, refused, tmp_path):
         command(f"sample run -n 9 --given {label} -o {label}.npy")
     assert np.load("day.npy").mean() > 190 > 64 > np.load("night.npy").mean()
     refused("sample run --given dusk -o dusk.npy", "the labels are 'day', 'night'")
+    refused("sample run --given day --given night -o both.npy", "one label, not 'day' and 'night'")
     write_folder(tmp_path / "photos", IMAGES[:2])
     refused("train photos -o other --labels", "2 of the images in photos are in no subfolder")
 

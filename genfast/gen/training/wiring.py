@@ -2,7 +2,8 @@
 
 import contextlib
 import inspect
-import warnings
+import itertools
+import operator
 from dataclasses import replace
 
 import torch
@@ -70,12 +71,14 @@ def _channel_move(made: tuple[int, ...], wanted: tuple[int, ...]) -> int:
         return 1
     if wanted == made[-1:] + made[:-1]:
         return -1
-    warnings.warn(
-        f"the generator's rows of shape {made} are reshaped to the data's {wanted}, and not "
-        "transposed; give them that shape in the generator if their axes have a meaning",
-        stacklevel=2,
+    # Merging neighbouring axes, or splitting one, keeps every value in its place.
+    ours, theirs = ({*itertools.accumulate(sizes, operator.mul)} for sizes in axes)
+    if ours <= theirs or theirs <= ours:
+        return 0
+    raise ValueError(
+        f"the generator makes rows of shape {made}, but the data's have shape {wanted}; reshape or "
+        "permute them in the generator, which alone knows what their axes mean"
     )
-    return 0
 
 
 def _ways_to_pass_labels(generator: nn.Module, noise_dim: int, classes: int) -> list[Wiring]:

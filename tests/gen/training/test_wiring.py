@@ -1,5 +1,7 @@
 """How the user's network is fitted to the data's images."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -77,9 +79,18 @@ def test_rows_that_are_not_images_are_adapted_too(shape):
     np.testing.assert_allclose(model.sample(2), 100 * made[0].movedim(1, -1), rtol=1e-6)
 
 
-def test_other_axes_are_reshaped_with_a_warning():
-    with pytest.warns(UserWarning, match=r"\(3, 14, 12\) are reshaped"):
-        on_pictures(generator=_shaped(3, 14, 12), generator_steps=0).fit(IMAGES)
+@pytest.mark.parametrize("shape", [(3, 14, 12), (3, 168), (14, 12, 3), (2, 252)], ids=str)
+def test_other_axes_are_refused_with_both_shapes(shape):
+    with pytest.raises(
+        ValueError, match=re.escape(f"{shape}, but the data's have shape (12, 14, 3)")
+    ):
+        on_pictures(generator=_shaped(*shape)).fit(IMAGES)
+
+
+@pytest.mark.parametrize("shape", [(168, 3), (12, 42), (504,)], ids=str)
+def test_merged_axes_are_split(shape):
+    model = on_pictures(generator=_shaped(*shape), generator_steps=0).fit(IMAGES)
+    assert model.sample(2).shape == (2, 12, 14, 3)
 
 
 def test_a_wrapper_may_hide_the_argument_for_labels():
@@ -99,6 +110,8 @@ def test_a_frames_columns_are_matched_by_name(tmp_path):
     on_pictures(generator=nn.Linear(16, 2), generator_steps=1).fit(frame).save(tmp_path)
     model = genfast.load(tmp_path, generator=nn.Linear(16, 2))
     np.testing.assert_equal(model.score(frame[[7, "a"]]), model.score(frame.to_numpy()))
+    with pytest.raises(ValueError, match=r"columns \['a'\], which are not among \['b', '7'\]"):
+        model.score(frame.rename(columns={"a": "b"}))
     with pytest.raises(TypeError, match=r"encode the columns \['kind'\]"):
         model.fit(frame.assign(kind="owl"))
 
