@@ -5,6 +5,7 @@ import torch
 import genfast
 from genfast.data import rows
 from genfast.io import formats
+from tests.gen.pictures import PICTURES
 from tests.support.data import IMAGES
 from tests.support.models import coded, quick
 
@@ -44,8 +45,9 @@ def test_float_images_keep_their_range():
 
 
 def test_the_ball_as_a_filter():
-    model = coded(nu=0.5).fit(IMAGES[..., 0])
-    assert (model.score(IMAGES[..., 0]) > 0).sum() == 20
+    model = coded(nu=0.5, code_dim=0).fit(PICTURES)
+    assert (model.score(PICTURES) > 0).mean() == pytest.approx(0.5, abs=0.25)
+    assert (model.score(model.sample(100, seed=0)) > 0).any()
     assert (model.score(model.sample(100, seed=0, inside=True)) <= 0).all()
 
 

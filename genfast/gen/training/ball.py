@@ -17,6 +17,24 @@ from .splits import Shard, Unsplit
 _CANDIDATES = 4
 # The first centre and the last radius take as many rows as give this many phases, or the least.
 _MOST_PHASES, _LEAST_ROWS = 1 << 32, 4096
+# A fifth of the rows is held out of the centre's fit, unless there are too many to lean towards.
+_HELD_OUT_SHARE, _MOST_HELD_OUT, _MOST_ROWS_TO_SPLIT = 0.2, 2048, 1 << 17
+_RARE = 0.05
+
+
+def hold_out(points: Rows) -> tuple[Rows, Tensor | None]:
+    """The rows that fit the centre, and those that test the radius."""
+    count = min(_MOST_HELD_OUT, int(_HELD_OUT_SHARE * len(points)))
+    if not (count and points.is_resident and len(points) <= _MOST_ROWS_TO_SPLIT):
+        return points, None
+    order = torch.randperm(len(points), generator=torch.Generator().manual_seed(0), device="cpu")
+    return Rows(points[order[count:]]), points[order[:count]]
+
+
+def _chance_of_at_least(hits: int, trials: int, chance: float) -> float:
+    from scipy.special import bdtrc
+
+    return float(bdtrc(hits - 1, trials, chance))
 
 
 class SplitBall:
@@ -93,11 +111,24 @@ class SplitBall:
         ball.requires_grad_(False).zero_grad()
         return losses
 
-    def fit_radius(self, x: Tensor) -> float:
-        """Returns the share of x that is then outside."""
-        distances = self._distances(self._enough_of(x), self._shard())
-        self.ball.radius_sq.copy_(best_radius_sq(distances, self.ball.nu))
-        return float((distances > self.ball.radius_sq).float().mean())
+    def fit_radius(self, seen: Tensor, held_out: Tensor | None = None) -> float:
+        """Returns the share of new rows that is then expected outside.
+
+        A centre leans towards the rows that it has `seen`, most of all if they are few or wide. If
+        the held-out rows show that, they alone set the radius.
+        """
+        distances, nu = self._distances(self._enough_of(seen), self._shard()), self.ball.nu
+        if held_out is not None:
+            new = self._distances(held_out, self._shard())
+            outside = int((new > best_radius_sq(distances, nu)).sum())
+            if _chance_of_at_least(outside, len(new), nu) < _RARE:
+                distances = new
+            else:
+                distances = torch.cat([distances, new])
+        self.ball.radius_sq.copy_(best_radius_sq(distances, nu))
+        # Even the farthest of n rows is passed by one new row in n + 1.
+        share = float((distances > self.ball.radius_sq).float().mean())
+        return max(share, 1 / (len(distances) + 1))
 
     def _enough_of(self, x: Tensor) -> Tensor:
         if len(x) <= self._most_rows:

@@ -22,7 +22,7 @@ from ..networks import (
 )
 from . import defaults
 from .autoencoder import train_autoencoder
-from .ball import SplitBall
+from .ball import SplitBall, hold_out
 from .checkpoints import TrainingLoop
 from .diagnostics import diagnose
 from .splits import Shard
@@ -139,8 +139,9 @@ def enclosed(
     sample = points.in_memory
     ball = make_ball(settings, sample.shape[1], seed_of("frequencies", settings)).to(sample.device)
     shared = SplitBall(ball, loop.split, settings.step_frequencies)
-    history["ball_loss"] = shared.train(points, settings.ball_steps, 2 * settings.batch_size, loop)
-    diagnostics = diagnose(ball, sample, shared.fit_radius(sample))
+    seen, held_out = hold_out(points) if loop.format_version >= 7 else (points, None)
+    history["ball_loss"] = shared.train(seen, settings.ball_steps, 2 * settings.batch_size, loop)
+    diagnostics = diagnose(ball, sample, shared.fit_radius(seen.in_memory, held_out))
     if (ratio := diagnostics["scale_ratio"]) < _COLLAPSED:
         warnings.warn(
             f"Σ is collapsing: the scale fell to {ratio:.2g} of its start, since the ball's loss "
