@@ -43,10 +43,10 @@ def test_the_generator_learns_through_the_encoder():
         model = quick(generator_steps=250, batch_size=128, **settings).fit(data)
         return abs(np.cos(20 * model.sample(4000, seed=0)).mean() - np.cos(20 * data).mean())
 
-    # Stripes that the kernel on the rows is too wide to see.
+    # Stripes that the kernel on the rows is too wide to see. Signs in the noise can choose one.
     rng = np.random.default_rng(0)
     data = (rng.integers(3, size=(1000, 1)) * np.pi / 10) + rng.normal(0, 0.02, (1000, 1))
-    settings = {"scale": 0.3, "coarse_to_fine": False, "noise": "normal", "lr": 0.01}
+    settings = {"scale": 0.3, "coarse_to_fine": False, "noise": "mixed", "lr": 0.01}
     assert error(encoder=Apply(lambda x: (20 * x).cos()), **settings) < 0.7 * error(**settings)
 
 
