@@ -24,6 +24,7 @@ def main() -> None:
             "-o",
             str(FOLDER / name),
             "--seed=0",
+            "--show-real",
             "--overwrite",
         ]
         print("\n$", *command, flush=True)

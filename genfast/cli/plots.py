@@ -45,48 +45,52 @@ def losses(history: dict[str, Array]) -> Figure:
     return figure
 
 
-def samples_beside_data(model: GEN, data: Any) -> Figure:
-    """Histograms in 1-D, the ball's contour in 2-D; else principal components, and any images."""
+def samples_beside_data(model: GEN, data: Any, show_real: bool = True) -> Figure:
+    """Histograms in 1-D, the ball's contour in 2-D; else principal components, and any images.
+
+    Unless it may `show_real` examples, it has only the samples, or a table's distributions.
+    """
     if is_frame(data):
-        return _columns(data, model)
+        return _columns(data, model, show_real)
     most = max(_TILES**2, min(_POINTS, _MOST_NUMBERS // math.prod(data.shape[1:])))
     chosen = np.random.default_rng(0).choice(len(data), min(len(data), most), replace=False)
-    sets = data[chosen], model.sample(max(len(chosen), min(most, 1000)), seed=0)
-    pair = [np.asarray(rows, np.float64).reshape(len(rows), -1) for rows in sets]
-    dims, layout = pair[0].shape[1], image_layout(data.shape[1:])
-    figure = Figure(figsize=(11, 9 if layout else 5.5), layout="constrained")
+    shown = {"Data": data[chosen]} if show_real else {}
+    shown["Samples"] = model.sample(max(len(chosen), min(most, 1000)), seed=0)
+    sets = [np.asarray(rows, np.float64).reshape(len(rows), -1) for rows in shown.values()]
+    dims, layout = sets[0].shape[1], image_layout(data.shape[1:])
+    figure = Figure(figsize=(5.5 * len(sets), 9 if layout else 5.5), layout="constrained")
     panels = figure.subplots(
-        2 if layout else 1, 2, sharex="row", sharey="row", squeeze=False,
+        2 if layout else 1, len(sets), sharex="row", sharey="row", squeeze=False,
         height_ratios=[5, 3] if layout else None,
     )  # fmt: skip
     if layout:
-        _images(panels[0], pair, data.shape[1:])
+        _images(panels[0], sets, data.shape[1:])
     if dims == 1:
-        _histograms(panels[-1], pair)
+        _histograms(panels[-1], sets)
     elif dims == 2:
-        _points(panels[-1], pair)
-        _contour(panels[-1], pair, model)
+        _points(panels[-1], sets)
+        _contour(panels[-1], sets, model)
     else:
-        _principal_components(panels[-1], pair)
-    panels[0, 0].set_title("Data")
-    panels[0, 1].set_title("Samples")
+        _principal_components(panels[-1], sets)
+    for axes, title in zip(panels[0], shown, strict=True):
+        axes.set_title(title)
     return figure
 
 
-def _histograms(panels: Sequence[Axes], pair: list[Array]) -> None:
-    edges = np.linspace(min(map(np.min, pair)), max(map(np.max, pair)), 81).tolist()
-    for axes, rows, colour in zip(panels, pair, _COLOURS, strict=True):
+def _histograms(panels: Sequence[Axes], sets: list[Array]) -> None:
+    edges = np.histogram_bin_edges(np.concatenate(sets), 80).tolist()
+    for axes, rows, colour in zip(panels, sets, _COLOURS[-len(sets) :], strict=True):
         axes.hist(rows[:, 0], edges, weights=np.full(len(rows), 1 / len(rows)), color=colour)
     panels[0].set_ylabel("share of rows")
 
 
-def _points(panels: Sequence[Axes], pair: list[Array]) -> None:
-    for axes, rows, colour in zip(panels, pair, _COLOURS, strict=True):
+def _points(panels: Sequence[Axes], sets: list[Array]) -> None:
+    for axes, rows, colour in zip(panels, sets, _COLOURS[-len(sets) :], strict=True):
         axes.scatter(rows[:, 0], rows[:, 1], s=4, color=colour, alpha=0.5, linewidths=0)
 
 
-def _contour(panels: Sequence[Axes], pair: list[Array], model: GEN) -> None:
-    low, high = pair[0].min(0), pair[0].max(0)
+def _contour(panels: Sequence[Axes], sets: list[Array], model: GEN) -> None:
+    low, high = sets[0].min(0), sets[0].max(0)
     margin = np.where(high > low, (high - low) / 8, 1)
     across, up = np.meshgrid(*np.linspace(low - margin, high + margin, _CONTOUR_CELLS).T)
     scores = model.score(np.column_stack([across.ravel(), up.ravel()])).reshape(across.shape)
@@ -96,25 +100,25 @@ def _contour(panels: Sequence[Axes], pair: list[Array], model: GEN) -> None:
     panels[0].legend(loc="upper right")
 
 
-def _principal_components(panels: Sequence[Axes], pair: list[Array]) -> None:
-    mean, spread = pair[0].mean(0), np.ptp(pair[0], axis=0)
-    standard = [(rows - mean) / np.where(spread > 0, spread, 1) for rows in pair]
+def _principal_components(panels: Sequence[Axes], sets: list[Array]) -> None:
+    mean, spread = sets[0].mean(0), np.ptp(sets[0], axis=0)
+    standard = [(rows - mean) / np.where(spread > 0, spread, 1) for rows in sets]
     components = np.linalg.svd(standard[0][:500], full_matrices=False)[2][:2]
     _points(panels, [rows @ components.T for rows in standard])
     for axes in panels:
-        axes.set_xlabel("the data's first principal component")
+        axes.set_xlabel("first principal component")
     panels[0].set_ylabel("second")
 
 
-def _images(panels: Sequence[Axes], pair: list[Array], shape: tuple[int, ...]) -> None:
-    for axes, rows in zip(panels, pair, strict=True):
+def _images(panels: Sequence[Axes], sets: list[Array], shape: tuple[int, ...]) -> None:
+    for axes, rows in zip(panels, sets, strict=True):
         tiles = rows[: _TILES**2].reshape(-1, *shape)
-        pixels = as_pixels(tiles, pair[0].min(), pair[0].max())
+        pixels = as_pixels(tiles, sets[0].min(), sets[0].max())
         axes.imshow(images.grid(pixels), cmap="gray", vmin=0, vmax=255, interpolation="nearest")
         axes.set_axis_off()
 
 
-def _columns(data: Any, model: GEN) -> Figure:
+def _columns(data: Any, model: GEN, show_real: bool) -> Figure:
     """A table's first columns."""
     from genfast.data.tabular.schema import Schema  # other runs need no pandas
 
@@ -129,6 +133,7 @@ def _columns(data: Any, model: GEN) -> Figure:
         for turn, (place, column) in enumerate(shown):
             axes = figure.add_subplot(down, across, turn + 1, title=printable(column.name, 30))
             about = Column(column.name, column.kind, column.show)
-            report_plots.draw_column(axes, about, [cells[:, place] for cells in sets])
+            samples, real = (cells[:, place] for cells in sets)
+            report_plots.draw_column(axes, about, [samples, real])
         figure.suptitle("The data in blue, and samples in orange")
     return figure

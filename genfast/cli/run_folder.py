@@ -105,7 +105,7 @@ def open_model(path: Path, device: str | None) -> GEN:
     return model
 
 
-def write(folder: Path, model: GEN, data: Any, notes: dict[str, Any]) -> None:
+def write(folder: Path, model: GEN, data: Any, notes: dict[str, Any], show_real: bool) -> None:
     replaces_model = (folder / MODEL_FILE).exists()
     # The model first: nothing that follows may cost it.
     model.save(folder / MODEL_FILE)
@@ -127,5 +127,5 @@ def write(folder: Path, model: GEN, data: Any, notes: dict[str, Any]) -> None:
     with replacing(folder / _LOSSES_PICTURE) as file:
         plots.losses(model.history).savefig(file, format="png")
     with replacing(folder / SAMPLES_PICTURE) as file:
-        plots.samples_beside_data(model, data).savefig(file, format="png")
+        plots.samples_beside_data(model, data, show_real).savefig(file, format="png")
     (folder / CHECKPOINT).unlink(missing_ok=True)

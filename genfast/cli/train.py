@@ -37,6 +37,15 @@ _KIND = Option(
 _RULE = Option(help="A rule that samples must keep, such as 'low <= high'. Give it for each.")
 _IGNORE_RULE = Option(help="A rule that was found, or all. Give it to turn off one that is chance.")
 _RESUME = Option("--resume", help="Go on from the checkpoint. Give it after an interrupted run.")
+_ALLOW_COPIES = Option(
+    "--allow-copies",
+    help="Keep a model whose samples are near copies of its examples. Give it if they are public.",
+)
+_SHOW_REAL = Option(
+    "--show-real",
+    help="Draw real images or points beside the samples in samples.png. Give it if all who will "
+    "see the run's folder may see the data.",
+)
 _SPLIT = Option(
     help="What the processes of torchrun divide. Choose frequencies for a small batch or very many "
     "frequencies. [default: batch]"
@@ -66,6 +75,8 @@ def train(
     ignore_rule: Annotated[list[str] | None, _IGNORE_RULE] = None,
     image_size: Annotated[int | None, _IMAGE_SIZE] = None,
     labels: Annotated[bool, _LABELS] = False,
+    allow_copies: Annotated[bool, _ALLOW_COPIES] = False,
+    show_real: Annotated[bool, _SHOW_REAL] = False,
     device: options.Device = None,
     overwrite: options.Overwrite = False,
     resume: Annotated[bool, _RESUME] = False,
@@ -95,7 +106,14 @@ def train(
         started, checkpoint = time.perf_counter(), output / run_folder.CHECKPOINT
         split = (split or "batch") if group.size > 1 else None
         model.fit(
-            rows, y, progress=True, checkpoint=checkpoint, resume=resume, split=split, **table
+            rows,
+            y,
+            progress=True,
+            checkpoint=checkpoint,
+            resume=resume,
+            split=split,
+            allow_copies=allow_copies,
+            **table,
         )
         if not group.is_leader:
             return
@@ -104,7 +122,7 @@ def train(
         backend += f" on each of {group.size} ranks" * (group.size > 1)
         notes: dict[str, Any] = {"data": data.name, "backend": backend, "seconds": seconds}
         notes["source"] = source.describe(output)
-        run_folder.write(output, model, rows, notes)
+        run_folder.write(output, model, rows, notes, show_real)
         print(f"Trained on {len(rows)} rows in {seconds:.0f} s, with back end {backend}.")
         if model.labels:
             print(f"  Labels: {', '.join(map(repr, model.labels))}")
@@ -116,7 +134,7 @@ def _print_diagnostics(found: dict[str, float | bool]) -> None:
     error = found["theorem_1_kernel_error"]
     bound = f"the kernel's error is below {error:.2g}" if error < 2 else "no useful bound at this D"
     verdict = "met" if found["theorem_3_holds"] else "not met, as is usual"
-    print(f"  Outside the ball: {found['share_outside']:.1%} of the data")
+    print(f"  Outside the ball: {found['share_outside']:.1%} of new rows like these")
     if "novelty" in found:
         print(f"  Samples' distance to the data, over held-out rows': {found['novelty']:.2f}")
     print(f"  Theorem 1, at 95% confidence: {bound}")

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from genfast._utils.checks import require_choice, require_count
+from genfast._utils.devices import repeatable_convolutions, resolved
 from genfast._utils.tensors import seeded_generator, without_autocast
 from genfast.data import TableOptions, as_pandas, is_table
 from genfast.io.locks import claimed
@@ -67,8 +68,8 @@ class GEN(Settings):
         scale_mixture: The multiples of `scale` to mix. Set it to cover several sizes of detail.
         learn_scale: "shape" learns the ratios between the columns' scales (Σ in the paper). Choose
             False to fix them, or True to learn their size too, which tends to collapse.
-        nu: The share of the data left outside the ball; λ in the paper. Raise it if the data has
-            many outliers.
+        nu: The share of new rows like the data that fall outside the ball; λ in the paper. Raise
+            it if the data has many outliers.
         hinge_weight: The weight of the penalty for samples outside the ball, against feature
             matching. Raise it if samples stray; too much leaves the data's edges empty.
         coarse_to_fine: Spend the first half of the generator's steps on low frequencies. Turn it
@@ -137,6 +138,7 @@ class GEN(Settings):
         kinds: Mapping[Any, str] | None = None,
         rules: Iterable[str] = (),
         ignore_rules: Iterable[str] = (),
+        allow_copies: bool = False,
     ) -> Self:
         """Train on a table, or on an array, memory map or tensor of shape (N, ...).
 
@@ -147,6 +149,9 @@ class GEN(Settings):
         Afterwards `generator` is the trained network. `progress` shows bars on standard error,
         after how a table was read. `y` gives each row a label, a number or a text, which `sample`
         can then be asked for.
+
+        With few examples, a generator can learn them by heart. A fit whose samples are near copies
+        of its images or rows is refused, unless `allow_copies` is True.
 
         The file `checkpoint` is written twice a minute; if it exists, the fit goes on from there,
         unless `resume` is False. A checkpoint that another fit is using is refused.
@@ -161,15 +166,17 @@ class GEN(Settings):
         declared, ignored = ([r] if isinstance(r, str) else [*r] for r in (rules, ignore_rules))
         table = TableOptions(kinds, declared, ignored, self._announce if progress else None)
         settings = without(self, left_open := self._left_open())
-        device = torch.device(self.device or (X.device if isinstance(X, Tensor) else "cpu"))
+        device = resolved(self.device or (X.device if isinstance(X, Tensor) else "cpu"))
         shared, path = split_named(split, device), Path(checkpoint) if checkpoint else None
         with contextlib.ExitStack() as stack, torch.enable_grad(), without_autocast(device):
+            if device.type == "cuda" and settings.seed is not None:
+                stack.enter_context(repeatable_convolutions())
             with shared.group.failing_together():
                 if path and shared.group.is_leader:
                     stack.enter_context(claimed(path))
             loop = TrainingLoop(shared, progress, path, resume, cuda_graphs)
             self._fitted = fitting.fit(
-                X, settings, self.generator, device, loop, y, self.encoder, table
+                X, settings, self.generator, device, loop, y, self.encoder, table, allow_copies
             )
         self.generator = self._fitted.generator
         self._show(left_open)
@@ -193,8 +200,8 @@ class GEN(Settings):
             return sample_table(fitted, n, given, rng, inside)
         if isinstance(given, Mapping):
             raise ValueError(
-                "only a table's model takes the values of columns; train one anew, with no preset, "
-                "code_dim or networks of your own"
+                "only a table's model takes the values of columns; train one anew, with no "
+                "networks of your own"
             )
         if given is not None and labels is None:
             raise ValueError("this model has no labels; train it with fit(X, y), or with --labels")
@@ -307,9 +314,10 @@ class GEN(Settings):
 
     @property
     def diagnostics(self) -> dict[str, float | bool]:
-        """The keys are "share_outside", "scale_ratio" (learned over first), and the paper's
-        "theorem_1_kernel_error", "theorem_3_value" and "theorem_3_holds". A default model with
-        codes also has "novelty": its samples' distance to the data, over that of held-out rows."""
+        """The keys are "share_outside" (expected of new rows), "scale_ratio" (learned over first),
+        and the paper's "theorem_1_kernel_error", "theorem_3_value" and "theorem_3_holds". A default
+        model with codes also has "novelty": its samples' distance to the data, over that of
+        held-out rows."""
         return dict(self._require_fitted().diagnostics)
 
     def _show(self, names: list[str]) -> None:
@@ -348,7 +356,7 @@ def load(
         ...     load(folder).sample(5).shape
         (5, 3)
     """
-    fitted = serialization.load(Path(path), generator, encoder, device or "cpu")
+    fitted = serialization.load(Path(path), generator, encoder, resolved(device or "cpu"))
     model = GEN(
         **as_plain(fitted.settings), generator=fitted.generator, encoder=encoder, device=device
     )

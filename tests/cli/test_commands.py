@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from matplotlib.image import imread
 
 import genfast
@@ -41,6 +42,25 @@ def test_a_picture_for_rows_of_any_shape(command, shape):
     np.save("rows.npy", np.random.default_rng(0).integers(256, size=(12, *shape), dtype=np.uint8))
     command("train rows.npy -o run")
     assert imread("run/samples.png").std() > 0
+
+
+@pytest.mark.parametrize("rows", [IMAGES, DATA], ids=["images", "points"])
+def test_the_picture_has_real_examples_only_on_request(rows, command, monkeypatch):
+    def holds_real(option):
+        figures = []
+        monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: figures.append(figure))
+        command(f"train rows.npy -o run --overwrite --autoencoder-steps 2 {option}")
+        first = figures[-1].axes[0]
+        if first.images:
+            drawn = first.images[0].get_array()[1:13, 1:15]
+        else:
+            drawn = first.collections[0].get_offsets()[0]
+        return len(figures[-1].axes), any(np.allclose(drawn, row) for row in rows)
+
+    np.save("rows.npy", rows)
+    panels = 2 if rows is IMAGES else 1
+    assert holds_real("") == (panels, False)
+    assert holds_real("--show-real") == (2 * panels, True)
 
 
 def test_files_saved_in_other_ways_give_the_same_scores(command):

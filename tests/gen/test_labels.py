@@ -47,7 +47,7 @@ def test_the_users_network_learns_labelled_images(mode):
     assert np.mean(classes_of(model.sample(len(CLASSES), given=CLASSES, seed=0)) == CLASSES) > 0.8
 
 
-@pytest.mark.filterwarnings("ignore:samples are only")
+@pytest.mark.filterwarnings("ignore:samples are blurry")
 def test_the_default_image_model_keeps_labels_apart():
     model = coded(autoencoder_steps=150, code_dim=6, generator_steps=None).fit(PICTURES, CLASSES)
     assert np.mean(classes_of(model.sample(len(CLASSES), given=CLASSES, seed=0)) == CLASSES) > 0.97

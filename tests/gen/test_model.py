@@ -8,8 +8,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import genfast
+from benchmarks.quality.synthetic import mixture_2d
 from genfast.gen.training.diagnostics import kernel_error_bound
-from tests.support.data import DATA
+from tests.support.data import ANIMALS, DATA
 from tests.support.models import own_generator, quick
 
 
@@ -72,13 +73,30 @@ def test_nearly_all_rows_equal():
 
 
 def test_scores_put_nu_and_far_points_outside():
-    model = quick(nu=0.1, num_frequencies=2000, ball_steps=100).fit(DATA)
-    assert (
-        (model.score(DATA) > 0).mean() == pytest.approx(0.1) == model.diagnostics["share_outside"]
-    )
+    data, new = mixture_2d(10_000, 0), mixture_2d(10_000, 1)
+    model = quick(nu=0.1, num_frequencies=2000, ball_steps=100).fit(data)
+    assert model.diagnostics["share_outside"] == pytest.approx(0.1, abs=1e-3)
+    for rows in data, new:
+        assert (model.score(rows) > 0).mean() == pytest.approx(0.1, abs=0.025)
     assert (model.score([[8, 8], [0, 0.6]]) > 0).all()
     with pytest.raises(ValueError, match=r"rows of shape \(2,\)"):
         model.score(np.ones((4, 3)))
+
+
+@pytest.mark.parametrize(("rows", "dims"), [(1000, 32), (250, 10)])
+def test_the_share_outside_is_that_of_new_rows(rows, dims):
+    data, new = np.split(np.random.default_rng(0).normal(size=(rows + 4000, dims)), [rows])
+    sizes = {"num_frequencies": 2048, "ball_steps": 200, "batch_size": 256, "generator_steps": 0}
+    model = quick(scale=4 / math.sqrt(2 * dims), **sizes).fit(data)
+    assert model.diagnostics["share_outside"] == pytest.approx(0.02, abs=0.005)
+    # The radius of the training rows would leave a third of them outside, or more.
+    assert (model.score(new) > 0).mean() < 0.1
+
+
+@pytest.mark.parametrize("settings", [{"code_dim": 2}, {"preset": "1d"}], ids=str)
+def test_a_table_keeps_its_own_generator(settings):
+    with pytest.raises(ValueError, match="leave out preset and code_dim"):
+        quick(**settings).fit(ANIMALS)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
@@ -114,7 +132,7 @@ def test_the_reference_back_end_trains_the_same_model():
 
 def test_a_free_scale_collapses_and_warns():
     with pytest.warns(RuntimeWarning, match="Σ is collapsing"):
-        model = quick(learn_scale=True, ball_steps=400).fit(DATA)
+        model = quick(learn_scale=True, scale=0.5, ball_steps=400).fit(DATA)
     assert model.diagnostics["scale_ratio"] < 0.8
 
 

@@ -16,7 +16,7 @@ from genfast.data import Standardizer
 from .autoencoder import Decoder
 
 # A cluster has about this many rows or more, and at least half as many, so it cannot copy one.
-_USUAL_ROWS = 16
+_USUAL_ROWS, _ROWS_POOLED = 16, 128
 _MOST_CLUSTERS, _MOST_PARTS, _MOST_WEIGHTS = 256, 1024, 1 << 23
 _MOST_CLUSTERED, _LLOYD_STEPS = 1 << 16, 20
 # Clusterings that weight the columns a little differently cover each other's seams.
@@ -44,8 +44,11 @@ class Clusters(NamedTuple):
         maps = torch.zeros(len(clusters), noise_dim + 1, dims, dtype=torch.float32)
         for part, rows in zip(maps, clusters, strict=True):
             part[-1] = rows.mean(0)
-            _, lengths, axes = torch.linalg.svd(rows - part[-1], full_matrices=False)
-            deviations = (lengths[:, None] * axes)[:noise_dim] / math.sqrt(len(rows) - 1)
+            # The few rows of a rare label span so little that samples would copy them.
+            is_rare = len(rows) < _USUAL_ROWS // 2 and len(classes) > 1
+            spread = _within_classes(classes) if is_rare else rows - part[-1]
+            _, lengths, axes = torch.linalg.svd(spread, full_matrices=False)
+            deviations = (lengths[:, None] * axes)[:noise_dim] / math.sqrt(len(spread) - 1)
             part[: len(deviations)] = deviations
         maps[:, :-1] /= noise.std(0).cpu()[:, None]
         counts = torch.tensor([len(rows) for rows in clusters]).cumsum(0)
@@ -90,6 +93,12 @@ class MixtureGenerator(torch.nn.Module):
         width = self.width if self.decoder else 1
         points = torch.cat([self.points(*each, width) for each in zip(pieces, given, strict=True)])
         return (self.decoder or self.units.from_standard)(points)
+
+
+def _within_classes(classes: tuple[Tensor, ...]) -> Tensor:
+    """How some rows of each class differ from its mean."""
+    some = [rows[: max(2, _ROWS_POOLED // len(classes))] for rows in classes[:_ROWS_POOLED]]
+    return torch.cat([rows - rows.mean(0) for rows in some])
 
 
 def _overlapping_clusters(points: Tensor, usual_rows: int, most: int, share: float) -> list[Tensor]:

@@ -49,6 +49,8 @@ class TrainingLoop:
             self._about["settings"].setdefault("sampling", "independent")
         # What the checkpoint's fit was asked for, and its seed.
         self.saved_settings: dict[str, Any] = self._about.get("settings", {})
+        # What the fit resolved before its first step, as plain data. A resumed fit starts from it.
+        self.resolved: dict[str, Any] = self._about.setdefault("resolved", {})
         # The format that the fit began with, whose defaults it keeps however often it is resumed.
         self.format_version: int = self._about.setdefault("began_with", _began_with(self._about))
         self.is_dated = self.format_version < 5

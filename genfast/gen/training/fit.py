@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -25,8 +26,9 @@ from ..networks import (
 from ..serialization import BUILT_IN, Fitted
 from . import defaults, sizes
 from .checkpoints import TrainingLoop
+from .copies import refuse_copies
 from .generator import Examples, seeded_globally, train_generator
-from .novelty import widen_until_novel
+from .novelty import LEAST_NOVELTY, widen_until_novel
 from .summary import Dataset, Summary, summarize
 from .wiring import require_trainable, wiring_of
 
@@ -40,6 +42,7 @@ def fit(
     y: Any = None,
     encoder: nn.Module | None = None,
     table: data.TableOptions = data.TableOptions(),  # noqa: B008 (it is frozen)
+    allow_copies: bool = False,
 ) -> Fitted:
     # What an earlier fit built does not suit other data.
     if isinstance(generator, BUILT_IN):
@@ -51,15 +54,24 @@ def fit(
     if settings.seed is None:
         settings.seed = loop.split.group.draw_seed()
 
-    needs_numbers = own or encoder is not None or settings.preset or settings.code_dim
-    if data.is_table(X) and not (needs_numbers or loop.format_version < 6):
+    has_own_networks = own or encoder is not None
+    is_table = data.is_table(X) and not has_own_networks
+    # Earlier releases encoded some tables as quantiles, and their checkpoints go on that way.
+    has_codes = bool(settings.preset or settings.code_dim)
+    is_old_table = is_table and loop.format_version < (7 if has_codes else 6)
+    if is_table and not is_old_table:
+        if has_codes:
+            raise ValueError(
+                "a table has a generator of its own, which protects its identifiers and keeps its "
+                "rules; leave out preset and code_dim, or train on an array of its numbers"
+            )
         from .tables.fit import fit_table
 
         return replace(fit_table(X, y, table, settings, device, loop), asked=asked)
     if table:
         raise ValueError(
-            "kinds and rules are for a table with the default generator: not for an array, a "
-            "preset, a code_dim, your own networks or a checkpoint of an earlier release"
+            "kinds and rules are for a table with the default generator: not for an array, your "
+            "own networks or a checkpoint of an earlier release"
         )
 
     dataset = _dataset(X, y, encoder, device, seed_of("encoding", settings), own)
@@ -97,10 +109,11 @@ def fit(
     state = loop.rng.get_state()
 
     @torch.no_grad()
-    def generated(count: int) -> Tensor:
+    def generated(count: int, label: int | None = None) -> Tensor:
         """From the same noise on every call."""
         noise = draw_noise(chosen, count, loop.rng.set_state(state))
         labels = dataset.labels.draw(count, loop.rng) if dataset.labels else None
+        labels = labels if label is None else torch.full((count,), label, device=noise.device)
         parts = []
         for start in range(0, count, chosen.batch_size):
             part = slice(start, start + chosen.batch_size)
@@ -111,6 +124,16 @@ def fit(
     if isinstance(generator, MixtureGenerator) and generator.decoder:
         novelty = widen_until_novel(generator, generated, rows.in_memory, loop.split.group)
         diagnostics = diagnostics | {"novelty": novelty}
+    is_close = diagnostics.get("novelty", 1) < LEAST_NOVELTY
+    if not (allow_copies or is_old_table):
+        refuse_copies(generated, dataset, is_close, loop.split.group)
+    if is_close and not allow_copies:
+        warnings.warn(
+            f"samples are blurry: only {diagnostics['novelty']:.2f} times as far from the training "
+            "rows as held-out rows are; raise autoencoder_steps or code_dim",
+            RuntimeWarning,
+            stacklevel=4,
+        )
     recipe.calibrate(generated)
     history = {name: values.cpu() for name, values in history.items()}
     networks, origin = (summary.encoder, summary.ball, generator), (asked, source_checksum)

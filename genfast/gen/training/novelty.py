@@ -3,7 +3,6 @@
 A decoder averages, and an average is close to everything. Wider codes make up for that.
 """
 
-import warnings
 from collections.abc import Callable
 
 import torch
@@ -13,7 +12,7 @@ from ..networks import MixtureGenerator
 from .process_group import ProcessGroup
 
 # The goal leaves room for the sampling error of two medians.
-_LEAST, _GOAL = 0.9, 0.94
+LEAST_NOVELTY, _GOAL = 0.9, 0.94
 _NARROWEST, _WIDEST, _HALVINGS = 1.0, 2.0, 5
 _PROBES, _ROWS_AT_ONCE = 1000, 4096
 # Squared distances under this share of the rows' variance are those of copies.
@@ -53,13 +52,7 @@ def widen_until_novel(
         for _ in range(_HALVINGS):
             middle = (low + high) / 2
             low, high = (middle, high) if novelty_at(middle) < _GOAL else (low, middle)
-    if (novelty := novelty_at(high)) < _LEAST:
+    if (novelty := novelty_at(high)) < LEAST_NOVELTY:
         # Width is not what is missing, and would only spoil the samples.
         novelty = novelty_at(MixtureGenerator.width)
-        warnings.warn(
-            f"samples are only {novelty:.2f} times as far from the training rows as held-out rows "
-            "are, so they are blurry or near copies; raise autoencoder_steps or code_dim",
-            RuntimeWarning,
-            stacklevel=5,
-        )
     return novelty

@@ -28,6 +28,7 @@ def test_averages_are_widened_until_they_are_new(rows):
     assert 0.94 <= novelty < 0.96
 
 
-def test_a_warning_when_no_width_is_enough():
-    with pytest.warns(RuntimeWarning, match=r"only 0\.\d+ times as far"):
-        assert _widen(0.1)[1] < 0.9
+def test_the_usual_width_when_none_is_enough():
+    width, novelty = _widen(0.1)
+    assert width == 1.1
+    assert novelty < 0.9
