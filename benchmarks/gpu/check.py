@@ -93,6 +93,10 @@ def _tests(rehearse: bool, measure: list[str]) -> Iterator[Step]:
     yield Step("streams, graphs and sizes", [*pytest, "tests/backends/gpu/test_on_device.py"])
     if not rehearse:
         yield Step("replayed fits", [*pytest, "tests/gen/training/test_graphs.py", "-k", "cuda"])
+        gp = "tests/sklearn/test_gaussian_process.py"
+        yield Step("Gaussian processes", [*pytest, gp, "-k", "gpu"])
+        yield Step("NCCL", [*pytest, "tests/gen/training/test_nccl.py"])
+    yield Step("first use", [*measure, "first_use"])
     # Without the caching allocator, each tensor has bounds of its own.
     uncached = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
     tools = [("memcheck", "--padding=64"), ("racecheck",)]

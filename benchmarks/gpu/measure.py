@@ -24,8 +24,7 @@ from benchmarks.harness.tables import verdict
 from benchmarks.speed.signs import HEADLINE, PRODUCT, SignProblem
 from benchmarks.speed.workloads import GENERATOR, HINGE
 from genfast import functional as F
-from genfast.backends import BACKENDS
-from genfast.cli import doctor
+from genfast.backends import BACKENDS, trials
 
 from . import interpreter
 from .speed import LOSSES, TARGETS, speed
@@ -65,9 +64,32 @@ def every_kernel(bench: Bench) -> Iterator[Line]:
     """With ragged edges, which compute-sanitizer watches too. Both back ends must run."""
     widths = [(name, dims) for name, all_dims in _WIDTHS.items() for dims in all_dims]
     for name, dims in bench.mine([("triton", 3)] if bench.rehearse else widths):
-        arguments = name, torch.device(bench.device), [(131, dims, 150)]
-        measure = functools.partial(doctor.largest_error, *arguments)
-        yield _judged(f"every kernel-131x{dims}x150", name, measure)
+        measure = functools.partial(_trial_error, name, torch.device(bench.device), dims)
+        yield _judged(f"every kernel at d = {dims}", name, measure)
+
+
+def _trial_error(name: str, device: torch.device, dims: int) -> float:
+    """With the whole device, so that the work is split more finely than in a first use's trial."""
+    backend = BACKENDS[name]
+    if refusal := backend.refusal(device, torch.float32, dims, "dense"):
+        raise RuntimeError(refusal)
+    every = trials.trials_at(backend, device, dims, tf32=False)
+    return max(trials.largest_error(backend, device, trial) for trial in every)
+
+
+def first_use(bench: Bench) -> Iterator[Line]:
+    """The trials before a first use, timed once the kernels are compiled. All must pass."""
+    device = torch.device(bench.device)
+    for name, dims in [("triton", 3)] if bench.rehearse else [("cuda", 3), ("triton", 29)]:
+        backend: Any = BACKENDS[name]
+        every = trials.trials_at(backend, device, dims, tf32=False)
+        for trial in every[-1:] if bench.rehearse else every:
+            run = functools.partial(trials.largest_error, backend.for_trial(), device, trial)
+            error, started = run(), time.perf_counter()
+            run()
+            line = {"workload": str(trial), "back end": name, "error": error}
+            failure = {} if error < trial.tolerance else {"failure": "refused"}
+            yield line | {"ms": 1000 * (time.perf_counter() - started)} | failure
 
 
 def _judged(workload: str, backend: str, measure: Callable[[], float]) -> Line:
@@ -202,7 +224,18 @@ def machine(bench: Bench) -> Iterator[Line]:
 
 MEASUREMENTS = {
     f.__name__: f
-    for f in (machine, values, every_kernel, speed, training, signs, memory, crossover, tiles)
+    for f in (
+        machine,
+        values,
+        every_kernel,
+        first_use,
+        speed,
+        training,
+        signs,
+        memory,
+        crossover,
+        tiles,
+    )
 }
 
 

@@ -9,16 +9,23 @@ import torch
 from genfast._utils import environ
 
 from .cpu import CPU, CpuBackend
+from .gpu.automatic import AutomaticBackend, preferred
 from .gpu.cuda import CudaBackend
 from .gpu.triton import TritonBackend
 from .protocol import Backend
 from .reference import ReferenceBackend
 
-_ON_GPU = {"triton": TritonBackend(), "cuda": CudaBackend()}
-BACKENDS: dict[str, Backend] = {"cpu": CpuBackend(), **_ON_GPU, "reference": ReferenceBackend()}
-# Up to this d, the CUDA kernels need fewer instructions than tiles padded to 16 coordinates do.
-# Calculated; `make gpu-check` measures it.
-CUDA_UP_TO_DIMS = 4
+_ON_GPU, _REFERENCE = {"triton": TritonBackend(), "cuda": CudaBackend()}, ReferenceBackend()
+_AUTOMATIC = AutomaticBackend(_ON_GPU, _REFERENCE)
+_GPU_TYPE = "cuda"
+# Those that a user can name.
+NAMES = "cpu", "triton", "cuda", "reference"
+BACKENDS: dict[str, Backend] = {
+    "cpu": CpuBackend(),
+    **_ON_GPU,
+    "reference": _REFERENCE,
+    "automatic": _AUTOMATIC,
+}
 
 
 class _Choice(threading.local):
@@ -30,16 +37,17 @@ _choice = _Choice()
 
 
 def _check_name(name: str, source: str) -> None:
-    if name not in BACKENDS:
-        raise ValueError(f"{source} is {name!r}; the back ends are {', '.join(BACKENDS)}")
+    if name not in NAMES:
+        raise ValueError(f"{source} is {name!r}; the back ends are {', '.join(NAMES)}")
 
 
 @contextlib.contextmanager
 def backend(name: str) -> Iterator[None]:
     """Run this thread's operations on the named back end, overriding GENFAST_BACKEND.
 
-    An operation that the back end cannot run raises; it never falls back. A backward pass uses
-    its forward pass's back end, wherever it is called.
+    An operation that the back end cannot run raises; it never falls back. Its kernels are not
+    compared with the reference first. A backward pass uses its forward pass's back end, wherever
+    it is called.
 
     Args:
         name: "cpu", "triton", "cuda" or "reference".
@@ -58,8 +66,8 @@ def backend(name: str) -> Iterator[None]:
         _choice.name = previous
 
 
-def select(device: torch.device, dtype: torch.dtype, dims: int, kind: str = "dense") -> str:
-    """The name of the back end that runs operations on such tensors, of width d."""
+def choose(device: torch.device, dtype: torch.dtype, dims: int, kind: str = "dense") -> str:
+    """The name of the back end that an operation on such tensors, of width d, is given to."""
     name = _choice.name or environ.get("GENFAST_BACKEND")
     if name:
         _check_name(name, "GENFAST_BACKEND")
@@ -67,12 +75,21 @@ def select(device: torch.device, dtype: torch.dtype, dims: int, kind: str = "den
         if refusal:
             raise RuntimeError(f"the {name} back end cannot run: {refusal}")
         return name
-    preferred = ["cpu"]
-    if device != CPU and device.type == "cuda":
-        preferred = ["cuda", "triton"] if dims <= CUDA_UP_TO_DIMS else ["triton", "cuda"]
-    for name in preferred:
-        if BACKENDS[name].refusal(device, dtype, dims, kind) is None:
+    if device == CPU or device.type != _GPU_TYPE:
+        return "reference" if BACKENDS["cpu"].refusal(device, dtype, dims, kind) else "cpu"
+    for name in preferred(dims):
+        if _ON_GPU[name].refusal(device, dtype, dims, kind) is None:
+            return "automatic"
+        _ON_GPU[name].warn_if_missing(name, device, dtype, dims, kind)
+    return "reference"
+
+
+def select(device: torch.device, dtype: torch.dtype, dims: int, kind: str = "dense") -> str:
+    """As `choose`, but for a report: on a GPU, the first back end that has failed no trial yet."""
+    if (chosen := choose(device, dtype, dims, kind)) != "automatic":
+        return chosen
+    for name in preferred(dims):
+        is_refused = _ON_GPU[name].refusal(device, dtype, dims, kind)
+        if not (is_refused or _AUTOMATIC.has_failed(name, device)):
             return name
-        if name in _ON_GPU:
-            _ON_GPU[name].warn_if_missing(name, device, dtype, dims, kind)
     return "reference"

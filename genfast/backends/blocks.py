@@ -145,7 +145,7 @@ def contract_in_blocks(
             features = kept.pop() if kept else backend.features(block, shifts, norm)
             for n, (own, whole) in enumerate(pairs):
                 part = features if own is None else features[:, own]
-                if sums is not None:
+                if sums is not None and u is not None:
                     add_product(_part(sums, whole), part.t(), u, beta=int(i.start > 0))
                 if dots is not None:
                     out = dots if block.x is x else dots[i]

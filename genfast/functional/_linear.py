@@ -9,7 +9,7 @@ from torch.nn.functional import linear
 
 from genfast._utils.matmul import allows_bfloat16
 from genfast._utils.tensors import without_autocast
-from genfast.backends import BACKENDS, blocks, select
+from genfast.backends import BACKENDS, blocks, choose
 from genfast.backends.protocol import Projection
 from genfast.ops.eager import Route, route
 from genfast.ops.signature import MOST_REMEMBERED, Signature, signature
@@ -29,7 +29,7 @@ def in_one_block(*values: Any) -> Tensor | None:
     if allows_bfloat16(values[0]):
         return None
     way, rank, norm = found
-    backend = BACKENDS[select(*way.plan.choice)]
+    backend = BACKENDS[choose(*way.plan.choice)]
     x, freq, scale, offsets = way.ready(FEATURES, way.shaped(values[:4]))
     if not backend.prefers_blocks(p := Projection(x, freq, scale), rank, blocks.DOTS):
         return None

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from genfast._utils.tensors import require_storage, without_autocast
-from genfast.backends import BACKENDS, select
+from genfast.backends import BACKENDS, choose
 from genfast.backends.formula import FORMULA
 from genfast.backends.protocol import Backend, Gradients, Projection
 from genfast.frequencies import kind_of
@@ -43,7 +43,7 @@ class DifferentiableOperator(Operator):
             return results
         if modes.needs_standard_operators():
             return self.formula(FORMULA, *args)
-        backend = select(x.device, x.dtype, x.shape[1], kind_of(args[1].ndim).kind)
+        backend = choose(x.device, x.dtype, x.shape[1], kind_of(args[1].ndim).kind)
         recording = torch.is_grad_enabled()
         wanted = [recording and t is not None and t.requires_grad for t in tensors]
         settings = [*options, wanted, backend]
@@ -66,7 +66,7 @@ class DifferentiableOperator(Operator):
         plan, wanted, is_public, unshaped, shape, _, _ = way
         if not (is_public or checked):
             return None
-        settings = [*options, wanted, select(*plan.choice)]
+        settings = [*options, wanted, choose(*plan.choice)]
         tensors: Sequence[Any] = values + (None,) * (self.arity - len(values))
         if unshaped:
             tensors = way.shaped(tensors)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from genfast._utils.precision import HALVES
 from genfast._utils.tensors import require_storage, without_autocast
-from genfast.backends import BACKENDS, select
+from genfast.backends import BACKENDS, choose
 from genfast.backends.protocol import ConvertsHalves, Planes
 from genfast.backends.reference import packed
 
@@ -50,7 +50,7 @@ def sign_projection(x: Tensor, planes: Planes, form: Form, straight_through: boo
         above = _sides(x, planes) >= 0
         signs = packed(above) if form == "packed" else 2 * above.to(x.dtype) - 1
     else:
-        backend = select(x.device, planes.normals.dtype, x.shape[2])
+        backend = choose(x.device, planes.normals.dtype, x.shape[2])
         if (given := signature((x, *planes))) and not any(each[4] for each in given):
             return _run(x, *planes, form, backend)
         # torch.export would keep the Function's forward pass alone.
@@ -69,7 +69,7 @@ def directly(x: Tensor, normals: Tensor, offsets: Tensor | None, form: Form) -> 
     if not (given := signature((x, normals, offsets))) or not (way := _route(given, form)):
         return None
     choice, (rows, width), dtype, shape, is_long = way
-    backend = BACKENDS[select(*choice)]
+    backend = BACKENDS[choose(*choice)]
     if offsets is None:
         offsets = normals.new_zeros(len(normals))
     if is_long:
@@ -87,7 +87,7 @@ def directly(x: Tensor, normals: Tensor, offsets: Tensor | None, form: Form) -> 
 
 @functools.lru_cache(MOST_REMEMBERED)
 def _route(given: Signature, form: Form) -> tuple[Any, ...] | None:
-    """For one set of planes: what `select` takes, the shape and type of the kernel's result, the
+    """For one set of planes: what `choose` takes, the shape and type of the kernel's result, the
     result's shape if x is no matrix, and whether the call is long."""
     x, normals, offsets = given
     if not (isinstance(x, tuple) and isinstance(normals, tuple) and x[0] and len(normals[0]) == 2):

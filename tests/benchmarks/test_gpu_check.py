@@ -50,6 +50,14 @@ def test_the_chosen_checks_come_in_order_of_value_and_share_the_time(tmp_path):
         assert ends[-1] == check.SECONDS < 600
 
 
+def test_the_tests_that_the_check_names_exist(tmp_path):
+    plan = check.stages(["tests"], False, tmp_path)
+    commands = {step.name: step.command for stage in plan for step in stage.steps}
+    for name in "Gaussian processes", "NCCL":
+        listed = run(*commands[name], "--collect-only")
+        assert "::test_" in listed
+
+
 def test_the_parts_of_a_measurement_cover_it_once():
     parts = [timing.Bench(False, False, (k, 5)).mine(speed.LOSSES) for k in range(5)]
     assert sorted(loss for part in parts for loss in part) == sorted(speed.LOSSES)

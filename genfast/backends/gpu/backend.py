@@ -1,7 +1,9 @@
 """The back-end protocol in terms of the GPU kernels. Nothing here waits for the device."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Mapping
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -23,12 +25,20 @@ from genfast.backends.reference import ReferenceBackend
 from . import contraction, enclosing
 from .kernels import MOST_RANK, Kernels, Kind
 from .probes import warn_once
-from .sweeps import SCRATCH_BYTES, Sweeper, on_device
+from .sweeps import SCRATCH_BYTES, Sweeper, on_device, packing_room
 
 # A grid cannot be empty, and without rows there is nothing to fuse.
 _WITHOUT_ROWS = ReferenceBackend()
 # The features, or their gradient, may be a block that contract_in_blocks holds as scratch.
 _FOR_A_BLOCK = SCRATCH_BYTES // 2
+
+
+class Variant(NamedTuple):
+    """What decides which code a family of kernels runs, besides the operands' types."""
+
+    dims: int  # a width that runs the same code
+    packs_freq: bool = False
+    tf32: bool = False
 
 
 class GpuBackend(ConvertsHalves, Backend):
@@ -39,6 +49,20 @@ class GpuBackend(ConvertsHalves, Backend):
     @abstractmethod
     def _missing(self, device: torch.device) -> str | None:
         """What it lacks to run on this device at all, and what to do about that."""
+
+    @abstractmethod
+    def _variant(self, p: Projection, room: int | None) -> Variant:
+        """A packed freq may take `room` bytes. Without it, `p` is the arguments of `signs`."""
+
+    def variant(self, family: str, p: Projection) -> Variant:
+        room = packing_room(_FOR_A_BLOCK if family == "features" else 0)
+        return self._variant(p, None if family == "signs" else room)
+
+    def for_trial(self, packs_freq: bool = True) -> Self:
+        """A copy whose programs loop over several tiles of a small input, as of a large one."""
+        backend, kernels = copy.copy(self), copy.copy(self.kernels)
+        backend.kernels, kernels.most_processors, kernels.may_pack_freq = kernels, 1, packs_freq
+        return backend
 
     def refusal(self, device: torch.device, dtype: torch.dtype, dims: int, kind: str) -> str | None:
         if problem := self._missing(device):

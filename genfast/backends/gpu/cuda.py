@@ -10,7 +10,7 @@ from torch import Tensor
 
 from genfast.backends.protocol import Planes, Projection, addresses
 
-from .backend import GpuBackend
+from .backend import GpuBackend, Variant
 from .kernels import MOST_SPLITS, Finish, Hinge, Kernels, Kind, Operands, Packing, Shares, Sweep
 from .probes import probed_once
 
@@ -95,6 +95,11 @@ class CudaBackend(GpuBackend):
 
     def _missing(self, device: torch.device) -> str | None:
         return _problem(device.type, device.index)
+
+    def _variant(self, p: Projection, room: int | None) -> Variant:
+        """launch.cu has one for each power of two. One column fewer tests the padding too."""
+        width = 1 << (p.x.shape[-1] - 1).bit_length()
+        return Variant(max(2, width - 1))
 
     def describe(self) -> str:
         return f"cuda (d up to {MOST_DIMS}{', emulated' if _extension().emulated else ''})"

@@ -7,6 +7,7 @@ that gets the last does that work, in a fixed order. So no result depends on whi
 """
 
 import enum
+import sys
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
@@ -161,6 +162,8 @@ class Kernels(ABC):
 
     programs_per_processor: int
     finish_width: int  # the coordinates that a worker of finish takes at a time
+    # A trial lowers these, to run on a small input the code that a large one would.
+    most_processors, may_pack_freq = sys.maxsize, True
 
     @abstractmethod
     def packing(self, p: Projection, room: int) -> Packing:

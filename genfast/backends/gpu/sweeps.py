@@ -46,10 +46,11 @@ class Sweeper:
         reserved: int = 0,
     ) -> None:
         """`reserved` bytes of the scratch budget are the caller's."""
-        self.kernels, self.processors = kernels, _processors(p.x.device)
+        self.kernels = kernels
+        self.processors = min(_processors(p.x.device), kernels.most_processors)
         (self.rows, self.dims), self.columns, new = p.x.shape, p.frequencies, p.x.new_empty
         self.norm, room = self.columns**-0.5, SCRATCH_BYTES - reserved
-        packing = kernels.packing(p, room // 2)
+        packing = kernels.packing(p, packing_room(reserved) if kernels.may_pack_freq else 0)
         rows, freq = new(self.rows, packing.pieces, packing.width, dtype=packing.dtype), p.freq
         if packing.packs_freq:
             freq = new(self.columns, packing.pieces, packing.width, dtype=packing.dtype)
@@ -150,6 +151,11 @@ class Sweeper:
             for_rows = known, rows, row_weights, picked, x_grad, scale_grad, scale_parts
             self.kernels.finish(o, Finish(*for_rows, split, sums, center, center_grad, rank, slope))
         return [x_grad, columns.first, scale_grad, center_grad]
+
+
+def packing_room(reserved: int) -> int:
+    """The bytes that a packed freq may take."""
+    return (SCRATCH_BYTES - reserved) // 2
 
 
 def _scratch(sums: Shares = NO_SHARES, grads: Shares = NO_SHARES) -> int:

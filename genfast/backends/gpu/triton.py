@@ -1,6 +1,7 @@
 """The Triton back end. Triton itself is imported only when a tensor could use it."""
 
 import functools
+import importlib
 import math
 import os
 import shutil
@@ -9,7 +10,9 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from .backend import GpuBackend
+from genfast.backends.protocol import Projection
+
+from .backend import GpuBackend, Variant
 from .probes import probed_once
 
 if TYPE_CHECKING:
@@ -32,6 +35,9 @@ class TritonBackend(GpuBackend):
     def _missing(self, device: torch.device) -> str | None:
         return _problem(device.type, device.index, os.environ.get("TRITON_INTERPRET") == "1")
 
+    def _variant(self, p: Projection, room: int | None) -> Variant:
+        return self.kernels.variant(p, room)
+
     def describe(self) -> str:
         return f"triton ({self.kernels.describe()})"
 
@@ -47,7 +53,9 @@ def _problem(kind: str, index: int | None, interprets: bool) -> str | None:
         )
     try:
         import triton
-    except ImportError as error:
+
+        importlib.import_module("genfast.backends.gpu.triton_launch")
+    except Exception as error:  # Another version can lack anything that the kernels name.
         return f"Triton did not load ({error}). Install the version that your torch asks for"
     if interprets:
         return None

@@ -11,9 +11,11 @@ import torch
 import triton
 from torch import Tensor
 
+from genfast._utils.matmul import allows_tf32
 from genfast.backends.protocol import Planes, Projection
 
 from . import triton_kernels as kernels
+from .backend import Variant
 from .kernels import (
     MOST_RANK,
     MOST_WORKERS,
@@ -89,6 +91,17 @@ class TritonKernels(Kernels):
         if width <= _WIDEST_IN_REGISTERS and columns * pieces * width * dtype.itemsize <= room:
             return Packing(width, pieces, dtype, packs_freq=True)
         return Packing(_round_up(dims, _WIDEST_IN_REGISTERS), pieces, dtype)
+
+    def variant(self, p: Projection, room: int | None) -> Variant:
+        """Widths that leave some padding, or that take a wide kernel three steps."""
+        if p.freq.ndim == 1:
+            return Variant(p.matrix.block - 3)
+        dims, tf32 = p.x.shape[-1], allows_tf32(p.x.device)
+        if dims > _WIDEST_IN_REGISTERS:
+            return Variant(75 if dims % 16 else 80, tf32=tf32)
+        if room is None or self.packing(p, room).packs_freq:
+            return Variant(_round_up(dims, 16) - 3, packs_freq=True, tf32=tf32)
+        return Variant(dims, tf32=tf32)
 
     def tile_shape(self, kind: Kind, o: Operands, with_grads: bool, rank: int) -> tuple[int, int]:
         return self._tiles(kind, o, with_grads, rank)[:2]

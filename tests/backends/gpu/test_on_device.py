@@ -8,8 +8,9 @@ from torch.testing import assert_close
 
 import genfast
 from genfast import functional as F
-from genfast.backends import select
+from genfast.backends import BACKENDS, select
 from genfast.nn import EnclosingBall, FourierFeatures
+from tests.gen.pictures import MODES, PICTURES, assert_same_weights, on_pictures
 from tests.support.accuracy import error, evaluate
 from tests.support.formulas import CASES, each_case, make_inputs
 from tests.support.worked_examples import worked_example
@@ -38,6 +39,38 @@ def test_the_default_back_ends():
         "triton",
         "reference",
     ]
+
+
+@pytest.mark.filterwarnings("error:.*genfast.*:RuntimeWarning")
+@pytest.mark.parametrize("precision", ["highest", "high"])
+@pytest.mark.parametrize("dims", [2, 20, 40])
+def test_the_automatic_choice_raises_no_alarm(dims, precision):
+    inputs, state = make_inputs(50, dims, 60, device="cuda"), torch.cuda.get_rng_state()
+    torch.set_float32_matmul_precision(precision)
+    try:
+        for case in CASES["features"], CASES["generator"]:
+            evaluate(case.ours, case.inputs(inputs))
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert torch.cuda.get_rng_state().equal(state)
+
+
+def test_a_first_use_within_a_capture(monkeypatch):
+    monkeypatch.setattr(BACKENDS["automatic"], "_verdicts", {})
+    x, freq = torch.randn(2, 9, 3, device="cuda")
+    # cuBLAS needs a warm-up of its own.
+    with genfast.backend("reference"):
+        expected = F.fourier_features(x, freq, 1.0)
+    graph = torch.cuda.CUDAGraph()
+    with pytest.warns(RuntimeWarning, match="before you capture"), torch.cuda.graph(graph):
+        found = F.fourier_features(x, freq, 1.0)
+    graph.replay()
+    assert_close(found, expected)
+
+
+def test_a_seeded_fit_of_images_with_your_own_generator_repeats():
+    models = [on_pictures(device="cuda", **MODES["fixed"]).fit(PICTURES) for _ in range(2)]
+    assert_same_weights(*(model.generator for model in models))
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
