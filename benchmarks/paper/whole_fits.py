@@ -4,6 +4,7 @@ from pathlib import Path
 
 import genfast
 from benchmarks.quality import synthetic
+from genfast.data.tabular.kinds.text_tables import for_training
 from genfast.io import formats
 
 from .fits import timed_fit
@@ -15,7 +16,7 @@ _BACKENDS = {"fused": "cpu", "plain PyTorch": "reference"}
 def speed(folder: Path, data: list[Path]) -> None:
     """The seconds that a default fit takes on the 2-D mixture, and on each of DATA."""
     sets = {"2-D mixture": synthetic.mixture_2d(10_000, 0)}
-    sets |= {path.name: formats.read(path)[0] for path in data}
+    sets |= {path.name: for_training(formats.read(path)[0]) for path in data}
     lines = []
     for name, rows in sets.items():
         seconds = {}

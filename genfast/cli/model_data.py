@@ -3,6 +3,7 @@
 import json
 import os
 import warnings
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -11,7 +12,7 @@ from genfast import data as recipes
 from genfast.gen.model import GEN
 from genfast.io import formats
 
-from . import run_folder
+from . import options, run_folder
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Source:
     encoding: str | None
     header: int | None
     separator: str | None
+    # As --kind takes them. Earlier releases did not record them.
+    kinds: Sequence[str] = ()
 
     def read(self) -> tuple[Any, Any]:
         """The rows, and their labels or None."""
@@ -45,6 +48,10 @@ class Source:
             header=self.header,
             separator=self.separator,
         )
+        if formats.is_table(path):
+            from genfast.data.tabular.kinds import text_tables
+
+            rows = text_tables.for_training(rows, options.pairs(self.kinds, "--kind", rows.columns))
         return rows, formats.read_labels(path, self.key, len(rows), places) if self.labels else None
 
     def describe(self, run: Path) -> dict[str, Any]:
@@ -84,7 +91,7 @@ def read_for(
         drop or (),
         shape=recipe.standardizer.shape,
         levels=recipe.file_levels() if path.is_dir() else None,
-        text=recipe.text_columns,
+        known=[*recipe.text_columns, *(recipe.column_names or ())],
         skip=run_folder.is_part_of_a_run,
         encoding=encoding,
         header=header,
@@ -93,4 +100,9 @@ def read_for(
     if path.is_dir():
         black, white = recipe.pixel_range()
         rows = rows.round() if recipe.as_bytes else black + (white - black) * rows / 255
+    elif formats.is_table(path):
+        from genfast.data.tabular.kinds import text_tables
+
+        schema = getattr(recipe, "schema", None)
+        rows = text_tables.for_model(rows, recipe.text_columns, schema.columns if schema else ())
     return rows, places

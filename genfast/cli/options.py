@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from inspect import Parameter
 from pathlib import Path
 from typing import Annotated, Any
@@ -34,7 +34,7 @@ _OVERWRITE = "Replace an existing output. Give it to redo earlier work."
 Overwrite = Annotated[bool, Option("--overwrite", help=_OVERWRITE)]
 
 
-def pairs(texts: list[str], option: str, names: Collection[Any]) -> dict[Any, str]:
+def pairs(texts: Iterable[str], option: str, names: Collection[Any]) -> dict[Any, str]:
     """From COLUMN=VALUE. Either side may hold more equals signs, so the names decide."""
     from genfast.io.tables import find_column, folded
 

@@ -32,7 +32,8 @@ _LABELS = Option(
 )
 _KIND = Option(
     help="How to read a table's column, as COLUMN=KIND: number, count, category, date, duration, "
-    "identifier or text. Give it for each column that was misread."
+    "identifier or text. A format may follow, as in number:1.234,5 or date:%d/%m/%Y. Give it if "
+    "you are asked to, or for a column that was misread."
 )
 _RULE = Option(help="A rule that samples must keep, such as 'low <= high'. Give it for each.")
 _IGNORE_RULE = Option(help="A rule that was found, or all. Give it to turn off one that is chance.")
@@ -93,7 +94,8 @@ def train(
         run_folder.claim(output, resume, overwrite, group) as saved,
     ):
         model = _Talkative(**(saved or {}) | given, device=where)
-        source = Source(str(data), key, drop or [], image_size, labels, encoding, header, separator)
+        layout = encoding, header, separator
+        source = Source(str(data), key, drop or [], image_size, labels, *layout, kind or [])
         rows, y = source.read()
         if (kind or rule or ignore_rule) and not is_table(rows):
             raise ValueError("--kind, --rule and --ignore-rule are for tables")

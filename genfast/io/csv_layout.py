@@ -1,13 +1,14 @@
 """Infers the separator and the header of a CSV file from its first lines."""
 
+import contextlib
 import csv
 import itertools
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from .cells import MISSING, SEPARATORS, numeral
+from .cells import MISSING, SEPARATORS, as_text, folded, numeral
 from .problems import Problems
 
 Row = list[str]
@@ -16,57 +17,38 @@ _NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 _TELLING_ROWS = 20
 _is_number = re.compile(numeral(".,")).match
 _is_year = re.compile(r"(19|20)[0-9]{2}$").match
+_GAPS = *MISSING, "?", "-", "none", "missing", "unknown"
+_is_usual_name = re.compile(
+    r"(?i)(.*[ _])?((first|last|sur|user)?name|id|code|type|class|category|label|status|group|title"
+    r"|text|description|city|country|region|state|sex|gender|colou?r|size|department|product)s?$"
+).match
 _has_letter = re.compile(r"[^\W\d_]").search
 
 
-def records(
-    lines: Iterable[str], separator: str, problems: Problems, skipped: int = 0
-) -> Iterator[tuple[int, Row]]:
-    """The rows that hold anything, each with the number of its last line.
-
-    Unlike pandas's C engine and pyarrow, the csv module counts lines, tells a short row from one
-    with empty cells, and refuses a stray quote that would swallow rows.
-    """
-    if separator == " ":
-        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    line = skipped
-    while True:
-        try:
-            for row in reader:
-                line = skipped + reader.line_num
-                if "".join(row).strip():
-                    yield line, row
-            return
-        except csv.Error as error:
-            problems.add(
-                "rows with stray quotes",
-                f"the quotes from line {line + 1} on do not match ({error}); put the cell in "
-                "quotes, and double those inside it",
-            )
+def records(lines: Iterable[str], separator: str, skipped: int = 0) -> Iterator[tuple[int, Row]]:
+    """The rows that hold anything, each with the number of its first line."""
+    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True), skipped
+    # With the wrong separator, a cell can outgrow the module's limit.
+    with contextlib.suppress(csv.Error):
+        for row in reader:
+            if "".join(row).strip():
+                yield line + 1, row
             line = skipped + reader.line_num
-
-
-def line_ending(head: Sequence[str]) -> str:
-    """A carriage return ends lines only in a file that has one outside quotes."""
-    unquoted = _without_quoted("".join(head), f"{SEPARATORS}\r")
-    return next((ending for ending in ("\r\n", "\r") if ending in unquoted), "\n")
 
 
 def named_separator(name: str) -> str:
     separator = _NAMED_SEPARATORS.get(name.lower(), name)
-    if len(separator) != 1 or separator in '"\r\n':
-        raise ValueError(f"--separator takes one character, 'tab' or 'space', not {name!r}")
+    if len(separator.encode()) != 1 or separator in '"\r\n':
+        raise ValueError(f"--separator takes one ASCII character, 'tab' or 'space', not {name!r}")
     return separator
 
 
 def find_separator(head: Sequence[str]) -> str:
     head = list(itertools.dropwhile(lambda line: line.startswith("#"), head)) or head
-    split = {each: [row for _, row in records(head, each, Problems())] for each in SEPARATORS + " "}
-    text = re.sub(r"\r\n?", "\n", "".join(head))
-    separator = max(SEPARATORS, key=lambda each: _fit(split[each], text, each))
+    split = {each: [row for _, row in records(head, each)] for each in SEPARATORS}
+    separator = max(SEPARATORS, key=lambda each: _fit(split[each], "".join(head), each))
     # Blanks also stand between words, so they are never taken for the separator unasked.
-    rows, words = split[separator], split[" "]
+    rows, words = split[separator], [re.findall(r'"[^"]*"|\S+', line) for line in head]
     if (separator == "\t" or _usual_width(rows) == 1) and len(set(map(len, words))) == 1:
         numbers = [sum(bool(_is_number(c.strip())) for r in t for c in r) for t in (rows, words)]
         if numbers[1] - numbers[0] >= len(words) / 2 and len(words[0]) > _usual_width(rows):
@@ -83,13 +65,10 @@ def _fit(rows: Sequence[Row], text: str, separator: str) -> tuple[bool, int, flo
     widths = [len(row) for row in rows]
     if (usual := _usual_width(rows)) > 1:
         # The wrong separator cuts through quoted cells.
-        strays = _without_quoted(text, separator, rf"(?![^{separator}\n])").count('"')
+        quoted = rf'(?<![^{separator}\n]) *"[^"]*(?:""[^"]*)*"(?![^{separator}\r\n])'
+        strays = re.sub(quoted, "", text).count('"')
         return True, -strays, widths.count(usual), separator != ","
     return False, 0, widths.count(1) / max(1, len(rows)), False
-
-
-def _without_quoted(text: str, separators: str, followed_by: str = "") -> str:
-    return re.sub(rf'(?<![^{separators}\n]) *"[^"]*(?:""[^"]*)*"{followed_by}', "", text)
 
 
 def _usual_width(rows: Iterable[Row]) -> int:
@@ -98,38 +77,39 @@ def _usual_width(rows: Iterable[Row]) -> int:
 
 
 def find_header(
-    head: Sequence[tuple[int, Row]], header: int | None, problems: Problems
-) -> tuple[int, int, bool]:
-    """The place in `head` where the table starts, the fewest cells that a row may have, and
-    whether the table surely starts with names. `header` is the user's word on that.
+    head: Sequence[tuple[int, Row]], header: int | None, known: Collection[str], problems: Problems
+) -> tuple[int, int]:
+    """The place in `head` where the table starts, and the cells that most rows have.
+
+    `header` is the user's word on it, and `known` are names that columns may have.
     """
     rows = [[cell.strip() for cell in row] for _, row in head]
     usual = _usual_width(reversed(rows))
     if header:
-        return 0, min(usual, len(rows[0])), True
+        return 0, usual
     start = _after_comments(rows, usual)
     if header == 0:
-        start = next((i for i in range(start, len(rows)) if len(rows[i]) >= usual), start)
+        # Only a title is left out, and no row that is too short.
+        start = next((i for i in range(start, len(rows)) if len(rows[i]) > 1), start)
     else:
         start += _header_place(rows[start:])
-    line = head[start][0] - "".join(head[start][1]).count("\n")
-    is_named = header is None and not _is_data(rows[start:])
-    if header is None and not is_named:
+    line = head[start][0]
+    if header is None and not _is_header(rows[start:], known):
         problems.add(
             "doubts about the header",
             f"line {line} looks like data, not column names; pass --header 0 if the file has no "
             f"header, or --header with the header's line, such as --header {line}",
         )
-    elif start:
-        what = "header" if is_named else "first row"
-        warnings.warn(f"the {what} is line {line}; what is above it is left out", stacklevel=2)
-    if is_named and _holds_units(rows[start + 1 :]):
+    elif header is None and _holds_units(rows[start + 1 :]):
         problems.add(
             "doubts about the header",
             f"line {head[start + 1][0]} looks like units or a second header; delete it, or pass "
             f"--header {line} if it is data",
         )
-    return start, min(usual, len(rows[start])), is_named
+    elif start:
+        what = "first row" if header == 0 else "header"
+        warnings.warn(f"the {what} is line {line}; what is above it is left out", stacklevel=2)
+    return start, usual
 
 
 def _after_comments(rows: Sequence[Row], usual: int) -> int:
@@ -185,30 +165,45 @@ def _holds_units(rows: Sequence[Row]) -> bool:
     return are_dashes or (is_telling and not any(map(_is_number, tops)))
 
 
-def _is_data(rows: Sequence[Row]) -> bool:
-    """Whether the first row could be one like the others."""
-    if all(_like_data(rows)):
-        return True
-    if _names_over_numbers(rows):
-        return False
-    # Columns are often numbered 1, 2, 3, or named by evenly spaced times or wavelengths.
+def _is_header(rows: Sequence[Row], known: Collection[str]) -> bool:
+    """Names go into every sample, so more cells must speak for a header than for a row of data."""
+    columns = [(top, below) for top, below in _columns(rows) if top.lower() not in _GAPS]
     numbers = [float(c.replace(",", ".").replace("−", "-")) for c in rows[0] if _is_number(c)]
+    # Columns are often numbered 1, 2, 3, or named by evenly spaced years or wavelengths.
     steps = {round(b - a, 6) for a, b in itertools.pairwise(numbers)}
-    if len(numbers) > 2 and len(steps) == 1 and min(steps) > 0:
-        return False
-    return any(_is_like(top, below) for top, below in _columns(rows))
+    are_labels = len(numbers) > 2 and len(steps) == 1 and min(steps) > 0
+    names, over_numbers, votes = {*map(folded, known)}, _names_over_numbers(rows), 0
+    for top, below in columns:
+        if folded(as_text(top)) in names:
+            votes += 1
+        elif _is_number(top) and (are_labels or (_is_year(top) and not any(map(_is_year, below)))):
+            are_decimals = len(below) >= _TELLING_ROWS and not any(map(str.isdigit, below))
+            votes += are_labels and top.isdigit() and are_decimals
+        elif _is_number(top) or _shape(top) in map(_shape, below):
+            votes -= 1
+        elif top in over_numbers or (below and _look(top) not in map(_look, below)):
+            votes += 1
+        else:
+            votes += bool(_is_usual_name(top)) and not any(map(_is_usual_name, below))
+    # No row of data is new in every column, where next to no other cell is new.
+    is_new = all(top not in below and _are_repeated(below) for top, below in columns)
+    return votes > 0 or (is_new and len(columns) > 1 and not numbers)
 
 
-def _is_like(top: str, below: Row) -> bool:
-    if _is_year(top):
-        return _mostly(map(_is_year, below))
-    if _is_number(top):
-        # A whole number over nothing but decimals is a label.
-        are_decimals = len(below) >= _TELLING_ROWS and not any(map(str.isdigit, below))
-        return not (top.isdigit() and are_decimals) and _mostly(map(_is_number, below))
-    # Dates, amounts and codes differ only in their digits.
-    shape, *shapes = (re.sub(r"\d+", "0", cell) for cell in (top, *below))
-    return top in below or _mostly(other == shape for other in shapes)
+def _shape(cell: str) -> str:
+    """Dates, amounts and codes differ only in their digits."""
+    return re.sub(r"\d+", "0", cell)
+
+
+def _look(cell: str) -> tuple[bool, ...]:
+    """What a name seldom shares with the cells under it."""
+    if re.search(r"[\d@]", cell):
+        return (cell[0].isalpha() and "@" not in cell,)
+    return cell[0].islower(), cell.isupper(), len(cell) == 1
+
+
+def _are_repeated(cells: Row) -> bool:
+    return _TELLING_ROWS * (1 + [*Counter(cells).values()].count(1)) <= len(cells)
 
 
 def _mostly(truths: Iterable[object]) -> bool:

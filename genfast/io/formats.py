@@ -26,7 +26,7 @@ def read(
     *,
     shape: tuple[int, ...] | None = None,
     levels: Levels | None = None,
-    text: Collection[str] = (),
+    known: Collection[str] = (),
     skip: Callable[[Path], bool] = lambda _: False,
     encoding: str | None = None,
     header: int | None = None,
@@ -35,8 +35,8 @@ def read(
     """The rows, and a column that says where in `path` each is, unless its position does.
 
     Images are fitted to `shape` and `levels`, and a folder's files for which `skip` is true are
-    left out. The columns named in `text` are never read as numbers. `encoding`, `header` and
-    `separator` describe a CSV file, as in `tables.read`.
+    left out. A CSV file's cells are text; `known`, `encoding`, `header` and `separator` are as in
+    `tables.read`.
     """
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist")
@@ -57,7 +57,9 @@ def read(
     if holds_table:
         from . import tables
 
-        frame = tables.read(path, drop, text, encoding=encoding, header=header, separator=separator)
+        frame = tables.read(
+            path, drop, known, encoding=encoding, header=header, separator=separator
+        )
         return frame, {"line": frame.index}
     return arrays.read(path, key), {}
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from . import compression, csv_columns, csv_rows, parquet
-from .cells import as_cell
+from . import compression, csv_rows, parquet
+from .cells import as_cell, folded
 from .problems import Problems
 from .suffixes import is_parquet, refuse_csv_options
 
@@ -18,35 +18,29 @@ _CELLS_AT_ONCE, _LEAST_ROWS_AT_ONCE = 1 << 17, 256
 def read(
     path: Path,
     drop: Sequence[str] = (),
-    text: Collection[str] = (),
+    known: Collection[str] = (),
     *,
     encoding: str | None = None,
     header: int | None = None,
     separator: str | None = None,
 ) -> pd.DataFrame:
-    """A CSV file's columns of plain numbers or of text, indexed by line, or a Parquet file's.
+    """A CSV file's columns of text, indexed by line, or a Parquet file's typed columns.
 
-    The columns of a CSV file that are named in `text` are never numbers. `header` is the header's
-    line, or 0 if there is none. A ValueError has a line for each problem.
+    `header` is the header's line, or 0 if there is none. Names in `known` help to tell a header
+    from data. A ValueError has a line for each problem.
     """
     problems = Problems()
     try:
         if is_parquet(path):
             refuse_csv_options(encoding=encoding, header=header, separator=separator)
             table = parquet.read(path)
-            table = table[_kept(table.columns, drop, problems)]
         else:
-            cells = csv_rows.read(path, encoding, header, separator, problems)
-            cells.columns = {n: cells.columns[n] for n in _kept(cells.columns, drop, problems)}
-            table = _typed(cells, {folded(name) for name in text}, problems)
+            table = csv_rows.read(path, encoding, header, separator, [*known, *drop], problems)
+        kept = _kept(dict.fromkeys(table.columns), drop, problems)
         problems.require_none()
     except ValueError as error:
         raise ValueError("\n".join(f"{path}: {line}" for line in str(error).split("\n"))) from None
-    return table
-
-
-def folded(name: object) -> str:
-    return " ".join(str(name).split()).casefold()
+    return table[kept]
 
 
 def find_column(names: Collection[Any], wanted: object) -> Any:
@@ -64,36 +58,6 @@ def _kept(names: Collection[str], drop: Iterable[str], problems: Problems) -> li
         except ValueError as error:
             problems.add("unknown columns", f"{error}; correct --drop")
     return [name for name in names if name not in dropped]
-
-
-def _typed(cells: csv_rows.Cells, texts: Collection[str], problems: Problems) -> pd.DataFrame:
-    mark = csv_columns.decimal_mark(cells.columns.values())
-    # Where decimal commas are plausible, a number such as 1,500 needs more evidence.
-    is_doubtful = mark != "." and cells.separator != ","
-    doubtful_marks = ".," if mark or cells.separator == ";" else ","
-    typed, totals = {}, []
-    for name in list(cells.columns):
-        column = cells.columns.pop(name)
-        if folded(name) in texts:
-            typed[name] = column.text()
-            continue
-        numbers = column.numbers(mark or ".")
-        typed[name] = column.text() if numbers is None else numbers
-        if numbers is not None and csv_columns.ends_with_total(numbers):
-            totals.append(name)
-        is_settled = not is_doubtful or (mark and numbers is not None)
-        if not is_settled and (found := column.ambiguous(doubtful_marks)):
-            problems.add(
-                "columns with ambiguous numbers",
-                f"line {cells.lines[found[0]]}: {found[1]!r} in the column {name!r} could have a "
-                "decimal mark or a thousands separator; save the file with commas between cells, "
-                "decimal points and no thousands separators, or --drop the column",
-            )
-    if totals:
-        problems.add(
-            "totals", f"line {cells.lines[-1]} holds the total of {totals[0]!r}; delete it"
-        )
-    return pd.DataFrame({name: c.array for name, c in typed.items()}, cells.lines, copy=False)
 
 
 def lines(table: Any, separator: str = ",", decimals: Mapping[Any, int] = {}) -> Iterator[str]:

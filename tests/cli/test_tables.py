@@ -54,3 +54,20 @@ def test_all_problems_come_at_once_with_their_options(attempt, command):
         f"train a.csv {BRIEF} --kind mass=number --kind day=date:%d/%m/%Y --rule mass>0"
     )
     assert "mass>0" in printed.out
+
+
+def test_a_kind_settles_the_marks_for_training_and_for_scoring(command, refused):
+    rows = "".join(f'"{50 + n % 9},{n % 4}00","{n % 3},3"\n' for n in range(40))
+    Path("a.csv").write_text(f"salary,choices\n\n{rows}")
+    refused(f"train a.csv {BRIEF}", "--kind 'salary=number:1,234.5'")
+    command(f"train a.csv {BRIEF} --kind salary=number:1,234.5")
+    command("sample run -n 50 -o new.csv")
+    samples = pd.read_csv("new.csv", thousands=",", dtype={"choices": str})
+    assert samples.salary.between(50_000, 58_300).all()
+    assert set(samples.choices) <= {"0,3", "1,3", "2,3"}
+    _, *scores = command("score run a.csv").out.splitlines()
+    assert [int(row.split(",")[-1]) for row in scores] == [*range(3, 43)]
+    assert (
+        "nothing to resume"
+        in command(f"train a.csv {BRIEF} --kind salary=number:1,234.5 --resume").out
+    )

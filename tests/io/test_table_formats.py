@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from genfast._utils import memory
+from genfast.data.tabular.kinds.text_tables import for_training
 from genfast.io import formats, tables
 
 BIRDS = pd.DataFrame({"name": ["owl", "émeu"], "mass": [1.5, 40.25], "eggs": [3, 0]})
@@ -39,7 +40,7 @@ def test_a_table_reads_back(name, tmp_path):
     tables.write(file, BIRDS, {})
     assert formats.is_table(file)
     found, places = formats.read(file, drop=["EGGS"])
-    assert found.to_dict("list") == BIRDS.drop(columns="eggs").to_dict("list")
+    assert for_training(found).to_dict("list") == BIRDS.drop(columns="eggs").to_dict("list")
     assert places["line"].tolist() == ([1, 2] if ".p" in name else [2, 3])
 
 
@@ -62,7 +63,7 @@ def test_an_archive_holds_one_table(tmp_path):
     with zipfile.ZipFile(file := tmp_path / "birds.zip", "w") as archive:
         archive.writestr("data/birds.csv", "a\n1\n")
         archive.writestr("__MACOSX/data/._birds.csv", "\0")
-    assert formats.read(file)[0].a.tolist() == [1]
+    assert formats.read(file)[0].a.tolist() == ["1"]
     with zipfile.ZipFile(file, "a") as archive:
         archive.writestr("more.csv", "a\n2\n")
     with pytest.raises(ValueError, match="holds 2 files; unpack"):

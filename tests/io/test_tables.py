@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from genfast.data.tabular.kinds.text_tables import for_training
 from genfast.io import tables
 from tests.support.models import quick
 
@@ -19,7 +20,7 @@ def _file(tmp_path, text, encoding="utf-8"):
 
 def _read(tmp_path, text, **options):
     file = _file(tmp_path, text, options.get("encoding", "utf-8"))
-    return tables.read(file, **options).reset_index(drop=True)
+    return for_training(tables.read(file, **options)).reset_index(drop=True)
 
 
 @pytest.mark.filterwarnings("ignore:the header is line")
@@ -36,6 +37,10 @@ def _read(tmp_path, text, **options):
         "Birds\n\n" + CLEAN.replace("\n", ",,\n\n"),
         CLEAN.replace(",", ", ").replace(", , ", ", N/A, "),
         CLEAN.replace("owl,1.5", '"owl","1.5"'),
+        CLEAN.replace("owl,1.5", ' "owl" , "1.5"'),
+        CLEAN.replace("12\n", "12,,\n  \n,\n"),
+        CLEAN.replace("eggs", "eggs,"),
+        CLEAN.replace("\n", ",\n").replace("eggs,", "eggs"),
     ],
 )
 def test_a_spreadsheets_file_reads_as_the_clean_one(text, tmp_path):
@@ -50,11 +55,14 @@ def test_a_spreadsheets_file_reads_as_the_clean_one(text, tmp_path):
         ("a,b\n" + "owl,2.5\n" * 9 + "Total,22.5\n", "line 11 holds the total of 'b'"),
         ("a,a\n1,2\n", "two columns are named 'a'"),
         (CLEAN + "kiwi,1,2,3\n", "line 5 has 4 cells"),
+        (CLEAN + "kiwi,1\n", "line 5 has 2 cells"),
+        ("a,b\n1,x,2\n2,y,3\n3,z,4\n", "line 2 has 3 cells"),
+        (CLEAN + '"kiwi,1,2\nemu,3,4\n"moa",5,6\n', "quotes from line 5"),
         (CLEAN + CLEAN, "line 5 repeats the header"),
         (CLEAN + '"kiwi,1,2\n', "quotes from line 5"),
         ("a;b\n1,500;2\n", "decimal mark or a thousands separator"),
-        ("a;b\n1,5;1.500\n2,5;2\n", "line 2: '1.500' in the column 'b'"),
-        ("a;b\n1,5;?\n2,5;1,500\n", "line 3: '1,500' in the column 'b'"),
+        ("a;b\n1,5;1.500\n2,5;2\n", "'b' holds '1.500' in row 2"),
+        ("a;b\n1,5;?\n2,5;1,500\n", "'b' holds '1,500' in row 3"),
         ("name,mass,span\n,kg,cm\nowl,1.5,90\nhen,2,60\n", "line 2 looks like units"),
         ("name,mass,span\n,-,-\nowl,1.5,90\nhen,2,60\n", "line 2 looks like units"),
         ("name,mass\n,(kg)\nowl,1.5\nhen,2\n", "line 2 looks like units"),
@@ -71,10 +79,10 @@ def test_a_doubtful_file_is_refused_with_the_cause(text, cause, tmp_path):
     [
         (",v\n0,1.5\n1,2.5\n", {"column 1": [0, 1], "v": [1.5, 2.5]}),
         ("land,2019\nPeru,1\nChad,2\n", {"land": ["Peru", "Chad"], "2019": [1, 2]}),
-        ("a,1,2,3\nx,4,0,7\n", {"a": ["x"], "1": [4], "2": [0], "3": [7]}),
+        ("name,1,2,3\nx,4,0,7\n", {"name": ["x"], "1": [4], "2": [0], "3": [7]}),
         ("zip,n\n01234,+5\n20095,−6\n", {"zip": ["01234", "20095"], "n": [5, -6]}),
         ("key\n12345678901234567891\n", {"key": ["12345678901234567891"]}),
-        ("a;b\n1,500;0,5\n", {"a": [1.5], "b": [0.5]}),
+        ("a;b\n1,500;0,500\n", {"a": [1.5], "b": [0.5]}),
         ("region\nNA\nEU\nAPAC\n", {"region": ["NA", "EU", "APAC"]}),
     ],
 )
@@ -109,6 +117,15 @@ def test_whole_numbers_keep_their_type_beside_gaps(tmp_path):
         "I,red\nF,blue\nM,red\n",
         "2024-01-05,Ann\n2024-02-11,Bob\n",
         "2019,2020,2021\n0.5,0.25,1.5\n",
+        "Ann Lee,Oslo\nBo Chen,Rome\nCy Young,Lima\n",
+        "Ann,Oslo\n" + "".join(f"{a}{b},Rome\n" for a in "BCDEFGH" for b in "aeiouy"),
+        "ann@a.org,Oslo\nbo@b.org,Rome\n",
+        "Ann,2019\nBob,3500\nCy,1800\n",
+        "Ann,1,2,3\nBob,4,0,7\n",
+        "10,20,30\n14,3,22\n",
+        "Ann,unknown\nBob,31\nCy,45\n",
+        "Ann,tbd,2024-01-05\nBob,31,2024-02-11\n",
+        "Ann,7\n" + "Bob,6.5\n" * 30,
     ],
 )
 def test_the_user_says_whether_a_line_like_data_is_the_header(text, tmp_path):
@@ -119,9 +136,37 @@ def test_the_user_says_whether_a_line_like_data_is_the_header(text, tmp_path):
     assert (",".join(named.columns), len(named)) == (text.split("\n")[0], len(bare) - 1)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Name,Town\nAnn,Oslo\nBo,Rome\n",
+        "pupil,town\nAnn,Oslo\nBo,Rome\n",
+        "Q1,Q2\nYes,No\nNo,No\n",
+        "Pupil,Mail\nAnn,ann@a.org\n",
+        "cap,odor\nx,p\nb,a\n",
+        "pet,mood\n" + "cat,calm\ndog,wild\n" * 15,
+        "Country,2019,2020,2021\nPeru,2011,1950,2040\n",
+        "0,1,2\n" + "0.5,0.25,1.5\n" * 30,
+    ],
+)
+def test_a_header_needs_no_option_if_it_is_unlike_the_rows(text, tmp_path):
+    assert ",".join(_read(tmp_path, text).columns) == text.split("\n")[0]
+
+
+def test_a_known_name_shows_the_header(tmp_path):
+    assert list(_read(tmp_path, "Pupil,Town\nAnn,Oslo\n", known=["town"])) == ["Pupil", "Town"]
+
+
+def test_a_short_first_row_is_not_left_out(tmp_path):
+    with pytest.raises(ValueError, match="line 2 has 3 cells, but line 1 has 2"):
+        _read(tmp_path, "1,2\n3,4,5\n6,7,8\n", header=0)
+
+
 def test_rows_are_indexed_by_their_lines(tmp_path):
     file = _file(tmp_path, '"Odd" title\n\na,b\nx,1\n\n"y\nz",2\n' + "w,3\n" * 40_000)
     assert tables.read(file, header=3).index.tolist() == [4, *range(7, 40_008)]
+    uneven = tables.read(_file(tmp_path, 'a,b\nx,1\n \n"y\nz",2,,\nw,3\nv,4\n'))
+    assert uneven.a.to_dict() == {2: "x", 5: "y\nz", 6: "w", 7: "v"}
 
 
 def test_a_named_separator(tmp_path):
@@ -146,9 +191,9 @@ def test_all_problems_are_reported_at_once(tmp_path):
     with pytest.raises(ValueError, match=r"table\.csv") as caught:
         tables.read(_file(tmp_path, text), drop=["d"])
     message = str(caught.value)
-    causes = "quotes from line 3", "line 304 has 5", "1,000 rows", "named 'b'", "'d'", "'1,500'"
+    causes = "quotes from line 3", "line 304 has 5", "1,000 rows", "named 'b'", "'d'"
     assert [cause for cause in causes if cause not in message] == []
-    assert len(message.splitlines()) == 10
+    assert len(message.splitlines()) == 9
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
@@ -167,11 +212,11 @@ FORMULAS = ["-1+1", "-A1", "-$A$1", "-R$5", "-P1", "+1+cmd|' /C calc'!A0", "-1*S
 def test_only_what_could_be_a_formula_is_escaped(text, tmp_path):
     written = "".join(tables.lines(pd.DataFrame({"a": [text, "x"]})))
     assert list(csv.reader(written.splitlines()))[1] == ["'" * (text in FORMULAS) + text]
-    assert _read(tmp_path, written).a[0] == text
+    assert _read(tmp_path, written, header=1).a[0] == text
 
 
-def test_an_escaped_amount_is_read_as_text(tmp_path):
-    assert _read(tmp_path, "a,b\n'-$0.50,'-5\n").to_numpy().tolist() == [["-$0.50", "-5"]]
+def test_an_escaped_amount_loses_its_apostrophe(tmp_path):
+    assert _read(tmp_path, "a,b\n'-$0.50,'-5\n").to_numpy().tolist() == [["-$0.50", -5]]
 
 
 def test_text_is_written_as_text_and_read_back(tmp_path):
@@ -207,7 +252,7 @@ def test_any_text_reads_back_in_any_reader(text, suffix, separator, tmp_path):
             header, *rows = csv.reader(opened, delimiter=separator)
         assert [row[-1] for row in rows] == [written] * 3
         assert pd.read_csv(file, sep=separator).to_dict("list")[header[-1]] == [written] * 3
-        found = tables.read(file)
+        found = tables.read(file, known=[f"{text}name"])
         assert found.to_numpy().tolist() == frame.to_numpy().tolist()
         assert found.columns[-1].strip() == frame.columns[-1].strip()
 

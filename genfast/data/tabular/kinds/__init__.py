@@ -7,5 +7,6 @@ from .distinct import Cells, Distinct, Name
 from .duration import Duration
 from .inference import KINDS, infer
 from .invented import Identifier, Text
+from .marks import with_marks
 from .number import Count, Number
 from .problems import Problem, options

@@ -13,9 +13,8 @@ from .distinct import Cells, Distinct
 from .seconds import DAY, grid_of, to_seconds
 from .storage import Storage, zone_name
 
-# The years 1679 to 2261 fit in nanoseconds, 1 to 9999 in Python, and 1969 to 2068 in two digits.
+# The years 1679 to 2261 fit in nanoseconds, and 1 to 9999 in Python.
 _NANOSECOND_RANGE, _PYTHON_RANGE = (-9.18e9, 9.21e9), (-62_135_000_000.0, 253_402_000_000.0)
-_CENTURY = -31_536_000.0, 3_124_223_999.0
 # Before 1938, some zones had offsets with seconds, which pandas cannot read.
 _ZONED_RANGE = -1e9, _NANOSECOND_RANGE[1]
 _EXAMPLE = 1_553_372_469.0
@@ -34,7 +33,12 @@ class Date(Ordered):
     calendar: Calendar | None = None
 
     @classmethod
-    def of(cls, distinct: Distinct, read: tuple[DateFormat, Cells] | None = None) -> Self:
+    def of(
+        cls,
+        distinct: Distinct,
+        read: tuple[DateFormat, Cells] | None = None,
+        is_declared: bool = False,
+    ) -> Self:
         """`read` is the format of its texts and their seconds, unless its values are dates."""
         format, markers = None, list[str]()
         if read is None and distinct.content == "date":
@@ -43,7 +47,8 @@ class Date(Ordered):
             format, seconds = read or (DateFormat("", ""), np.full(len(distinct), np.nan))
             distinct, markers = without_strays(distinct, seconds, "date")
             seconds = seconds[~np.isnan(seconds)]
-            zone = format.zone_of(distinct, seconds)
+            format.require_century(distinct, seconds)
+            zone = format.zone_of(distinct, seconds, may_convert=is_declared)
             format = format.styled(distinct.texts, seconds, zone)
         storage = Storage.of(distinct)
         limits = _limits(storage, format)
@@ -97,6 +102,7 @@ class Date(Ordered):
             seconds[unread] = read_any(rest, self.zone)
         if not self.format and np.isnan(seconds).any() and (read := DateFormat.of(distinct)):
             format, found = read
+            format.require_century(distinct, found)
             if format.is_time_of_day == self.is_time_of_day:
                 return found if format.has_zone else from_clock(found, self.zone)
         return seconds
@@ -153,7 +159,9 @@ def _limits(storage: Storage, format: DateFormat | None) -> tuple[float, float]:
     if format.is_time_of_day if format else storage.objects == "time":
         return 0.0, DAY - 1e-6
     if format and "%y" in format.pattern:
-        return _CENTURY
+        years = np.array([format.first_year, format.first_year + 100]) - 1970
+        start, end = to_seconds(years.astype("M8[Y]").astype("M8[s]")).tolist()
+        return start, end - 1
     if format and format.has_zone:
         return _ZONED_RANGE
     # Before version 3, pandas parses text and converts periods to nanoseconds.

@@ -40,6 +40,10 @@ _DEPENDS |= {"microsecond": "f", "day_of_week": "aA"}
 # Many zones have the same rules, so the best known are tried first.
 _LIKELY_ZONES = ["Europe/London", "Europe/Berlin", "America/New_York", "America/Chicago"]
 _LIKELY_ZONES += ["America/Denver", "America/Los_Angeles", "Europe/Athens", "Australia/Sydney"]
+# strptime reads two digits as a year from 1969 to 2068, and a pattern may name another first year.
+_FIRST_YEAR, _FROM = 1969, re.compile(r" from (1[7-9]\d\d|20\d\d)$")
+# A date further ahead than this may just as well lie in the last century, as a birth ahead does.
+_YEARS_AHEAD, _BIRTH_NAME = 10, re.compile(r"(?i)birth|born|(?<![a-z])(dob|bday)")
 
 
 @dataclass
@@ -53,7 +57,7 @@ class DateFormat:
         """The format of most of the texts, and their seconds, with NaN for any that do not fit."""
         sample = sample_of(distinct.texts)
         patterns = [pattern] if pattern else _patterns(sample)
-        formats = [cls(pattern, pattern) for pattern in patterns]
+        formats = [cls(pattern, _FROM.sub("", pattern)) for pattern in patterns]
         fits = [np.isfinite(format.read(sample)).sum() for format in formats]
         if not any(fits):
             return None
@@ -81,9 +85,29 @@ class DateFormat:
     def has_zone(self) -> bool:
         return "%z" in self.pattern.lower()
 
+    @property
+    def first_year(self) -> int:
+        """Of the hundred that two digits can mean."""
+        named = _FROM.search(self.pattern)
+        return int(named[1]) if named else _FIRST_YEAR
+
+    def require_century(self, distinct: Distinct, seconds: Cells) -> None:
+        if "%y" not in self.pattern or _FROM.search(self.pattern):
+            return
+        year = dt.date.today().year
+        last = year if _BIRTH_NAME.search(str(distinct.name)) else year + _YEARS_AHEAD
+        if (is_late := in_zone(seconds, None).year > last).any():
+            raise Problem(
+                f"holds {distinct.first(is_late)}, whose century is unclear. Name the earliest "
+                "year that two digits can mean",
+                *(f"date:{self.pattern} from {first}" for first in (year - 99, 2000)),
+            )
+
     def read(self, texts: pd.Series) -> Cells:
         """Instants if the format has a zone, and else local times. NaN for other text."""
-        seconds = parsed(texts, self.pattern)
+        seconds = parsed(texts, _FROM.sub("", self.pattern))
+        if "%y" in self.pattern and self.first_year != _FIRST_YEAR:
+            seconds = _from_year(seconds, self.first_year)
         # ISO 8601 leaves out a time or a fraction that is zero.
         if self.pattern.startswith("%Y-%m-%d") and (unread := np.isnan(seconds)).any():
             rest = texts[unread]
@@ -107,8 +131,8 @@ class DateFormat:
             texts += np.array([_field(date, part) for date in dates[firsts]], object)[codes]
         return pd.Series(texts, dtype=object)
 
-    def zone_of(self, distinct: Distinct, seconds: Cells) -> str | None:
-        """A time zone that gives each text the offset that it has."""
+    def zone_of(self, distinct: Distinct, seconds: Cells, may_convert: bool) -> str | None:
+        """A time zone that gives each text the offset that it has, or else the commonest offset."""
         if not self.has_zone:
             return None
         texts = distinct.texts
@@ -123,11 +147,17 @@ class DateFormat:
                 is_like = all(s.tz_convert(zone).utcoffset() == s.utcoffset() for s in stamps)
                 if is_like and (np.rint(to_clock(seconds, zone) - seconds) == offsets).all():
                     return zone
-            distinct.note(f"has offsets of several time zones; samples are all in {usual:%z}")
+            if not may_convert:
+                raise Problem(
+                    "has the offsets of several time zones, and samples can have only one. Move "
+                    "the offsets to a column of their own, or declare the kind date, which "
+                    f"converts every time to {usual:%z}",
+                    "date",
+                )
         return zone_name(dt.timezone(usual.utcoffset())) if usual.utcoffset() else "UTC"
 
     def _stamp(self, text: str) -> pd.Timestamp:
-        stamp = pd.to_datetime(text, format=self.pattern, errors="coerce")
+        stamp = pd.to_datetime(text, format=_FROM.sub("", self.pattern), errors="coerce")
         return pd.Timestamp(text) if stamp is pd.NaT else stamp
 
     def styled(self, texts: pd.Series, seconds: Cells, zone: str | None) -> Self:
@@ -162,6 +192,14 @@ def parsed(texts: pd.Series, pattern: str) -> Cells:
     # pandas reads "now" and "today" in any format.
     has_digit = texts.str.contains(r"\d").to_numpy(bool)
     return np.where(has_digit, to_seconds(dates.dt.tz_localize(None).to_numpy()), np.nan)
+
+
+def _from_year(seconds: Cells, first: int) -> Cells:
+    """The same dates, moved by whole centuries into the one that starts with the year `first`."""
+    dates = pd.Series(in_zone(seconds, None))
+    for centuries, own in dates.groupby((dates.dt.year - first) // 100):
+        dates[own.index] = own - pd.DateOffset(years=100 * int(centuries))
+    return to_seconds(dates.to_numpy())
 
 
 def has_offset(texts: pd.Series) -> pd.Series:

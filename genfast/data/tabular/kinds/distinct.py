@@ -18,8 +18,24 @@ Codes = NDArray[np.intp]
 Name = str | int | float
 
 # Text that stands for an empty cell among numbers, dates or durations.
-MARKERS = ("", "?", "-", "--", "–", "—", ".", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat")
-MARKERS_IN_WORDS = ("null", "none", "missing", "unknown", "\\n")
+MARKERS = (
+    "",
+    "?",
+    "-",
+    "--",
+    "–",
+    "—",
+    ".",
+    "na",
+    "n/a",
+    "n.a.",
+    "#n/a",
+    "<na>",
+    "nan",
+    "nat",
+    "null",
+)
+MARKERS_IN_WORDS = ("none", "missing", "unknown", "\\n")
 _CONTENTS = {
     "number": ("integer", "floating", "mixed-integer-float", "decimal"),
     "date": ("datetime64", "datetime", "date", "time", "period"),

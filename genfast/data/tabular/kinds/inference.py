@@ -3,20 +3,20 @@
 import re
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from .category import MOST_CATEGORIES, Category
 from .column import Column
 from .date import Date
 from .date_format import DateFormat
-from .distinct import Cells, Distinct, sample_of
+from .distinct import Cells, Distinct, Name, sample_of
 from .duration import Duration
 from .duration_format import DurationFormat
-from .grid import EXACT_INTEGERS
 from .invented import Identifier, Text
 from .keys import FEW, integer_key, text_key
-from .number import Count, Number
-from .number_format import NumberFormat
+from .number import Count, Number, rounded_values
+from .number_format import EXAMPLES, NumberFormat, matches
 from .problems import Problem
 from .storage import Storage
 
@@ -27,6 +27,7 @@ KINDS: dict[str, type[Column]] = {
 _MOST_LABELS = 10
 # With more different texts than this, or this share, a column is text that has some numbers in it.
 _MOST_STRAYS, _STRAY_SHARE = 3, 0.05
+_CODE_NAME = re.compile(r"(?i)(code|version|icd[-_ ]?\d*)$")
 _DURATION_NAME = re.compile("(?i)duration|elapsed|length|runtime|(?<![a-z])(lap|pace|wait)")
 
 
@@ -52,7 +53,7 @@ def infer(distinct: Distinct, kind: str | None = None) -> Column:
 def _declared(distinct: Distinct, asked: str) -> Column:
     kind, _, pattern = str(asked).partition(":")
     kind, values = kind.strip().lower(), distinct.without_markers()
-    if kind not in KINDS or (pattern and kind != "date"):
+    if kind not in KINDS or (pattern and kind not in ("date", "number", "count")):
         raise Problem(
             f"cannot be of the kind {asked!r}; the kinds are {', '.join(KINDS)}", "category"
         )
@@ -63,13 +64,37 @@ def _declared(distinct: Distinct, asked: str) -> Column:
     if not len(values):
         raise Problem(f"is empty, so it cannot be a {kind}", "category")
     if kind == "date":
-        return Date.of(values, None if values.content == kind else DateFormat.of(values, pattern))
+        read = None if values.content == kind else DateFormat.of(values, pattern)
+        return Date.of(values, read, is_declared=True)
     if kind == "duration":
         return Duration.of(
             values, None if values.content == kind else DurationFormat.of(values.texts)
         )
-    number = Number.of(values)
-    return Count.like(number) if kind == "count" else number
+    return _declared_number(values, kind, pattern)
+
+
+def _declared_number(distinct: Distinct, kind: str, form: str) -> Number:
+    marks = {example: mark for mark, example in EXAMPLES.items()}
+    if form not in ("", *marks, "rounded"):
+        kinds = (f"{kind}:{known}" for known in (*marks, "rounded"))
+        raise Problem(f"cannot be of the kind '{kind}:{form}'", *kinds)
+    is_typed = distinct.content == "number"
+    read = None if is_typed else NumberFormat.of(distinct.texts, marks.get(form))
+    number = Number.of(distinct, read)
+    if form != "rounded":
+        numbers = read[1] if read else distinct.values.to_numpy(float)
+        _require_exact(distinct, rounded_values(distinct, number, numbers))
+    return Count.like(number) if kind == "count" or (form and number.is_whole) else number
+
+
+def _require_exact(distinct: Distinct, is_rounded: NDArray[np.bool_]) -> None:
+    if is_rounded.any():
+        raise Problem(
+            f"holds {distinct.first(is_rounded)}, but whole numbers from 2**53 on can only be "
+            "learned rounded to 16 digits",
+            "number:rounded",
+            "identifier",
+        )
 
 
 def _is_categorical(distinct: Distinct) -> bool:
@@ -84,13 +109,16 @@ def _is_categorical(distinct: Distinct) -> bool:
 
 
 def _key(distinct: Distinct) -> Column | None:
-    if distinct.content == "number" and distinct.values.dtype.kind in "iu":
-        return integer_key(distinct, distinct.values.to_numpy(float))
-    return text_key(distinct) if distinct.content in ("text", "mixed", "bytes") else None
+    if distinct.content != "number":
+        return text_key(distinct) if distinct.content in ("text", "mixed", "bytes") else None
+    numbers = distinct.values.to_numpy(float)
+    is_whole = np.isfinite(numbers).all() and (numbers == numbers.round()).all()
+    return integer_key(distinct, numbers) if len(numbers) and is_whole else None
 
 
 def _from_numbers(distinct: Distinct, number: Number, numbers: Cells) -> Column:
-    is_inexact = np.abs(numbers).max() >= EXACT_INTEGERS and distinct.values.dtype.kind != "f"
+    is_rounded = rounded_values(distinct, number, numbers)
+    is_inexact = is_rounded.any()
     if not (number.is_whole or is_inexact):
         return number
     has_unit = number.format and number.format.templates[2] not in ("{}", "+{}")
@@ -107,17 +135,25 @@ def _from_numbers(distinct: Distinct, number: Number, numbers: Cells) -> Column:
         return key
     if is_inexact and len(distinct) <= FEW:
         return Category.of(distinct)
-    if is_inexact:
-        distinct.note("has integers beyond 2**53, which are rounded to 16 digits", "identifier")
+    _require_exact(distinct, is_rounded)
     return Count.like(number) if number.is_whole else number
+
+
+def are_codes(texts: pd.Series, name: Name) -> bool:
+    """Whether they only look like numbers, as 02134 and 038.9 do, or the versions 3.9 and 3.10."""
+    if matches(texts, r"^0\d+([.,]\d+)?$").any():
+        return True
+    if not _CODE_NAME.search(str(name)) or not matches(texts, r"^\d+(\.\d+)?$").all():
+        return False
+    # With as many places in each, a number is written again as it was.
+    return bool(texts.str.replace(r"^\d+", "", regex=True).str.len().nunique() > 1)
 
 
 def _from_text(distinct: Distinct) -> Column | None:
     """Numbers, dates or durations, if that is what the text is."""
     texts = distinct.texts
     sample = sample_of(texts)
-    # Leading zeros mark codes, such as postcodes.
-    if sample.str.contains(r"\d").mean() < 0.5 or texts.str.fullmatch(r"0\d+").any():
+    if sample.str.contains(r"\d").mean() < 0.5 or are_codes(texts, distinct.name):
         return None
     is_numeric = np.isfinite(NumberFormat.of(sample)[1]).mean() >= 0.5
     numbers = NumberFormat.of(texts) if is_numeric else None
@@ -147,7 +183,7 @@ def _is_complete(read: tuple[object, Cells]) -> bool:
     return not np.isnan(read[1]).any()
 
 
-def _despite_strays(distinct: Distinct, kind: str, strays: NDArray[np.bool_]) -> Category | None:
+def _despite_strays(distinct: Distinct, kind: str, strays: NDArray[np.bool_]) -> Column | None:
     """For a column of which all values but `strays` are of this kind."""
     is_mostly = distinct.counts[strays].sum() < distinct.rows / 2
     if not is_mostly or strays.sum() > max(_MOST_STRAYS, _STRAY_SHARE * len(distinct)):
@@ -159,5 +195,7 @@ def _despite_strays(distinct: Distinct, kind: str, strays: NDArray[np.bool_]) ->
             kind,
             "category" if len(distinct) <= MOST_CATEGORIES else "identifier",
         )
+    if key := text_key(distinct):
+        return key
     distinct.note(f"{fault}, so it is read as categories", kind)
     return Category.of(distinct)

@@ -7,11 +7,12 @@ from typing import Self
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from .column import Ordered, without_strays
 from .distinct import Cells, Distinct
 from .grid import EXACT_INTEGERS, Grid
-from .number_format import NumberFormat
+from .number_format import NumberFormat, matches
 from .problems import Problem
 from .storage import Storage
 
@@ -100,6 +101,16 @@ class Count(Number):
         if not number.is_whole:
             raise Problem("has numbers that are not whole", "number")
         return cls(**vars(number))
+
+
+def rounded_values(distinct: Distinct, number: Number, numbers: Cells) -> NDArray[np.bool_]:
+    """Which values are whole numbers whose last digits their floats, `numbers`, may lack."""
+    is_large = np.abs(numbers) >= EXACT_INTEGERS
+    if distinct.values.dtype.kind == "f" or not is_large.any():
+        return np.zeros(len(numbers), bool)
+    if distinct.content == "number" or not number.format:
+        return is_large
+    return is_large & ~matches(distinct.texts, rf"[{number.format.mark}]\d|\d[eE][-+]?\d")
 
 
 def _grid(numbers: Cells, rows: int, storage: Storage) -> Grid:

@@ -8,8 +8,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from .distinct import Cells
+from .problems import Problem
+
+# How a user names each decimal mark.
+EXAMPLES = {".": "1,234.5", ",": "1.234,5"}
 
 _CODES = "USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|BRL|MXN|ZAR|Rs\\.?|kr\\.?"
 _SPACES = " \u00a0\u202f"
@@ -18,6 +23,8 @@ _CURRENCY = rf"(?:[A-Z]{{0,2}}\p{{Sc}}|{_CODES})"
 # A unit may be any short word but the ending of 1st or 4th. A word in front makes a code: Room 5.
 _UNIT = rf"(?:[%‰]|{_CURRENCY}|[\pL°][\pL°/²³]{{0,11}}\.?)"
 _ORDINALS = ("st", "nd", "rd", "th")
+# A number without one of these is on another scale, and not just short of its unit.
+_SCALES = ("%", "‰", "¢", "k", "K", "M", "mn", "B", "bn", "T")
 _SIGN = "[-+−]?"
 _SHAPE = str.maketrans("23456789", "1" * 8)
 
@@ -27,9 +34,31 @@ def _pattern(mark: str) -> str:
     whole = rf"[1-9]\d{{0,2}}(?:{group}\d{{2,3}})*{group}\d{{3}}|\d*"
     return (
         rf"^(?P<before>\(?{_SIGN}(?:{_CURRENCY}[{_SPACES}]*)?\(?{_SIGN})(?P<whole>{whole})"
-        rf"(?:[{mark}](?P<places>\d+))?(?:[eE][-+]?\d+)?"
+        rf"(?:[{mark}](?P<places>\d*))?(?:[eE][-+]?\d+)?"
         rf"(?P<after>\)?(?:[{_SPACES}]?{_UNIT})?\)?)$"
     )
+
+
+def matches(texts: pd.Series, pattern: str) -> NDArray[np.bool_]:
+    """Whether each text holds the pattern, in the notation of Arrow's RE2."""
+    found = pc.match_substring_regex(
+        pa.array(texts, from_pandas=True).cast(pa.large_string()), pattern
+    )
+    return np.asarray(found.fill_null(False))
+
+
+def decimal_marks(texts: pd.Series) -> str:
+    """The decimal marks that a column's own values allow: both for 1,500 alone, and none for 15."""
+    is_marked = matches(texts, r"\d[.,]|[.,]\d")
+    if not is_marked.any():
+        return ""
+    has_digit = matches(texts, r"\d")
+    point, comma = (matches(texts, _pattern(mark)) & has_digit for mark in ".,")
+    if 2 * (point | comma).sum() < len(texts):
+        return ""
+    if point.sum() != comma.sum():
+        return "." if point.sum() > comma.sum() else ","
+    return ".," if (point & comma & is_marked).any() else ""
 
 
 class _Form(NamedTuple):
@@ -64,17 +93,13 @@ class NumberFormat:
     least_places: int = 0
 
     @classmethod
-    def of(cls, texts: pd.Series) -> tuple[Self, Cells]:
+    def of(cls, texts: pd.Series, mark: str | None = None) -> tuple[Self, Cells]:
         """The format of most of the texts, and their numbers, with NaN for the others."""
-        parts, mark = _split(texts, "."), "."
-        # 1,200 has a thousands separator, unless other values prove that the comma is decimal.
-        if parts.number.isna().any():
-            other = _split(texts, ",")
-            if other.number.count() > parts.number.count():
-                parts, mark = other, ","
+        mark = mark or decimal_marks(texts)[:1] or "."
+        parts = _split(texts, mark)
         units = parts.unit[parts.number.notna()].value_counts()
         unit = next((unit for unit in units.index if unit), "")
-        # A currency or percent sign may be left off. A rare word is no unit, but a fault.
+        # A currency may be left off. A rare word is no unit, but a fault.
         if re.search(r"[^\W\d]", unit) and units.get("", 0) >= units[unit]:
             unit = ""
         numbers = parts.number.where(parts.unit.isin(["", unit]) & (unit not in _ORDINALS))
@@ -99,6 +124,7 @@ class NumberFormat:
             parts = _split(texts[unread := np.isnan(numbers)], mark)
             units = [unit for unit in parts.unit.unique() if unit.lower() in ("", own)]
             numbers[unread] = parts.number.where(parts.unit.isin(units))
+            _require_one_scale(texts[unread], parts, _unit(self.templates[2]))
         return numbers
 
     def write(self, numbers: Cells) -> list[str]:
@@ -114,6 +140,20 @@ class NumberFormat:
             return self.templates[(number > 0) + (number >= 0)].format(digits)
 
         return [*map(written, numbers.tolist())]
+
+
+def _require_one_scale(texts: pd.Series, parts: pd.DataFrame, unit: str) -> None:
+    """Beside 10%, 0.84 could be 84% or 0.84%."""
+    if unit not in _SCALES:
+        return
+    scaled, bare = parts.index[parts.unit == unit], parts.index[parts.unit == ""]
+    bare = bare[parts.number[bare].abs() > 0]
+    if len(scaled) and len(bare):
+        raise Problem(
+            f"holds both {texts.iloc[scaled[0]]!r} and {texts.iloc[bare[0]]!r}, whose scale is "
+            f"unclear. Write all of its numbers with {unit!r}, or all without",
+            "category",
+        )
 
 
 def _split(texts: pd.Series, mark: str) -> pd.DataFrame:
