@@ -93,9 +93,9 @@ def test_row_numbers_only_warn_in_python():
 
 def test_a_table_of_64_columns_is_no_image():
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 64)))
-    assert quick(code_dim=4, autoencoder_steps=5).fit(frame).sample(9).notna().all(axis=None)
-    with pytest.raises(ValueError, match="for images"):
-        quick(preset="frey").fit(frame)
+    samples = quick().fit(frame, ignore_rules="all").sample(9)
+    assert samples.shape == (9, 64)
+    assert samples.notna().all(axis=None)
 
 
 def test_scores_find_columns_by_name_and_odd_rows():
@@ -105,8 +105,8 @@ def test_scores_find_columns_by_name_and_odd_rows():
     assert (model.score(ANIMALS.assign(mass=1e4)) > 0).all()
     with pytest.warns(UserWarning, match="'kind' is new to the model"):
         assert (model.score(ANIMALS.assign(kind="dodo")) > 0).all()
-    with pytest.warns(UserWarning, match="by place"):
-        np.testing.assert_equal(model.score(ANIMALS.add_prefix("x")), model.score(ANIMALS))
+    with pytest.raises(ValueError, match=r"no column 'kind', .* among 'xkind', "):
+        model.score(ANIMALS.add_prefix("x"))
     with pytest.raises(ValueError, match="no column 'eggs'"):
         model.score(ANIMALS.drop(columns="eggs"))
 

@@ -1,7 +1,6 @@
 """The recipe for DataFrames: each column is a block of a row's numbers."""
 
 import itertools
-import warnings
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any, Self
@@ -13,11 +12,13 @@ from pandas.api import types
 from torch import Tensor
 
 from genfast.io.formats import Form
-from genfast.io.tables import find_column, folded
+from genfast.io.tables import find_column
 
 from ..arrays import ArrayRecipe, Defaults
 from ..rows import Rows
 from ..standardizer import Standardizer
+from ..tabular.frames import as_pandas, is_table
+from ..tabular.schema import require_columns
 from .columns import Categories, Name, Numbers
 from .trends import Trend, find_trends
 
@@ -71,12 +72,8 @@ class QuantileRecipe(ArrayRecipe):
         self.decode(generate(self.calibration_rows), calibrate=True)
 
     def numbers(self, frame: Any, rng: np.random.Generator | None = None) -> Tensor:
-        """With `rng`, blurred for training. Columns are found by name, or by place if none is."""
-        if isinstance(frame, pd.DataFrame) and frame.shape[1] == len(self.columns):
-            ours = [column.name for column in self.columns]
-            if set(map(folded, ours)).isdisjoint(map(folded, frame.columns)):
-                warnings.warn("no column has a known name, so they go by place", stacklevel=5)
-                frame = frame.set_axis(ours, axis=1)
+        """With `rng`, blurred for training. A table's columns are found by name."""
+        frame = as_pandas(frame) if is_table(frame) else frame
         if not isinstance(frame, pd.DataFrame):
             cells = np.asarray(frame.detach().cpu() if isinstance(frame, Tensor) else frame)
             if cells.shape[1:] != (len(self.columns),):
@@ -86,6 +83,7 @@ class QuantileRecipe(ArrayRecipe):
                 )
             frame = pd.DataFrame(cells, columns=[column.name for column in self.columns])
         names: list[Any] = _names(frame)
+        require_columns(names, [column.name for column in self.columns])
         frame = pd.DataFrame({c.name: frame[find_column(names, c.name)] for c in self.columns})
         blocks = {c.name: c.encode(frame[c.name], rng) for c in self.columns}
         blocks |= {trend.rest.name: trend.encode(frame, rng) for trend in self.trends}

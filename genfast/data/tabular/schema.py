@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +13,8 @@ from genfast.io.tables import find_column, folded
 
 from . import RowNumberWarning
 from .frames import as_pandas, enums_of, from_pandas, is_table, library_of
-from .kinds import KINDS, Cells, Column, Distinct, Name, Number, Problem, infer, options
+from .kinds import KINDS, Category, Cells, Column, Distinct, Name, Number, Problem, infer, options
+from .kinds.keys import paired_key, without_declared_keys
 
 MOST_COLUMNS = 1000
 
@@ -27,7 +28,9 @@ class Schema:
     enums: list[str]
 
     @classmethod
-    def of(cls, data: Any, kinds: Mapping[Any, str] | None = None) -> tuple[Self, Cells]:
+    def of(
+        cls, data: Any, kinds: Mapping[Any, str] | None = None, *, merges_spellings: bool = True
+    ) -> tuple[Self, Cells]:
         """The schema and the cells of a table. `kinds` overrides what is inferred for a column."""
         frame = as_pandas(data)
         if frame.empty:
@@ -44,21 +47,11 @@ class Schema:
                 asked[find_column(names, name)] = kind
             except ValueError as error:
                 problems.append(str(error))
-        columns, notes = [], []
-        cells = np.empty(frame.shape, order="F")
-        for place, name in enumerate(names):
-            try:
-                distinct = Distinct.of(frame.iloc[:, place], name)
-                column = infer(distinct, asked.get(name))
-                cells[:, place] = column.cells_of(distinct)
-            except Problem as problem:
-                problems.append(f"the column {name!r} {problem}. {options(name, *problem.kinds)}")
-            else:
-                columns.append(column)
-                notes += distinct.notes
-        if problems:
+        reading = _Reading.of(frame, asked, merges_spellings)
+        if problems := problems + reading.problems:
             raise ValueError("\n".join(problems))
-        _warn(notes, [column for column in columns if column.name not in asked])
+        columns, cells = [*reading.columns.values()], reading.cells
+        _warn(reading.notes, [column for column in columns if column.name not in asked])
         invented = {column.name for column in columns if column.is_invented}
         enums = [name for name in enums_of(data) if name not in invented]
         return cls(columns, str(library_of(data)), enums), cells
@@ -76,13 +69,10 @@ class Schema:
         return self.names.index(find_column(self.names, name))
 
     def encode(self, data: Any) -> Cells:
-        """Columns are found by name, or by place if none is."""
+        """A table's columns are found by name, and an array's by place."""
         frame = as_pandas(data) if is_table(data) else self._framed(data)
-        is_unnamed = set(map(folded, self.names)).isdisjoint(map(folded, frame.columns))
-        if is_unnamed and frame.shape[1] == len(self.columns):
-            warnings.warn("no column has a known name, so they go by place", stacklevel=2)
-            frame = frame.set_axis(self.names, axis=1)
         names = _names(frame)
+        require_columns(names, self.names)
         places = [names.index(find_column(names, name)) for name in self.names]
         cells = np.empty((len(frame), len(self.columns)), order="F")
         for column, place, out in zip(self.columns, places, cells.T, strict=True):
@@ -116,6 +106,62 @@ class Schema:
         return cls(columns, about["library"], about["enums"])
 
 
+@dataclass
+class _Reading:
+    """The columns that could be read, by their place, and the messages on all."""
+
+    cells: Cells
+    columns: dict[int, Column] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, asked: Mapping[Name, str], merges_spellings: bool) -> Self:
+        reading, repeated_keys = cls(np.empty(frame.shape, order="F")), []
+        for place, name in enumerate(_names(frame)):
+            try:
+                distinct = Distinct.of(frame.iloc[:, place], name)
+                column = infer(distinct, asked.get(name))
+                if isinstance(column, Category):
+                    column = column.merged(distinct) if merges_spellings else column
+                    column = without_declared_keys(column)
+                reading._add(place, column, distinct)
+            except Problem as problem:
+                advice = options(name, *problem.kinds)
+                reading.problems.append(f"the column {name!r} {problem}. {advice}")
+                continue
+            reading.notes += distinct.notes
+            if column.is_invented and len(distinct) < distinct.rows:
+                repeated_keys.append(distinct.without_markers().codes)
+        for place, column in reading.columns.items():
+            if repeated_keys and column.kind in ("category", "count") and column.name not in asked:
+                distinct = Distinct.of(frame.iloc[:, place], column.name).without_markers()
+                amounts = reading.cells[:, place] if column.is_ordered else None
+                if key := paired_key(distinct, amounts, repeated_keys):
+                    reading._add(place, key, distinct)
+        return reading
+
+    def _add(self, place: int, column: Column, distinct: Distinct) -> None:
+        self.cells[:, place] = column.cells_of(distinct)
+        self.columns[place] = column
+
+
+def identifiers_in(data: Any) -> list[Name]:
+    """The columns that a fit would replace, whether or not all the others can be read."""
+    columns = _Reading.of(as_pandas(data), {}, merges_spellings=False).columns
+    return [column.name for column in columns.values() if column.is_invented]
+
+
+def require_columns(names: list[Name], needed: list[Name]) -> None:
+    """Columns that went by place would be scored as others, without any sign."""
+    found = set(map(folded, names))
+    if missing := [name for name in needed if folded(name) not in found]:
+        raise ValueError(
+            f"there is no column {', '.join(map(repr, missing))} among "
+            f"{', '.join(map(repr, names))}. Give the columns the names that they had in training"
+        )
+
+
 def _names(frame: pd.DataFrame) -> list[Name]:
     names = [name.item() if isinstance(name, np.generic) else name for name in frame.columns]
     if frame.columns.has_duplicates or not all(isinstance(name, Name) for name in names):
@@ -132,11 +178,12 @@ def _warn(notes: list[str], inferred: list[Column]) -> None:
             note = f"the column {column.name!r} numbers its rows, so samples get made-up numbers"
             warnings.warn(f"{note}. {options(column.name, 'count')}", RowNumberWarning, 3)
         elif column.is_invented:
-            keys.append(column.name)
+            keys.append(column)
     if keys:
+        kind = "count" if getattr(keys[0], "integers", None) else "category"
         warnings.warn(
-            f"identifiers or free text in {', '.join(map(repr, keys))} are not learned: samples "
-            "get made-up values, and never a real one. If such a column is data, give its kind "
-            f"(category or count). {options(keys[0], 'category')}",
+            f"identifiers or free text in {', '.join(repr(key.name) for key in keys)} are not "
+            "learned: samples get made-up values, and never a real one. If such a column is data, "
+            f"give its kind (category or count). {options(keys[0].name, kind)}",
             stacklevel=3,
         )

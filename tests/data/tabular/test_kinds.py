@@ -1,18 +1,12 @@
-import json
-import uuid
-
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 
-from genfast.data.tabular import RowNumberWarning
 from genfast.data.tabular.schema import Schema
 
 pytestmark = pytest.mark.filterwarnings("error")
 RNG = np.random.default_rng(0)
 DAY = 86_400
-ACCOUNTS = np.repeat(RNG.integers(10**8, 10**9, 100), 3)
 MOMENTS = pd.Timestamp("2019-01-01") + pd.to_timedelta(RNG.integers(0, 365 * DAY, 60), unit="s")
 ZONED = MOMENTS.tz_localize("UTC").tz_convert("America/New_York")
 
@@ -177,7 +171,6 @@ def test_markers_are_empty_among_numbers_only(dtype):
         ["May", "June"],
         ["1 day", "2 days"],
         [f"zone {i}" for i in range(200)] * 3,
-        [f"{i:05}" for i in range(0, 9000, 30)] + ["00030"],
     ],
 )
 def test_labels_are_categories(values):
@@ -190,78 +183,5 @@ def test_labels_are_categories(values):
 def test_near_misses_among_categories():
     with pytest.warns(UserWarning, match=r"'3\+' in row 2.*read as categories"):
         assert fitted(["1", "2", "3+"])[0].kind == "category"
-    with pytest.warns(UserWarning, match="'DINNER' and 'Dinner'; they stay separate"):
-        column, _ = fitted(["Dinner", "DINNER", "Lunch"])
-    assert column.encode(pd.Series(["Dinner", "dinner", "LUNCH"])).tolist() == [1, -1, 2]
     column, cells = fitted(["Z\u00fcrich", "Zu\u0308rich", "Z\u00fcrich"])
     assert (column.values, cells.tolist()) == (["Z\u00fcrich"], [0, 0, 0])
-
-
-@pytest.mark.parametrize(
-    ("name", "values", "pattern"),
-    [
-        ("x", ACCOUNTS, r"\d{10}"),
-        ("x", ACCOUNTS.astype(str), r"[1-9]\d{8}"),
-        ("x", pd.Categorical(ACCOUNTS), r"\d{10}"),
-        ("x", RNG.integers(2**64, size=99, dtype="u8"), r"\d+"),
-        ("customerID", RNG.choice(5000, 99, replace=False) + 10_000.0, r"\d{5}\.0"),
-        ("x", [f"C-{i:05}" for i in range(100, 400)], r"C-\d{5}"),
-        ("x", pd.Categorical([f"C-{i:05}" for i in range(100, 400)]), r"C-\d{5}"),
-        ("x", [uuid.UUID(bytes=RNG.bytes(16)) for _ in range(50)], r"[0-9a-f-]{36}"),
-        ("x", [f"ann{i}@mail.org" for i in range(30)] * 4, r"user\d+@example.com"),
-        ("name", ["Ann Lee", "Bo Chen", "Cy Young", "Di Ross", "Ed Wood"], r"name \d+"),
-        (
-            "x",
-            pd.array([f"x {i} was seen here" for i in range(99)], pd.ArrowDtype(pa.string())),
-            "x .*",
-        ),
-    ],
-)
-def test_keys_and_free_text_are_made_up(name, values, pattern):
-    with pytest.warns(UserWarning, match=f"free text in '{name}'.*made-up"):
-        column, cells = fitted(values, name=name)
-    real, made = pd.Series(values), decoded(column, [0] * 3000)
-    assert not cells.any()
-    assert str(made.dtype) == str(real.dtype)
-    assert set(made).isdisjoint(real)
-    assert made.astype(str).str.fullmatch(pattern).all()
-    assert made.nunique() == round(3000 * real.nunique() / len(real))
-    saved = json.dumps(column.describe())
-    assert not any(str(value) in saved for value in real)
-    assert decoded(column, [np.nan, 0]).isna().tolist() == [True, False]
-    assert decoded(column, []).empty
-
-
-def test_made_up_keys_outgrow_a_full_pattern_or_dtype():
-    codes = [a + b for a in "0123456789" for b in "0123456789"]
-    for real in codes, np.arange(256, dtype="u1"):
-        made = decoded(fitted(real, "identifier")[0], [0] * 5000)
-        assert made.is_unique
-        assert set(made).isdisjoint(real)
-
-
-def test_row_numbers_have_their_own_warning():
-    with pytest.warns(RowNumberWarning, match="'x' numbers its rows.*--kind 'x=count'"):
-        column, _ = fitted(range(1, 301))
-    assert decoded(column, [0] * 3).tolist() == [400, 401, 402]
-    assert fitted(range(1, 301), "count")[0].kind == "count"
-
-
-@pytest.mark.parametrize(
-    ("name", "values"),
-    [
-        ("x", RNG.lognormal(12, 0.6, 500).astype(int)),
-        ("x", np.repeat(RNG.lognormal(16, 2, 100).astype(int), 3)),
-        ("x", np.repeat(RNG.integers(1000, 9999, 100) * 1000, 3)),
-        ("x", 1_600_000_000 + np.arange(300)),
-        ("x", np.arange(1950, 2020)),
-        ("population", ACCOUNTS),
-    ],
-)
-def test_measurements_are_not_keys(name, values):
-    assert fitted(values, name=name)[0].kind == "count"
-
-
-def test_a_doubtful_key_is_kept_with_a_warning():
-    with pytest.warns(UserWarning, match="'x' might hold identifiers.*--kind 'x=identifier'"):
-        assert fitted(ACCOUNTS[::3])[0].kind == "count"

@@ -133,15 +133,15 @@ def test_names_that_a_polars_dtype_declares_are_not_saved():
     assert not any(name in json.dumps(schema.describe()) + samples.write_csv() for name in names)
 
 
-def test_columns_are_found_by_name_or_by_place():
+def test_columns_are_found_by_name_and_an_arrays_by_place():
     frame = pd.DataFrame({"Mass": [1.25, 2.5, 4.1], 7: [1, 2, 3]})
     schema, cells = Schema.of(frame)
     assert (schema.place_of("mass"), schema.place_of("7"), schema.decimals) == (0, 1, {"Mass": 2})
     shuffled = frame.iloc[:, ::-1].rename(columns={"Mass": "MASS"}).assign(more=1)
     for data in shuffled, frame.to_numpy(), torch.tensor(frame.to_numpy()):
         np.testing.assert_array_equal(schema.encode(data), cells)
-    with pytest.warns(UserWarning, match="by place"):
-        np.testing.assert_array_equal(schema.encode(frame.add_prefix("x")), cells)
+    with pytest.raises(ValueError, match="no column 'Mass', 7 among 'xMass', 'x7'"):
+        schema.encode(frame.add_prefix("x"))
     with pytest.raises(ValueError, match="no column 'Mass'"):
         schema.encode(frame[[7]])
     with pytest.raises(ValueError, match="2 columns"):

@@ -1,8 +1,9 @@
 """Columns with a limited set of values in no particular order."""
 
+import re
 import unicodedata
-from collections import defaultdict
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from .column import Column
 from .distinct import MARKERS, Cells, Distinct, as_text
 from .problems import Problem
 from .storage import Storage, jsonable
+from .words import COMMON
 
 MOST_CATEGORIES = 1000
 _MOST_LISTED = 20
@@ -44,12 +46,20 @@ class Category(Column):
             values.sort(key={v: place for place, v in enumerate(storage.categories)}.__getitem__)
         else:
             values.sort(key=lambda value: (isinstance(value, str), value))
-        for variants in [v for v in _by_spelling(values).values() if len(v) > 1][:1]:
-            distinct.note(
-                f"has values that differ only in case or spacing, such as {values[variants[0]]!r} "
-                f"and {values[variants[1]]!r}; they stay separate categories"
-            )
         return cls(distinct.name, storage, values)
+
+    def merged(self, distinct: Distinct) -> Self:
+        """With just the most common of the spellings that differ only in case or spacing."""
+        counts = Counter(dict(zip(jsonable(distinct.values), distinct.counts, strict=True)))
+        spellings = defaultdict(list)
+        for value in self.values:
+            if isinstance(value, str):
+                spellings[folded(_composed(value))].append(value)
+        dropped = set()
+        for variants in spellings.values():
+            if len(variants) > 1 and not _case_matters(variants):
+                dropped |= set(variants) - {max(variants, key=counts.__getitem__)}
+        return replace(self, values=[value for value in self.values if value not in dropped])
 
     def cells_of(self, distinct: Distinct) -> Cells:
         exact = {_composed(value): place for place, value in enumerate(self.values)}
@@ -92,6 +102,19 @@ class Category(Column):
 
 def _composed(value: Any) -> Any:
     return unicodedata.normalize("NFC", value) if isinstance(value, str) else value
+
+
+def _case_matters(variants: list[str]) -> bool:
+    """Whether they differ only in short codes, such as a and A, mW and MW, or Mbps and MBps."""
+    words = (re.findall(r"[^\W\d_]+", _composed(variant)) for variant in variants)
+    differing = [set(forms) for forms in zip(*words, strict=False) if len(set(forms)) > 1]
+    return bool(differing) and all(map(_are_codes, differing))
+
+
+def _are_codes(forms: set[str]) -> bool:
+    word = min(forms).lower()
+    mixed = [form for form in forms if not (form.islower() or form.isupper())]
+    return word not in COMMON and (len(word) <= 2 or (len(word) <= 4 and len(mixed) > 1))
 
 
 def _spelling(value: Any) -> str:

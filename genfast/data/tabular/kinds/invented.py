@@ -29,6 +29,8 @@ class Identifier(Column):
     @classmethod
     def of(cls, distinct: Distinct, numbers_rows: bool = False) -> Self:
         storage = Storage.of(distinct, most_categories=0)
+        if storage.sparse_fill and (distinct.texts == storage.sparse_fill).any():
+            storage.sparse_fill = None
         distinct = _filled(distinct)
         repeats = distinct.rows / len(distinct) if len(distinct) else 1.0
         letter = distinct.values.dtype.kind

@@ -15,6 +15,7 @@ from .distinct import sample_of
 
 _ALPHABETS = {"9": string.digits, "A": string.ascii_uppercase, "a": string.ascii_lowercase}
 _ALPHABETS |= {"x": "0123456789abcdef", "X": "0123456789ABCDEF"}
+_FEW, _LONGEST_TAG = 20, 4
 _LONGEST, _TRIES, _MOST_DRAWN = 64, 200, 2**62
 
 
@@ -38,7 +39,9 @@ class Integers:
         ends = np.sort(np.append(real.to_numpy(object), [0, most]))
         widest = np.diff(ends).argmax()
         unit = 10 ** (len(str(gap := int(ends[widest + 1] - ends[widest]))) - 2)
-        return cls((int(ends[widest]) // unit + 2) * unit, min(gap // 2, _MOST_DRAWN), True)
+        # A gap at either end of the dtype's range would give a real value away by its size.
+        size = gap // 2 if 0 < widest < len(real) else gap // 2 // unit * unit
+        return cls((int(ends[widest]) // unit + 2) * unit, min(size, _MOST_DRAWN), True)
 
     def draw(self, count: int, rng: np.random.Generator) -> NDArray[np.uint64]:
         """All different."""
@@ -66,6 +69,9 @@ class Pattern:
             a for a, _ in takewhile(lambda p: p[0] == p[1] and not p[0].isdigit(), pairs)
         )
         start = start[: real.str.len().min() - 1]
+        # What just a few values share could be a name, and so could a part of a path.
+        if (len(real) <= _FEW and len(start) > _LONGEST_TAG) or "/" in start[_LONGEST_TAG:]:
+            start = ""
         rests = [text[len(start) : _LONGEST] for text in sample]
         shape = pd.Series([*map(_shape, rests)]).mode()[0]
         for slot in "xX":
