@@ -1,6 +1,6 @@
 """`genfast.evaluate`."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 from .report import Report
@@ -12,6 +12,7 @@ def evaluate(
     train: Any = None,
     *,
     target: Hashable | None = None,
+    kinds: Mapping[Any, str] | None = None,
     rules: Iterable[str] | None = None,
     seed: int | None = 0,
 ) -> Report:
@@ -25,6 +26,8 @@ def evaluate(
         train: the training rows. Without them, one half of `real` is compared with the other, and
             copies and distance are not measured.
         target: the column to predict for the utility: its name, or its index in an array.
+        kinds: the kinds of a table's columns, such as `model.kinds`. By default they are inferred,
+            and what may be an identifier is only checked for real values.
         rules: the rules of a table to check, such as `model.rules`. By default they are found in
             `train`, or else in one half of `real`.
         seed: chooses the subsamples and the folds. None chooses new ones each time.
@@ -43,4 +46,4 @@ def evaluate(
     """
     from .measure import measure
 
-    return measure(samples, real, train, target=target, rules=rules, seed=seed)
+    return measure(samples, real, train, target=target, kinds=kinds, rules=rules, seed=seed)

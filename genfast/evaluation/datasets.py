@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ class Column(NamedTuple):
     name: Hashable
     kind: str = "number"
     show: Callable[[float], str] = "{:.4g}".format
+    may_identify: bool = False  # although it is measured as data
 
     @property
     def is_category(self) -> bool:
@@ -55,7 +56,9 @@ class Inputs:
     image_shape: tuple[int, ...] | None = None
     # Whether each rule holds for each row, of the samples and of the held-out rows.
     rules: Mapping[str, Sequence[Array]] = field(default_factory=dict)
-    # For each identifier and text, the share of those two sets' values that are training values.
+    # Those of the rules whose text may quote an identifier.
+    private_rules: Collection[str] = ()
+    # For each identifier and text, the share of those two sets' values that are known values.
     copied_values: Mapping[Hashable, Sequence[float]] = field(default_factory=dict)
 
     @property

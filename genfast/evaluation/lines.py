@@ -1,7 +1,7 @@
 """The wording of a report, which the printed text and the page share."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .scores import Details, Scores
@@ -52,19 +52,34 @@ def overview(samples: Scores, held_out: Scores, details: Details) -> list[Line]:
     return lines
 
 
-def sections(samples: Scores, held_out: Scores, most: int, most_rules: int) -> Iterator[Section]:
+def sections(
+    samples: Scores, held_out: Scores, details: Details, most: int, most_rules: int
+) -> Iterator[Section]:
     """The lists that have any entries. Each is cut to its first lines, which are the worst."""
+
+    def rule_name(text: str) -> str:
+        return (
+            "(a rule that names an identifier)"
+            if text in details.private_rules
+            else printable(text)
+        )
+
     parts: list[tuple[str, str, Callable[[Any], str], Callable[[float], str], int | None]] = [
         ("columns", "Columns, worst first", printable, _number, most),
         ("pairs", "Pairs, worst first", pair_name, _number, most),
-        ("rules", "Rows that break each rule", printable, _share, most_rules),
-        ("copied_values", "Identifiers and texts from the training rows", printable, _share, None),
+        ("rules", "Rows that break each rule", rule_name, _share, most_rules),
+        ("copied_values", "Real identifiers and texts", printable, _share, None),
     ]
     for name, title, label, show, limit in parts:
         ours: Mapping[Any, float] = getattr(samples, name)
         theirs, keys = getattr(held_out, name), itertools.islice(ours, limit)
         if lines := [Line(label(key), show(ours[key]), show(theirs[key])) for key in keys]:
             yield Section(title, lines, len(ours) - len(lines))
+
+
+def remarks(notes: Sequence[str], details: Details) -> list[str]:
+    """The notes that follow the numbers."""
+    return [note for note in notes if note not in details.alerts]
 
 
 def pair_name(names: Any) -> str:

@@ -1,7 +1,7 @@
 """Takes each measure twice: of the samples, and of real rows in their place."""
 
 import itertools
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -12,6 +12,7 @@ from genfast.io.image_layout import as_pixels
 
 from . import distributions, neighbors, trees
 from .datasets import Array, Inputs, of_arrays
+from .lines import printable
 from .report import Report
 from .scores import Details, Scores
 
@@ -26,6 +27,9 @@ _MOST_COMPARED, _MOST_LEARNED, _MOST_IMAGES, _LEAST_ROWS = 20_000, 50_000, 5000,
 _MOST_CELLS, _MOST_PIXELS = 1 << 21, 1 << 23
 _LEAST_QUERIES, _MOST_QUERIES, _MOST_PRODUCTS = 100, 5000, 1 << 35
 _COST_OF_A_PAIR = 50  # of rows, in products, beside one for each column
+# The share of rows on both sides that moves detection by about 0.01.
+_MOST_SHARED = 0.02
+_NEAR_COPY = 0.5  # of the held-out rows' distance to the training rows
 _NOISY_ROWS, _IMAGES_SHOWN = 200, 12
 
 
@@ -44,13 +48,14 @@ def measure(
     target: Hashable | None,
     rules: "Iterable[str | Rule] | None",
     seed: int | None,
+    kinds: Mapping[Any, str] | None = None,
     schema: "Schema | None" = None,
 ) -> Report:
     """`genfast.evaluate`, which can also take a model's own schema and rules."""
     require_seed(seed)
     rng = np.random.default_rng(seed)
     given = {"samples": samples, "real": real} | ({} if train is None else {"train": train})
-    inputs = _inputs(given, schema, rules, rng)
+    inputs = _inputs(given, schema, kinds, rules, rng)
     place = None if target is None else _place_of(target, inputs)
     most = most_rows(inputs.width, bool(inputs.columns))
     sets = inputs.samples, inputs.known, inputs.held_out
@@ -78,13 +83,20 @@ def measure(
         _count_broken_rules(scores, inputs)
     if train is not None:
         _search_training_rows(scores, (samples, held_out), known, inputs, details)
+    for side, each in enumerate(scores):
+        each.copied_values = {name: both[side] for name, both in inputs.copied_values.items()}
     notes = _notes(scores, count, train is not None, target is not None)
+    details.private_rules = inputs.private_rules
+    overlaps = _overlaps(scores, (samples, known, held_out), inputs, train is not None)
+    details.alerts = [*overlaps, *_leaks(scores[0])]
+    notes = [*details.alerts, *notes]
     return Report(**vars(scores[0]), held_out=scores[1], notes=notes, _details=details)
 
 
 def _inputs(
     given: dict[str, Any],
     schema: "Schema | None",
+    kinds: Mapping[Any, str] | None,
     rules: "Iterable[str | Rule] | None",
     rng: np.random.Generator,
 ) -> Inputs:
@@ -92,12 +104,12 @@ def _inputs(
     if len(tables) == len(given):
         from .tables import of_tables
 
-        return of_tables(given, schema, rules, rng)
+        return of_tables(given, schema, kinds, rules, rng)
     if tables:
         other = next(name for name in given if name not in tables)
         raise ValueError(f"{tables[0]} is a table, but {other} is not; give all in the same form")
-    if rules:
-        raise ValueError("rules are for tables, and these are arrays")
+    if rules or kinds:
+        raise ValueError("kinds and rules are for tables, and these are arrays")
     return of_arrays(given, rng)
 
 
@@ -152,14 +164,52 @@ def _search_training_rows(
     for side, each in enumerate(scores):
         each.copies = float(copies[side].mean())
         each.distance = float(np.median(details.distances[side]))
-        each.copied_values = {name: both[side] for name, both in inputs.copied_values.items()}
     if shape := inputs.image_shape:
         closest, some = np.argsort(details.distances[0]), np.arange(count)
+        is_new = details.distances[0] > _NEAR_COPY * np.median(details.distances[1])
         low, high = known.min(), known.max()
         details.closest_images, details.random_images = (
             [as_pixels(rows[shown].reshape(-1, *shape), low, high) for rows in (queries, nearest)]
             for shown in (closest[:_IMAGES_SHOWN], some[:_IMAGES_SHOWN])
         )
+        if len(new := sets[0][:count][is_new][:_IMAGES_SHOWN]):
+            details.new_images = [as_pixels(new.reshape(-1, *shape), low, high)]
+
+
+def _overlaps(
+    scores: Sequence[Scores], sets: Sequence[Array], inputs: Inputs, has_train: bool
+) -> list[str]:
+    """A row on both sides misleads the trees, so such comparisons lose detection and utility."""
+    samples, known, held_out = sets
+    found = []
+    if neighbors.shares_rows(samples, held_out if has_train else np.concatenate(sets[1:])):
+        is_shared = neighbors.is_copy(samples, inputs.held_out)
+        if not has_train:
+            is_shared |= neighbors.is_copy(samples, inputs.known)
+        advice = "Give real rows that the samples were neither taken nor learned from."
+        found.append((scores[0], "samples", "the samples", is_shared.mean(), advice))
+    if has_train and neighbors.shares_rows(held_out, known):
+        advice = "Set the held-out rows aside before training."
+        found.append((scores[1], "train", "the held-out rows", scores[1].copies, advice))
+    messages = []
+    for each, name, rows, share, advice in found:
+        other = "real" if name == "samples" else "training"
+        message = f"{name} and real share rows: {share:.1%} of {rows} are also {other} rows"
+        if share >= _MOST_SHARED:
+            each.detection = each.utility = None
+            message += ", so their detection and utility would mislead and are left out"
+        messages.append(f"{message}. {advice}")
+    return messages
+
+
+def _leaks(samples: Scores) -> list[str]:
+    if not (names := [name for name, share in samples.copied_values.items() if share]):
+        return []
+    listed = ", ".join(printable(repr(name), 60) for name in names)
+    return [
+        f"The samples hold real values of {listed}, which may be identifiers or free text. Unless "
+        "these are ordinary data, share neither the samples nor their model."
+    ]
 
 
 def _summary(inputs: Inputs, has_train: bool, count: int) -> str:
@@ -179,9 +229,4 @@ def _notes(scores: Sequence[Scores], count: int, has_train: bool, has_target: bo
         notes.append("Utility needs a target that is filled, and varies in the held-out rows.")
     if not has_train:
         notes.append("Copies and distance need the training rows: give train, or --train.")
-    elif (shared := scores[1].copies or 0) >= 0.5:
-        notes.append(
-            f"{shared:.0%} of the held-out rows are also training rows. Unless the data repeats "
-            "itself that often, they were not held out, and their scores are no fair comparison."
-        )
     return notes

@@ -1,5 +1,7 @@
 """Looks for rows among all the training rows: exact copies, and the nearest ones."""
 
+import math
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -56,6 +58,20 @@ def is_copy(rows: Array, train: Dataset) -> Array:
     for _, chunk in _chunks(train, rows.shape[1]):
         new.difference_update(_keys(chunk))
     return np.array([key not in new for key in keys])
+
+
+def shares_rows(rows: Array, others: Array) -> bool:
+    """Whether more of the others' unique rows are among `rows` than chance explains.
+
+    A new row equals one of those about as often as one of the others has exactly one twin
+    (Good and Turing's estimate), so a table with few different rows may share many.
+    """
+    counts = Counter(_keys(others))
+    found = sum(counts[key] == 1 for key in set(_keys(rows)))
+    twins = 1 + sum(count == 2 for count in counts.values())
+    expected = 2 * twins * len(rows) / len(others)
+    deviation = math.sqrt(expected + expected**2 / twins)
+    return found > max(1.25 * expected, expected + 4 * deviation, 2)
 
 
 def nearest(rows: Array, train: Dataset, metric: Metric) -> Array:

@@ -19,6 +19,7 @@ from .lines import printable
 
 _SAMPLES, _HELD_OUT = "#d95f02", "#8fb3d4"
 _MOST_BARS, _BINS, _PAIR_BINS, _LONGEST_LABEL = 12, 30, 10, 16
+_LEAST_ROWS = 5  # that share a real value before a picture shows it
 _STYLE = {
     # Users' text is no formula.
     "text.parse_math": False,
@@ -43,6 +44,21 @@ def style() -> Iterator[None]:
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         yield
+
+
+def without_rare(about: Column, samples: Array, real: Array) -> Array:
+    """The real cells, less what a label or an axis would tell of just a few rows.
+
+    Rare categories become -1, which has no name, and the outermost amounts move inwards. What the
+    samples hold is known anyway.
+    """
+    filled = np.sort(real[~np.isnan(real)])
+    if about.is_category:
+        values, counts = np.unique(filled, return_counts=True)
+        rare = np.setdiff1d(values[counts < _LEAST_ROWS], samples)
+        return np.where(np.isin(real, rare), -1, real)
+    known = np.append(samples[~np.isnan(samples)], filled[_LEAST_ROWS - 1 : 1 - _LEAST_ROWS])
+    return real.clip(known.min(), known.max()) if len(known) else np.full_like(real, np.nan)
 
 
 def column(about: Column, sets: Sequence[Array]) -> bytes:
@@ -149,7 +165,7 @@ def _bins(about: Column, sets: Sequence[Array], most: int) -> _Bins:
 
 
 def _label(about: Column, cell: float) -> str:
-    text = about.show(cell)
+    text = "(new or rare)" if about.is_category and cell < 0 else about.show(cell)
     is_long = about.kind == "number" and len(text) > _LONGEST_LABEL
     return f"{cell:.6g}" if is_long else printable(text, _LONGEST_LABEL)
 

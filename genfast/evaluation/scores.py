@@ -1,6 +1,6 @@
 """The results of an evaluation."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 
 from .datasets import Array, Column
@@ -30,9 +30,13 @@ class Details:
     summary: str
     columns: Sequence[Column]
     cells: Sequence[Array] = ()
+    private_rules: Collection[str] = ()
+    # The notes that change how the numbers are to be read, and so come before them.
+    alerts: Sequence[str] = ()
     target: Hashable = None
     utility_metric: str = "score"
     distances: Sequence[Array] = ()
     # Each is the pixels of some samples, and those of their nearest training images.
     closest_images: Sequence[Array] = ()
     random_images: Sequence[Array] = ()
+    new_images: Sequence[Array] = ()  # just samples, and none that is nearly a training image

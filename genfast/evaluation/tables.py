@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from genfast.data.tabular.frames import as_pandas
+from genfast.data.tabular.kinds import Column as TableColumn
 from genfast.data.tabular.kinds import Distinct, Name
-from genfast.data.tabular.rules import Rule, find_rules, parse_rule
-from genfast.data.tabular.schema import Schema
+from genfast.data.tabular.rules import Lookup, Rule, find_rules, parse_rule
+from genfast.data.tabular.schema import Schema, identifiers_in
 
 from .datasets import Array, Column, Dataset, Inputs, halves
 
@@ -24,33 +25,49 @@ _FLOAT32 = "float32", "Float32", "float[pyarrow]"
 def of_tables(
     given: Mapping[str, Any],
     schema: Schema | None,
+    kinds: Mapping[Any, str] | None,
     rules: Iterable[str | Rule] | None,
     rng: np.random.Generator,
 ) -> Inputs:
     """`given` has the samples, the real rows and perhaps the training rows, by those names."""
     frames = _matched({name: as_pandas(data) for name, data in given.items()})
+    source = _some(frames.get("train", frames["real"]), _MOST_CELLS, rng)
+    # A model may have learned identifiers as data, so its kinds do not settle which there are.
+    private = identifiers_in(source) if schema or kinds else []
     if schema is None:
-        source = _some(frames.get("train", frames["real"]), _MOST_CELLS, rng)
         with warnings.catch_warnings(action="ignore"):  # they are advice for training
-            schema, _ = Schema.of(source)
+            schema, _ = Schema.of(source, kinds)
     samples, *real = (
         Dataset(len(frame), functools.partial(_cells, schema, name, frame))
         for name, frame in frames.items()
     )
     held_out, known = real if "train" in frames else halves(real[0], rng)
     kept = [place for place, column in enumerate(schema.columns) if not column.is_invented]
+    checked = [c for c in schema.columns if c.is_invented or c.name in private]
+    copied = _copied_values(frames, checked)
     if not kept:
-        raise ValueError("all columns are identifiers or free text, so there is nothing to measure")
-    invented = [column.name for column in schema.columns if column.is_invented]
+        leaked = pd.Index([name for name, (share, _) in copied.items() if share])
+        leak = f", and the samples hold real values of {_listed(leaked)}" if len(leaked) else ""
+        raise ValueError(
+            f"all columns are identifiers or free text{leak}. There is nothing else to measure, "
+            "unless you give the kinds of those that are data"
+        )
     is_single = np.array([_has_float32(frames, schema.columns[place].name) for place in kept])
+    measured = (schema.columns[place] for place in kept)
+    parsed = _parsed(rules, schema, known.draw(_MOST_CELLS // len(schema.columns), rng))
+    cells = [s.draw(_MOST_CHECKED_CELLS // len(schema.columns), rng) for s in (samples, held_out)]
+    # A lookup's text has only the names of columns, but other rules may quote values.
+    learned = {place for place in kept if schema.columns[place].name in private}
+    quoting = [rule for rule in parsed if rule.places & learned and not isinstance(rule, Lookup)]
     return Inputs(
         _measured(samples, kept, is_single),
         _measured(held_out, kept, is_single),
         _measured(known, kept, is_single),
         width=len(kept),
-        columns=[Column(c.name, c.kind, c.show) for c in schema.columns if not c.is_invented],
-        rules=_checked(rules, schema, [samples, held_out], known, rng),
-        copied_values=_copied_values(frames, invented) if "train" in frames else {},
+        columns=[Column(c.name, c.kind, c.show, c.name in private) for c in measured],
+        rules={str(rule): [rule.holds(rows) for rows in cells] for rule in parsed},
+        private_rules=[*map(str, quoting)],
+        copied_values=copied,
     )
 
 
@@ -107,29 +124,34 @@ def _measured(dataset: Dataset, columns: list[int], is_single: Array) -> Dataset
     return Dataset(dataset.size, take)
 
 
-def _checked(
-    rules: Iterable[str | Rule] | None,
-    schema: Schema,
-    sets: list[Dataset],
-    known: Dataset,
-    rng: np.random.Generator,
-) -> dict[str, list[Array]]:
-    source = known.draw(_MOST_CELLS // len(schema.columns), rng)
+def _parsed(rules: Iterable[str | Rule] | None, schema: Schema, source: Array) -> list[Rule]:
     if rules is None:
-        rules = find_rules(schema, source)
+        return [*find_rules(schema, source)]
     texts = [rules] if isinstance(rules, str) else rules
-    parsed = [parse_rule(rule, schema, source) if isinstance(rule, str) else rule for rule in texts]
-    cells = [each.draw(_MOST_CHECKED_CELLS // len(schema.columns), rng) for each in sets]
-    return {str(rule): [rule.holds(rows) for rows in cells] for rule in parsed}
+    try:
+        return [parse_rule(r, schema, source) if isinstance(r, str) else r for r in texts]
+    except ValueError as error:
+        if not any(column.is_invented for column in schema.columns):
+            raise
+        raise ValueError(f"{error}. With a model's rules, also give kinds=model.kinds") from None
 
 
 def _copied_values(
-    frames: dict[str, pd.DataFrame], names: Iterable[Name]
+    frames: dict[str, pd.DataFrame], columns: Iterable[TableColumn]
 ) -> dict[Hashable, list[float]]:
-    shares: dict[Hashable, list[float]] = {}
-    for name in names:
-        # As texts, because one table may have read as numbers what another keeps as text.
-        *sets, train = (Distinct.of(f[name], name).without_markers() for f in frames.values())
-        counts = [each.counts[each.texts.isin(train.texts).to_numpy(bool)].sum() for each in sets]
-        shares[name] = [int(n) / max(1, each.rows) for n, each in zip(counts, sets, strict=True)]
-    return shares
+    """Without training rows, the real ones are split in halves to give the held-out share."""
+    samples, real = frames["samples"], frames["real"]
+    if "train" in frames:
+        pairs = [(samples, frames["train"]), (real, frames["train"])]
+    else:
+        pairs = [(samples, real), (real.iloc[::2], real.iloc[1::2])]
+        # Made-up row numbers go on from the training rows', as held-out ones may.
+        columns = [column for column in columns if not getattr(column, "numbers_rows", False)]
+    return {c.name: [_share_among(*pair, c.name) for pair in pairs] for c in columns}
+
+
+def _share_among(frame: pd.DataFrame, known: pd.DataFrame, name: Name) -> float:
+    # As texts, because one table may have read as numbers what another keeps as text.
+    ours, theirs = (Distinct.of(each[name], name).without_markers() for each in (frame, known))
+    is_known = ours.texts.str.lower().isin(theirs.texts.str.lower()).to_numpy(bool)
+    return int(ours.counts[is_known].sum()) / max(1, ours.rows)

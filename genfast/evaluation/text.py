@@ -18,12 +18,15 @@ def as_text(samples: Scores, held_out: Scores, notes: Sequence[str], details: De
         file=text, width=_WIDTH, color_system=None, force_jupyter=False, markup=False, emoji=False
     )
     console.print(details.summary, end="\n\n")
+    for alert in details.alerts:
+        console.print(alert, end="\n\n")
     if overview := lines.overview(samples, held_out, details):
         console.print(_table("Measure", overview), "")
-    for title, entries, left_out in lines.sections(samples, held_out, _MOST_LINES, _MOST_RULES):
-        more = [lines.Line(f"and {left_out:,} more", "", "")] * bool(left_out)
+    sections = lines.sections(samples, held_out, details, _MOST_LINES, _MOST_RULES)
+    for title, entries, left_out in sections:
+        more = [lines.Line(f"and {left_out:,} more", "", "")] if left_out else []
         console.print(_table(title, entries + more), "")
-    console.print(*notes, lines.NO_GUARANTEE, sep="\n")
+    console.print(*lines.remarks(notes, details), lines.NO_GUARANTEE, sep="\n")
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 

@@ -66,6 +66,14 @@ def test_images_get_the_measures_that_apply(shape):
     assert evaluate(train.reshape(90, -1), real, train).copies == 1
 
 
+@pytest.mark.parametrize("shape", [(3,), (12, 12)])
+def test_samples_among_the_real_rows_get_a_message(shape):
+    real = np.random.default_rng(0).normal(size=(300, *shape))
+    report = evaluate(real[::5].astype(np.float32), real)
+    assert "samples and real share rows: 100.0%" in report.notes[0]
+    assert report.detection is None
+
+
 @pytest.mark.parametrize("count", [1, 2, 3, 7])
 def test_a_few_numbers_give_a_report(count, tmp_path):
     report = evaluate(FRESH[:count, 0], REAL[:count, 0], TRAIN[:count, 0])

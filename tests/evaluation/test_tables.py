@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 from genfast import evaluate
-from tests.evaluation.support import orders
+from tests.evaluation.support import Page, orders
 
 FRESH, REAL, TRAIN = (orders(800, seed) for seed in range(3))
 SHUFFLED = pd.DataFrame(
@@ -76,8 +76,61 @@ def test_without_training_rows_the_real_ones_are_split():
     assert "need the training rows" in str(report)
 
 
-def test_held_out_rows_that_were_trained_on_get_a_note():
-    assert "also training rows" in evaluate(FRESH, TRAIN[:300], TRAIN).notes[0]
+def test_held_out_rows_that_were_trained_on_are_no_yardstick():
+    report = evaluate(FRESH, TRAIN[:300], TRAIN, target="stays")
+    assert "train and real share rows: 100.0%" in report.notes[0]
+    assert report.held_out.detection is report.held_out.utility is None
+    assert report.detection == pytest.approx(0.5, abs=0.1)
+
+
+@pytest.mark.parametrize("train", [None, TRAIN])
+@pytest.mark.parametrize("shared", [500, 50])
+def test_samples_that_are_real_rows_get_a_message_and_no_detection(shared, train):
+    samples = pd.concat([REAL.sample(shared, random_state=0), FRESH[: 500 - shared]])
+    report = evaluate(samples, REAL, train)
+    assert f"samples and real share rows: {shared / 500:.1%}" in report.notes[0]
+    assert report.detection is None
+    assert str(report).index("share rows") < str(report).index("Measure")
+
+
+@pytest.mark.parametrize("values", [2, 6, 12, 30])
+@pytest.mark.parametrize("count", [60, 3000])
+def test_rows_that_are_shared_by_chance_are_measured(values, count):
+    rng = np.random.default_rng(0)
+    samples, real, train = (
+        pd.DataFrame(rng.binomial(values, 0.4, (n, 3))) for n in (count, 800, 800)
+    )
+    report = evaluate(samples, real, train, rules=[])
+    assert "share rows" not in str(report)
+    assert None not in (report.detection, report.held_out.detection)
+
+
+def visits(seed):
+    people = [f"{first} {last}" for first in ("Ann", "Bo", "Cy") for last in ("Lee", "Ross")]
+    table = orders(300, seed).assign(visitor=np.random.default_rng(seed).choice(people, 300))
+    return table.assign(fee=table["fee"].mask(table["visitor"] == "Ann Lee"))
+
+
+@pytest.mark.parametrize("has_train", [True, False])
+@pytest.mark.parametrize("kinds", [None, {"visitor": "category"}])
+def test_real_people_in_samples_are_reported_but_not_named(kinds, has_train, tmp_path):
+    report = evaluate(visits(0), visits(1), visits(2) if has_train else None, kinds=kinds)
+    assert report.copied_values == {"visitor": 1}
+    assert "hold real values of 'visitor'" in report.notes[0]
+    assert ("visitor" in report.columns) == any("Ann Lee" in r for r in report.rules) == bool(kinds)
+    report.to_html(tmp_path / "report.html")
+    page = Page(tmp_path / "report.html")
+    assert "hold real values of 'visitor'" in page.text
+    assert "Lee" not in str(report) + page.text + b"".join(page.pictures).decode()
+
+
+def test_made_up_people_raise_no_alarm():
+    assert evaluate(visits(0).assign(visitor="visitor 7"), visits(1), visits(2)).notes == []
+
+
+def test_a_table_of_identifiers_alone_still_shows_its_leak():
+    with pytest.raises(ValueError, match="samples hold real values of 'visitor'"):
+        evaluate(visits(0)[["visitor"]], visits(1)[["visitor"]])
 
 
 def test_real_identifiers_are_reported_and_hide_no_copy():
