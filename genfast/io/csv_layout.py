@@ -90,7 +90,7 @@ def find_header(
     start = _after_comments(rows, usual)
     if header == 0:
         # Only a title is left out, and no row that is too short.
-        start = next((i for i in range(start, len(rows)) if len(rows[i]) > 1), start)
+        start = next((i for i in range(start, len(rows)) if len(rows[i]) >= min(usual, 2)), start)
     else:
         start += _header_place(rows[start:])
     line = head[start][0]

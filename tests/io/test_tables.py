@@ -160,6 +160,7 @@ def test_a_known_name_shows_the_header(tmp_path):
 def test_a_short_first_row_is_not_left_out(tmp_path):
     with pytest.raises(ValueError, match="line 2 has 3 cells, but line 1 has 2"):
         _read(tmp_path, "1,2\n3,4,5\n6,7,8\n", header=0)
+    assert _read(tmp_path, "1\n2\n3,\n", header=0)["column 1"].tolist() == [1, 2, 3]
 
 
 def test_rows_are_indexed_by_their_lines(tmp_path):
