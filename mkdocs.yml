@@ -74,6 +74,7 @@ nav:
       - guide/tables.md
       - guide/table-files.md
       - guide/evaluation.md
+      - guide/privacy.md
       - guide/distributed.md
   - Reference:
       - reference/genfast.md

@@ -30,6 +30,11 @@ _SEED = Option(
     help="The seed of the samples and the measures. Change it to see how much they vary."
 )
 _TRAIN_KEY = Option(help="The array to read from --train. Give it if that .npz file has several.")
+_SHOW_REAL = Option(
+    "--show-real",
+    help="Put real images and rare real values in the page. Give it if all who will read the page "
+    "may see the data.",
+)
 _LEAST_SAMPLES = 1000
 _OUR_MARK = b'<meta name="generator" content="genfast">'
 
@@ -43,6 +48,7 @@ def evaluate(
     output: Annotated[Path | None, _OUTPUT] = None,
     count: Annotated[int | None, _COUNT] = None,
     seed: Annotated[int, _SEED] = 0,
+    show_real: Annotated[bool, _SHOW_REAL] = False,
     key: options.Key = None,
     train_key: Annotated[str | None, _TRAIN_KEY] = None,
     drop: options.Drop = None,
@@ -83,7 +89,7 @@ def evaluate(
             schema=getattr(recipe, "schema", None),
         )
         print(f"{report}\n", flush=True)
-        report.to_html(page)
+        report.to_html(page, show_real=show_real)
     print(f"Wrote {printable(page, 4096)}")
 
 

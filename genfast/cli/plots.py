@@ -134,6 +134,7 @@ def _columns(data: Any, model: GEN, show_real: bool) -> Figure:
             axes = figure.add_subplot(down, across, turn + 1, title=printable(column.name, 30))
             about = Column(column.name, column.kind, column.show)
             samples, real = (cells[:, place] for cells in sets)
+            real = real if show_real else report_plots.without_rare(about, samples, real)
             report_plots.draw_column(axes, about, [samples, real])
         figure.suptitle("The data in blue, and samples in orange")
     return figure

@@ -56,7 +56,7 @@ def _small_sets(data: Dataset) -> dict[int | None, Tensor]:
     sets: dict[int | None, Tensor] = {}
     for label, count in counts.items():
         labels = data.row_labels
-        if count > _MOST_ROWS or (labels is None and not data.rows.is_resident):
+        if count > _MOST_ROWS or not data.rows.is_resident:
             continue
         rows = data.rows[:] if labels is None else data.rows[(labels == label).nonzero()[:, 0]]
         rows = data.recipe.standardizer.to_standard(rows)

@@ -73,6 +73,8 @@ def fit(
             "kinds and rules are for a table with the default generator: not for an array, your "
             "own networks or a checkpoint of an earlier release"
         )
+    if has_own_networks and data.is_table(X) and loop.format_version >= 7:
+        _refuse_identifiers(X)
 
     dataset = _dataset(X, y, encoder, device, seed_of("encoding", settings), own)
     rows, recipe, classes = dataset.rows, dataset.recipe, len(dataset.labels or ())
@@ -148,6 +150,16 @@ def default_generator(summary: Summary) -> nn.Module:
     with seeded_weights(seed_of("generator", settings)):
         inputs = settings.noise_dim + len(summary.labels or ())
         return DefaultGenerator(inputs, hidden, standardizer)
+
+
+def _refuse_identifiers(table: Any) -> None:
+    from genfast.data.tabular.schema import identifiers_in
+
+    if names := identifiers_in(data.as_pandas(table)):
+        raise ValueError(
+            f"the columns {names} may identify someone, and your own networks would learn their "
+            "values; drop them, or if they are ordinary numbers, pass frame.to_numpy()"
+        )
 
 
 def _dataset(

@@ -112,6 +112,8 @@ def test_a_frames_columns_are_matched_by_name(tmp_path):
     np.testing.assert_equal(model.score(frame[[7, "a"]]), model.score(frame.to_numpy()))
     with pytest.raises(ValueError, match=r"columns \['a'\], which are not among \['b', '7'\]"):
         model.score(frame.rename(columns={"a": "b"}))
+    with pytest.raises(ValueError, match=r"\['staff_id'\] may identify someone"):
+        model.fit(frame.assign(staff_id=np.resize(48_213_007 + 7919 * np.arange(20), 40)))
     with pytest.raises(TypeError, match=r"encode the columns \['kind'\]"):
         model.fit(frame.assign(kind="owl"))
 
