@@ -3,9 +3,11 @@
 import contextlib
 import threading
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding, embedding_bag
 
 # cuDNN's settings belong to the process, so the last fit to end puts them back.
 _lock = threading.Lock()
@@ -29,7 +31,29 @@ def rows_at(table: Tensor, places: Tensor) -> Tensor:
 
     Indexing adds atomically on a CPU, and an embedding does so on a GPU.
     """
-    return torch.nn.functional.embedding(places, table) if table.is_cpu else table[places]
+    # TorchScript could not save a Function.
+    if table.requires_grad and torch.is_grad_enabled() and not torch.jit.is_tracing():
+        return _RowsAt.apply(table, places)
+    return embedding(places, table)
+
+
+class _RowsAt(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(table: Tensor, places: Tensor) -> Tensor:
+        return embedding(places, table)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
+        ctx.size = len(inputs[0])
+        ctx.save_for_backward(inputs[1])
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        places, order = ctx.saved_tensors[0].flatten().sort(stable=True)
+        starts = torch.searchsorted(places, torch.arange(ctx.size, device=places.device))
+        return embedding_bag(order, grad.reshape(-1, grad.shape[-1]), starts, mode="sum"), None
 
 
 @contextlib.contextmanager

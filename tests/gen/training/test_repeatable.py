@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import nn
 
-from genfast._utils.devices import repeatable_convolutions, resolved
+from genfast._utils.devices import repeatable_convolutions, resolved, rows_at
 from genfast.data import Standardizer
 from genfast.data.views import Patches
 from genfast.io.image_layout import image_layout
@@ -14,7 +14,7 @@ from tests.support.data import DATA, IMAGES
 from tests.support.determinism import Unrepeatable
 from tests.support.models import coded, own_generator
 
-_FITS = {
+FITS = {
     "array": lambda: ({}, DATA),
     "labels": lambda: ({}, DATA, np.arange(len(DATA)) % 3),
     "wide": lambda: ({}, np.random.default_rng(0).normal(size=(80, 70))),
@@ -27,15 +27,9 @@ _FITS = {
 }
 
 
-def _as_on_a_gpu(table, places):
-    return table[places]
-
-
-@pytest.mark.filterwarnings("ignore:samples are only")
-@pytest.mark.parametrize("name", _FITS)
-def test_a_fit_adds_nothing_atomically(name, monkeypatch):
-    monkeypatch.setattr("genfast.gen.networks.mixture.rows_at", _as_on_a_gpu)
-    settings, *data = _FITS[name]()
+@pytest.mark.parametrize("name", FITS)
+def test_a_fit_adds_nothing_atomically(name):
+    settings, *data = FITS[name]()
     model = coded(autoencoder_steps=2, ball_steps=2, generator_steps=2, **settings)
     with repeatable_convolutions(), Unrepeatable() as seen:
         model.fit(*data)
@@ -52,6 +46,15 @@ def test_no_pixel_is_in_two_patches(shape):
     view, rows = Patches(image_layout(shape), units), torch.rand(50, len(units.mean))
     view(rows.requires_grad_(), view.draw(50, torch.Generator())).sum().backward()
     assert rows.grad.max() == 1
+
+
+def test_rows_at_has_the_gradient_of_indexing():
+    table, places = torch.randn(7, 3, requires_grad=True), torch.tensor([[4, 1], [4, 4], [0, 1]])
+    incoming = torch.randn(3, 2, 3)
+    grads = [
+        torch.autograd.grad(t, table, incoming) for t in (rows_at(table, places), table[places])
+    ]
+    torch.testing.assert_close(*grads)
 
 
 def test_cudnn_is_set_back_after_the_last_of_two_fits(monkeypatch):
