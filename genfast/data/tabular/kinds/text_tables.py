@@ -34,14 +34,12 @@ def for_training(frame: Any, kinds: Mapping[Any, str] = {}) -> Any:
     for name, texts in columns.items():
         if not is_bare_number(kinds.get(name, "number")):
             # Only whole numbers are sure to be written again as they were.
-            marks = ""
-        elif settled.get(name) != kinds.get(name):
-            marks = ","
-        else:
+            columns[name] = _as_numbers(texts, mark="")
+        elif not are_codes(texts.dropna(), name):
+            has_commas = settled.get(name) != kinds.get(name)
             # Between commas, "1,3" may be a list, so its samples keep the comma.
-            marks = "." if separator == "," or decimal_marks(texts.dropna()) != "," else ","
-        if marks == "" or not are_codes(texts.dropna(), name):
-            columns[name] = _as_numbers(texts, marks)
+            has_commas |= separator != "," and decimal_marks(texts.dropna()) == ","
+            columns[name] = _as_numbers(texts, "," if has_commas else ".")
     return _without_totals(_spread(columns, frame))
 
 
@@ -114,7 +112,10 @@ def _with_gaps(frame: pd.DataFrame) -> dict[Any, pd.Series]:
 
 
 def _as_numbers(texts: pd.Series, mark: str) -> pd.Series:
-    """The texts as they are, unless all are plain numbers that a dtype holds exactly."""
+    """The texts as they are, unless all are plain numbers that a dtype holds exactly.
+
+    Without a decimal `mark`, they must be whole.
+    """
     filled = texts.dropna()
     is_whole = len(filled) > 0 and matches(filled, "^[+−-]?[0-9]{1,18}$").all()
     is_plain = is_whole or (mark and matches(filled, numeral(mark)).all())
