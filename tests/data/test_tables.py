@@ -81,7 +81,7 @@ def test_categories_score_alike_from_a_frame_and_from_its_file(tmp_path):
     frame = ANIMALS.assign(tame=ANIMALS.eggs > 3, size=pd.Categorical(ANIMALS.eggs % 3))
     model = quick().fit(frame)
     frame.to_csv(tmp_path / "table.csv", index=False)
-    read = tables.read(tmp_path / "table.csv", text=["tame", "size"])
+    read = tables.read(tmp_path / "table.csv")
     np.testing.assert_equal(model.score(read), model.score(frame))
 
 

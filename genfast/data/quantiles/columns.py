@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from pandas.api import types
 from scipy.special import ndtr, ndtri
 
-from genfast.io.tables import folded
+from genfast.io.cells import MISSING, folded
 
 from ..tabular import RowNumberWarning
 
@@ -225,7 +225,8 @@ class Categories:
 def _places(values: list[Any], column: pd.Series) -> NDArray[np.int64]:
     """Each cell's index in `values`, or -1. A value read from a file may differ in type or case."""
     exact = {value: place for place, value in enumerate(values)}
-    by_text = {_as_text(value): place for value, place in exact.items()}
+    by_text = dict.fromkeys(MISSING, exact.get(None, -1))
+    by_text |= {_as_text(value): place for value, place in exact.items()}
     cells = column.astype(object).where(column.notna(), None).tolist()
     found = {cell: exact.get(cell, by_text.get(_as_text(cell), -1)) for cell in set(cells)}
     return np.array([found[cell] for cell in cells])

@@ -15,6 +15,7 @@ from . import RowNumberWarning
 from .frames import as_pandas, enums_of, from_pandas, is_table, library_of
 from .kinds import KINDS, Category, Cells, Column, Distinct, Name, Number, Problem, infer, options
 from .kinds.keys import paired_key, without_declared_keys
+from .kinds.marks import with_marks
 
 MOST_COLUMNS = 1000
 
@@ -47,6 +48,10 @@ class Schema:
                 asked[find_column(names, name)] = kind
             except ValueError as error:
                 problems.append(str(error))
+        try:
+            asked = with_marks(frame.set_axis(names, axis=1), asked)
+        except ValueError as error:
+            problems.append(str(error))
         reading = _Reading.of(frame, asked, merges_spellings)
         if problems := problems + reading.problems:
             raise ValueError("\n".join(problems))
