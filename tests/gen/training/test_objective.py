@@ -30,8 +30,9 @@ def _distance(points, others):
 
 @pytest.mark.parametrize("mode", MODES)
 def test_an_untrained_network_learns_images(mode):
+    settings = MODES[mode] | {"lr": 0.02, "step_frequencies": 2048, "autoencoder_steps": 0}
     before, after = (
-        on_pictures(generator_steps=steps, lr=0.02, **MODES[mode]).fit(PICTURES).sample(300, seed=0)
+        on_pictures(generator_steps=steps, **settings).fit(PICTURES).sample(300, seed=0)
         for steps in (0, 500)
     )
     assert _distance(after, PICTURES) < 0.75 * _distance(before, PICTURES)
@@ -53,7 +54,7 @@ def test_batch_normalisation_ends_with_the_statistics_of_many_batches():
 def test_trained_frequencies_beat_as_many_fixed_ones():
     def distance(trained):
         settings = {"num_frequencies": 32, "autoencoder_steps": 0, "trained_frequencies": trained}
-        model = on_pictures(generator_steps=300, lr=0.02, **settings).fit(PICTURES)
+        model = on_pictures(generator_steps=700, lr=0.02, **settings).fit(PICTURES)
         return _distance(model.sample(300, seed=0), PICTURES)
 
     assert distance(32) < 0.7 * distance(0)
