@@ -10,7 +10,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from genfast.data.arrays import MOST_UNCODED
+from genfast.data.arrays import MOST_UNCODED, ArrayRecipe
 
 from .process_group import ProcessGroup
 from .summary import Dataset
@@ -33,10 +33,11 @@ def refuse_copies(
     # A row that is held out is at distance 0 from itself, which does not count.
     own = [_closeness(rows[:_PROBES], rows, 1)[0] for rows in by_label.values() if len(rows) > 2]
     usual = torch.cat(own) if own else torch.ones(1)
-    by_chance = max(float((usual < _COPY).float().mean()), _COPY ** math.prod(data.rows.shape))
+    # One pair of similar rows does not make closeness usual.
+    by_chance = (int((usual < _COPY).sum()) - 2) / len(usual)
+    by_chance = max(by_chance, _COPY ** math.prod(data.rows.shape))
     for label, rows in by_label.items():
-        samples = data.recipe.standardizer.to_standard(sample(_PROBES, label))
-        closeness, nearest = _closeness(samples, rows, 0)
+        closeness, nearest = _closeness(_points(sample(_PROBES, label), data.recipe), rows, 0)
         noise = 3 * math.sqrt(by_chance * (1 - by_chance) / len(rows))
         copies = float((closeness < _COPY).float().mean()) > by_chance + noise + _MOST_COPIES
         copies |= is_close and float(closeness.median()) < float(usual.median()) - _MEDIAN_SLACK
@@ -51,7 +52,7 @@ def refuse_copies(
 
 
 def _small_sets(data: Dataset) -> dict[int | None, Tensor]:
-    """The standardised rows of each label, or all of them."""
+    """The rows of each label, or all of them."""
     counts = dict(enumerate(data.labels.counts)) if data.labels else {None: len(data.rows)}
     sets: dict[int | None, Tensor] = {}
     for label, count in counts.items():
@@ -59,12 +60,19 @@ def _small_sets(data: Dataset) -> dict[int | None, Tensor]:
         if count > _MOST_ROWS or not data.rows.is_resident:
             continue
         rows = data.rows[:] if labels is None else data.rows[(labels == label).nonzero()[:, 0]]
-        rows = data.recipe.standardizer.to_standard(rows)
+        rows = _points(rows, data.recipe)
         # Narrow rows can be equal by chance. Wide ones are one example, entered again.
         rows = rows.unique(dim=0) if rows.shape[1] > MOST_UNCODED else rows
         if len(rows) > 1:
             sets[label] = rows
     return sets
+
+
+def _points(rows: Tensor, recipe: ArrayRecipe) -> Tensor:
+    """Pixels share one unit, so that noise in the background does not hide a copy."""
+    units = recipe.standardizer
+    points = units.to_standard(rows)
+    return points * (units.spread / units.spread.max()).float() if recipe.pixel_layout() else points
 
 
 def _closeness(points: Tensor, rows: Tensor, skipped: int) -> tuple[Tensor, Tensor]:
