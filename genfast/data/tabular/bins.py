@@ -3,6 +3,7 @@
 Within a bin, values are drawn as the column itself has them.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -12,7 +13,9 @@ from numpy.typing import NDArray
 from scipy.ndimage import median_filter
 from scipy.special import ndtri
 
+from .clusters import are_wide, cuts_of
 from .kinds import Cells
+from .lone import Flags, Ranges
 from .smoothing import smoothed_counts
 
 Codes = NDArray[np.int64]
@@ -21,7 +24,7 @@ Codes = NDArray[np.int64]
 _MOST_UNIQUE, _LEAST_VALUES_FOR_NEW = 0.25, 20
 # Bins are equally full, mixed with equally wide in normal scores, which resolves the tails.
 _EQUALLY_FULL = 0.6
-_MOST_GAPS, _WIDE_GAP = 16, 12
+_MOST_GAPS, _RANGES_OF_A_BIN, _VALUES_OF_A_BIN = 16, 8, 32
 _BUMPS, _LEAST_PEAK, _MOST_PEAKS, _FARTHEST_SCORE = 8, 30, 48, 4
 
 
@@ -39,24 +42,62 @@ class Bins:
     starts: list[int]  # each bin's first range
     peaks: list[int]  # the bins of one common value, which may behave unlike its neighbours
     empty_share: float
+    gaps: Sequence[int] = ()  # the bins that follow a gap between clusters
+    # For each of the table's clusters its first and last bin, unless all have about all bins.
+    clusters: Sequence[Sequence[int]] = ()
 
     @classmethod
     def of(
-        cls, cells: Cells, is_ordered: bool, most_bins: int = 128, keeps_values: bool = False
+        cls, cells: Cells, is_ordered: bool, most_bins: int = 128, counted: Flags | None = None
     ) -> Self:
-        """With `keeps_values`, samples take only values in `cells`, if those can be listed."""
+        """`counted` leaves out the rows that are copies of others."""
         values, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
-        filled, empty_share = counts.sum(), float(np.isnan(cells).mean())
+        if not is_ordered:
+            return cls._unordered(values, values, counts, len(cells))
+        different = cells if counted is None else cells[counted]
+        lows, highs = ranges = ranges_of(different, most_bins)
+        is_repeating = repeats_values(counts, _VALUES_OF_A_BIN * most_bins)
+        weights = smoothed_counts(values, counts) if is_repeating and len(values) else counts
+        weights = np.bincount(ranges.nearest(values), weights)[: len(lows)]
+        if len(lows) < 3:
+            return cls._unordered(lows, highs, weights, len(cells))
+        after_cuts = np.setdiff1d(lows.searchsorted(cuts_of(different)), [0, len(lows)])
+        return cls._ordered(lows, highs, weights, cells, most_bins, after_cuts)
+
+    @classmethod
+    def of_format_6(cls, cells: Cells, is_ordered: bool, most_bins: int, is_day: bool) -> Self:
+        """For a checkpoint of that format, whose weights belong to bins that keep lone values."""
+        values, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
         if not is_ordered or len(values) < 3:
-            shares, starts = (counts / len(cells)).tolist(), [*range(len(values))]
-            return cls(False, values.tolist(), None, shares, starts, [], empty_share)
-        lows, highs, is_repeating = values, values, repeats_values(counts, 32 * most_bins)
-        if is_repeating := is_repeating or (keeps_values and len(values) <= 32 * most_bins):
-            weights = smoothed_counts(values, counts)
+            return cls.of(cells, is_ordered=False)
+        most_values, most = _VALUES_OF_A_BIN * most_bins, _RANGES_OF_A_BIN * most_bins
+        if repeats_values(counts, most_values) or (is_day and len(values) <= most_values):
+            ranges = values, values, smoothed_counts(values, counts)
         else:
-            lows, highs, weights = _ranges(values, counts, 8 * most_bins)
-        starts_at = _run_starts(weights, most_bins, weights > filled / most_bins)
-        starts_at = np.union1d(starts_at, _after_gaps(lows, highs))
+            reach = np.diff(values) / 2
+            reach[(after_gaps := _after_gaps(values, values)) - 1] = 0
+            is_common = counts > max(2, counts.sum() / most)
+            lows = values - np.r_[0, reach] * ~is_common
+            highs = values + np.r_[reach, 0] * ~is_common
+            starts = np.union1d(_run_starts(counts, most, is_common), after_gaps)
+            ends = np.r_[starts[1:], len(values)]
+            ranges = lows[starts], highs[ends - 1], np.add.reduceat(counts, starts, dtype=float)
+        return cls._ordered(*ranges, cells, most_bins, np.empty(0, int))
+
+    @classmethod
+    def _unordered(cls, lows: Cells, highs: Cells, weights: NDArray[np.number], rows: int) -> Self:
+        """A bin for each range."""
+        ends = lows.tolist(), None if (lows == highs).all() else highs.tolist()
+        empty_share = (rows - round(weights.sum())) / rows
+        return cls(False, *ends, (weights / rows).tolist(), [*range(len(lows))], [], empty_share)
+
+    @classmethod
+    def _ordered(
+        cls, lows: Cells, highs: Cells, weights: Cells, cells: Cells, most: int, after_cuts: Codes
+    ) -> Self:
+        is_empty = np.isnan(cells)
+        starts_at = _run_starts(weights, most, weights > (~is_empty).sum() / most)
+        starts_at = np.unique(np.r_[starts_at, _after_gaps(lows, highs), after_cuts])
         sizes = np.add.reduceat(weights, starts_at)
         is_one_value = lows[starts_at] == highs[np.r_[starts_at[1:], len(lows)] - 1]
         stands_out = (sizes > 2 * median_filter(sizes, 5, mode="mirror")) | (
@@ -64,9 +105,10 @@ class Bins:
         )
         peaks = np.flatnonzero(is_one_value & stands_out & (sizes >= _LEAST_PEAK))
         peaks = np.sort(peaks[np.argsort(-sizes[peaks], kind="stable")[:_MOST_PEAKS]])
-        ranges = lows.tolist(), None if is_repeating else highs.tolist()
-        shares = (weights / len(cells)).tolist()
-        return cls(True, *ranges, shares, starts_at.tolist(), peaks.tolist(), empty_share)
+        ends = lows.tolist(), None if (lows == highs).all() else highs.tolist()
+        shares, empty_share = (weights / len(cells)).tolist(), float(is_empty.mean())
+        gaps = starts_at.searchsorted(after_cuts).tolist()
+        return cls(True, *ends, shares, starts_at.tolist(), peaks.tolist(), empty_share, gaps)
 
     def __len__(self) -> int:
         return len(self.starts) + (self.empty_share > 0)
@@ -93,7 +135,8 @@ class Bins:
             return 1.0 * ~np.isnan(cells)
         low, high = self.lows[0], (self.highs or self.lows)[-1]
         excess = np.abs(cells - cells.clip(low, high)) / ((high - low) or abs(low) or 1)
-        found = 2 * excess.clip(max=1e6) if self.is_ordered else ~np.isin(cells, self.lows)
+        is_amount = self.is_ordered or self.highs
+        found = 2 * excess.clip(max=1e6) if is_amount else ~np.isin(cells, self.lows)
         return np.where(np.isnan(cells), self.empty_share == 0, found).astype(float)
 
     def decode(self, codes: Codes, rng: np.random.Generator) -> Cells:
@@ -109,7 +152,7 @@ class Bins:
 
     def features(self) -> Cells:
         """For each bin of an ordered column: its normal score, its standardised value, smooth bumps
-        along the column, and a flag for each peak and for the empty cell."""
+        along the column, and a flag for each peak, each cluster and the empty cell."""
         count = len(self.starts)
         shares = self.bin_shares[:count] / self.bin_shares[:count].sum()
         middles, lows, highs = shares.cumsum() - shares / 2, *self.ends
@@ -127,6 +170,9 @@ class Bins:
         smooth = np.c_[scores / 2, 1.5 * np.arcsinh(standardized(means) / 3), bumps]
         smooth = np.vstack([smooth - shares @ smooth, np.zeros_like(smooth[0])])[: len(self)]
         flags = np.eye(len(self))[:, [*self.peaks, *range(count, len(self))]]
+        if self.gaps:
+            cluster = np.searchsorted([*self.gaps, count], np.arange(len(self)), "right")
+            flags = np.c_[flags, cluster[:, None] == np.arange(len(self.gaps) + 1)]
         return np.c_[smooth, flags - self.bin_shares @ flags]
 
 
@@ -138,24 +184,24 @@ def repeats_values(counts: Codes, most: int) -> bool:
     )
 
 
-def _ranges(values: Cells, counts: Codes, most: int) -> tuple[Cells, Cells, Cells]:
-    """Values spread towards their neighbours, but not into a gap. Common ones stay exact."""
-    reach = np.diff(values) / 2
-    reach[(after_gaps := _after_gaps(values, values)) - 1] = 0
-    is_common = counts > max(2, counts.sum() / most)
-    lows = values - np.r_[0, reach] * ~is_common
-    highs = values + np.r_[reach, 0] * ~is_common
-    starts = np.union1d(_run_starts(counts, most, is_common), after_gaps)
-    ends = np.r_[starts[1:], len(values)]
-    return lows[starts], highs[ends - 1], np.add.reduceat(counts, starts, dtype=float)
+def ranges_of(cells: Cells, most_bins: int = 128) -> Ranges:
+    """Where an amount's samples may lie. Common values stay exact, and no range spans a gap."""
+    values, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
+    most = _RANGES_OF_A_BIN * most_bins
+    if repeats_values(counts, _VALUES_OF_A_BIN * most_bins):
+        is_common, starts = counts > 1, np.arange(len(values))
+    else:
+        is_common = counts > max(2, counts.sum() / most)
+        starts = _run_starts(counts, most, is_common)
+    common = np.flatnonzero(is_common)
+    gaps = np.r_[_after_gaps(values, values), values.searchsorted(cuts_of(cells))]
+    return Ranges.of(values, counts, starts, np.r_[common, common + 1, gaps], is_common)
 
 
 def _after_gaps(lows: Cells, highs: Cells) -> Codes:
     """The ranges that follow the widest gaps, if those are far wider than the ones near them."""
-    gaps = lows[1:] - highs[:-1]
-    usual = median_filter(np.diff(lows), 9, mode="mirror")
-    widest = np.argsort(gaps, kind="stable")[-_MOST_GAPS:]
-    return 1 + widest[gaps[widest] > _WIDE_GAP * usual[widest]]
+    widest = np.argsort(lows[1:] - highs[:-1], kind="stable")[-_MOST_GAPS:]
+    return 1 + widest[are_wide(lows, highs)[widest]]
 
 
 def _run_starts(counts: NDArray[np.number], most: int, is_alone: NDArray[np.bool_]) -> Codes:

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from .kinds import Cells, Ordered
+from .kinds import Cells, Column, Ordered
 from .layout import Layout
+from .lone import Flags
 from .rules import Lookup
 from .rules.expressions import sortable
-from .rules.rule import Flags
 
 # A computed amount is met by adjusting a source, in this share of the rows that come nearest.
 _NEAREST = 0.05
@@ -43,8 +43,15 @@ class Given:
         if not self._layout.is_within_limits(row, place)[0]:
             if np.isnan(cell):
                 raise ValueError(f"the column {column.name!r} is never empty in the data")
-            span = f"runs from {column.show(low)} to {column.show(high)}"
+            span = _span(column, low, high)
             raise ValueError(f"the column {column.name!r} {span}, so it cannot be {value!r}")
+        for rule in self._layout.rules.computing.values():
+            is_its_key = isinstance(rule, Lookup) and rule.sources == {place}
+            if is_its_key and not rule.computed(row)[1][0]:
+                raise ValueError(
+                    f"too few rows have {column.name}={value} for the rule {rule.text}, which "
+                    "learns nothing from one row; turn it off with ignore_rules or --ignore-rule"
+                )
         if not isinstance(column, Ordered):
             return cell
         if abs((nearest := float(column.snap(row[0])[0])) - cell) > 1e-6 * column.step > 0:
@@ -125,3 +132,14 @@ class Given:
             return getattr(self._columns[source], "step", 0) / (high - low or 1)
 
         return sorted(free, key=coarseness) + [place] * (place not in self._layout.rules.computing)
+
+
+def _span(column: Column, low: float, high: float) -> str:
+    if low > high:
+        return "is empty in all samples"
+    if isinstance(column, Ordered):
+        # Limits may lie between two steps.
+        nearest = column.snap(np.array([low, high]))
+        inward = column.step * np.array([nearest[0] < low, nearest[1] > high]) * [1, -1]
+        low, high = column.snap(nearest + inward)
+    return f"runs from {column.show(low)} to {column.show(high)}"

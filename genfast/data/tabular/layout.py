@@ -6,14 +6,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from .bins import Codes
+from .bins import Codes, ranges_of
 from .kinds import Cells, Ordered, options
+from .lone import Flags, counted_rows
 from .rules import Rule, RuleSet, parse_rule
-from .rules.rule import Flags
 from .schema import Schema
-from .variables import Trend, Variable, find_trends, rest_of, variables_of
+from .variables import Trend, Variable, find_trends, mark_clusters, rest_of, variables_of
 
 MOST_VALUES = 40_000  # of all categories together
+_LEAST_ROWS = 3
 
 
 @dataclass
@@ -23,18 +24,39 @@ class Layout:
     determined: list[int]  # the columns that rules give, which are not drawn
     trends: list[Trend]
     variables: list[Variable]
-    # For each column: its least and greatest cell, and whether it has empty ones.
+    # For each column: the least and the greatest cell of a sample, and whether it may be empty.
     limits: list[tuple[float, float, bool]]
 
     @classmethod
     def of(cls, schema: Schema, cells: Cells, found: list[Rule]) -> Self:
+        counted = counted_rows(schema.columns, cells)
+        rules, columns, different = RuleSet(schema, found), schema.columns, cells[counted]
+        limits = [*map(_limits, different.T, (column.is_ordered for column in columns))]
+        # A row far beyond the others would decide a trend's weights alone.
+        lows, highs, _ = np.array(limits).T
+        with np.errstate(over="ignore"):
+            is_far = (different < 2 * lows - highs) | (different > 2 * highs - lows)
+        usual = different[~is_far.any(1)]
+        trends = find_trends(columns, usual, rules) if len(usual) else []
+        determined = rules.determined(cells)
+        variables = variables_of(columns, cells, trends, determined, counted)
+        if len(different) < _LEAST_ROWS or all(len(variable.bins) == 1 for variable in variables):
+            aside = ", apart from identifiers and text" * any(c.is_invented for c in columns)
+            raise ValueError(
+                f"the data needs at least two different rows{aside}, and more if they differ only "
+                "in amounts, which samples must not copy"
+            )
+        mark_clusters(variables, different, trends)
+        return cls(schema, rules, determined, trends, variables, limits)
+
+    @classmethod
+    def of_format_6(cls, schema: Schema, cells: Cells, found: list[Rule]) -> Self:
+        """A checkpoint of that format does not hold its layout, which keeps lone values."""
         rules = RuleSet(schema, found)
-        determined, trends = rules.determined(cells), find_trends(schema.columns, cells, rules)
-        variables = variables_of(schema.columns, cells, trends, determined)
-        if all(len(variable.bins) == 1 for variable in variables):
-            aside = ", apart from identifiers and text" * any(c.is_invented for c in schema.columns)
-            raise ValueError(f"the data needs at least two different rows{aside}")
-        return cls(schema, rules, determined, trends, variables, [*map(_limits, cells.T)])
+        determined, trends = rules.determined(cells), find_trends(schema.columns, cells, rules, 1)
+        variables = variables_of(schema.columns, cells, trends, determined, None)
+        limits = [_limits(own, is_trimmed=False) for own in cells.T]
+        return cls(schema, rules, determined, trends, variables, limits)
 
     def encode(self, cells: Cells) -> NDArray[np.int16]:
         """Each row's bins."""
@@ -109,7 +131,8 @@ def require_few_values(schema: Schema) -> None:
         )
 
 
-def _limits(cells: Cells) -> tuple[float, float, bool]:
+def _limits(cells: Cells, is_trimmed: bool) -> tuple[float, float, bool]:
     filled = cells[~np.isnan(cells)]
-    low, high = (float(filled.min()), float(filled.max())) if len(filled) else (1.0, 0.0)
+    ends = np.concatenate(ranges_of(filled)) if is_trimmed else filled
+    low, high = (float(ends.min()), float(ends.max())) if len(ends) else (1.0, 0.0)
     return low, high, len(filled) < len(cells)

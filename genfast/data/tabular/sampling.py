@@ -10,7 +10,7 @@ from .bins import Codes
 from .given import Given
 from .kinds import Cells
 from .layout import Layout
-from .rules.rule import Flags
+from .lone import Flags
 
 # From a count and the allowed bins: each row's bins, and the logarithm of how likely the generator
 # would have chosen allowed ones by itself.

@@ -44,13 +44,13 @@ class TableRecipe(ArrayRecipe):
         ]
 
     @classmethod
-    def of(cls, table: Any, options: TableOptions) -> tuple[Self, Tensor]:
-        """The recipe, and each row's bins."""
+    def of(cls, table: Any, options: TableOptions, is_format_6: bool) -> tuple[Self, Cells]:
+        """The recipe, and the table's cells."""
         schema, cells = Schema.of(table, options.kinds)
         require_few_values(schema)
-        rules = choose_rules(schema, cells, options.rules, options.ignore_rules)
-        layout = Layout.of(schema, cells, rules)
-        return cls(layout), torch.from_numpy(layout.encode(cells))
+        rules = choose_rules(schema, cells, options.rules, options.ignore_rules, is_format_6)
+        make = Layout.of_format_6 if is_format_6 else Layout.of
+        return cls(make(schema, cells, rules)), cells
 
     def reading(self) -> str:
         """How each column was read, and the rules."""

@@ -1,21 +1,24 @@
 """What the generator draws for a row: its columns, less what other columns already say."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from .bins import Bins, repeats_values
+from .clusters import boxes_of
 from .kinds import Cells, Column, Ordered
 from .linear import Relation, complete_parts, relations, rounded
+from .lone import Flags
 from .rules import RuleSet
 
 # Shares of a column's variance. The generator learns looser relations by itself.
 _MOST_UNEXPLAINED_BY_A_SUM, _MOST_UNEXPLAINED = 0.1, 0.01
 _LEAST_VALUES, _PEAK, _ROWS_SEARCHED = 20, 0.03, 20_000
-_DAY, _LEAST_DAYS = 86_400, 7
+_DAY, _WEEK = 86_400, 7
 _MOST_BINS, _LEAST_BINS, _BINS_OF_A_TABLE = 128, 32, 8192
+_CELLS_CLUSTERED = 1 << 18
 
 
 @dataclass
@@ -49,41 +52,54 @@ class Variable:
 
     place: int
     part: Literal["whole", "day", "time"]
+    # Days are numbered without the weekdays that never occur. 0 is a Thursday, as 1970 began.
+    weekdays: Sequence[int] = tuple(range(_WEEK))
     bins: Bins = field(init=False)
 
     def of_column(self, cells: Cells) -> Cells:
         if self.part == "whole":
             return cells
-        return np.floor(cells / _DAY) if self.part == "day" else np.nan_to_num(cells % _DAY)
+        if self.part == "time":
+            return np.nan_to_num(cells % _DAY)
+        weeks, days = np.divmod(np.floor(cells / _DAY), _WEEK)
+        return weeks * len(self.weekdays) + np.searchsorted(self.weekdays, days)
 
     def to_column(self, values: Cells) -> Cells:
-        return values.round() * _DAY if self.part == "day" else values
+        if self.part != "day":
+            return values
+        weeks, days = np.divmod(values.round(), len(self.weekdays))
+        return (weeks * _WEEK + np.take(self.weekdays, np.nan_to_num(days).astype(int))) * _DAY
 
     @classmethod
     def from_description(cls, about: dict[str, Any]) -> Self:
-        variable = cls(about["place"], about["part"])
+        variable = cls(about["place"], about["part"], about.get("weekdays", cls.weekdays))
         variable.bins = Bins(**about["bins"])
         return variable
 
 
-def find_trends(columns: list[Column], cells: Cells, rules: RuleSet) -> list[Trend]:
-    """In the order in which they can be completed."""
+def find_trends(
+    columns: list[Column], cells: Cells, rules: RuleSet, least_rows: int = 2
+) -> list[Trend]:
+    """In the order in which they can be completed. They list only values with `least_rows`."""
     some = cells[:: 1 + len(cells) // _ROWS_SEARCHED]
     free = [p for p, column in enumerate(columns) if column.is_ordered and p not in rules.computing]
     rows, places = next(complete_parts(some, free))
     found = relations(some := some[rows], places, _MOST_UNEXPLAINED_BY_A_SUM)
-    trends = [_trend(each, columns[each.target], cells[:, each.target], some) for each in found]
+    trends = [_trend(r, columns[r.target], cells[:, r.target], some, least_rows) for r in found]
     return [trend for trend in reversed(trends) if trend]
 
 
-def _trend(relation: Relation, column: Column, own: Cells, some: Cells) -> Trend | None:
+def _trend(
+    relation: Relation, column: Column, own: Cells, some: Cells, least_rows: int
+) -> Trend | None:
     """None if the column is better drawn as it is. `some` rows have all of its sources."""
     values, counts = np.unique(own[~np.isnan(own)], return_counts=True)
     unexplained, whole = relation.residuals(some).var(), relation.weights.round()
     is_sum = relation._replace(weights=whole).residuals(some).var() <= 2 * unexplained + 1e-20
     weights = whole if is_sum else rounded(relation.weights, 9)
     keeps_step = is_sum and isinstance(column, Ordered) and column.step > 0
-    listed = values.tolist() if repeats_values(counts, 1024) and not keeps_step else None
+    is_listed = repeats_values(counts, 1024) and not keeps_step
+    listed = values[counts >= least_rows].tolist() if is_listed else None
     sources = np.array(relation.sources)[weights != 0].tolist()
     trend = Trend(relation.target, sources, weights[weights != 0].tolist(), listed)
     # A common value, such as a flat fare or a usual surcharge, survives only where it is drawn.
@@ -107,9 +123,16 @@ def rest_of(place: int, cells: Cells, trends: list[Trend]) -> Cells:
 
 
 def variables_of(
-    columns: list[Column], cells: Cells, trends: list[Trend], determined: list[int]
+    columns: list[Column],
+    cells: Cells,
+    trends: list[Trend],
+    determined: list[int],
+    counted: Flags | None,
 ) -> list[Variable]:
-    """In the order in which they are drawn: the simplest first, and a rest after its sources."""
+    """In the order in which they are drawn: the simplest first, and a rest after its sources.
+
+    Without `counted`, they are those of format 6.
+    """
     most = int(np.clip(_BINS_OF_A_TABLE // len(columns), _LEAST_BINS, _MOST_BINS))
     rests = {trend.target: 1 + turn for turn, trend in enumerate(trends)}
     variables = []
@@ -118,17 +141,35 @@ def variables_of(
         for variable in (
             _parts(place, column, own, place in rests) if place not in determined else ()
         ):
-            # A day between two of the data's may be a weekend or a holiday.
             is_day = variable.part == "day"
-            variable.bins = Bins.of(variable.of_column(own), column.is_ordered, most, is_day)
+            if counted is None:
+                variable.bins = Bins.of_format_6(
+                    variable.of_column(own), column.is_ordered, most, is_day
+                )
+            else:
+                if is_day:
+                    days = own[~np.isnan(own)] // _DAY
+                    variable.weekdays = np.unique(days % _WEEK).astype(int).tolist()
+                variable.bins = Bins.of(variable.of_column(own), column.is_ordered, most, counted)
             variables.append(variable)
     return sorted(variables, key=lambda each: (rests.get(each.place, 0), len(each.bins)))
+
+
+def mark_clusters(variables: list[Variable], cells: Cells, trends: list[Trend]) -> None:
+    """Tells the amounts' bins which of them occur together, if the rows lie in clusters."""
+    amounts = [variable for variable in variables if variable.bins.is_ordered]
+    if len(amounts) < 2 or not any(variable.bins.gaps for variable in amounts):
+        return
+    some = cells[:: 1 + len(cells) * len(amounts) // _CELLS_CLUSTERED]
+    values = np.column_stack([v.of_column(rest_of(v.place, some, trends)) for v in amounts])
+    for variable, ends in zip(amounts, boxes_of(values).swapaxes(0, 1), strict=True):
+        variable.bins.clusters = variable.bins.encode(ends).tolist()
 
 
 def _parts(place: int, column: Column, cells: Cells, is_rest: bool) -> Iterator[Variable]:
     """Over many days, bins of whole instants would lose the time of day."""
     is_timed = column.kind == "date" and not is_rest and np.nanstd(cells % _DAY) > 0
-    if is_timed and np.nanmax(cells) - np.nanmin(cells) > _LEAST_DAYS * _DAY:
+    if is_timed and np.nanmax(cells) - np.nanmin(cells) > _WEEK * _DAY:
         yield from (Variable(place, "day"), Variable(place, "time"))
     else:
         yield Variable(place, "whole")

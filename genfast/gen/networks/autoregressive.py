@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 # Adam moves each weight equally far, and outputs are more sensitive to those of the regression.
 _REGRESSION_GAIN = 0.3
 _FEW_BITS, _MOST_FOR_A_PRODUCT = 4, 64
+# The logit of a bin outside a row's cluster. Only a given value can overcome it.
+_OUTSIDE = -30.0
 
 
 class Autoregressive(nn.Module):
@@ -27,6 +29,8 @@ class Autoregressive(nn.Module):
 
     turns: Tensor  # when each column is drawn
     is_earlier: Tensor  # ordered columns × their scores and values
+    in_cluster: Tensor  # clustered columns × clusters × bins
+    _clustered: Sequence[int] = ()  # the turns of those columns
 
     def __init__(self, columns: Sequence["Bins"], width: int, depth: int) -> None:
         super().__init__()
@@ -49,6 +53,11 @@ class Autoregressive(nn.Module):
         self.register_buffer("turns", torch.tensor(turns), persistent=False)
         is_earlier = (self.turns[:count, None] > self.turns[:count]).repeat_interleave(2, 1)
         self.register_buffer("is_earlier", is_earlier, persistent=False)
+        self._clustered = [turn for turn, bins in enumerate(columns) if bins.clusters]
+        if self._clustered:
+            size = max(group.size for group in self.groups if group.is_ordered)
+            flags = torch.stack([_in_cluster(columns[turn], size) for turn in self._clustered])
+            self.register_buffer("in_cluster", flags, persistent=False)
 
     @property
     def size(self) -> tuple[int, int]:
@@ -78,8 +87,10 @@ class Autoregressive(nn.Module):
         terms, start = [], 0
         for group, own, state in zip(self.groups, parts, hidden.split(self._sizes), strict=True):
             normal = normals[start : (start := start + len(own))] if group.is_ordered else None
-            terms.append(group.logits(state, normal).log_softmax(2).gather(2, own[..., None]))
-        return torch.cat(terms).sum((0, 2))
+            chances = group.logits(state, normal).log_softmax(2).flatten(0, 1)
+            # The gradient of `gather` would not repeat on CUDA.
+            terms.append(chances[torch.arange(len(chances), device=own.device), own.flatten()])
+        return torch.cat(terms).view(len(self.turns), len(codes)).sum(0)
 
     def draw_uniforms(self, rows: int, rng: torch.Generator) -> Tensor:
         shape = rows, len(self.turns)
@@ -99,6 +110,8 @@ class Autoregressive(nn.Module):
         rows, gains, weights, codes = len(uniforms), self._gains(), self._weights(), []
         state, log_weights = uniforms.new_zeros(1, rows, self.width), uniforms.new_zeros(rows)
         amounts = uniforms.new_zeros(len(weights), 2, rows)
+        # The clusters that a row may still be in.
+        possible = uniforms.new_ones(rows, self.in_cluster.shape[1] if self._clustered else 0)
         for turn, (place, uniform) in enumerate(zip(self._order, uniforms.T, strict=True)):
             (group, at, additions), normal = columns[place], None
             if group.is_ordered:
@@ -106,6 +119,9 @@ class Autoregressive(nn.Module):
                 normal = torch.stack([mean, self.log_deviations[place].expand(rows)], 1)[None]
             hidden = self._hidden(state, self.offsets[place], gains[place])
             logits = group.logits(hidden, normal, slice(at, at + 1))[0]
+            if turn in self._clustered:
+                in_cluster = self.in_cluster[self._clustered.index(turn), :, : group.size]
+                logits += _OUTSIDE * (possible @ in_cluster == 0)
             if calibrate:
                 group.calibrate(logits, at)
             logits += group.corrections[at]
@@ -114,6 +130,8 @@ class Autoregressive(nn.Module):
                 logits = logits.log_softmax(1).masked_fill(~is_allowed, NEVER)
                 log_weights += logits.logsumexp(1)
             codes.append(code := _chosen(logits, uniform))
+            if turn in self._clustered:
+                possible *= in_cluster.T[code]
             state += additions.index_select(0, code)
             if group.is_ordered:
                 amounts[place] = group.amounts()[at].index_select(0, code).T
@@ -139,7 +157,8 @@ class Autoregressive(nn.Module):
         turns = self.turns
         if len(turns) <= _MOST_FOR_A_PRODUCT:
             return ((turns[:, None] > turns).to(added) @ added.flatten(1)).view_as(added)
-        return added.index_select(0, turns.argsort()).cumsum(0).index_select(0, turns) - added
+        sums = looked_up(added.flatten(1)[None], turns.argsort()[None]).cumsum(1)
+        return looked_up(sums, turns[None]).view_as(added) - added
 
     def _hidden(
         self, state: Tensor, offsets: Tensor, gains: Tensor, kept: Tensor | None = None
@@ -148,6 +167,13 @@ class Autoregressive(nn.Module):
         for at, layer in enumerate(self.layers):
             hidden = hidden + silu(layer(hidden if kept is None else hidden * kept[at]))
         return hidden if kept is None else hidden * kept[-1]
+
+
+def _in_cluster(bins: "Bins", size: int) -> Tensor:
+    """Clusters × bins. A bin that lies in none, such as the empty cell, may be in any."""
+    firsts, lasts = torch.tensor(bins.clusters).T[..., None]
+    is_inside = (firsts <= torch.arange(size)) & (torch.arange(size) <= lasts)
+    return (is_inside | ~is_inside.any(0)).float()
 
 
 def _chosen(logits: Tensor, uniform: Tensor) -> Tensor:

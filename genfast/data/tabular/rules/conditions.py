@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from scipy.ndimage import median_filter
 from scipy.special import gammaln
 
-from ..kinds import Cells, Column
+from ..kinds import Cells, Column, Ordered
+from ..lone import Flags
 from ..schema import Schema
 from .expressions import literal, name_of
 
@@ -30,13 +31,15 @@ class _States(NamedTuple):
     counts: NDArray[np.intp]
 
     @classmethod
-    def of(cls, column: Column, cells: Cells) -> "_States":
+    def of(cls, column: Column, cells: Cells, is_lone: Flags) -> "_States":
         values, codes, counts = np.unique(cells, return_inverse=True, return_counts=True)
-        is_listed = np.isnan(values) | (not column.is_invented)
+        is_listed = np.full(len(values), not column.is_invented)
         if column.is_ordered and len(values) > _MOST_AMOUNTS:
             usual = median_filter(counts, 7, mode="mirror")
             is_peak = counts > np.maximum(_COMMON * len(cells), 4 * usual)
-            is_listed = np.isnan(values) | (is_peak & ((values == 0) | (counts == counts.max())))
+            is_listed = is_peak & ((values == 0) | (counts == counts.max()))
+        is_listed[codes[is_lone]] = False
+        is_listed |= np.isnan(values)
         codes = np.where(is_listed, is_listed.cumsum() - 1, is_listed.sum())[codes]
         return cls(column, values[is_listed].tolist(), codes, np.bincount(codes))
 
@@ -68,10 +71,13 @@ class _Sides(NamedTuple):
         return f" {signs[tuple(states)]} ".join(self.names)
 
 
-def candidates(schema: Schema, cells: Cells, evidence: float) -> Iterator[str]:
-    """The best supported first. In a very wide table, only columns near each other are paired."""
+def candidates(schema: Schema, cells: Cells, is_lone: Flags, evidence: float) -> Iterator[str]:
+    """The best supported first. None names the value of a cell that `is_lone`.
+
+    In a very wide table, only columns near each other are paired.
+    """
     columns, found = schema.columns, list[tuple[float, str]]()
-    states = [*map(_States.of, columns, cells.T)]
+    states = [*map(_States.of, columns, cells.T, is_lone.T)]
     keys = [(place, each) for place, each in enumerate(states) if len(each.counts) > 1]
     for place, (own, amounts) in enumerate(zip(states, cells.T, strict=True)):
         order = amounts.argsort(kind="stable")[: np.count_nonzero(~np.isnan(amounts))]
@@ -79,7 +85,7 @@ def candidates(schema: Schema, cells: Cells, evidence: float) -> Iterator[str]:
             if 0 < abs(at - place) <= _MOST_PAIRS // len(columns):
                 found += _limits(key, own, evidence) if len(own.counts) > 1 else ()
                 if own.column.is_ordered and len(own.values) < len(own.counts):
-                    found += _edges(key, own.column, amounts, order, evidence)
+                    found += _edges(key, own.column, amounts, is_lone[:, place], order, evidence)
     full = [p for p, c in enumerate(columns) if c.is_ordered and not np.isnan(cells[:, p]).any()]
     flags = [key for _, key in keys if len(key.counts) <= 3 and len(full) <= _MOST_COMPARED]
     for a, b in itertools.combinations(full if flags else (), 2):
@@ -122,7 +128,12 @@ def _limits(key: _States, other: _States | _Sides, needed: float) -> Iterator[tu
 
 
 def _edges(
-    key: _States, column: Column, amounts: Cells, order: NDArray[np.intp], needed: float
+    key: _States,
+    column: Column,
+    amounts: Cells,
+    is_lone: Flags,
+    order: NDArray[np.intp],
+    needed: float,
 ) -> Iterator[tuple[float, str]]:
     """Where the key has some value, an amount stops abruptly, as age does for a licence.
 
@@ -141,5 +152,17 @@ def _edges(
             is_dense = rate >= _DENSE or is_own[values[start:] == values[start]].sum() >= _NEAR_ROWS
             is_sharp = is_dense and rate >= _SHARP * is_own.mean()
             if evidence >= needed and is_sharp and is_own[near:].any():
-                limit = f"{name_of(column)} {sign} {literal(column, way * values[start])}"
+                edge = values[start]
+                if is_lone[order[::way][start]]:
+                    edge = _round_between(column, way * values[start - 1], way * edge) * way
+                limit = f"{name_of(column)} {sign} {literal(column, way * edge)}"
                 yield evidence, f"if {key.among([states[at]])} then {limit}"
+
+
+def _round_between(column: Column, outside: float, inside: float) -> float:
+    """The roundest of the column's possible values between two, or else the one `inside`."""
+    assert isinstance(column, Ordered)
+    middle = outside / 2 + inside / 2
+    choices = column.snap(np.array([float(f"{middle:.{digits}g}") for digits in range(1, 18)]))
+    is_between = (choices > min(outside, inside)) & (choices < max(outside, inside))
+    return next(iter(choices[is_between]), inside)

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..kinds import Cells
+from ..lone import Flags
 from ..schema import Schema
 from .expressions import CALENDAR, name_of, parse, sortable
-from .rule import Flags
 from .rule_set import RuleSet
 
 # With fewer rows for a key on average, a target that is as varied would make samples copies.

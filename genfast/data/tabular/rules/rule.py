@@ -2,17 +2,18 @@
 
 import re
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..bins import ranges_of
 from ..kinds import Cells
+from ..lone import Flags
 from ..schema import Schema
 from .expressions import TRUTHS, Expression, parse, sortable, split
 
-Flags = NDArray[np.bool_]
 MOST_ENTRIES = 10_000  # of a lookup
 
 
@@ -108,6 +109,23 @@ class Lookup(Rule):
         entry = _paired(first, least).searchsorted(points, "right") - 1
         is_known = (entry >= 0) & (points.real == first[entry]) & (points.imag <= greatest[entry])
         return np.where(np.isinf(values), np.nan, values)[entry], is_known
+
+    def without_lone_keys(self, schema: Schema, cells: Cells) -> Self:
+        """It forgets what only one of these rows says, and no sample gets that row's key."""
+        cells, last = cells[self.holds(cells)], self.keys[-1]
+        points, values = _points(self.keys, cells), sortable(cells[:, self.target])
+        if last.operation == "column" and not schema.columns[last.value].is_ordered:
+            _, keys, counts = np.unique(points, return_inverse=True, return_counts=True)
+            entries = _entries(points, np.where(counts[keys] > 1, values, -np.inf))
+            return replace(self, entries=entries[entries[:, 3] > -np.inf])
+        points, entries = np.sort(points), []
+        parts = np.split(points.imag, points.searchsorted(_paired(*self.entries[1:, :2].T)))
+        for (first, least, greatest, value), own in zip(self.entries, parts, strict=True):
+            if len(own) > 1 and least == greatest:
+                entries.append([first, least, greatest, value])
+            elif len(ends := np.concatenate(ranges_of(own[np.isfinite(own)]))):
+                entries.append([first, ends.min(), ends.max(), value])
+        return replace(self, entries=np.reshape(entries, (-1, 4)))
 
     def describe(self) -> dict[str, Any]:
         entries = np.where(np.isinf(self.entries), np.array(None), self.entries)

@@ -7,8 +7,9 @@ from collections.abc import Collection, Iterable, Iterator
 import numpy as np
 
 from ..kinds import Cells, Ordered
+from ..lone import Flags
 from ..schema import Schema
-from .rule import Flags, Lookup, Rule
+from .rule import Lookup, Rule
 
 
 class RuleSet:
@@ -41,7 +42,7 @@ class RuleSet:
         places = []
         for place, rule in self.computing.items():
             is_given, is_empty = rule.computed(cells)[1], np.isnan(cells[:, place])
-            if (is_given if isinstance(rule, Lookup) else is_given != is_empty).all():
+            if isinstance(rule, Lookup) or (is_given != is_empty).all():
                 places.append(place)
         return places
 

@@ -3,18 +3,19 @@
 import itertools
 import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
 
 from ..kinds import Cells
+from ..lone import Flags, counted_rows, lone_cells
 from ..schema import Schema
 from . import conditions, formulas, lookups
-from .rule import Flags, Lookup, Rule, parse_rule
+from .rule import Lookup, Rule, parse_rule
 from .rule_set import RuleSet
 
-LEAST_ROWS, MOST_RULES = 30, 500
+LEAST_ROWS, _MOST_RULES_OF_FORMAT_6 = 30, 500
 # Chance would give a table one false rule less often than this.
 _BY_CHANCE = 1e-3
 _EQUAL_BY_CHANCE, _MANY_EQUAL = 0.05, 0.3  # shares of the rows
@@ -23,8 +24,10 @@ _MOST_ROWS, _ROWS_OF_A_WIDE_TABLE, _MOST_COMPARISONS = 50_000, 2000, 200_000_000
 _SHUFFLED_ROWS, _MOST_CANDIDATES = 8192, 3000
 
 
-def find_rules(schema: Schema, cells: Cells, declared: Iterable[Rule] = ()) -> list[Rule]:
-    """The declared rules, and then those that are found."""
+def find_rules(
+    schema: Schema, cells: Cells, declared: Iterable[Rule] = (), is_format_6: bool = False
+) -> list[Rule]:
+    """The declared rules, and then those that are found. Only format 6 names lone values."""
     rules, (count, width) = RuleSet(schema, declared), cells.shape
     if count < LEAST_ROWS:
         return list(rules)
@@ -34,13 +37,20 @@ def find_rules(schema: Schema, cells: Cells, declared: Iterable[Rule] = ()) -> l
     # In nats. A rule needs more of it where there are more pairs of columns to try.
     evidence = math.log(width**2 / _BY_CHANCE)
     is_new = _are_new(some, rng)
+    distinct = np.asfortranarray(some[is_new])
+    if is_format_6:
+        different, is_lone = some, np.zeros(distinct.shape, bool)
+    else:
+        different = some[counted_rows(schema.columns, some)]
+        is_lone = lone_cells(distinct, counted_rows(schema.columns, distinct))
+        count = count * len(different) // len(some)
     candidates = itertools.chain(
-        formulas.equations(schema, distinct := np.asfortranarray(some[is_new]), rules),
+        formulas.equations(schema, distinct, rules),
         lookups.candidates(schema, some, is_new, rules, evidence),
         formulas.comparisons(schema, distinct),
-        conditions.candidates(schema, distinct, evidence),
+        conditions.candidates(schema, distinct, is_lone, evidence),
     )
-    shuffled = _Shuffled(some, rules, rng)
+    shuffled = _Shuffled(different, rules, rng)
     for text in itertools.islice(candidates, _MOST_CANDIDATES):
         try:
             rule = parse_rule(text, schema, some)
@@ -49,13 +59,9 @@ def find_rules(schema: Schema, cells: Cells, declared: Iterable[Rule] = ()) -> l
             rule = parse_rule(text, schema, cells)
         except ValueError:  # a lookup that is too large, or a name that two columns print as
             continue
-        if not rule.holds(cells).all():
-            continue
-        if len(rules) == MOST_RULES:
-            warnings.warn(f"only the table's first {MOST_RULES} rules are kept", stacklevel=2)
-            break
-        rules.add(rule)
-    return list(rules)
+        if rule.holds(cells).all():
+            rules.add(rule)
+    return list(rules)[: _MOST_RULES_OF_FORMAT_6 if is_format_6 else None]
 
 
 def _are_new(cells: Cells, rng: np.random.Generator) -> Flags:
@@ -87,7 +93,11 @@ class _Shuffled:
 
 
 def choose_rules(
-    schema: Schema, cells: Cells, declared: Iterable[str], ignored: Iterable[str]
+    schema: Schema,
+    cells: Cells,
+    declared: Iterable[str],
+    ignored: Iterable[str],
+    is_format_6: bool = False,
 ) -> list[Rule]:
     """The rules for a fit. `ignored` names found rules, or is "all" of them."""
     own, problems = [], []
@@ -97,23 +107,44 @@ def choose_rules(
         except ValueError as error:
             problems.append(str(error))
     unwanted = {_bare(text): text for text in ignored}
-    found = [] if "all" in unwanted else find_rules(schema, cells, own)[len(own) :]
+    found = [] if "all" in unwanted else find_rules(schema, cells, own, is_format_6)[len(own) :]
     known = {"all", *(_bare(rule.text) for rule in found)}
     if unknown := [text for bare, text in unwanted.items() if bare not in known]:
         listed = "; ".join(map(str, found)) or "none"
         problems.append(f"there is no rule {unknown[0]!r} to turn off; those found are: {listed}")
     if problems:
         raise ValueError("\n".join(problems))
-    return own + [rule for rule in found if _bare(rule.text) not in unwanted]
+    rules = own + [rule for rule in found if _bare(rule.text) not in unwanted]
+    return rules if is_format_6 else [*_without_lone_keys(rules, len(own), schema, cells)]
+
+
+def _without_lone_keys(
+    rules: list[Rule], declared: int, schema: Schema, cells: Cells
+) -> Iterator[Rule]:
+    """A lookup that then knows under half of the rows is left out, or refused if it is declared."""
+    different = cells[counted_rows(schema.columns, cells)]
+    for turn, rule in enumerate(rules):
+        if not isinstance(rule, Lookup):
+            yield rule
+            continue
+        rule = rule.without_lone_keys(schema, different)
+        if len(rule.entries) and rule.computed(cells)[1].mean() >= 0.5:
+            yield rule
+        elif turn < declared:
+            raise _too_rare(rule)
+
+
+def _too_rare(rule: Rule) -> ValueError:
+    return ValueError(
+        f"cannot use the rule {rule.text!r}: its keys repeat too rarely to be learned; write it as "
+        "a formula, or leave it out"
+    )
 
 
 def _declared(text: str, schema: Schema, cells: Cells) -> Rule:
     rule = parse_rule(text, schema, cells)
     if isinstance(rule, Lookup) and 4 * len(rule.entries) > len(cells) > 20:
-        raise ValueError(
-            f"cannot use the rule {rule.text!r}: its keys repeat too rarely to be learned; write "
-            "it as a formula, or leave it out"
-        )
+        raise _too_rare(rule)
     broken = int((~rule.holds(cells)).sum())
     fault = f"{broken:,} of the {len(cells):,} rows break the rule {rule.text!r}"
     if 2 * broken > len(cells):

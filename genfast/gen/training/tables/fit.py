@@ -13,6 +13,8 @@ from genfast import data
 from genfast._utils.memory import require_memory
 from genfast._utils.tensors import seeded_weights
 from genfast.data import Labels, Rows, TableOptions
+from genfast.data.tabular.layout import Layout
+from genfast.data.tabular.lone import counted_rows, lone_cells
 from genfast.data.tabular.table import TableRecipe
 
 from ...config import Chosen, Settings, as_plain, seed_of
@@ -40,10 +42,10 @@ def fit_table(
     device: torch.device,
     loop: TrainingLoop,
 ) -> Fitted:
-    recipe, codes = TableRecipe.of(table, options)
+    read = _read_as_format_6 if loop.format_version < 7 else _read
+    recipe, codes, is_lone, source_checksum = read(table, y, options, settings, loop)
     recipe.standardizer.to(device)
-    source_checksum = _require_same_fit(loop, settings, table, y, recipe, codes)
-    codes = codes.to(device)
+    codes, is_lone = codes.to(device), is_lone.to(device)
     loop.rng = torch.Generator(codes.device).manual_seed(seed_of("steps", settings))
     order = torch.randperm(len(codes), generator=loop.rng, device=codes.device)
     some = codes[order[: _NUMBERS_FOR_THE_BALL // recipe.standardizer.shape[0]]]
@@ -51,6 +53,7 @@ def fit_table(
     labels, places = (None, None) if y is None else Labels.of(y, len(codes))
     if places is not None:
         codes = torch.column_stack([places.to(codes), codes])
+        is_lone = torch.column_stack([is_lone.new_zeros(len(codes)), is_lone])
 
     columns = recipe.bins_with(labels)
     advice = advice_for(settings, columns, len(codes))
@@ -68,7 +71,7 @@ def fit_table(
     summary = Summary(chosen, *networks, ball.ball, history, diagnostics, sees_rows=True)
     with seeded_weights(seed_of("generator", chosen)):
         generator = Autoregressive(columns, *network_size(columns, len(codes))).to(codes.device)
-    likelihood = Likelihood(generator, codes, loop)
+    likelihood = Likelihood(generator, codes, is_lone, loop)
     history["likelihood"] = _maximize(likelihood, chosen, loop)
     examples = codes[order[:_ROWS_FOR_THE_SCALE]], likelihood.held_out
     critic = Critic(summary, loop.split.of_rows(), recipe.embedding_with(labels), *examples)
@@ -146,14 +149,41 @@ def _half(settings: Chosen) -> int:
     return -(-settings.batch_size // 2)
 
 
+def _read(
+    table: Any, y: Any, options: TableOptions, settings: Settings, loop: TrainingLoop
+) -> tuple[TableRecipe, Tensor, Tensor, int | None]:
+    """The recipe, each row's bins, which of those are lone, and the table's checksum."""
+    kinds = sorted(map(str, (options.kinds or {}).items()))
+    asked = ascii([kinds, list(options.rules), sorted(options.ignore_rules)])
+    checksum = _require_same_fit(loop, settings, table, y, zlib.crc32(asked.encode()))
+    if "table" in loop.resolved:
+        recipe = TableRecipe(Layout.from_description(loop.resolved["table"]))
+        cells = recipe.schema.encode(table)
+    else:
+        recipe, cells = TableRecipe.of(table, options, is_format_6=False)
+        loop.resolved["table"] = recipe.layout.describe()
+    codes = recipe.layout.encode(cells)
+    is_lone = lone_cells(codes, counted_rows(recipe.schema.columns, cells))
+    return recipe, torch.from_numpy(codes), torch.from_numpy(is_lone), checksum
+
+
+def _read_as_format_6(
+    table: Any, y: Any, options: TableOptions, settings: Settings, loop: TrainingLoop
+) -> tuple[TableRecipe, Tensor, Tensor, int | None]:
+    recipe, cells = TableRecipe.of(table, options, is_format_6=True)
+    codes = torch.from_numpy(recipe.layout.encode(cells))
+    reading = json.dumps([recipe.schema.describe(), [*map(str, recipe.rules)]]).encode()
+    of_rows = zlib.crc32(codes.numpy().data, zlib.crc32(reading))
+    checksum = _require_same_fit(loop, settings, table, y, of_rows)
+    return recipe, codes, torch.zeros_like(codes, dtype=torch.bool), checksum
+
+
 def _require_same_fit(
-    loop: TrainingLoop, settings: Settings, table: Any, y: Any, recipe: TableRecipe, codes: Tensor
+    loop: TrainingLoop, settings: Settings, table: Any, y: Any, of_reading: int
 ) -> int | None:
     if not loop.compares_fits:
         return None
-    reading = json.dumps([recipe.schema.describe(), [*map(str, recipe.rules)]]).encode()
-    of_rows = zlib.crc32(codes.numpy().data, zlib.crc32(reading))
     of_source = data.checksum(table, y)
-    checksums = {"data_checksum": of_rows, "source_checksum": of_source}
+    checksums = {"data_checksum": of_reading, "source_checksum": of_source}
     loop.require_same_fit(as_plain(settings), checksums, None)
     return of_source

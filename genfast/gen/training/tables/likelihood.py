@@ -22,12 +22,18 @@ _CELLS_FOR_THE_COPULA = 1 << 21
 class Likelihood(nn.Module):
     """A few rows are held out. Weight decay rises while the network prefers the others too much."""
 
-    def __init__(self, network: Autoregressive, codes: Tensor, loop: TrainingLoop) -> None:
+    def __init__(
+        self, network: Autoregressive, codes: Tensor, is_lone: Tensor, loop: TrainingLoop
+    ) -> None:
         super().__init__()
         self.network, self._rng, self._split = network, loop.rng, loop.split.of_rows()
-        codes = codes[torch.randperm(len(codes), generator=loop.rng, device=codes.device)]
+        order = torch.randperm(len(codes), generator=loop.rng, device=codes.device)
+        codes, is_lone = codes[order], is_lone[order]
         count = min(_MOST_HELD_OUT, math.ceil(_HELD_OUT * len(codes)))
         self.held_out, self._codes = codes[:count], codes[count:]
+        # The columns that have lone bins. Their cells are in the same order as the training rows.
+        self._mixed = is_lone.any(0).nonzero()[:, 0]
+        self._donors, self._is_lone = (x[:, self._mixed].roll(-count, 0) for x in (codes, is_lone))
         self._least_decay = sorted([*_LEAST_DECAYS, _DECAY_TIMES_ROWS / len(codes)])[1]
         self.decay = nn.Buffer(network.offsets.new_full((), self._least_decay))
         # So far the network knows only each column's shares, so this gap is chance.
@@ -46,7 +52,16 @@ class Likelihood(nn.Module):
         """This rank's part of so many training rows."""
         rng = self._rng
         chosen = torch.randint(len(self._codes), (count,), generator=rng, device=rng.device)
-        return self._codes[chosen[self._split.rows(count)]]
+        rows = self._codes[chosen]
+        if len(self._mixed):
+            # A lone bin is learned apart from its row: it trades places with a random row's.
+            shape = count, len(self._mixed)
+            others = torch.randint(len(self._donors), shape, generator=rng, device=rng.device)
+            trades = self._is_lone[chosen] | self._is_lone.gather(0, others)
+            rows[:, self._mixed] = self._donors.gather(0, others).where(
+                trades, rows[:, self._mixed]
+            )
+        return rows[self._split.rows(count)]
 
     def forward(self, count: int) -> Tensor:
         """The mean negative log-likelihood of so many rows."""
