@@ -24,7 +24,7 @@ Codes = NDArray[np.int64]
 _MOST_UNIQUE, _LEAST_VALUES_FOR_NEW = 0.25, 20
 # Bins are equally full, mixed with equally wide in normal scores, which resolves the tails.
 _EQUALLY_FULL = 0.6
-_MOST_GAPS, _RANGES_OF_A_BIN, _VALUES_OF_A_BIN = 16, 8, 32
+_MOST_GAPS, _RANGES_OF_A_BIN, _VALUES_OF_A_BIN, _BINS_OF_A_CLUSTER = 16, 8, 32, 8
 _BUMPS, _LEAST_PEAK, _MOST_PEAKS, _FARTHEST_SCORE = 8, 30, 48, 4
 
 
@@ -61,7 +61,8 @@ class Bins:
         weights = np.bincount(ranges.nearest(values), weights)[: len(lows)]
         if len(lows) < 3:
             return cls._unordered(lows, highs, weights, len(cells))
-        after_cuts = np.setdiff1d(lows.searchsorted(cuts_of(different)), [0, len(lows)])
+        after_cuts = np.setdiff1d(lows.searchsorted(cuts_of(different, most_bins)), [0, len(lows)])
+        most_bins = max(most_bins, _BINS_OF_A_CLUSTER * len(after_cuts))
         return cls._ordered(lows, highs, weights, cells, most_bins, after_cuts)
 
     @classmethod
@@ -129,6 +130,12 @@ class Bins:
         codes = np.searchsorted(lows[starts] / 2 + highs[starts - 1] / 2, cells)
         return np.where(np.isnan(cells), len(self) - 1, codes)
 
+    def between(self, least: Cells, greatest: Cells) -> Codes:
+        """For each pair of values, the first and the last bin that reach between them."""
+        lows, highs = self.ends
+        ranges = np.c_[highs.searchsorted(least), lows.searchsorted(greatest, "right") - 1]
+        return np.searchsorted(self.starts, ranges, "right") - 1
+
     def strangeness(self, cells: Cells) -> Cells:
         """0 for what training has seen, and 1 or more for what is clearly beyond it."""
         if not self.lows:
@@ -194,7 +201,7 @@ def ranges_of(cells: Cells, most_bins: int = 128) -> Ranges:
         is_common = counts > max(2, counts.sum() / most)
         starts = _run_starts(counts, most, is_common)
     common = np.flatnonzero(is_common)
-    gaps = np.r_[_after_gaps(values, values), values.searchsorted(cuts_of(cells))]
+    gaps = np.r_[_after_gaps(values, values), values.searchsorted(cuts_of(cells, most_bins))]
     return Ranges.of(values, counts, starts, np.r_[common, common + 1, gaps], is_common)
 
 

@@ -10,9 +10,9 @@ _WIDE_GAP = 12  # times the usual distance between values near it
 # A gap between clusters is so many times as wide as the rows next to it are spread.
 _LEAST_ROWS, _CLEAR_GAP = 5, 3
 _LEAST_SHARE = 0.002  # of the column's range
-_MOST_CLUSTERS = 64
+_MOST_CLUSTERS = 256
 # New rows may lie beyond a cluster's own by this share of its width.
-_MARGIN = 0.25
+_MARGIN = 0.15
 
 
 def are_wide(lows: Cells, highs: Cells) -> NDArray[np.bool_]:
@@ -20,9 +20,16 @@ def are_wide(lows: Cells, highs: Cells) -> NDArray[np.bool_]:
     return lows[1:] - highs[:-1] > _WIDE_GAP * median_filter(np.diff(lows), 9, mode="mirror")
 
 
-def cuts_of(cells: Cells) -> Cells:
+def cuts_of(cells: Cells, most: int) -> Cells:
     """The middles of the gaps between a column's clusters, the widest first."""
-    return _Column(cells).cuts[: _MOST_CLUSTERS - 1]
+    return _Column(cells).cuts[:most]
+
+
+def variance_within(cells: Cells) -> float:
+    """Of a column's values around the means of their own clusters."""
+    values = np.sort(cells[~np.isnan(cells)])
+    parts = np.split(values, values.searchsorted(np.sort(_Column(values).cuts)))
+    return sum(len(part) * part.var() for part in parts) / len(values)
 
 
 def boxes_of(cells: Cells) -> Cells:

@@ -1,5 +1,6 @@
 """Takes a table's cells to the bins that the generator draws, and back."""
 
+import math
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
@@ -11,7 +12,15 @@ from .kinds import Cells, Ordered, options
 from .lone import Flags, counted_rows
 from .rules import Rule, RuleSet, parse_rule
 from .schema import Schema
-from .variables import Trend, Variable, find_trends, mark_clusters, rest_of, variables_of
+from .variables import (
+    Trend,
+    Variable,
+    find_trends,
+    mark_clusters,
+    rest_of,
+    usual_trends,
+    variables_of,
+)
 
 MOST_VALUES = 40_000  # of all categories together
 _LEAST_ROWS = 3
@@ -32,12 +41,8 @@ class Layout:
         counted = counted_rows(schema.columns, cells)
         rules, columns, different = RuleSet(schema, found), schema.columns, cells[counted]
         limits = [*map(_limits, different.T, (column.is_ordered for column in columns))]
-        # A row far beyond the others would decide a trend's weights alone.
         lows, highs, _ = np.array(limits).T
-        with np.errstate(over="ignore"):
-            is_far = (different < 2 * lows - highs) | (different > 2 * highs - lows)
-        usual = different[~is_far.any(1)]
-        trends = find_trends(columns, usual, rules) if len(usual) else []
+        trends = usual_trends(columns, different, rules, lows, highs)
         determined = rules.determined(cells)
         variables = variables_of(columns, cells, trends, determined, counted)
         if len(different) < _LEAST_ROWS or all(len(variable.bins) == 1 for variable in variables):
@@ -46,6 +51,10 @@ class Layout:
                 f"the data needs at least two different rows{aside}, and more if they differ only "
                 "in amounts, which samples must not copy"
             )
+        for column in columns:
+            if isinstance(column, Ordered) and column.grid.noise:
+                # It is a fixed share of the column's largest value, which it would give away.
+                column.grid.noise = 2.0 ** math.ceil(math.log2(column.grid.noise))
         mark_clusters(variables, different, trends)
         return cls(schema, rules, determined, trends, variables, limits)
 

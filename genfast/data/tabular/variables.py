@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from .bins import Bins, repeats_values
-from .clusters import boxes_of
+from .clusters import boxes_of, variance_within
 from .kinds import Cells, Column, Ordered
 from .linear import Relation, complete_parts, relations, rounded
 from .lone import Flags
@@ -15,6 +15,7 @@ from .rules import RuleSet
 
 # Shares of a column's variance. The generator learns looser relations by itself.
 _MOST_UNEXPLAINED_BY_A_SUM, _MOST_UNEXPLAINED = 0.1, 0.01
+_MOST_WITHIN_CLUSTERS = 0.5
 _LEAST_VALUES, _PEAK, _ROWS_SEARCHED = 20, 0.03, 20_000
 _DAY, _WEEK = 86_400, 7
 _MOST_BINS, _LEAST_BINS, _BINS_OF_A_TABLE = 128, 32, 8192
@@ -112,6 +113,20 @@ def _trend(
     return trend if len(values) >= _LEAST_VALUES and (is_tight or is_simpler) else None
 
 
+def usual_trends(
+    columns: list[Column], cells: Cells, rules: RuleSet, lows: Cells, highs: Cells
+) -> list[Trend]:
+    """Without those that come only from far rows, or from clusters that lie along a line."""
+    with np.errstate(over="ignore"):
+        cells = cells[~((cells < 2 * lows - highs) | (cells > 2 * highs - lows)).any(1)]
+    return [
+        trend
+        for trend in (find_trends(columns, cells, rules) if len(cells) else ())
+        if np.nanvar(rest_of(trend.target, cells, [trend]))
+        < _MOST_WITHIN_CLUSTERS * variance_within(cells[:, trend.target])
+    ]
+
+
 def rest_of(place: int, cells: Cells, trends: list[Trend]) -> Cells:
     """A column, less its trend if it has one."""
     for trend in trends:
@@ -163,7 +178,7 @@ def mark_clusters(variables: list[Variable], cells: Cells, trends: list[Trend]) 
     some = cells[:: 1 + len(cells) * len(amounts) // _CELLS_CLUSTERED]
     values = np.column_stack([v.of_column(rest_of(v.place, some, trends)) for v in amounts])
     for variable, ends in zip(amounts, boxes_of(values).swapaxes(0, 1), strict=True):
-        variable.bins.clusters = variable.bins.encode(ends).tolist()
+        variable.bins.clusters = variable.bins.between(*ends.T).tolist()
 
 
 def _parts(place: int, column: Column, cells: Cells, is_rest: bool) -> Iterator[Variable]:

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.nn.functional import embedding, embedding_bag
+
+from genfast._utils.devices import rows_at
 
 if TYPE_CHECKING:
     from genfast.data.tabular.bins import Bins
@@ -81,24 +82,7 @@ class ColumnGroup(nn.Module):
 def looked_up(tables: Tensor, codes: Tensor) -> Tensor:
     """Each column's codes in its own table."""
     starts = torch.arange(len(tables), device=codes.device)[:, None] * tables.shape[1]
-    return _Embedding.apply(tables.flatten(0, 1), codes + starts)
-
-
-class _Embedding(torch.autograd.Function):
-    """Its gradient is added up in a fixed order. On CUDA that of torch's own is not, and on the CPU
-    that of indexing is not."""
-
-    @staticmethod
-    def forward(ctx: Any, table: Tensor, codes: Tensor) -> Tensor:
-        ctx.save_for_backward(codes)
-        ctx.size = len(table)
-        return embedding(codes, table)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        codes, order = ctx.saved_tensors[0].flatten().sort(stable=True)
-        starts = torch.searchsorted(codes, torch.arange(ctx.size, device=codes.device))
-        return embedding_bag(order, gradient.flatten(0, -2), starts, mode="sum"), None
+    return rows_at(tables.flatten(0, 1), codes + starts)
 
 
 def _stacked(matrices: list[NDArray[Any]], padding: float) -> Tensor:
