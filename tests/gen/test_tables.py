@@ -17,9 +17,11 @@ from safetensors.torch import load_file
 import genfast
 from genfast.data.tabular.bins import Bins
 from genfast.gen.networks import Autoregressive
+from genfast.gen.training.checkpoints import TrainingLoop
 from tests.data.tabular.orders import broken, orders
 from tests.releases.record import SAVED, _table
 from tests.support.data import ANIMALS, DATA
+from tests.support.determinism import Unrepeatable
 from tests.support.models import quick
 
 
@@ -189,6 +191,65 @@ def test_the_network_draws_rows_as_often_as_its_likelihood_says():
     torch.testing.assert_close(shares, chances, rtol=0, atol=0.005)
 
 
+TOWNS = {
+    "four": [[52.52, 13.4], [48.14, 11.58], [53.55, 10.0], [50.94, 6.96]],
+    "on a line": [[40, -120], [41, -100.2], [42, -80], [43, -60.5]],
+    "sharing coordinates": [[40, 10], [40, 12], [42, 10], [44, 14]],
+    "twenty": np.random.default_rng(0).uniform([30, -120], [50, -70], (20, 2)),
+}
+
+
+@pytest.mark.parametrize("name", TOWNS)
+def test_samples_of_places_lie_in_their_towns(name, tmp_path):
+    rng, towns = np.random.default_rng(0), np.array(TOWNS[name])
+    own = rng.integers(len(towns), size=800)
+    frame = pd.DataFrame(towns[own] + rng.normal(0, 0.02, (800, 2)), columns=["lat", "lon"])
+    frame.loc[0], frame.loc[1:40, "lon"] = towns.mean(0), np.nan
+    brief().fit(frame.assign(visits=rng.poisson(9, 800))).save(tmp_path)
+    model = genfast.load(tmp_path)
+    places = model.sample(4000, seed=0)[["lat", "lon"]].dropna().to_numpy()
+    distances = np.linalg.norm(places[:, None] - towns, axis=2)
+    assert (distances.min(1) > 0.15).mean() < 0.01
+    shares = np.bincount(distances.argmin(1)) / len(places)
+    np.testing.assert_allclose(shares, np.bincount(own) / 800, atol=0.04)
+    given = model.sample(50, given={"lon": towns[-1, 1]}, seed=0)
+    np.testing.assert_allclose(given.lat, towns[-1, 0], atol=0.15)
+
+
+def test_other_columns_follow_a_cluster():
+    rng = np.random.default_rng(0)
+    size = rng.integers(8, size=800)
+    frame = pd.DataFrame({"litres": 10 * size + rng.normal(0, 0.2, 800)})
+    frame["price"] = rng.normal(50 + 30 * (size % 2), 8).round(2)
+    samples = quick(batch_size=256, generator_steps=0).fit(frame).sample(4000, seed=0)
+    even, odd = samples.price.groupby((samples.litres / 10).round() % 2).mean()
+    assert odd - even > 24
+
+
+def test_times_keep_to_the_weekdays_that_the_data_has():
+    rng = np.random.default_rng(0)
+    when = pd.Timestamp("2020") + pd.to_timedelta(rng.integers(10**8, size=400), "s")
+    frame = pd.DataFrame({"when": when, "n": rng.poisson(5, 400)})[when.day_of_week < 5]
+    days = brief().fit(frame).sample(3000, seed=0).when.dt.day_of_week
+    np.testing.assert_allclose(np.bincount(days) / len(days), [0.2] * 5, atol=0.06)
+
+
+@pytest.mark.parametrize("width", [3, 70])
+def test_a_fit_and_its_samples_use_only_operations_that_repeat_on_cuda(width, monkeypatch):
+    def as_on_a_gpu(table, places):
+        return table[places]
+
+    monkeypatch.setattr("genfast.gen.networks.column_group.rows_at", as_on_a_gpu)
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(60, width)) + 99 * rng.integers(2, size=(60, 1)))
+    frame = frame.add_prefix("x").assign(kind=["lone", *rng.choice(["a", "b"], 59)])
+    with Unrepeatable() as seen:
+        model = brief(likelihood_steps=2, ball_steps=2)
+        model.fit(frame, np.arange(60) % 2, ignore_rules=["all"])
+        model.score(model.sample(5, given={"kind": "a"}))
+    assert not seen.operations
+
+
 def test_too_many_values_are_refused(monkeypatch):
     monkeypatch.setattr("genfast.data.tabular.layout.MOST_VALUES", 10)
     with pytest.raises(ValueError, match="limit is 10; 'town' has the most"):
@@ -207,6 +268,41 @@ def test_a_model_and_a_checkpoint_of_format_6(tmp_path):
     resumed.fit(_table()[["kind", "home", "a"]], checkpoint=checkpoint)
     saved = load_file(checkpoint)["generator.log.value"]
     np.testing.assert_array_equal(resumed.history["matching"], saved)
+
+
+def test_an_unfinished_checkpoint_of_format_6_ends_as_it_would_have(tmp_path):
+    expected = json.loads((SAVED / "table-unfinished-6.json").read_text())
+    checkpoint = shutil.copy(SAVED / "table-unfinished-6.safetensors", tmp_path)
+    assert load_file(checkpoint)["likelihood.log.value"].count_nonzero() == 2
+    steps = {"ball_steps": 3, "likelihood_steps": 6, "generator_steps": 3}
+    frame = orders(60)[["a", "b", "total", "start", "town", "land no."]]
+    # The second fit reads the checkpoint that the first one wrote.
+    for _ in range(2):
+        model = quick(num_frequencies=8, trained_frequencies=4, batch_size=8, **steps)
+        model.fit(frame, checkpoint=checkpoint)
+        np.testing.assert_allclose(model.history["likelihood"], expected["likelihood"], rtol=1e-4)
+        samples = model.sample(4, seed=0).to_csv(index=False)
+        assert (model.rules, samples) == (expected["rules"], expected["samples"])
+
+
+def test_a_checkpoint_holds_its_layout(tmp_path, monkeypatch):
+    frame, checkpoint, save = orders(100), tmp_path / "state", TrainingLoop._save
+    expected = brief().fit(frame).sample(20, seed=0)
+
+    def save_and_stop(loop, path, parts, phase, done):
+        save(loop, path, parts, phase, done)
+        if phase == "likelihood":
+            raise TimeoutError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(TrainingLoop, "_save", save_and_stop)
+        with pytest.raises(TimeoutError):
+            brief().fit(frame, checkpoint=checkpoint)
+    monkeypatch.delattr("genfast.data.tabular.layout.Layout.of")
+    resumed = brief().fit(frame, checkpoint=checkpoint)
+    pd.testing.assert_frame_equal(resumed.sample(20, seed=0), expected)
+    with pytest.raises(ValueError, match="same rules"):
+        brief().fit(frame, checkpoint=checkpoint, ignore_rules=["all"])
 
 
 def test_a_checkpoint_of_format_5_resumes_with_its_own_encoding(tmp_path):

@@ -22,6 +22,19 @@ def test_new_values_stay_in_their_bins_and_out_of_gaps(count):
     assert np.isfinite(bins.features()).all()
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_each_bin_has_several_rows_and_ends_at_no_lone_value(seed):
+    rng = np.random.default_rng(seed)
+    count = rng.choice([5, 30, 300, 3000])
+    cells = rng.standard_cauchy(count).round(rng.integers(5))
+    cells[: rng.integers(count)] = 0
+    values, counts = np.unique(cells, return_counts=True)
+    bins = Bins.of(cells, is_ordered=True)
+    assert np.bincount(bins.encode(cells)).min() >= 2
+    assert not np.isin(bins.ends, values[counts == 1]).any()
+    assert bins.bin_shares.sum() == pytest.approx(1)
+
+
 def test_a_column_that_repeats_its_values_keeps_to_them():
     cells = np.random.default_rng(0).integers(400, size=5000) ** 2.0
     assert set(_again(cells)[1]) <= set(cells)
