@@ -57,8 +57,8 @@ class Bins:
         different = cells if counted is None else cells[counted]
         lows, highs = ranges = ranges_of(different, most_bins)
         is_repeating = repeats_values(counts, _VALUES_OF_A_BIN * most_bins)
-        weights = smoothed_counts(values, counts) if is_repeating and len(values) else counts
-        weights = np.bincount(ranges.nearest(values), weights)[: len(lows)]
+        smoothed = smoothed_counts(values, counts) if is_repeating and len(values) else counts
+        weights = np.bincount(ranges.nearest(values), smoothed)[: len(lows)].astype(float)
         if len(lows) < 3:
             return cls._unordered(lows, highs, weights, len(cells))
         after_cuts = np.setdiff1d(lows.searchsorted(cuts_of(different, most_bins)), [0, len(lows)])
@@ -134,7 +134,7 @@ class Bins:
         """For each pair of values, the first and the last bin that reach between them."""
         lows, highs = self.ends
         ranges = np.c_[highs.searchsorted(least), lows.searchsorted(greatest, "right") - 1]
-        return np.searchsorted(self.starts, ranges, "right") - 1
+        return np.digitize(ranges, self.starts) - 1
 
     def strangeness(self, cells: Cells) -> Cells:
         """0 for what training has seen, and 1 or more for what is clearly beyond it."""

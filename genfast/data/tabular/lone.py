@@ -16,7 +16,8 @@ from .kinds import Cells, Column
 Counts = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 
-_ROWS_OF_A_RANGE = 3
+_ROWS_OF_A_RANGE, _ROWS_AMONG_REPEATED = 3, 10
+_FEW_OTHERS = 0.1  # of the rows that do not have the commonest value
 # More copies than this are a common combination of values, and not one record entered again.
 _MOST_COPIES = 10
 # So is this share of a table in which most rows have copies.
@@ -67,7 +68,11 @@ class Ranges(NamedTuple):
             elif is_break[edge] or is_full:
                 edges.append(edge)
         firsts, ends = np.array(edges[:-1], int), np.array(edges[1:], int)
-        is_kept = (before[ends] - before[firsts] >= _ROWS_OF_A_RANGE) | exact[firsts]
+        # A column that otherwise repeats its values keeps to them, unless many lone ones adjoin.
+        is_repeating = rows[~exact].sum() < _FEW_OTHERS * (rows.sum() - rows.max(initial=0))
+        least = _ROWS_AMONG_REPEATED if is_repeating else _ROWS_OF_A_RANGE
+        runs = is_break[:-1].cumsum()
+        is_kept = (np.bincount(runs, rows)[runs[firsts]] >= least) | exact[firsts]
         firsts, lasts = firsts[is_kept], ends[is_kept] - 1
         # Neighbours meet halfway. At a break, a range stops halfway before a lone value.
         halfway = values[:-1] / 2 + values[1:] / 2

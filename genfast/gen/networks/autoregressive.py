@@ -55,7 +55,7 @@ class Autoregressive(nn.Module):
         self.register_buffer("is_earlier", is_earlier, persistent=False)
         self._clustered = [turn for turn, bins in enumerate(columns) if bins.clusters]
         if self._clustered:
-            size = max(group.size for group in self.groups if group.is_ordered)
+            size = max(len(bins) for bins in columns if bins.is_ordered)
             flags = torch.stack([_in_cluster(columns[turn], size) for turn in self._clustered])
             self.register_buffer("in_cluster", flags, persistent=False)
 

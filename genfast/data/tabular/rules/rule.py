@@ -118,14 +118,14 @@ class Lookup(Rule):
             _, keys, counts = np.unique(points, return_inverse=True, return_counts=True)
             entries = _entries(points, np.where(counts[keys] > 1, values, -np.inf))
             return replace(self, entries=entries[entries[:, 3] > -np.inf])
-        points, entries = np.sort(points), []
+        points, kept = np.sort(points), []
         parts = np.split(points.imag, points.searchsorted(_paired(*self.entries[1:, :2].T)))
         for (first, least, greatest, value), own in zip(self.entries, parts, strict=True):
             if len(own) > 1 and least == greatest:
-                entries.append([first, least, greatest, value])
+                kept.append([first, least, greatest, value])
             elif len(ends := np.concatenate(ranges_of(own[np.isfinite(own)]))):
-                entries.append([first, ends.min(), ends.max(), value])
-        return replace(self, entries=np.reshape(entries, (-1, 4)))
+                kept.append([first, ends.min(), ends.max(), value])
+        return replace(self, entries=np.reshape(kept, (-1, 4)))
 
     def describe(self) -> dict[str, Any]:
         entries = np.where(np.isinf(self.entries), np.array(None), self.entries)
