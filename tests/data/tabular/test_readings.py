@@ -184,7 +184,7 @@ def test_offsets_of_several_zones_are_converted_only_if_declared(fitted):
     ],
 )
 def test_a_word_is_an_empty_cell_only_where_the_file_uses_it_so(as_file, values, ages, gaps):
-    schema, cells = Schema.of(for_training(as_file({"x": values, "age": ages})))
+    schema, cells = Schema.of(for_training(as_file({"x": values, "age": ages})), {"x": "category"})
     assert written(schema, cells)["x"] == ["" if i in gaps else v for i, v in enumerate(values)]
     # A part of the file shows less of its habits.
     for row in range(4):
