@@ -21,7 +21,7 @@ from .reference import ReferenceBackend
 Family = Literal["features", "sums", "several sums", "losses", "signs"]
 FAMILIES: tuple[Family, ...] = get_args(Family)
 
-# Shares of a result's largest number. Plain float32 gives up to 3e-6 on these inputs.
+# Shares of a result's largest number. Plain float32 gives up to 4e-6 on these inputs.
 _TOLERANCE, _TF32_TOLERANCE = 3e-5, 5e-3
 # Several tiles each way, with ragged edges. Long rows take fewer, to keep the reference quick.
 _ROWS, _FREQUENCIES, _MOST_COORDINATES = 200, 333, 1 << 15
@@ -130,8 +130,8 @@ def _projection(trial: Trial, rng: torch.Generator) -> Projection:
 
 def _with_large_phases(p: Projection) -> Projection:
     """For their slower reduction. Each is a single product, which is exact even in TF32."""
-    x = torch.zeros_like(p.x[:3])
-    x[:, 0] = 2.0**18
+    x = torch.zeros_like(p.x[:8])
+    x[:, 0] = torch.tensor([2.0**power for power in range(15, 23)], device="cpu")
     return Projection(x, p.freq.bfloat16().float(), torch.ones_like(p.scale))
 
 
