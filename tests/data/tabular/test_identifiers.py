@@ -107,6 +107,7 @@ ORDINARY = {
     "titled labels": listed(
         "Computer Science; Civil Engineering; Fine Arts; Applied Physics; Modern History"
     ),
+    "weather": listed("Light Rain; Heavy Rain; Partly Cloudy; Dense Fog; Snow Showers"),
     "species": listed("Adelie; Gentoo; Chinstrap"),
     "bands": [f"{low}-{low + 9999}" for low in range(10_000, 90_000, 10_000)],
     "bands of money": [f"${low:,} to ${low + 24_999:,}" for low in range(0, 200_000, 25_000)],
@@ -182,6 +183,7 @@ def test_people_who_were_filtered_out_are_not_stored_with_the_dtype():
         ("nombre_cliente", [name.lower() for name in ODD[:6]]),
         ("姓名", listed("欧阳修; 司马光")),
         ("surname", listed("Brown; White; Green; Smith")),
+        ("player", listed("Irving; Frye")),
         ("address_line_1", ODD),
         ("createdBy", [name.lower() for name in ODD[:6]]),
         ("employee_number", [*range(1, 61)]),

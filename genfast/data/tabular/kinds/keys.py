@@ -182,22 +182,23 @@ def _are_names(sample: pd.Series, words: list[list[str]], topic: Topic) -> bool:
     found += 2 * _match(sample, r"(?:Dr|Prof|Mrs?|Ms)\.? \p{Lu}.+")
     named, in_full = np.mean(found > 0), np.mean(found > 1)
     if topic in ("thing", "key of a thing"):
-        return bool(in_full >= 0.4 or (named >= 0.8 and len(words) >= _SEVERAL))
+        return bool(in_full >= 0.3 or (named >= 0.7 and len(words) >= _SEVERAL))
     if in_full >= 0.02 or (named and topic == "person"):
         return True
     common = common_share(words)
     wholly = np.mean(found >= np.maximum(1, [*map(len, words)]))
     if named > common and (named >= 0.25 or wholly >= 0.08):
         return True
-    if common >= _MANY_COMMON or _have(sample, r"\d").mean() > 0.5:
+    if _have(sample, r"\d").mean() > 0.5:
         return False
     # Names that no list has: capitalised words, or those of a script without capitals.
     word = r"[\p{Lu}\p{Lo}][\pL\pM'’.-]*"
     if topic == "person":
         is_capitalised = _match(sample, rf"{word}\pL.*").mean() > 0.5
-        return bool(is_capitalised or len(words) >= _SEVERAL)
+        return bool(common <= 0.5 and (is_capitalised or len(words) >= _SEVERAL))
     two_words = _match(sample, rf"{word},?(?: \p{{Ll}}{{2,3}})*(?: {word}){{1,2}}")
-    return bool(two_words.mean() >= 0.8 and len(words) >= _SEVERAL)
+    is_common = common >= (_MANY_COMMON if len(words) > FEW else 0.1)
+    return bool(two_words.mean() >= 0.8 and len(words) >= _SEVERAL and not is_common)
 
 
 def _is_prose(distinct: Distinct, sample: pd.Series, topic: Topic) -> bool:

@@ -42,17 +42,17 @@ branch brand breed browser campaign car carrier categoria categorie category cau
 citta city ciudad class club code color colour commune company comune condition country county
 course crime crop cuisine currency degree department dept dest destination device diagnosis disease
 dish district division drug education element error estado ethnicity event farbe fips flavor food
-fruit gender gene genre grade group hospital hotel icd industry institution island issue item job
-kategorie kind label land language league level line location major make manufacturer marca marke
-market marque material medication merchant method model month municipality nation nationality
-neighborhood neighbourhood occupation offense operator organization origin ort os outcome pais party
-pays place plan plant platform plz port position postal postcode problem procedure prodotto product
-producto produit produkt produto profession program provider province provincia publisher quarter
-question race reason region religion restaurant result role room route school season sector segment
-sex shop site size skill sku source specialty species sport stadt state station status stop store
-style subject suburb supplier symptom tag team territory test tier tipo title topic town treatment
-tree typ type unit university variety vehicle vendor version village ville ward weekday zip zipcode
-zone город страна 国家 城市 省份
+fruit gender gene genre grade group hometown hospital hotel icd industry institution island issue
+item job kategorie kind label land language league level line location major make manufacturer marca
+marke market marque material medication merchant method mode model month municipality nation
+nationality neighborhood neighbourhood occupation offense operator organization origin ort os
+outcome pais party pays place plan plant platform plz port position postal postcode problem
+procedure prodotto product producto produit produkt produto profession program provider province
+provincia publisher quarter question race rank reason region religion restaurant result role room
+route school season sector segment sex shift shop site size skill sku source specialty species sport
+stadt state station status stop store style subject suburb supplier symptom tag team territory test
+tier tipo title topic town treatment tree typ type unit university variety vehicle vendor version
+village ville ward weather weekday zip zipcode zone город страна 国家 城市 省份
 """)
 MEASURES = _words("""
 age altitude amount area balance betrag born budget bytes cost count created date day debt distance
@@ -68,23 +68,24 @@ afghanistan alabama alaska algeria amsterdam analyst and apr april argentina ari
 assistant athens atlanta aug august australia austria bad bangkok bangladesh barcelona basic bay
 beach beijing belgium berlin black blue bolivia boston brazil brown brussels bulgaria business cairo
 california cambodia canada cash center central centre chicago chile china colombia colorado
-connecticut copenhagen croatia cuba czechia dallas dec december delhi denmark denver developer
-director dubai dublin east ecuador egypt engineer england estonia ethiopia false feb february female
-finance finland first florida for france free friday gardens germany ghana gold good gray greece
-green grey guatemala haiti hamburg harbor hawaii health heights helsinki high hill hills honduras
-houston hungary iceland idaho illinois india indiana indonesia iowa iran iraq ireland island islands
-israel istanbul italy jamaica jan january japan jul july jun june junior kansas kentucky kenya korea
-lagos lake laos large latvia lisbon lithuania london low lower madrid maine malaysia male manager
-mar march marketing may medium mexico miami michigan milan monday morocco moscow mumbai munich
-nairobi nepal netherlands nevada new nicaragua nigeria no none north norway not nov november oct
-october of officer ohio ok oklahoma old online or orange oregon oslo other others pakistan paris
-park peru philippines pink poland portugal prague premium private public purple red regular republic
-retail river romania rome russia saint sales san saturday scotland seattle second senior seoul sep
-september serbia service services shanghai silver singapore slovakia small south spain specialist
-square standard stockholm sunday support sweden switzerland sydney taiwan tanzania technician texas
+connecticut copenhagen croatia cuba czechia dallas day dec december delhi denmark denver developer
+director dubai dublin early east ecuador egypt engineer england estonia ethiopia false feb february
+female finance finland first florida for france free friday full gardens germany ghana gold good
+gray greece green grey guatemala haiti hamburg harbor hawaii health heavy heights helsinki high hill
+hills home honduras houston hungary iceland idaho illinois india indiana indonesia iowa iran iraq
+ireland island islands israel istanbul italy jamaica jan january japan jul july jun june junior
+kansas kentucky kenya korea lagos lake laos large late latvia less light lisbon lithuania london
+long low lower madrid maine malaysia male manager mar march marketing married may medium mexico
+miami michigan milan monday more morocco moscow mumbai munich nairobi nepal netherlands nevada new
+nicaragua nigeria night no none north norway not nov november oct october of officer ohio ok
+oklahoma old online or orange oregon oslo other others pakistan paris park part peru philippines
+pink poland portugal prague premium private public purple red regular republic retail river romania
+rome russia saint sales san saturday scotland seattle second senior seoul sep september serbia
+service services shanghai short silver singapore single slovakia small south spain specialist square
+standard stockholm sunday support sweden switzerland sydney taiwan tanzania technician texas
 thailand third thursday tokyo toronto true tuesday turkey uganda ukraine united unknown upper
-uruguay utah valley venezuela vermont vienna vietnam warsaw wednesday west white with yellow yes
-zurich
+uruguay utah valley venezuela vermont very vienna vietnam warsaw wednesday west white with work
+yellow yes zurich
 """)
 NAMES = _words("""
 aaron abbott abdul abigail ada adam adams aditya adler adrian adriana agnes agnieszka aguilar ahmad
@@ -105,11 +106,11 @@ derek diana diane diaz diego dieter dixon dmitri doe dominic donald donna doris 
 dubois duncan dunn dupont durand dustin dylan eduardo edward edwards elaine elena eli elif elijah
 elise elizabeth ella ellen elliott ellis emilia emily emma emre enrique eric erica erik eriksson
 erin esposito ethan eva evan evans eve evelyn fabio farah fatima federico felix ferguson fernandes
-fernandez fernando ferrari ferreira finn fiona fischer fisher flores florian fontaine foster
-fournier frances francesca francesco francis francisco francois frank fred freeman gabriel garcia
-gareth gary garza gemma georg george gerald gibson gina giovanni girard giulia giuseppe gloria gomes
-gomez goncalves gonzales gonzalez gordon grace graham greg gregory greta griffin guerrero guillaume
-gupta gustavo gutierrez guzman haddad hailey hamilton hana hannah hans hansen harold harper harris
+fernandez fernando ferreira finn fiona fischer fisher flores florian fontaine foster fournier
+frances francesca francesco francis francisco francois frank fred freeman gabriel garcia gareth gary
+garza gemma georg george gerald gibson gina giovanni girard giulia giuseppe gloria gomes gomez
+goncalves gonzales gonzalez gordon grace graham greg gregory greta griffin guerrero guillaume gupta
+gustavo gutierrez guzman haddad hailey hamilton hana hannah hans hansen harold harper harris
 harrison harry hart hartmann hassan hawkins hayes heather heidi helen helena helga henderson henri
 henry hernandez herrera hicks hiroshi hoffman hoffmann holly holmes hopkins howard huang hughes hugo
 hunt hunter hussein ian ibrahim igor imran ines ingrid irene irina isaac isabel isabella isabelle
