@@ -208,7 +208,9 @@ class GEN(Settings):
         recipe.require_room(n)
         samples = recipe.cast(torch.empty(0, device="cpu")).new_empty(n, *recipe.standardizer.shape)
         fitted.generator.eval()
-        with without_autocast(samples.device):
+        with contextlib.ExitStack() as stack, without_autocast(samples.device):
+            if seed is not None and fitted.ball.center.is_cuda:
+                stack.enter_context(repeatable_convolutions())
             if labels is None or given is None:
                 return recipe.decode(self._fill(samples, None, rng, inside))
             places = labels.places_of(given, n)

@@ -55,11 +55,11 @@ def _small_sets(data: Dataset) -> dict[int | None, Tensor]:
     """The rows of each label, or all of them."""
     counts = dict(enumerate(data.labels.counts)) if data.labels else {None: len(data.rows)}
     sets: dict[int | None, Tensor] = {}
+    labels = data.row_labels
     for label, count in counts.items():
-        labels = data.row_labels
         if count > _MOST_ROWS or not data.rows.is_resident:
             continue
-        rows = data.rows[:] if labels is None else data.rows[(labels == label).nonzero()[:, 0]]
+        rows = data.rows[:] if labels is None else data.rows[labels.eq(label or 0).nonzero()[:, 0]]
         rows = _points(rows, data.recipe)
         # Narrow rows can be equal by chance. Wide ones are one example, entered again.
         rows = rows.unique(dim=0) if rows.shape[1] > MOST_UNCODED else rows

@@ -19,7 +19,10 @@ def no_training(monkeypatch):
 @pytest.mark.parametrize("name", SIZES.split())
 @pytest.mark.parametrize("data", [DATA, IMAGES, ANIMALS], ids=["array", "images", "table"])
 def test_a_setting_is_named_with_the_limit(data, name, no_training):
-    with pytest.raises(MemoryError, match=f"{name}={10**13} .* the limit"):
+    error, cause = MemoryError, f"{name}={10**13} .* the limit"
+    if data is ANIMALS and name == "code_dim":
+        error, cause = ValueError, "leave out preset and code_dim"
+    with pytest.raises(error, match=cause):
         quick(**{name: 10**13}).fit(data)
 
 
