@@ -14,6 +14,7 @@ import pandas as pd
 
 import genfast
 from genfast.data.tabular.kinds import Cells
+from genfast.data.tabular.kinds.text_tables import for_training
 from genfast.data.tabular.schema import Schema
 from genfast.gen.training.tables import critic, likelihood
 from genfast.io import formats
@@ -97,7 +98,7 @@ def tables(
 
 def _read(path: Path) -> pd.DataFrame:
     if path.suffix != ".npz":
-        return formats.read(path)[0]
+        return for_training(formats.read(path)[0])
     with np.load(path) as arrays:
         return pd.DataFrame(np.column_stack([arrays["x"], arrays["y"]])).add_prefix("x")
 

@@ -46,7 +46,7 @@ class TableRecipe(ArrayRecipe):
     @classmethod
     def of(cls, table: Any, options: TableOptions, is_format_6: bool) -> tuple[Self, Cells]:
         """The recipe, and the table's cells."""
-        schema, cells = Schema.of(table, options.kinds)
+        schema, cells = Schema.of(table, options.kinds, merges_spellings=not is_format_6)
         require_few_values(schema)
         rules = choose_rules(schema, cells, options.rules, options.ignore_rules, is_format_6)
         make = Layout.of_format_6 if is_format_6 else Layout.of

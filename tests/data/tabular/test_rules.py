@@ -146,6 +146,15 @@ def test_one_exception_among_many_rows_is_no_rule(monkeypatch):
     assert found(frame) == []
 
 
+def test_a_rule_is_kept_beside_hundreds_of_others():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"low": rng.integers(100, size=200)})
+    frame["high"] = frame.low + rng.integers(40, size=200)
+    declared = [f"low < {100 + n}" for n in range(500)]
+    rules = choose_rules(*Schema.of(frame), declared, [])
+    assert [*map(str, rules)] == [*declared, "low <= high"]
+
+
 def test_rules_can_be_declared_and_turned_off():
     schema, cells = Schema.of(orders()[["low", "high", "plan", "fee"]])
     with pytest.warns(UserWarning, match="rows break the rule 'high < 130'"):

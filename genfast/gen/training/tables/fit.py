@@ -21,7 +21,7 @@ from ...config import Chosen, Settings, as_plain, seed_of
 from ...networks import Autoregressive
 from ...serialization import Fitted
 from .. import defaults, sizes
-from ..checkpoints import TrainingLoop
+from ..checkpoints import SAME_DATA, TrainingLoop
 from ..optimizer import CosineAdam
 from ..summary import Summary, enclosed
 from .critic import Critic
@@ -174,7 +174,16 @@ def _read_as_format_6(
     codes = torch.from_numpy(recipe.layout.encode(cells))
     reading = json.dumps([recipe.schema.describe(), [*map(str, recipe.rules)]]).encode()
     of_rows = zlib.crc32(codes.numpy().data, zlib.crc32(reading))
-    checksum = _require_same_fit(loop, settings, table, y, of_rows)
+    try:
+        checksum = _require_same_fit(loop, settings, table, y, of_rows)
+    except ValueError as error:
+        if SAME_DATA not in str(error):
+            raise
+        raise ValueError(
+            f"{error}. An earlier release began this fit, and may have learned a column that is "
+            "now taken for an identifier. Train anew to keep its values out of the model, or "
+            "resume with the kind that it had, as in --kind 'COLUMN=category'"
+        ) from None
     return recipe, codes, torch.zeros_like(codes, dtype=torch.bool), checksum
 
 
