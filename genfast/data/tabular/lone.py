@@ -16,7 +16,7 @@ from .kinds import Cells, Column
 Counts = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 
-_ROWS_OF_A_RANGE, _ROWS_AMONG_REPEATED = 3, 10
+_ROWS_OF_A_RANGE, _ROWS_AMONG_REPEATED = 3, 5
 _FEW_OTHERS = 0.1  # of the rows that do not have the commonest value
 # More copies than this are a common combination of values, and not one record entered again.
 _MOST_COPIES = 10
