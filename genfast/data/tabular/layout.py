@@ -48,7 +48,7 @@ class Layout:
         if len(different) < _LEAST_ROWS or all(len(variable.bins) == 1 for variable in variables):
             aside = ", apart from identifiers and text" * any(c.is_invented for c in columns)
             raise ValueError(
-                f"the data needs at least two different rows{aside}, and more if they differ only "
+                f"the data needs at least two different rows{aside}, and six if they differ only "
                 "in amounts, which samples must not copy"
             )
         for column in columns:
