@@ -30,7 +30,7 @@ def recalls(vectors: Tensor, bits: int) -> dict[str, float]:
     exact = (rows[:count] @ rows[count:].T).topk(_NEIGHBORS).indices.numpy()
     layers = {
         "default": SignProjection(dims, bits, seed=0),
-        "through_origin": SignProjection(dims, bits, through_origin=True, seed=0),
+        "`through_origin=False`": SignProjection(dims, bits, through_origin=False, seed=0),
         "fit_planes": SignProjection(dims, bits, seed=0).fit_planes(rows[count:]),
     }
     codes = {

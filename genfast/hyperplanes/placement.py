@@ -14,12 +14,14 @@ _MOST_SHARE_OF_SPREAD = 1e-3
 _SAMPLE_ROWS = 256
 # The share of the data's range that a constant column may add to a margin.
 _MOST_SWAMPED = 1e-2
+# Ranges within this factor count as alike. One below this share of its values may be rounding.
+_ALIKE, _LEAST_RANGE = 4.0, 1e-6
 
 
 def random_planes(
     x: Floats, count: int, through_origin: bool, rng: np.random.RandomState
 ) -> tuple[Floats, Floats]:
-    """Unit normals in uniformly random directions, and offsets."""
+    """Unit normals in random directions, and offsets."""
     # Placing the normals takes this many arrays of their size at once.
     copies, dims = 2 if through_origin else 3, x.shape[1]
     require_memory(copies * 8 * int(count) * dims, f"n_planes={count} in {dims} columns")
@@ -27,6 +29,7 @@ def random_planes(
     if through_origin:
         return unit(normals), np.zeros(count)
     normals[:, _swamping(x)] = 0
+    normals *= _evening(x)
     normals = unit(normals)
     return normals, offsets_past(x, normals, x[rng.randint(len(x), size=count)])
 
@@ -67,6 +70,18 @@ def in_type_of(x: Floats, normals: Floats, offsets: Floats) -> tuple[Floats, Flo
         if (lost & (terms > limits.eps * terms.max(axis=1, keepdims=True))).any():
             return normals, offsets
     return normals.astype(x.dtype), offsets.astype(x.dtype)
+
+
+def _evening(x: Floats) -> Floats:
+    """A factor for each column, so that those in small units also decide signs."""
+    low, high = x.min(axis=0).astype(np.float64), x.max(axis=0).astype(np.float64)
+    halves = high / 2 - low / 2
+    varies = halves > _LEAST_RANGE * np.abs(high)
+    steps = np.zeros(x.shape[1])
+    if varies.any():
+        logs = np.emath.logn(_ALIKE, halves[varies])
+        steps[varies] = np.floor(logs.max() - logs)
+    return _ALIKE ** (steps - steps.max())
 
 
 def _swamping(x: Floats) -> NDArray[np.bool_]:

@@ -18,6 +18,7 @@ from genfast._utils.tensors import (
     standard_normal,
     without_autocast,
 )
+from genfast.frequencies.spectra import Spectrum
 from genfast.functional._signs import project
 from genfast.ops import modes
 from genfast.solvers.hashing import hashing_planes
@@ -31,13 +32,15 @@ class SignProjection(PreciseModule):
     """Appends to each point its side of each plane, so that a linear layer can draw a curve.
 
     Maps (..., in_features) to (..., in_features + num_planes): x, then ±1 as `F.sign_projection`
-    gives. The planes are the buffers `normals` and `offsets`. They start as random planes through
-    standard normal points, which suits standardised data. `fit_planes` turns them into a hash for
-    any data, and `from_planes` takes any others. The layer warns if most of its random planes miss
-    the first batch of 32 rows or more.
+    gives. The planes are the buffers `normals` and `offsets`. They start as random planes, and no
+    call moves them. `fit_planes` turns them into a hash for your data, and `from_planes` takes any
+    others. The layer warns if most of its random planes miss the first batch of 32 rows or more.
 
     Args:
-        through_origin: no offsets, as in the paper. Such signs cannot see a point's length.
+        through_origin: True gives no plane an offset, as in the paper. Such signs work at any
+            scale, but cannot see a point's length. False gives each a standard normal offset,
+            which suits standardised data. None puts the first in_features² / 2 planes through the
+            origin, at right angles as far as possible, and gives any others offsets.
         straight_through: backpropagate as if each sign were its projection. Otherwise the signs
             have zero gradient. Either way x gets the gradient of its own copy.
         seed: makes the planes repeatable. None draws them from torch's global generator.
@@ -62,7 +65,7 @@ class SignProjection(PreciseModule):
         in_features: int,
         num_planes: int,
         *,
-        through_origin: bool = False,
+        through_origin: bool | None = None,
         straight_through: bool = False,
         seed: int | None = None,
         device: Device = None,
@@ -93,10 +96,9 @@ class SignProjection(PreciseModule):
         if self.normals.is_meta:
             return
         if self._drawing:
-            seed, through_origin = self._drawing
-            drawn = standard_normal(self.num_planes, self.in_features + 1, seeded_generator(seed))
-            self.normals.copy_(drawn[:, 1:] / drawn[:, 1:].norm(dim=1, keepdim=True))
-            self.offsets.copy_(drawn[:, 0] * (not through_origin))
+            normals, offsets = _random_planes(self.num_planes, self.in_features, *self._drawing)
+            self.normals.copy_(normals)
+            self.offsets.copy_(offsets)
         elif self._given and is_blank(self.normals):
             given = SignProjection.from_planes(*self._given, dtype=self.normals.dtype)
             if not given.normals.is_meta:
@@ -175,13 +177,27 @@ class SignProjection(PreciseModule):
         if (share := float(signs.float().mean())) > 0.5 and not x.all():
             warnings.warn(
                 f"{share:.0%} of the signs are constant on this batch, because their planes miss "
-                "the data. Call fit_planes(x), or standardise x, or for unit-length embeddings "
-                "pass through_origin=True.",
+                "the data. Call fit_planes(x), or standardise x.",
                 stacklevel=2,
             )
 
     def extra_repr(self) -> str:
         return f"{self.in_features}, {self.num_planes}, straight_through={self.straight_through}"
+
+
+def _random_planes(
+    count: int, dims: int, seed: int | None, through_origin: bool | None
+) -> tuple[Tensor, Tensor]:
+    rng = seeded_generator(seed)
+    drawn = standard_normal(count, dims + 1, rng)
+    normals, offsets = drawn[:, 1:], drawn[:, 0]
+    if through_origin:
+        offsets.zero_()
+    # An offset needs the data's scale, and helps only once planes are enough to draw a quadric.
+    elif through_origin is None and (central := min(count, int(dims) ** 2 // 2)):
+        normals[:central] = Spectrum(sampling="orthogonal").draw(central, dims, rng)
+        offsets[:central] = 0
+    return normals / normals.norm(dim=1, keepdim=True), offsets
 
 
 def _spaced(x: Tensor, most: int) -> Tensor:

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 import torch
+from sklearn.datasets import make_circles
+from sklearn.linear_model import RidgeClassifier
 from torch.testing import assert_close
 
 from benchmarks.quality import hashing
@@ -66,7 +68,21 @@ def _embeddings(count, offset=0.0):
 def test_fitted_planes_reach_the_recall_of_faiss(bits, offset):
     found = hashing.recalls(_embeddings(2500, offset), bits)
     assert found["fit_planes"] >= max(found["faiss"], found["faiss, trained thresholds"]) - 0.01
-    assert found["fit_planes"] > 2 * found["default"]
+    assert found["fit_planes"] > 2 * found["`through_origin=False`"]
+    assert found["default"] > 0.8 * found["faiss"]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("scale", [2.0**-20, 256])
+def test_default_codes_are_the_same_at_any_scale(scale):
+    layer, rows = SignProjection(48, 64, seed=0), _embeddings(100)
+    assert torch.equal(layer(rows)[:, 48:], layer(scale * rows)[:, 48:])
+
+
+def test_default_planes_in_few_dimensions_draw_a_circle():
+    x, y = make_circles(600, noise=0.05, factor=0.5, random_state=0)
+    features = SignProjection(2, 64, seed=0)(torch.tensor(x / x.std()).float()).numpy()
+    assert RidgeClassifier().fit(features[:400], y[:400]).score(features[400:], y[400:]) > 0.95
 
 
 def test_planes_fitted_in_few_dimensions_cut_many_cells():
@@ -86,7 +102,7 @@ def test_fitting_planes_checks_its_rows_and_survives_equal_ones():
 
 @pytest.mark.filterwarnings("error")
 def test_planes_that_miss_the_data_warn_once():
-    layer, rows = SignProjection(48, 64, seed=0), _embeddings(100)
+    layer, rows = SignProjection(48, 64, seed=0, through_origin=False), _embeddings(100)
     layer(rows[:5])
     with pytest.warns(UserWarning, match="signs are constant.*fit_planes"):
         layer(rows)
