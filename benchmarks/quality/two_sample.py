@@ -10,6 +10,7 @@ from collections.abc import Callable
 from functools import partial
 
 import torch
+from scipy.stats import ks_2samp
 from torch import Tensor
 
 import genfast
@@ -45,6 +46,11 @@ def exact_test(x: Tensor, y: Tensor, resamples: int = 199) -> float:
     return float((found >= found[0]).double().mean())
 
 
+def column_tests(x: Tensor, y: Tensor) -> float:
+    """The p-value of a Kolmogorov-Smirnov test on each column, with Bonferroni's correction."""
+    return x.shape[1] * float(ks_2samp(x.numpy(), y.numpy(), method="asymp").pvalue.min())
+
+
 def _blobs(count: int, correlation: float) -> Tensor:
     noise = torch.randn(count, 2)
     noise[:, 1] = correlation * noise[:, 0] + (1 - correlation**2) ** 0.5 * noise[:, 1]
@@ -59,12 +65,25 @@ def _heavy(count: int, dims: int) -> Tensor:
     return torch.randn(count, dims) / torch.randn(count, 1)
 
 
+def _one_stuck(count: int, dims: int, share: float) -> Tensor:
+    x = torch.randn(count, dims)
+    x[: round(share * count), 0] = 0
+    return x
+
+
+def _discrete(count: int) -> Tensor:
+    """Ten columns of flags, from common to rare, ten of counts and ten constant ones."""
+    flags = torch.rand(count, 10) < torch.logspace(-0.3, -3, 10)
+    return torch.cat([flags, torch.randn(count, 10).round(), torch.ones(count, 10)], 1)
+
+
 Pair = Callable[[], tuple[Tensor, Tensor]]
 _normal = torch.randn
 NULLS: dict[str, Pair] = {
     "500 + 500 × 10": lambda: (_normal(500, 10), _normal(500, 10)),
     "30 + 2,000 × 100, heavy tails": lambda: (_heavy(30, 100), _heavy(2000, 100)),
     "300 + 700 × 2, counts": lambda: (_normal(300, 2).round(), _normal(700, 2).round()),
+    "50 + 500 × 30, flags and constants": lambda: (_discrete(50), _discrete(500)),
 }
 ALTERNATIVES: dict[str, Pair] = {
     "shift, 500 + 500 × 1": lambda: (_normal(500, 1), _one_shifted(500, 1, 0.16)),
@@ -74,27 +93,29 @@ ALTERNATIVES: dict[str, Pair] = {
     "spread, 500 + 500 × 10": lambda: (_normal(500, 10), 1.08 * _normal(500, 10)),
     "spread, 500 + 500 × 384": lambda: (_normal(500, 384), 1.037 * _normal(500, 384)),
     "blobs, 500 + 500 × 2": lambda: (_blobs(500, 0), _blobs(500, 0.7)),
+    "a column stuck, 30 + 30 × 128": lambda: (_normal(30, 128), _one_stuck(30, 128, 1)),
+    "a quarter of one, 500 + 500 × 128": lambda: (_normal(500, 128), _one_stuck(500, 128, 0.25)),
 }
 
 
-def rejections(draw: Pair, trials: int) -> tuple[float, float]:
-    """Our share and the exact test's, on the same samples."""
+def rejections(draw: Pair, trials: int) -> list[float]:
+    """Our share, the exact test's and that of the columns' tests, on the same samples."""
     pairs = (draw() for _ in range(trials))
-    pvalues = torch.tensor([(genfast.mmd_test(*p).pvalue, exact_test(*p)) for p in pairs])
-    ours, exact = (pvalues <= _LEVEL + 1e-6).double().mean(0).tolist()
-    return ours, exact
+    pvalues = [(genfast.mmd_test(*p).pvalue, exact_test(*p), column_tests(*p)) for p in pairs]
+    return (torch.tensor(pvalues) <= _LEVEL + 1e-6).double().mean(0).tolist()
 
 
 def main(trials: int = 400) -> None:
     torch.manual_seed(0)
     lines = []
     for name, draw in (NULLS | ALTERNATIVES).items():
-        ours, exact = rejections(draw, trials)
+        ours, exact, by_column = rejections(draw, trials)
         error = 3 * (_LEVEL * (1 - _LEVEL) / trials) ** 0.5
         target = verdict(f"{_LEVEL} ± {error:.3f}", abs(ours - _LEVEL) <= error)
         if name in ALTERNATIVES:
             target = verdict(f"≥ exact - {_MOST_POWER_LOST}", ours >= exact - _MOST_POWER_LOST)
         shares = {"mmd_test": f"{ours:.3f}", "exact test": f"{exact:.3f}"}
+        shares["each column"] = f"{by_column:.3f}"
         lines.append({"samples": "none, " * (name in NULLS) + name, **shares, "target": target})
     print(markdown(lines), flush=True)
     speed()

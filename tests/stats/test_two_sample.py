@@ -1,7 +1,10 @@
 """The two-sample test's level, power, inputs and errors."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import torch
 
@@ -40,6 +43,62 @@ def test_containers_units_and_modes_change_nothing():
         with torch.autocast("cpu"):
             assert mmd_test(*pair, seed=1) == pytest.approx(expected, rel=1e-2)
     assert torch.equal(state, torch.get_rng_state())
+
+
+def _mixed(count):
+    """Columns that are continuous, discrete, rare and constant."""
+    x = torch.randn(count, 8, dtype=torch.float64)
+    return torch.cat([1e4 * x[:, :2].exp(), x[:, 2:4].round(), x[:, 4:7] > 2, 0 * x[:, 7:]], 1)
+
+
+def test_the_level_holds_with_ties_and_constant_columns():
+    results = [mmd_test(_mixed(15), _mixed(40), n_resamples=39) for _ in range(100)]
+    assert np.mean([each.pvalue <= 0.05 for each in results]) <= 0.12
+    assert np.mean([each.column is not None for each in results]) <= 0.12
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_share_is_seen_beside_dollars(dtype):
+    rng = np.random.default_rng(0)
+    x, y = (np.c_[rng.lognormal(11, 1, 300), rng.beta(a, 2, 300)].astype(dtype) for a in (2, 3.5))
+    result = mmd_test(x, y, seed=0)
+    assert (result.pvalue, result.column) == (0.001, 1)
+
+
+def test_each_column_may_have_its_own_unit():
+    x, y = _mixed(400), _mixed(300)
+    x[:, 6], y[:, 6] = 0, torch.arange(300) == 0
+    expected, units = mmd_test(x, y, seed=0), 10.0 ** torch.linspace(-30, 30, 8).double()
+    found = mmd_test((x + 5) * units, (y + 5) * units, seed=0)
+    assert found.pvalue == expected.pvalue
+    assert found.statistic == pytest.approx(expected.statistic, abs=1e-6)
+
+
+@pytest.mark.parametrize("sizes", [(60, 60), (3000, 40), (400, 400)])
+@pytest.mark.parametrize("fault", ["stuck", "shifted", "wider"])
+def test_one_faulty_column_of_many_is_seen_and_named(sizes, fault):
+    x, y = (torch.randn(count, 128) for count in sizes)
+    y[:, 77] = {"stuck": 0, "shifted": y[:, 77] + 2, "wider": 10 * y[:, 77]}[fault]
+    result = mmd_test(x, y, n_resamples=199)
+    assert (result.pvalue, result.column) == (0.005, 77)
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_a_data_frames_column_is_named(frame):
+    x = frame(dict(zip("abc", X.T, strict=True)))
+    y = frame({"c": Y[:, 2], "b": 0 * Y[:, 1], "a": Y[:, 0]})
+    statistic, pvalue = result = pickle.loads(pickle.dumps(mmd_test(x, y, seed=0)))
+    assert repr(result) == f"MMDTestResult({statistic=}, {pvalue=}, column='b')"
+
+
+def test_no_column_is_named_if_only_their_relation_differs():
+    result = mmd_test(X[:, [0, 0]], np.c_[X[:, 0], X[::-1, 0]], seed=0)
+    assert (result.pvalue, result.column) == (0.001, None)
+
+
+def test_rounding_to_float32_is_no_difference():
+    x = np.c_[X, np.full(200, 0.1), X.round(0) / 10]
+    assert mmd_test(x, x.astype(np.float32), seed=0).pvalue > 0.9
 
 
 def test_constant_samples():
