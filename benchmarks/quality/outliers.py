@@ -16,8 +16,7 @@ from numpy.typing import NDArray
 from sklearn.ensemble import IsolationForest
 from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import NearestNeighbors
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import RobustScaler, StandardScaler
+from sklearn.preprocessing import StandardScaler
 from sklearn.svm import OneClassSVM
 
 from benchmarks.harness.tables import markdown, verdict
@@ -25,7 +24,6 @@ from genfast.io import arrays
 from genfast.sklearn import SVDD
 
 Array = NDArray[Any]
-RESISTANT: dict[str, Any] = {"nu": 1, "kernel": "laplacian", "n_components": 32768}
 _SEEDS, _RATE = 3, 0.05
 
 
@@ -45,14 +43,14 @@ def areas(path: Path, is_clean: bool) -> dict[str, float]:
         scores = (make(seed).fit(pair[0]).score_samples(pair[1]) for seed in range(seeds))
         return float(np.mean([roc_auc_score(truth, -each) for each in scores]))
 
-    def resistant(seed: int) -> Any:
-        return make_pipeline(RobustScaler(), SVDD(**RESISTANT, random_state=seed))
+    def ball(seed: int) -> SVDD:
+        return SVDD(nu=0.1, gamma="adaptive", random_state=seed)
 
-    gamma = SVDD(random_state=0).fit(rows).gamma_
+    gamma = ball(0).fit(rows).gamma_
     distances = NearestNeighbors(n_neighbors=5).fit(rows).kneighbors(new)[0][:, -1]
     return {
-        "SVDD": area(lambda seed: SVDD(random_state=seed)),
-        "SVDD, resistant": area(resistant, (raw, raw_new)),
+        "SVDD": area(lambda seed: SVDD(random_state=seed), (raw, raw_new)),
+        'SVDD, `gamma="adaptive"`': area(ball),
         "OneClassSVM": area(lambda _: OneClassSVM(nu=0.1), seeds=1),
         "OneClassSVM, as narrow": area(lambda _: OneClassSVM(nu=0.1, gamma=gamma), seeds=1),
         "neighbours": roc_auc_score(truth, distances),
@@ -62,11 +60,16 @@ def areas(path: Path, is_clean: bool) -> dict[str, float]:
 
 def false_alarms(path: Path) -> dict[str, float]:
     rows, new, truth = _halves(path, is_clean=True)
-    rates = {"nu=0.05": SVDD(nu=_RATE), "false_alarm_rate=0.05": SVDD(false_alarm_rate=_RATE)}
-    models = (make_pipeline(StandardScaler(), m.set_params(random_state=0)) for m in rates.values())
-    shares = [float(np.mean(model.fit(rows).predict(new[~truth]) == -1)) for model in models]
+    models = {
+        "default, 0.1": SVDD(random_state=0),
+        "`false_alarm_rate=0.05`": SVDD(false_alarm_rate=_RATE, random_state=0),
+        "`nu=0.05`": SVDD(nu=_RATE, random_state=0),
+    }
+    shares = [
+        float(np.mean(model.fit(rows).predict(new[~truth]) == -1)) for model in models.values()
+    ]
     error = (_RATE * (1 - _RATE) * (1 / len(rows) + 1 / np.sum(~truth))) ** 0.5
-    return dict(zip(rates, shares, strict=True)) | {"standard error": error}
+    return dict(zip(models, shares, strict=True)) | {"standard error at 0.05": error}
 
 
 def _report(title: str, found: dict[str, dict[str, float]]) -> dict[str, float]:
@@ -83,6 +86,6 @@ def _report(title: str, found: dict[str, dict[str, float]]) -> dict[str, float]:
 if __name__ == "__main__":
     paths = [Path(name) for name in sys.argv[1:] or sys.exit(__doc__)]
     means = _report("Fitted to all rows", {path.stem: areas(path, False) for path in paths})
-    print(verdict("≥ IsolationForest", means["SVDD, resistant"] >= means["IsolationForest"]))
+    print(verdict("≥ IsolationForest", means["SVDD"] >= means["IsolationForest"]))
     _report("Fitted to normal rows", {path.stem: areas(path, True) for path in paths})
     _report("False alarms", {path.stem: false_alarms(path) for path in paths})

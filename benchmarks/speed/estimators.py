@@ -71,11 +71,10 @@ def _ridge(most: int) -> Contest:
 
 def _detector(count: int, dtype: str, rivals: list[str], most: int) -> Contest:
     count = min(count, max(most, _LEAST_ROWS_TO_DETECT))
-    rows, ours = _normal(count, 20, dtype), SVDD(random_state=0)
-    gamma = SVDD().fit(rows[:5000]).gamma_
-    sampler = kernel_approximation.RBFSampler(
-        gamma=gamma, n_components=ours.n_components, random_state=0
-    )
+    rows, ours = _normal(count, 20, dtype), SVDD(nu=0.1, random_state=0)
+    gamma = SVDD(nu=0.1, gamma="adaptive").fit(rows[:5000]).gamma_
+    # A quarter of our features, which is what a ball with a gamma has.
+    sampler = kernel_approximation.RBFSampler(gamma=gamma, n_components=4096, random_state=0)
     models = {
         OURS: ours,
         EXACT: OneClassSVM(nu=ours.nu),

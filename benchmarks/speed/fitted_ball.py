@@ -12,12 +12,13 @@ _DOUBT = 2e-6
 
 
 class FittedProblem(Problem):
-    """The frequencies, scale and centre are those of an SVDD with its default bandwidth."""
+    """The frequencies, scale and centre are those of an SVDD with the adaptive bandwidth."""
 
     def __init__(self, workload: Workload) -> None:
         super().__init__(workload)
         x = self.inputs["x"]
-        model = SVDD(nu=workload.outside, n_components=2 * workload.frequencies, random_state=0)
+        width = 2 * workload.frequencies
+        model = SVDD(nu=workload.outside, gamma="adaptive", n_components=width, random_state=0)
         model.fit(x.numpy())
         fitted = x.numpy() - model._origin, model._freq, model._center
         x, freq, center = (torch.as_tensor(each).float() for each in fitted)

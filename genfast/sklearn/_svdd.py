@@ -1,5 +1,6 @@
 """The enclosing ball as an outlier detector."""
 
+import copy
 import math
 import warnings
 from typing import Any, Literal, Self
@@ -22,6 +23,7 @@ from genfast.frequencies.spectra import Spectrum
 from genfast.solvers.ball import best_radius_sq
 from genfast.solvers.conjugate_gradients import Points, Solver, Vector
 
+from ._density import density_gamma, density_scores, origin_and_units, reach_sq, rescaled
 from ._guards import (
     MANY_NUMBERS,
     checked_weights,
@@ -41,7 +43,7 @@ _MANY_TO_SORT = 1 << 18
 _MOST_FROM_SPARSE = 1 << 27
 # Up to this many columns, quasi-random frequencies have the smaller kernel error.
 _FEW = 8
-# gamma="adaptive" passes over rows with less than this share of a usual weight.
+# The rules for units and gamma pass over rows with less than this share of a usual weight.
 _LEAST_WEIGHT = 1e-3
 # We warn if the boundary scores fewer than this many deviations of the features' noise.
 _LEAST_MARGIN = 2
@@ -49,35 +51,47 @@ _LEAST_MARGIN = 2
 _FARTHEST = 1e20
 # Folds are held out in turn, until so many of their rows would be false alarms.
 _FOLDS, _ENOUGH_ALARMS = 10, 400
-# A common row has over so many times a usual weight.
+# A common row has over so many copies, or times a usual weight.
 _COMMON = 4
+# The default of both nu and false_alarm_rate.
+_SHARE = 0.1
+# A density has smaller scores than a ball, so it takes more features, unless they are wide.
+_COMPONENTS, _DENSITY_COMPONENTS, _WIDE = 4096, 16384, 512
+# A lone row gives itself over this share of its score. In a large table, noise exceeds that part.
+_OWN_SHARE, _LARGE_TABLE = 0.1, 20_000
+# One row among more than this hardly affects the columns' units.
+_ENOUGH_FOR_UNITS = 1000
 
 
 class SVDD(OutlierMixin, BaseEstimator):
-    """Support vector data description: the smallest ball around the data's random features.
+    """Support vector data description: a ball around the data's random features.
 
-    It converges to OneClassSVM with the RBF kernel as `n_components` grows, and has its
-    conventions. X has shape (n_samples, n_features). Time is linear in the rows, and their
-    features are never materialised.
+    By default it rescales the columns robustly, and the ball's centre is the mean of the features.
+    The score is then a kernel density, which a few anomalies among the training rows hardly change.
+    With a `gamma` it takes the columns as they are and finds the smallest ball, which converges to
+    OneClassSVM as `n_components` grows. X has shape (n_samples, n_features). Time is linear in the
+    rows, and their features are never materialised.
 
     Args:
-        nu: the share of the training rows to leave outside. If they include anomalies, use
-            `nu=1, kernel="laplacian", n_components=32768` after a RobustScaler, and give a
-            `false_alarm_rate` for `predict`.
+        nu: the share of the training rows to leave outside, as in OneClassSVM. None is 0.1 for
+            the centre, and leaves the threshold to `false_alarm_rate`.
         false_alarm_rate: the share of new normal rows that `predict` is to flag. It moves only the
-            threshold, which then comes from cross-validation, at the cost of up to ten more fits.
-            None leaves the threshold at the ball's surface, where more than `nu` fall outside.
+            threshold, which then comes from rows that are held out. None is 0.1, unless `nu` is
+            given.
         kernel: "rbf" is exp(-gamma ‖x - y‖²), and "laplacian" is exp(-gamma ‖x - y‖₁).
-        gamma: "scale" and "auto" are scikit-learn's rules. "adaptive" makes the exponent -6 at the
-            median distance, or up to -1 if that keeps the boundary clear of the features' noise.
+        gamma: None chooses it for the rescaled columns. "scale" and "auto" are scikit-learn's
+            rules. "adaptive" makes the exponent -6 at the median distance, or up to -1 if that
+            keeps the boundary clear of the features' noise.
         n_components: the number of features, rounded up to even: cosines and sines come in pairs.
-        tol: stop when a round moves the scores by less than this share of their spread.
+            None is 16,384, or 4,096 with a `gamma` or over 512 columns.
+        tol: with a `gamma`, stop when a round moves the scores by less than this share of their
+            spread.
         max_iter: the most steps on all rows, or -1 for no limit.
         verbose: print a line for each round.
         random_state: makes the features, and so the result, repeatable.
 
     Attributes:
-        gamma_: the gamma used.
+        gamma_: the gamma used. Unless one was given, it is for the rescaled columns.
         offset_: (1,). decision_function is score_samples - offset_.
         n_iter_: the steps taken on all rows.
 
@@ -91,15 +105,16 @@ class SVDD(OutlierMixin, BaseEstimator):
     false_alarm_rate: float | None = None
     kernel: Literal["rbf", "laplacian"] = "rbf"
     _is_laplacian = False
+    _is_density = False
 
     def __init__(
         self,
         *,
-        nu: float = 0.1,
+        nu: float | None = None,
         false_alarm_rate: float | None = None,
         kernel: Literal["rbf", "laplacian"] = "rbf",
-        gamma: float | Literal["adaptive", "scale", "auto"] = "adaptive",
-        n_components: int = 4096,
+        gamma: float | Literal["adaptive", "scale", "auto"] | None = None,
+        n_components: int | None = None,
         tol: float = 0.02,
         max_iter: int = 1000,
         verbose: bool = False,
@@ -118,16 +133,18 @@ class SVDD(OutlierMixin, BaseEstimator):
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Finds the ball. A weight of 2 counts as two copies of a row; gamma="scale" ignores it."""
         self._check_settings()
-        count = (int(self.n_components) + 1) // 2
+        is_narrow_density = self.gamma is None and claimed_shape(X)[1] <= _WIDE
+        width = self.n_components or (_DENSITY_COMPONENTS if is_narrow_density else _COMPONENTS)
+        count = (int(width) + 1) // 2
         _require_room(X, count)
         with unchanged_on_failure(self):
-            solver = self._fit(X, sample_weight, count)
-        if not solver.converged:
+            self._fit(X, sample_weight, count)
+        if not self._converged:
             message = f"SVDD did not converge in {self.max_iter} steps; raise max_iter or tol"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
-        if np.square(solver.center).sum() * 2 * count < _LEAST_MARGIN**2:
+        if np.square(self._center).sum() * 2 * count < _LEAST_MARGIN**2:
             warnings.warn(
-                f"gamma={self.gamma_:.3g} is too large for n_components={self.n_components}: "
+                f"gamma={self.gamma_:.3g} is too large for n_components={width}: "
                 "scores near the boundary are mostly noise. Lower gamma, or raise n_components.",
                 stacklevel=2,
             )
@@ -152,19 +169,27 @@ class SVDD(OutlierMixin, BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _fit(self, X: ArrayLike, sample_weight: ArrayLike | None, count: int) -> Solver:
+    def _fit(self, X: ArrayLike, sample_weight: ArrayLike | None, count: int) -> None:
         given = _dense(validate_data(self, X, accept_sparse="csr", dtype=_FLOATS, order="C"))
         given_weights = checked_weights(sample_weight, len(given))
         rng = check_random_state(self.random_state)
 
-        def survey() -> tuple[NDArray[Any], Vector, float, Vector]:
-            rows, weights = _distinct(given, given_weights, rng)
+        self._is_density, norm = self.gamma is None, _NORMS[self.kernel]
+
+        def survey() -> tuple[Any, ...]:
+            rows, weights, singles = _distinct(given, given_weights, rng)
+            heavy = _heavy(rows, weights)
+            if self._is_density:
+                origin, units = origin_and_units(heavy)
+                gamma = density_gamma(heavy, origin, units, 2 * count, norm)
+                return rows, weights, singles, origin, units, gamma
             # The kernel sees differences alone, and float32 would lose them under a large offset.
             origin = np.median(rows[:_ROWS_COMPARED].astype(np.float64), axis=0)
-            return rows, weights, self._chosen_gamma(given, rows, weights), origin
+            return rows, weights, singles, origin, None, self._given_gamma(given, heavy, 2 * count)
 
         is_large = given.size > MANY_NUMBERS or len(given) > _MANY_TO_SORT
-        rows, weights, self.gamma_, self._origin = interruptibly(survey, may_be_long=is_large)
+        surveyed = interruptibly(survey, may_be_long=is_large)
+        rows, weights, singles, self._origin, self._units, self.gamma_ = surveyed
         seeded = torch.Generator().manual_seed(int(rng.randint(2**31)))
         self._is_laplacian = self.kernel == "laplacian"
         spectrum = Spectrum(
@@ -172,78 +197,120 @@ class SVDD(OutlierMixin, BaseEstimator):
             sampling="quasi-random" if rows.shape[1] <= _FEW else "orthogonal",
         )
         self._freq = spectrum.draw(count, rows.shape[1], seeded).numpy()
+        # As in OneClassSVM, the α add up to this gain, not to 1.
+        self._gain = weights.sum() * (1 if self._is_density else self.nu or _SHARE)
+        kept = self._place_center(rows, weights, singles)
 
-        solver = self._solver()
-        for self._dtype in np.float32, np.float64:
-            solver.solve(self._points(rows, self._dtype), weights)
-            if not solver.lacks_digits:
-                break
-        self.n_iter_ = solver.steps
-        # OneClassSVM's α add up to this gain, not to 1.
-        self._center, self._gain = solver.center, self.nu * weights.sum()
         self._report(f"{len(rows)} rows: placing the boundary")
-        if (share := self.false_alarm_rate) is None:
-            share, scores, scored = self.nu, self._scores(rows), weights
+        share = self.false_alarm_rate or self.nu or _SHARE
+        is_in_sample = self.false_alarm_rate is None and (self.nu is not None or len(rows) == 1)
+        if is_in_sample:
+            scores, scored = self._scores(rows), weights
         else:
-            scores, scored = self._new_scores(rows, weights, share)
+            scores, scored = self._new_scores(rows, weights, singles, kept, share)
         level = interruptibly(lambda: _level(scores, scored, share), may_be_long=is_large)
+        if is_in_sample and self._is_density and (scores < level).any():
+            # The rows inside are lifted by their own part of their scores, which new rows lack.
+            level = min(level, 1.001 * scores[scores < level].max())
         self.offset_ = np.array([level])
-        return solver
 
-    def _solver(self) -> Solver:
-        most_steps = 2**62 if self.max_iter == -1 else self.max_iter
-        return Solver(self.nu, self.tol, most_steps, self._report)
+    def _place_center(self, rows: NDArray[Any], weights: Vector, singles: Vector) -> Vector:
+        """Returns the weights that a density has kept."""
+        nu = self.nu or _SHARE
+        if not self._is_density:
+            most_steps = 2**62 if self.max_iter == -1 else self.max_iter
+            solver = Solver(nu, self.tol, most_steps, self._report)
+            for self._dtype in np.float32, np.float64:
+                solver.solve(self._points(rows, self._dtype), weights)
+                if not solver.lacks_digits:
+                    break
+            self._center, self.n_iter_ = solver.center, solver.steps
+            self._converged = solver.converged
+            return weights
+        self._dtype, self.n_iter_, self._converged = np.float32, 1, True
+        points, total = self._points(rows, self._dtype), weights.sum()
+        self._center, self._reach = points.total(weights / total), reach_sq(points)
+        if not 1 < len(rows) <= _LARGE_TABLE or nu == 1:
+            return weights
+        # A lone row would lift its own score over the threshold, so it loses its weight.
+        densities, own = points.scores(self._center), singles / total
+        scores = density_scores(points, densities - own, self._center, self._reach)
+        is_outside = scores < _level(scores, weights, min(nu, 1 - nu))
+        lost = singles * (is_outside & (own > _OWN_SHARE * densities))
+        self._center = self._center - points.total(lost / total)
+        return weights - lost
 
     def _new_scores(
-        self, rows: NDArray[Any], weights: Vector, rate: float
+        self, rows: NDArray[Any], weights: Vector, singles: Vector, kept: Vector, rate: float
     ) -> tuple[Vector, Vector]:
-        """Scores like those of new rows, and their weights. Most come from cross-validation.
+        """Scores like those of new rows, and their weights.
 
-        A row that is far commoner than the others will come again, so its surplus is not held out.
+        A common row will come again, so only a single copy's weight is held out.
         """
         if len(rows) < 2:
             raise ValueError("false_alarm_rate needs two different rows, but X has 1 sample")
-        if (len(rows) + 1) * rate < 1:
+        if ((count := round((weights / singles).sum())) + 1) * rate < 1:
             warnings.warn(
                 f"false_alarm_rate={rate} needs at least {math.ceil(1 / rate) - 1} different rows; "
-                f"with {len(rows)}, expect a rate of about {1 / (len(rows) + 1):.2g}",
+                f"with {count}, expect a rate of about {1 / (count + 1):.2g}",
                 stacklevel=4,
             )
-        points, solver, scores = self._points(rows, self._dtype), self._solver(), []
-        usual = np.minimum(weights, _COMMON * np.quantile(weights, 0.9, method="lower"))
-        for fold in gen_batches(len(rows), -(-len(rows) // _FOLDS)):
-            if fold.start * rate >= _ENOUGH_ALARMS:
-                break
-            left = weights.copy()
-            left[fold] -= usual[fold]
-            solver.solve(points[torch.from_numpy(np.flatnonzero(left))], left[left > 0])
-            scores.append(points[fold].scores(solver.center))
-        found = np.concatenate(scores) * self._gain
-        scored = usual[: len(found)]
-        if (is_common := weights > usual).any():
-            surplus = (weights - usual)[is_common] * (scored.sum() / usual.sum())
+        if self._is_density and len(rows) > _ENOUGH_FOR_UNITS:
+            some = slice(max(_LARGE_TABLE // 2, math.ceil(_ENOUGH_ALARMS / rate)))
+            own = (singles - (weights - kept))[some] / weights.sum()
+            found = self._density(self._points(rows[some], self._dtype), own) * self._gain
+        else:
+            folds = gen_batches(len(rows), -(-len(rows) // _FOLDS))
+            needed = [fold for fold in folds if fold.start * rate < _ENOUGH_ALARMS]
+            found = np.concatenate([self._held_out(rows, weights, singles, f) for f in needed])
+        scored = singles[: len(found)]
+        if (is_common := weights > singles).any():
+            surplus = (weights - singles)[is_common] * (scored.sum() / singles.sum())
             return np.r_[found, self._scores(rows[is_common])], np.r_[scored, surplus]
         return found, scored
 
+    def _held_out(
+        self, rows: NDArray[Any], weights: Vector, singles: Vector, fold: slice
+    ) -> Vector:
+        """The scores of a fold, by a fit to the other rows."""
+        model, left = copy.copy(self), weights.copy()
+        left[fold] -= singles[fold]
+        others = left > 0
+        if self._is_density:
+            heavy = _heavy(rows[others], left[others])
+            model._origin, model._units = origin_and_units(heavy)
+            # Scores are comparable only if the kernel is as wide beside the rows' spread.
+            spreads = [rescaled(heavy, m._origin, m._units).var(0).sum() for m in (self, model)]
+            if all(spreads):
+                model.gamma_ *= (spreads[0] / spreads[1]) ** (_NORMS[self.kernel] / 2)
+        model._place_center(rows[others], left[others], np.minimum(singles, left)[others])
+        return model._scores(rows[fold])
+
     def _scores(self, rows: Any) -> Vector:
-        dtype = np.promote_types(rows.dtype, self._dtype)
+        dtype = self._dtype if self._is_density else np.promote_types(rows.dtype, self._dtype)
         parts = (self._points(_dense(rows[some]), dtype) for some in _batches(rows))
-        return np.concatenate([part.scores(self._center) for part in parts]) * self._gain
+        scores = [self._density(p) if self._is_density else p.scores(self._center) for p in parts]
+        return np.concatenate(scores) * self._gain
+
+    def _density(self, points: Points, own: Vector | float = 0.0) -> Vector:
+        """The scores, less the rows' `own` part in the centre."""
+        return density_scores(points, points.scores(self._center) - own, self._center, self._reach)
 
     def _points(self, rows: NDArray[Any], dtype: Any) -> Points:
         scaled = np.empty(rows.shape, dtype)
         scale = self.gamma_ if self._is_laplacian else math.sqrt(2 * self.gamma_)
         for some in _batches(rows):
             with np.errstate(over="ignore"):
-                part = (rows[some] - self._origin) * scale
-            scaled[some] = part.clip(-_FARTHEST, _FARTHEST)
+                if self._is_density:
+                    part = rescaled(rows[some], self._origin, self._units)
+                else:
+                    part = rows[some] - self._origin
+                scaled[some] = (part * scale).clip(-_FARTHEST, _FARTHEST)
         return Points(viewed(scaled), viewed(self._freq, dtype))
 
-    def _chosen_gamma(self, given: NDArray[Any], distinct: NDArray[Any], weights: Vector) -> float:
+    def _given_gamma(self, given: NDArray[Any], heavy: NDArray[Any], width: int) -> float:
         if self.gamma == "adaptive":
-            heavy = weights >= _LEAST_WEIGHT * np.quantile(weights, 0.9, method="lower")
-            rows = distinct if heavy.all() else distinct[heavy]
-            gamma = adaptive_gamma(rows, _ROWS_COMPARED, self.n_components, _NORMS[self.kernel])
+            gamma = adaptive_gamma(heavy, _ROWS_COMPARED, width, _NORMS[self.kernel])
         elif self.gamma == "scale":
             spread = given.var(dtype=np.float64) ** (_NORMS[self.kernel] / 2)
             gamma = 1 / (given.shape[1] * spread) if spread else 1.0
@@ -258,14 +325,17 @@ class SVDD(OutlierMixin, BaseEstimator):
             print(f"[SVDD] {line}", flush=True)
 
     def _check_settings(self) -> None:
-        require_share("nu", self.nu)
+        if self.nu is not None:
+            require_share("nu, unless None,", self.nu)
         require_choice("kernel", self.kernel, tuple(_NORMS))
         if self.false_alarm_rate is not None:
             require_share("false_alarm_rate, unless None,", self.false_alarm_rate)
-        if not (isinstance(self.gamma, str) and self.gamma in ("adaptive", "scale", "auto")):
-            name = "gamma, unless 'adaptive', 'scale' or 'auto',"
+        is_rule = isinstance(self.gamma, str) and self.gamma in ("adaptive", "scale", "auto")
+        if self.gamma is not None and not is_rule:
+            name = "gamma, unless None, 'adaptive', 'scale' or 'auto',"
             require_amount(name, self.gamma, zero_allowed=True)
-        require_count("n_components", self.n_components)
+        if self.n_components is not None:
+            require_count("n_components, unless None,", self.n_components)
         require_amount("tol", self.tol)
         if self.max_iter != -1:
             require_count("max_iter, unless -1,", self.max_iter)
@@ -297,14 +367,24 @@ def _batches(rows: Any) -> list[slice]:
 
 def _distinct(
     rows: NDArray[Any], weights: Vector, rng: np.random.RandomState
-) -> tuple[NDArray[Any], Vector]:
-    """Each row that has weight once, in a random order that does not depend on the given one."""
+) -> tuple[NDArray[Any], Vector, Vector]:
+    """Each row that has weight once, in a random order that does not depend on the given one.
+
+    With it come its total weight, and the part of that which stands for a single observation.
+    """
     rows = rows + 0.0  # -0 and 0 are one number
     as_bytes = rows.view(np.dtype((np.void, rows.itemsize * rows.shape[1]))).ravel()
     _, firsts, groups = np.unique(as_bytes, return_index=True, return_inverse=True)
     totals = np.bincount(groups, weights)
     order = rng.permutation(np.flatnonzero(totals))
-    return rows[firsts[order]], totals[order]
+    totals, copies = totals[order], np.bincount(groups[weights > 0])[order]
+    singles = np.minimum(totals, _COMMON * np.quantile(totals, 0.9, method="lower"))
+    return rows[firsts[order]], totals, np.where(copies > _COMMON, totals / copies, singles)
+
+
+def _heavy(rows: NDArray[Any], weights: Vector) -> NDArray[Any]:
+    is_heavy = weights >= _LEAST_WEIGHT * np.quantile(weights, 0.9, method="lower")
+    return rows if is_heavy.all() else rows[is_heavy]
 
 
 def _level(scores: Vector, weights: Vector, nu: float) -> float:

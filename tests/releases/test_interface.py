@@ -1,4 +1,5 @@
-"""Programs written against a release keep working: parameters may be added, never changed."""
+"""Programs written against a release keep working: parameters may be added, and only the
+defaults that are listed here have changed."""
 
 import functools
 import json
@@ -12,6 +13,11 @@ RELEASED = [
     for file in sorted(SAVED.glob("signatures-*.json"))
     for name, parameters in json.loads(file.read_text()).items()
 ]
+# CHANGELOG.md gives the upgrade step for each.
+NEW_DEFAULTS = {
+    "genfast.nn.SignProjection": {"through_origin": "None"},
+    "genfast.sklearn.SVDD": {"nu": "None", "gamma": "None", "n_components": "None"},
+}
 current = functools.cache(signatures)
 
 
@@ -21,7 +27,8 @@ def _positional(parameters):
 
 @pytest.mark.parametrize(("name", "released"), RELEASED)
 def test_a_released_signature_still_holds(name, released):
-    now = current()[name]
+    now, changed = current()[name], NEW_DEFAULTS.get(name, {})
+    released = [[p[0], p[1], changed.get(p[0], p[2]), *p[3:]] for p in released]
     # An option that can now be repeated still takes one value.
     once = [[*p[:3], p[3][:-1]] for p in now if p[3:] and p[3][-1] == "repeated"]
     assert [p for p in released if p not in now + once] == []
