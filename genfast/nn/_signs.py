@@ -104,6 +104,7 @@ class SignProjection(PreciseModule):
             if not given.normals.is_meta:
                 self.normals.copy_(given.normals)
                 self.offsets.copy_(given.offsets)
+        self._follow_first_rank(self.buffers())
         if is_blank(self.normals):
             warnings.warn("the given planes were lost on the meta device; load them", stacklevel=4)
 
@@ -158,6 +159,7 @@ class SignProjection(PreciseModule):
             normals, offsets = hashing_planes(rows, self.normals.to(rows), through_origin)
         self.normals.copy_(normals)
         self.offsets.copy_(offsets)
+        self._follow_first_rank(self.buffers())
         self._has_seen_data = True
         return self
 

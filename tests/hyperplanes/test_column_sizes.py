@@ -5,6 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial import ConvexHull
 from scipy.stats import ortho_group
+from sklearn.datasets import make_circles
+from sklearn.linear_model import RidgeClassifier
 
 from tests.support.planes import each_method, each_shape, each_type, fit, gaussian, grid, signs
 
@@ -22,6 +24,14 @@ def test_a_hull_is_the_same_in_any_units(sizes, dtype):
     assert (signs(model, (x * sizes).astype(dtype)) == -1).all()
     outside = (probes @ equations[:, :-1].T + equations[:, -1] > 0).sum(axis=1)
     assert_array_equal((signs(model, (probes * sizes).astype(dtype)) > 0).sum(axis=1), outside)
+
+
+@each_type
+@pytest.mark.parametrize("sizes", [[1e5, 1], [1e-3, 1e9]], ids=str)
+def test_random_planes_draw_a_circle_in_any_units(sizes, dtype):
+    x, y = make_circles(600, noise=0.05, factor=0.5, random_state=0)
+    found = signs(fit(x := (x * sizes).astype(dtype), n_planes=64), x).astype(np.float64)
+    assert RidgeClassifier().fit(found[:400], y[:400]).score(found[400:], y[400:]) > 0.95
 
 
 def test_sizes_at_the_ends_of_float64s_range():

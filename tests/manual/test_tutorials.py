@@ -38,14 +38,13 @@ CLAIMS = {
     ],
     "find-outliers": [
         ("the ROC curve is above {}.", "auc", operator.gt),
-        ("flags over {}% of the new benign", "100 * default_false_alarms", operator.gt),
+        ("the area is still above {}.", "mixed_auc", operator.gt),
         ("flags under {}% of the benign", "100 * false_alarms", operator.lt),
         ("over {}% of the malignant", "100 * detected", operator.gt),
     ],
     "hashing": [
         ("fitted planes find over {}%", "100 * fitted[64]", operator.gt),
-        ("through the origin find under {}%", "100 * through_origin[64]", operator.lt),
-        ("default offsets find under {}%", "100 * with_offsets[64]", operator.lt),
+        ("default planes find over {}%", "100 * random[64]", operator.gt),
         ("compress vectors to {} bytes", "codes[0].nbytes", operator.eq),
     ],
 }

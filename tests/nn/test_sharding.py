@@ -8,7 +8,7 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
 
-from genfast.nn import EnclosingBall, FourierFeatures, FourierLinear
+from genfast.nn import EnclosingBall, FourierFeatures, FourierLinear, SignProjection
 from tests.support.layers import ALL_LAYERS, AllLayers, inputs
 from tests.support.ranks import on_ranks
 
@@ -94,6 +94,7 @@ def _shard_unseeded_layers(rank):
         lambda: FourierFeatures(3, 16, cosine_only=True),
         lambda: FourierFeatures(3, 16, sampling="hadamard"),
         lambda: FourierLinear(FourierFeatures(3, 16), 2),
+        lambda: SignProjection(3, 16),
     ]
     for make in makers:
         _assert_same_on_ranks(fully_shard(torch.nn.Sequential(make()), mesh=mesh)(x))
