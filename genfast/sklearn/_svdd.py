@@ -212,6 +212,9 @@ class SVDD(OutlierMixin, BaseEstimator):
         if is_in_sample and self._is_density and (scores < level).any():
             # The rows inside are lifted by their own part of their scores, which new rows lack.
             level = min(level, 1.001 * scores[scores < level].max())
+        if self._is_density:
+            # Its scores are all positive, so a level of 0 would flag nothing.
+            level = max(level, scores.min() / 2)
         self.offset_ = np.array([level])
 
     def _place_center(self, rows: NDArray[Any], weights: Vector, singles: Vector) -> Vector:

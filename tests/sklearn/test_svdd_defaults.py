@@ -117,3 +117,9 @@ def test_a_small_cluster_is_normal_at_a_small_rate():
     model = SVDD(false_alarm_rate=0.01, random_state=0).fit(X)
     assert flagged(model, new + 10) < 0.25
     assert flagged(model, new - 10) > 0.99
+
+
+def test_rows_beyond_a_far_training_row_are_flagged_however_small_nu_is():
+    X = np.r_[normal(200, 3), [[50, 50, 50]]]
+    model = SVDD(nu=1e-6, random_state=0).fit(X)
+    assert (flagged(model, X), flagged(model, [[1e4, 1e4, 1e4]])) == (0, 1)
