@@ -15,6 +15,8 @@ _COVERAGE = 0.95
 _HALF_WIDTH = NormalDist().inv_cdf((1 + _COVERAGE) / 2)
 # Of a link's three logarithms: their start, and the deviation of their prior.
 _FIRST_LINK, _LINK_PRIOR = np.log([1.0, 1.0, 0.1]), 2.0
+# The deviation of the prior of the offsets, over the logarithms of the classes' weights.
+_OFFSET_PRIOR = 0.5
 
 
 def deviations(errors: Array, weights: Array) -> Array:
@@ -35,36 +37,51 @@ class Link(NamedTuple):
     """A softmax of a mix of each score and its soft logarithm.
 
     Least squares on one-hot labels gives scores near the probabilities, or near 0 and 1 where the
-    classes are far apart. The mix suits both.
+    classes are far apart. The mix suits both. The scores of a heavy class are too low on new rows,
+    so each class gets an offset in proportion to the logarithm of its rows' mean weight.
     """
 
     slope: float
     power: float
     softness: float
+    offsets: Array | float = 0.0
 
     @classmethod
     def fitted(cls, scores: Array, one_hot: Array, weights: Array) -> Self:
         # As in Platt scaling, n rows cannot show an error rate below about 1 / n.
         doubt = 1 / (len(scores) + 2)
         labels = one_hot * (1 - doubt) + doubt / one_hot.shape[1]
+        counts = one_hot.sum(0)
+        heaviness = np.log(weights @ one_hot / counts.clip(1) + (counts == 0))
+        # Uneven weights make the rows count as fewer.
+        weights = weights * (weights.sum() / (weights @ weights))
         inputs, wanted = torch.from_numpy(scores), torch.from_numpy(labels * weights[:, None])
 
         def loss(moves: Array) -> tuple[float, Array]:
-            logs = torch.tensor(moves, device="cpu", requires_grad=True)
-            parameters = (logs + torch.from_numpy(_FIRST_LINK)).exp()
-            total = (logs / _LINK_PRIOR).square().sum() / 2
-            total = total - (wanted * _log_probabilities(inputs, *parameters)).sum()
-            return total.item(), torch.autograd.grad(total, logs)[0].numpy()
+            free = torch.tensor(moves, device="cpu", requires_grad=True)
+            logs, lean = free[:3], free[3]
+            slope, power, softness = (logs + torch.from_numpy(_FIRST_LINK)).exp()
+            offsets = lean * torch.from_numpy(heaviness)
+            found = _log_probabilities(inputs, slope, power, softness, offsets)
+            prior = ((logs / _LINK_PRIOR).square().sum() + (lean / _OFFSET_PRIOR).square()) / 2
+            total = prior - (wanted * found).sum()
+            return total.item(), torch.autograd.grad(total, free)[0].numpy()
 
-        moves = minimize(loss, np.zeros(3), jac=True, bounds=[(-8, 8)] * 3).x
-        return cls(*np.exp(_FIRST_LINK + moves).tolist())
+        moves = minimize(loss, np.zeros(4), jac=True, bounds=[(-8, 8)] * 4).x
+        slope, power, softness = np.exp(_FIRST_LINK + moves[:3]).tolist()
+        return cls(slope, power, softness, moves[3] * heaviness)
 
     def log_probabilities(self, scores: Array) -> Array:
-        return _log_probabilities(torch.from_numpy(scores), *self).numpy()
+        offsets = torch.from_numpy(np.array(self.offsets))
+        return _log_probabilities(torch.from_numpy(scores), *self[:3], offsets).numpy()
 
 
 def _log_probabilities(
-    scores: Tensor, slope: Tensor | float, power: Tensor | float, softness: Tensor | float
+    scores: Tensor,
+    slope: Tensor | float,
+    power: Tensor | float,
+    softness: Tensor | float,
+    offsets: Tensor,
 ) -> Tensor:
     soft_log = (scores / softness).asinh()
-    return (slope * scores + power * soft_log).log_softmax(1)
+    return (slope * scores + power * soft_log + offsets).log_softmax(1)

@@ -16,9 +16,10 @@ from genfast.frequencies.spectra import Sampling, Spectrum
 from genfast.solvers.ridge import Block, DirectSolver, NormalEquations, solve_iteratively
 
 from .calibration import deviations
-from .kernel import SMOOTHNESS, Kernel, Warping, knots_of, positions
-from .learning import Sample, maximize_evidence, train_frequencies, usual_steps
+from .kernel import SMOOTHNESS, Kernel, Warping, knots_of, positions, widened
+from .learning import Sample, train_frequencies, usual_steps
 from .posterior import Posterior
+from .restarts import learn_kernel
 from .rows import Array, Rows, batches
 
 # Of frequencies. With more than the most, conjugate gradients take over from the usual number.
@@ -31,6 +32,8 @@ _MOST_ROWS_COMPARED, _MOST_ROWS_FOR_KNOTS = 50_000, 20_000
 # Fewer rows keep their random frequencies, and none of them are held out.
 _LEAST_ROWS_SPLIT, _HELD_OUT_SHARE, _LEAST_HELD_OUT, _MOST_HELD_OUT = 1500, 0.1, 300, 4000
 _MOST_ITERATIONS = 500
+# Wider frequencies are tried if the squared error is this many times the exact process's.
+_MOST_LOSS = 1.15
 
 
 class Settings(NamedTuple):
@@ -61,15 +64,17 @@ def fit(rows: Rows, settings: Settings, rng: torch.Generator) -> Fit:
     most_sampled = max(_LEAST_ROWS_SPLIT, _MOST_CELLS_SAMPLED // (dims + rows.Y.shape[1]))
     sampled = rows[: min(_MOST_ROWS_SAMPLED, most_sampled)]
     reader = _Reader.of(sampled, settings)
-    kernel = Kernel(knots_of(sampled[:_MOST_ROWS_FOR_KNOTS].x, settings.device))
+    knots = knots_of(sampled[:_MOST_ROWS_FOR_KNOTS].x, settings.device)
     held = int(np.clip(_HELD_OUT_SHARE * len(sampled), _LEAST_HELD_OUT, _MOST_HELD_OUT))
     held *= len(rows) >= _LEAST_ROWS_SPLIT
-    training = reader.sample(sampled[held:], kernel.knots)
-    noise = maximize_evidence(kernel, training, rng, progress)
+    even = sampled.with_even_classes() if settings.is_classifier else sampled
+    even_reader = _Reader.of(even, settings)
+    training = even_reader.sample(even[held:], knots)
+    kernel, noise, _, exact_errors = learn_kernel(knots, training, rng, progress)
     candidates = [(kernel.warping(), freq)]
     steps = settings.frequency_steps
     if held and (steps := usual_steps(training, freq) if steps is None else steps):
-        held_out = reader.sample(rows[:held], kernel.knots)
+        held_out = even_reader.sample(even[:held], knots)
         trained, moved = train_frequencies(kernel, freq, training, held_out, steps, rng, progress)
         candidates.append((trained.warping(), moved))
     del training
@@ -77,10 +82,16 @@ def fit(rows: Rows, settings: Settings, rng: torch.Generator) -> Fit:
     judged, compared = rows[: held or len(rows)], rows[:_MOST_ROWS_COMPARED]
     solutions = (_Solution(reader, *each, compared, judged, noise) for each in candidates)
     best = min(solutions, key=lambda solution: solution.error)
+    is_learned = best.freq is not freq
+    if len(freq) == asked and best.error > _MOST_LOSS * exact_errors.square().mean():
+        wide, shares = widened(freq)
+        other = _Solution(reader, kernel.warping(), wide, compared, judged, noise, shares)
+        if other.error < best.error:
+            best, is_learned = other, False
     if len(rows) > len(compared):
-        others = rows[len(compared) :]
-        best = _Solution(reader, best.warping, best.freq, others, judged, noise, best.equations)
-    is_learned, weight, residuals = best.freq is not freq, best.weight, best.residuals
+        others, earlier = rows[len(compared) :], (best.shares, best.equations)
+        best = _Solution(reader, best.warping, best.freq, others, judged, noise, *earlier)
+    weight, residuals = best.weight, best.residuals
     all_freq = torch.cat([best.freq, drawn[len(freq) :]])
     if len(all_freq) > len(freq):
         weight = _solve_large(reader, best, all_freq, rows[held:])
@@ -131,11 +142,15 @@ class _Reader:
         parts = (rows.y - self.center) / self.divisor, weights
         return [torch.from_numpy(part).to(self.settings.device, torch.float32) for part in parts]
 
+    def with_votes(self, rows: Rows) -> list[Tensor]:
+        """The targets and the votes."""
+        return self._rest(rows, rows.votes)
+
     def sample(self, rows: Rows, knots: Tensor) -> Sample:
         places = knots.new_empty(len(rows), len(knots), dtype=torch.float32)
         for some in batches(*places.shape):
             places[some] = positions(rows[some].x, knots)
-        return Sample(places, *self._rest(rows, rows.votes))
+        return Sample(places, *self.with_votes(rows))
 
     def block(self, rows: Rows, warping: Warping) -> Block:
         return Block(warping.parts(rows.x)[0].float(), *self._rest(rows, rows.weights))
@@ -161,17 +176,18 @@ class _Solution:
         rows: Rows,
         judged: Rows,
         noise: float,
+        shares: Tensor | None = None,
         earlier: NormalEquations | None = None,
     ) -> None:
-        self.warping, self.freq = warping, freq
+        self.warping, self.freq, self.shares = warping, freq, shares
         blocks = reader.blocks(reader.settings.progress(rows.blocks(), "solving"), warping)
         self.equations = NormalEquations.of(blocks, freq, earlier)
-        solver, block = DirectSolver(self.equations, freq), reader.block(judged, warping)
-        left_out = solver.leaving_out(block)
+        solver, block = DirectSolver(self.equations, freq, shares), reader.block(judged, warping)
+        left_out, votes = solver.leaving_out(block), reader.with_votes(judged)[1]
 
         def error(ridge: float) -> float:
             squares = left_out(ridge).residuals.square().mean(1)
-            return float((squares * block.weights.clamp(max=judged.most_votes)).mean())
+            return float((squares * votes).mean())
 
         # Few rows choose badly, so the likelihood's noise serves as a prior.
         def cost(ridge: float) -> float:

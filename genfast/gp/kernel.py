@@ -1,10 +1,11 @@
 """What a Gaussian process learns about its inputs: a warping and a length scale for each column."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from sklearn.utils import gen_batches
 from torch import Tensor, nn
 
 from .rows import Array
@@ -14,18 +15,41 @@ _SEGMENTS, _TAIL = 24, 2
 # No segment starts more than e to this power longer or shorter than its column's usual one.
 _MOST_STRETCH = 3.0
 _FIRST_POWER = 0.7
+_OCTAVES = 5
 # In length scales. Farther phases would overflow.
 _FARTHEST = 1e6
 # The deviations of the priors: of a column's log scale from the common one, and of a segment's.
 _SCALE_PRIOR, _BEND_PRIOR, _POWER_PRIOR = 1.0, 0.3, 0.5
+# How far rounding can spread a constant, relative to it, in float32 and in float64.
+_SINGLE_ROUNDING, _DOUBLE_ROUNDING = 2e-6, 1e-13
+# What rounding leaves of a difference that should be zero is so small, and has so few bits.
+_LARGEST_REMAINDER, _REMAINDER_BITS = 1e-6, 16
+# So many stay in a processor's cache.
+_COLUMNS_AT_ONCE = 16
 
 
 def knots_of(x: Array, device: torch.device) -> Tensor:
     """d × (segments + 1) quantiles of each column's distinct values, closer in the tails."""
     levels = _levels().numpy()
-    columns = (np.unique(column).astype(np.float64) for column in x.T)
+    distinct = (np.unique(column).astype(np.float64) for column in x.T)
+    columns = (values[:1] if _is_rounded_constant(values) else values for values in distinct)
     knots = [values[(levels * (len(values) - 1)).round().astype(int)] for values in columns]
     return torch.from_numpy(np.stack(knots)).to(device)
+
+
+def _is_rounded_constant(values: Array) -> bool:
+    """Whether sorted values differ only in their last few bits. Whole numbers are exact."""
+    size, fractions = np.abs(values).max(), np.frexp(values)[0]
+
+    def fit_in(bits: int) -> bool:
+        return not (np.ldexp(fractions, bits) % 1).any()
+
+    if size < 2**53 and not (values % 1).any():
+        return False
+    if size < _LARGEST_REMAINDER and fit_in(_REMAINDER_BITS):
+        return True
+    rounding = _SINGLE_ROUNDING if fit_in(24) else _DOUBLE_ROUNDING
+    return bool(values[-1] <= values[0] + rounding * size)
 
 
 def _levels() -> Tensor:
@@ -52,6 +76,47 @@ def warped(positions: Tensor, table: Tensor) -> Tensor:
     segment = positions.floor().clamp(0, table.shape[1] - 2)
     values, index = table.T.contiguous(), segment.long()
     return values.gather(0, index) + values.diff(dim=0).gather(0, index) * (positions - segment)
+
+
+class _Warped(torch.autograd.Function):
+    """`warped` with a gradient that repeats. On a GPU, that of `gather` adds in any order."""
+
+    @staticmethod
+    def forward(ctx: Any, positions: Tensor, table: Tensor) -> Tensor:
+        ctx.save_for_backward(positions)
+        return warped(positions, table)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor]:
+        places, pulls = ctx.saved_tensors[0].T.contiguous(), gradient.T.contiguous()
+        starts = torch.arange(-1, _SEGMENTS + 1).to(places)[:, None]
+        # A point is the first knot's value, plus the share of each segment that lies below it.
+        for_heights = places.new_empty(len(places), len(starts))
+        for some in gen_batches(len(places), _COLUMNS_AT_ONCE):
+            shares = (places[some, None] - starts).clamp_(0, 1)
+            for_heights[some] = shares.mul_(pulls[some, None]).sum(2)
+        return None, -for_heights.diff()
+
+
+def matern(a: Tensor, b: Tensor) -> Tensor:
+    """The kernel between two sets of points."""
+    distances = torch.cdist(a, b).mul_(5**0.5)
+    return (1 + distances + distances.square() / 3) * distances.neg().exp_()
+
+
+def widened(freq: Tensor) -> tuple[Tensor, Tensor]:
+    """Frequencies far into the spectrum's tail, and shares of the prior that keep the kernel.
+
+    Detail that is slight beside the trend lies in that tail, where a plain draw has next to none.
+    """
+    octaves = 2.0 ** torch.arange(_OCTAVES, dtype=torch.float64, device=freq.device)
+    wide = freq * octaves[torch.arange(len(freq), device=freq.device) * _OCTAVES // len(freq), None]
+    # The spectrum is Student's t. These are the log densities of its stretched copies.
+    dims, freedom = freq.shape[1], 2 * SMOOTHNESS
+    squares = (wide.norm(dim=1, keepdim=True) / octaves).square()
+    densities = -(freedom + dims) / 2 * (squares / freedom).log1p() - dims * octaves.log()
+    shares = densities.softmax(1)[:, 0]
+    return wide.to(freq), shares / shares.mean()
 
 
 class Warping(NamedTuple):
@@ -97,7 +162,8 @@ class Kernel(nn.Module):
         self.knots = knots
         widths, like = knots.diff(), knots.new_zeros(len(knots), 1, dtype=torch.float32)
         logs = widths.log().where(widths > 0, math.nan)
-        logs = (logs - logs.nanmedian(1, keepdim=True).values).clamp(-_MOST_STRETCH, _MOST_STRETCH)
+        usual = logs.nanquantile(0.5, 1, keepdim=True, interpolation="lower")
+        logs = (logs - usual).clamp(-_MOST_STRETCH, _MOST_STRETCH)
         self._log_widths, self._is_used = logs.nan_to_num().to(like), (widths > 0).to(like)
         masses = torch.gradient(_levels())[0].to(like)
         self._masses = masses / masses.sum()
@@ -106,9 +172,20 @@ class Kernel(nn.Module):
         self.bends = nn.Parameter(torch.zeros_like(self._is_used))
         self.common_scale, self.own_scales = nn.Parameter(like.new_zeros(())), nn.Parameter(like)
 
+    @torch.no_grad()
+    def restarted(self, columns: list[int], scale: float) -> "Kernel":
+        """Unwarped, with this one's length scales, but `scale` to a deviation of those columns."""
+        kernel = Kernel(self.knots)
+        kernel.common_scale.copy_(self.common_scale)
+        kernel.own_scales.copy_(self.own_scales)
+        kernel.own_scales[columns] = math.log(scale / self._first_scale) - self.common_scale
+        return kernel
+
     def table(self) -> Tensor:
         heights = (self.power * self._log_widths + self.bends).exp() * self._is_used
-        values = nn.functional.pad(heights.cumsum(1), (1, 0))
+        # Unlike `cumsum`, a product repeats on a GPU. In float64, no setting of torch coarsens it.
+        is_below = self.knots.new_ones(_SEGMENTS, _SEGMENTS + 1).triu(1)
+        values = (heights.double() @ is_below).float()
         values = values - (values * self._masses).sum(1, keepdim=True)
         precision = ((values.square() * self._masses).sum(1, keepdim=True) + 1e-12).rsqrt()
         return values * (
@@ -116,7 +193,7 @@ class Kernel(nn.Module):
         )
 
     def forward(self, positions: Tensor) -> Tensor:
-        return warped(positions, self.table())
+        return _Warped.apply(positions, self.table())
 
     def warping(self) -> Warping:
         return Warping(self.knots, self.table().detach().double())

@@ -10,7 +10,7 @@ from torch import Tensor
 from genfast import functional as F
 from genfast._utils.progress import Progress
 
-from .kernel import Kernel
+from .kernel import Kernel, matern
 
 _EVIDENCE_STEPS, _EVIDENCE_LR, _EVIDENCE_BATCH = 80, 0.1, 768
 _LEAST_NOISE = 1e-5
@@ -43,12 +43,18 @@ def _decay(step: int, steps: int) -> float:
 
 
 def maximize_evidence(
-    kernel: Kernel, sample: Sample, rng: torch.Generator, progress: Progress
+    kernel: Kernel,
+    sample: Sample,
+    rng: torch.Generator,
+    progress: Progress,
+    first_noise: float = 0.1,
+    most_steps: int = _EVIDENCE_STEPS,
 ) -> float:
     """Trains the kernel on batches' exact likelihood. Returns the noise's relative variance."""
-    log_noise = sample.weights.new_full((), math.log(0.1), requires_grad=True)
+    log_noise = sample.weights.new_full((), math.log(first_noise), requires_grad=True)
     adam = torch.optim.Adam([*kernel.parameters(), log_noise], betas=(0.8, 0.95), fused=True)
-    for step in progress(range(_EVIDENCE_STEPS), "kernel"):
+    steps = min(most_steps, _EVIDENCE_STEPS)
+    for step in progress(range(steps), "kernel"):
         batch = sample.batch(_EVIDENCE_BATCH, rng)
         noise = (_LEAST_NOISE + log_noise.exp()) / batch.weights
         points = kernel(batch.positions)
@@ -57,9 +63,32 @@ def maximize_evidence(
         adam.zero_grad()
         penalty = kernel.penalty() * (len(points) / len(sample.weights))
         ((points * for_points).sum() + (noise * for_noise).sum() + penalty).backward()
-        adam.param_groups[0]["lr"] = _EVIDENCE_LR * min(1, 2 * _decay(step, _EVIDENCE_STEPS))
+        adam.param_groups[0]["lr"] = _EVIDENCE_LR * min(1, 2 * _decay(step, steps))
         adam.step()
     return _LEAST_NOISE + math.exp(log_noise.item())
+
+
+class Evidence(NamedTuple):
+    """A kernel, the noise's relative variance, and how their exact process fits the first batch."""
+
+    kernel: Kernel
+    noise: float
+    cost: float  # What `maximize_evidence` lowers.
+    errors: Tensor  # Leave-one-out, times the weights' roots.
+
+
+@torch.no_grad()
+def assess(kernel: Kernel, noise: float, sample: Sample) -> Evidence:
+    places, targets, weights = (part[:_EVIDENCE_BATCH] for part in sample)
+    points, y = kernel(places).double(), targets.double()
+    root = torch.linalg.cholesky(matern(points, points) + (noise / weights).diag())
+    inverse = torch.cholesky_inverse(root)
+    dual = inverse @ y
+    amplitude = (dual * y).mean().clamp(min=1e-30)
+    cost = y.numel() * amplitude.log() / 2 + y.shape[1] * root.diagonal().log().sum()
+    penalty = kernel.penalty() * (len(y) / len(sample.weights))
+    errors = dual * (weights.sqrt() / inverse.diagonal())[:, None]
+    return Evidence(kernel, noise, float(cost + penalty), errors)
 
 
 def _evidence_gradients(points: Tensor, noise: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:

@@ -14,7 +14,7 @@ Array = NDArray[Any]
 _NUMBERS_AT_ONCE, _MOST_ROWS_AT_ONCE = 1 << 21, 1 << 16
 _LEAST_WEIGHT = 1e-12
 # So many of the heaviest rows, and at most this share of all, get no more votes than the next.
-_MOST_CAPPED, _SHARE_CAPPED = 100, 0.1
+_MOST_CAPPED, _MOST_CAPPED_IN_CLASS, _SHARE_CAPPED = 100, 3, 0.1
 
 
 def batches(count: int, width: int) -> Iterator[slice]:
@@ -29,7 +29,8 @@ class Rows:
     Y: Array  # N × k
     places: Array
     weights: Array
-    most_votes: float
+    # The weights for learning the kernel and judging errors, which no few rows may decide.
+    votes: Array
 
     @classmethod
     def of(cls, X: Array, Y: Array, weights: Array, rng: np.random.RandomState) -> Self:
@@ -49,21 +50,41 @@ class Rows:
         # A power of two keeps sums of whole weights exact, and those of huge ones finite.
         scaled = np.ldexp(weights[given], -np.frexp(weights.max())[1])
         shares = (np.bincount(copy_of, scaled) / counts)[order]
-        cap = np.sort(shares)[-1 - min(_MOST_CAPPED, int(_SHARE_CAPPED * len(shares)))]
-        usual = max(np.minimum(shares, cap).mean(), _LEAST_WEIGHT * shares.max())
-        relative = (shares / usual).clip(_LEAST_WEIGHT)
-        return cls(X, Y, given[firsts[order]], relative, max(1, cap / usual))
+        return cls(X, Y, given[firsts[order]], *_relative(shares, _capped(shares, _MOST_CAPPED)))
+
+    def by_class(self) -> Self:
+        """For one-hot targets. A rare class keeps the votes that its heavy rows were given."""
+        votes = np.empty(len(self))
+        for members in self._classes():
+            votes[members] = _capped(self.weights[members], _MOST_CAPPED_IN_CLASS)
+        weights, votes = _relative(self.weights, votes)
+        return replace(self, weights=weights, votes=votes)
+
+    def with_even_classes(self) -> Self:
+        """The usual row of each class gets one vote.
+
+        A class's weight says what a mistake costs. To the likelihood it would say that the class
+        has next to no noise, and the kernel would bend round each of its rows.
+        """
+        votes = np.empty(len(self))
+        for members in self._classes():
+            capped = _capped(self.weights[members], _MOST_CAPPED)
+            votes[members] = capped / capped.mean()
+        return replace(self, votes=votes)
+
+    def _classes(self) -> Iterator[Array]:
+        labels = self.y.argmax(1)
+        return (labels == label for label in np.unique(labels))
 
     def __len__(self) -> int:
         return len(self.places)
 
     def __getitem__(self, which: slice | Array) -> Self:
-        return replace(self, places=self.places[which], weights=self.weights[which])
+        places, weights, votes = self.places[which], self.weights[which], self.votes[which]
+        return replace(self, places=places, weights=weights, votes=votes)
 
-    @property
-    def votes(self) -> Array:
-        """The weights for learning the kernel and judging errors, which no few rows may decide."""
-        return np.minimum(self.weights, self.most_votes)
+    def with_targets(self, columns: list[int]) -> Self:
+        return replace(self, Y=self.Y[:, columns])
 
     @property
     def x(self) -> Array:
@@ -78,6 +99,17 @@ class Rows:
         parts = list(batches(len(self), self.X.shape[1] + self.Y.shape[1]))
         ordered = self if len(parts) == 1 else self[self.places.argsort()]
         return [ordered[part] for part in parts]
+
+
+def _capped(weights: Array, most: int) -> Array:
+    return np.minimum(weights, np.sort(weights)[-1 - min(most, int(_SHARE_CAPPED * len(weights)))])
+
+
+def _relative(weights: Array, votes: Array) -> tuple[Array, Array]:
+    """Both over the mean vote."""
+    usual = max(votes.mean(), _LEAST_WEIGHT * weights.max())
+    relative = (weights / usual).clip(_LEAST_WEIGHT)
+    return relative, np.minimum(relative, np.maximum(1, votes / usual))
 
 
 def _hashes(matrix: Array) -> Array:

@@ -18,7 +18,10 @@ from genfast._utils.progress import Progress
 from genfast._utils.tensors import Device, without_autocast
 from genfast.gp.calibration import Link
 from genfast.gp.fit import USUAL, Fit, Settings, fit
+from genfast.gp.outliers import gross_errors
+from genfast.gp.posterior import Posterior
 from genfast.gp.rows import Array, Rows
+from genfast.gp.targets import Posteriors, groups_of
 
 from ._guards import checked_weights, claimed_shape, require_output, unchanged_on_failure
 
@@ -72,21 +75,26 @@ class _FourierGP(BaseEstimator):
             raise ValueError(f"device={self.device!r}, but torch finds no such GPU; use 'cpu'")
         return device
 
-    def _fit(self, X: Array, Y: Array, sample_weight: ArrayLike | None) -> Fit:
+    def _rows_and_seed(self, X: Array, Y: Array, weights: ArrayLike | None) -> tuple[Rows, int]:
         rng = check_random_state(self.random_state)
-        rows = Rows.of(X, Y, checked_weights(sample_weight, len(X)), rng)
+        rows = Rows.of(X, Y, checked_weights(weights, len(X)), rng)
         if len(rows) < 2:
             raise ValueError("a Gaussian process needs two different rows, but got 1 sample")
+        return rows, int(rng.randint(2**31))
+
+    def _fit(self, rows: Rows, seed: int) -> Fit:
         how = self._device(), Progress(bool(self.verbose)), isinstance(self, ClassifierMixin)
-        seeded = torch.Generator("cpu").manual_seed(int(rng.randint(2**31)))
-        found = fit(rows, Settings(self._frequencies(), self.frequency_steps, *how), seeded)
-        self._posterior, self.length_scale_ = found.posterior, found.length_scales
-        self.learned_frequencies_ = found.has_learned_frequencies
-        return found
+        seeded = torch.Generator("cpu").manual_seed(seed)
+        return fit(rows, Settings(self._frequencies(), self.frequency_steps, *how), seeded)
+
+    def _keep(self, posterior: Posterior | Posteriors, fits: list[Fit]) -> None:
+        self._posterior = posterior
+        self.length_scale_ = np.min([each.length_scales for each in fits], 0)
+        self.learned_frequencies_ = any(each.has_learned_frequencies for each in fits)
 
     def _checked(self, X: ArrayLike) -> Array:
         check_is_fitted(self, "length_scale_")
-        require_output(claimed_shape(X)[0], len(self._posterior.center), 8)
+        require_output(claimed_shape(X)[0], len(self._posterior.noise_std), 8)
         return _numeric(validate_data(self, X, reset=False))
 
 
@@ -113,6 +121,8 @@ class FourierGPRegressor(MultiOutputMixin, RegressorMixin, _FourierGP):
     X has shape (n_samples, n_features), and needs no scaling. The fit learns a length scale and a
     monotone warping for each column, and the noise. It also trains the features' frequencies, and
     keeps them if held-out rows show a gain. The features of all rows are never materialised.
+    Gross errors in y, which neither the inputs nor the neighbouring rows explain, are left out. Up
+    to eight targets get a model each, and more share one with those of similar noise.
 
     Args:
         n_components: the number of features, rounded up to even. None takes 2,048, or fewer for
@@ -125,9 +135,11 @@ class FourierGPRegressor(MultiOutputMixin, RegressorMixin, _FourierGP):
 
     Attributes:
         length_scale_: (n_features,), in each column's own units, averaged over all but its tails.
-            It is long for a column that matters little, and infinite for a constant one.
+            It is long for a column that matters little, and infinite for one that is constant up
+            to rounding. With several models, it is the shortest of theirs.
         noise_std_: the deviation of an observation where the mean is certain; one for each target.
-        learned_frequencies_: whether the trained frequencies were kept.
+        learned_frequencies_: whether the trained frequencies were kept, for any target.
+        outliers_: the indices of the rows that were left out as gross errors, for any target.
 
     Examples:
         >>> X = np.linspace(0, 6, 50)[:, None]
@@ -145,8 +157,16 @@ class FourierGPRegressor(MultiOutputMixin, RegressorMixin, _FourierGP):
             targets = check_array(targets, dtype=np.float64, ensure_2d=False, input_name="y")
             columns = targets.reshape(len(targets), -1)
             _require_few(columns.shape[1], "targets")
-            noise = self._fit(_numeric(x), columns, sample_weight).posterior.noise_std
-            self.noise_std_ = noise.reshape(targets.shape[1:])[()]
+            rows, seed = self._rows_and_seed(_numeric(x), columns, sample_weight)
+            groups, fits, outliers = groups_of(rows), [], []
+            for part in map(rows.with_targets, groups):
+                is_gross = gross_errors(part)
+                fits.append(self._fit(part[~is_gross], seed))
+                outliers.append(part.places[is_gross])
+            order = np.concatenate(groups).argsort()
+            self._keep(Posteriors([each.posterior for each in fits], order), fits)
+            self.noise_std_ = self._posterior.noise_std.reshape(targets.shape[1:])[()]
+            self.outliers_ = np.unique(np.concatenate(outliers))
         return self
 
     def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
@@ -176,7 +196,8 @@ class FourierGPClassifier(ClassifierMixin, _FourierGP):
     """
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """y has shape (n_samples,), and from 2 to 1,000 classes."""
+        """y has shape (n_samples,), and from 2 to 1,000 classes. A row's weight multiplies its
+        chance in the probabilities, as in weighted logistic regression."""
         with self._fitting(X):
             x, labels = validate_data(self, X, y)
             check_classification_targets(labels)
@@ -186,7 +207,10 @@ class FourierGPClassifier(ClassifierMixin, _FourierGP):
                 raise ValueError("y needs two classes that have weight, but has only 1 class")
             _require_few(count, "classes")
             require_memory(len(x) * count, f"{count} classes for {len(x)} rows")
-            found = self._fit(_numeric(x), places[:, None] == np.arange(count), weights)
+            one_hot = places[:, None] == np.arange(count)
+            rows, seed = self._rows_and_seed(_numeric(x), one_hot, weights)
+            found = self._fit(rows.by_class(), seed)
+            self._keep(found.posterior, [found])
             self._link = Link.fitted(found.unseen, found.judged.y, found.judged.votes)
         return self
 

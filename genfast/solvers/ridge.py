@@ -55,10 +55,20 @@ class LeftOut(NamedTuple):
 
 
 class DirectSolver:
-    """Diagonalises the equations once. Every ridge's leave-one-out errors are then cheap."""
+    """Diagonalises the equations once. Every ridge's leave-one-out errors are then cheap.
 
-    def __init__(self, equations: NormalEquations, freq: Tensor) -> None:
-        values, self._vectors = torch.linalg.eigh(equations.gram)
+    `shares` has a number for each frequency, which divides the ridge of its two features.
+    """
+
+    def __init__(
+        self, equations: NormalEquations, freq: Tensor, shares: Tensor | None = None
+    ) -> None:
+        if shares is None:
+            values, self._vectors = torch.linalg.eigh(equations.gram)
+        else:
+            roots = shares.sqrt().repeat(2)[:, None]
+            values, vectors = torch.linalg.eigh((equations.gram * roots).mul_(roots.T))
+            self._vectors = vectors.mul_(roots)
         self._values, self._freq = values.clamp(min=0), freq.double()
         self._moments = self._vectors.T @ equations.moments
 

@@ -5,12 +5,16 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
+from sklearn.datasets import make_friedman1
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics import log_loss
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss, recall_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from benchmarks.harness.machine import peak_bytes
+from genfast.gp.kernel import Kernel, knots_of, positions, warped
 from genfast.sklearn import FourierGPClassifier, FourierGPRegressor
+from tests.support.determinism import Unrepeatable
 from tests.support.memory import assert_peak_below
 
 NOISE = 0.1
@@ -109,6 +113,108 @@ def test_several_targets_keep_their_own_units():
     assert_array_equal([mean[:, 2], std[:, 2]], [[0.3] * len(NEW), [0] * len(NEW)])
 
 
+@pytest.mark.parametrize("copies", [1, 5], ids=["a model each", "shared models"])
+def test_a_noisy_target_does_not_spoil_a_precise_one(copies):
+    rng = np.random.default_rng(0)
+    rows = rng.uniform(-2, 2, (1200, 2))
+    truth = np.sin(2 * rows[:, 0]) * rows[:, 1]
+    targets = truth[:200, None] + np.tile([1, 0.01], copies) * rng.normal(size=(200, 2 * copies))
+    together = regressor().fit(rows[:200], targets).predict(rows[200:])
+    for target in 0, 1:
+        alone = regressor().fit(rows[:200], targets[:, target]).predict(rows[200:])
+        assert error(together[:, target], truth[200:]) < 1.5 * error(alone, truth[200:])
+
+
+@pytest.mark.parametrize(
+    ("count", "wrong", "factor"),
+    [(200, 1, 1000), (200, 5, 1000), (200, 2, -1), (200, 3, 10), (60, 1, 1e30), (400, 8, 100)],
+)
+def test_gross_errors_in_the_target_are_left_out(count, wrong, factor):
+    rows, target = make_friedman1(count + 1000, noise=1, random_state=0)
+    spoilt = target[:count] * np.where(np.arange(count) < wrong, factor, 1)
+    clean, model = (regressor().fit(rows[:count], each) for each in (target[:count], spoilt))
+    assert (clean.outliers_.tolist(), model.outliers_.tolist()) == ([], list(range(wrong)))
+    mean, std = model.predict(rows[count:], return_std=True)
+    assert error(mean, target[count:]) < 1.2 * error(clean.predict(rows[count:]), target[count:])
+    assert 0.88 < np.mean(abs(mean - target[count:]) < 1.96 * std) < 0.995
+
+
+@pytest.mark.parametrize("count", [2, 10])
+def test_each_target_has_its_own_gross_errors(count):
+    targets = np.tile(y[:, None], count)
+    targets[7, 0], targets[9, 1] = 9999, -9999
+    model = regressor().fit(X, targets)
+    assert model.outliers_.tolist() == [7, 9]
+    assert np.median(abs(model.predict(NEW) - TRUTH[:, None]), 0).max() < 1.5 * NOISE
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        lambda rows: np.exp(3 * rows[:, 0]),
+        lambda rows: 100 * np.exp(-((rows[:, 0] / 0.03) ** 2)),
+        lambda rows: 1000 * (rows[:, 0] >= np.sort(rows[:, 0])[-4]),
+        lambda rows: 1000 * rows[:, 2],
+        lambda rows: rows[:, 3],
+    ],
+    ids=["heavy tail", "spike", "step", "rare category", "heavy-tailed input"],
+)
+def test_extreme_targets_that_the_inputs_explain_are_kept(extra):
+    rng = np.random.default_rng(0)
+    rows = np.c_[rng.normal(size=(200, 2)), np.arange(200) < 2, rng.standard_cauchy(200)]
+    target = rows[:, 1] + extra(rows) + NOISE * rng.normal(size=200)
+    model, top = regressor().fit(rows, target), abs(target).argmax()
+    assert model.outliers_.size == 0
+    assert model.predict(rows[[top]]) == pytest.approx(target[top], rel=0.5)
+
+
+def test_rare_large_values_among_zeros_keep_their_share_of_the_mean():
+    claims = 1000.0 * (np.arange(len(X)) < 6)
+    assert regressor().fit(X, claims).predict(NEW).mean() == pytest.approx(30, rel=0.5)
+
+
+@pytest.mark.parametrize(
+    ("slope", "period", "columns", "trend_column"),
+    [(1.5, 1, 1, 0), (1.5, 0.7, 4, 0), (30, 1, 1, 0), (1.5, 2, 2, 1)],
+)
+def test_a_cycle_beneath_a_trend_is_not_taken_for_noise(slope, period, columns, trend_column):
+    rng = np.random.default_rng(0)
+    rows = rng.uniform(0, 20, (1480, columns))
+    rows[:480, 0] = np.linspace(0, 20, 480)
+    truth = slope * rows[:, trend_column] + 3 * np.sin(2 * np.pi * rows[:, 0] / period)
+    model = regressor(n_components=1024).fit(rows[:480], truth[:480] + rng.normal(0, 0.2, 480))
+    assert error(model.predict(rows[480:]), truth[480:]) < 0.3
+
+
+@pytest.mark.parametrize(
+    "total",
+    [
+        lambda shares: shares.sum(1),
+        lambda shares: (0.1 * shares).sum(1),
+        lambda shares: shares.sum(1) - 1,
+        lambda shares: (100 * shares).astype(np.float32).sum(1),
+    ],
+    ids=["one", "a tenth", "zero", "in float32"],
+)
+def test_a_column_that_is_constant_up_to_rounding_is_ignored(total):
+    shares = np.random.default_rng(0).dirichlet(np.ones(7), len(NEW))
+    assert np.ptp(total(shares[: len(X)])) > 0
+    model = regressor().fit(np.c_[X, total(shares[: len(X)])], y)
+    assert model.length_scale_[-1] == np.inf
+    exact, coarse = (np.c_[NEW, total(each)] for each in (shares, shares.astype(np.float32)))
+    assert_array_equal(model.predict(coarse, True), model.predict(exact, True))
+
+
+@pytest.mark.parametrize(
+    ("offset", "step"), [(1.7e9, 1), (1.7e9, 1e-3), (1.7e18, 1e6), (1e7, 1), (0, 1e-20)]
+)
+def test_a_small_spread_on_a_large_offset_is_kept(offset, step):
+    ticks = np.arange(16)[:, None]
+    wave = np.sin(ticks[:, 0] / 3)
+    model = regressor().fit(offset + step * ticks, wave)
+    assert error(model.predict(offset + step * ticks), wave) < 0.05
+
+
 def test_a_constant_target_and_constant_rows():
     assert_array_equal(
         regressor().fit(X, np.full(len(X), 0.1)).predict(NEW[:1], True), [[0.1], [0]]
@@ -157,6 +263,42 @@ def test_probabilities_are_nearly_the_true_ones():
     assert log_loss(labels[400:], found.predict_proba(rows[400:])) < 1.4 * log_loss(labels, truth)
 
 
+@pytest.mark.parametrize(("count", "rare", "dims"), [(600, 30, 2), (400, 20, 5)])
+def test_weights_lift_a_rare_class_as_in_logistic_regression(count, rare, dims):
+    rng = np.random.default_rng(0)
+    labels, truth = np.arange(count) < rare, np.arange(4000) < 2000
+    rows, new = (rng.normal(size=(len(each), dims)) for each in (labels, truth))
+    rows[labels, :2] += 1.3
+    new[truth, :2] += 1.3
+    models = FourierGPClassifier(n_components=256, random_state=0), LogisticRegression()
+    ours, linear = (each.fit(rows, labels, np.where(labels, 19, 1)) for each in models)
+    recalls = [recall_score(truth, each.predict(new), average=None) for each in (ours, linear)]
+    assert_allclose(*recalls, atol=0.1)
+    assert ours.predict_proba(new)[:, 1].mean() == pytest.approx(0.5, abs=0.1)
+
+
+@pytest.mark.usefixtures("briefly")
+@pytest.mark.parametrize("kind", [FourierGPRegressor, FourierGPClassifier])
+@pytest.mark.parametrize("columns", [1, 4])
+def test_a_fit_uses_no_operation_that_varies_on_a_gpu(kind, columns):
+    rows, target = problem(1500)
+    with Unrepeatable() as seen:
+        model = kind(n_components=32, frequency_steps=2).fit(rows[:, :columns], 1 * (target > 0))
+        model.predict(rows[:, :columns])
+    assert not seen.operations
+
+
+def test_the_repeatable_gradient_of_the_warping_is_the_usual_one():
+    rows = np.tile(X, 5)
+    kernel = Kernel(knots_of(rows, torch.device("cpu")))
+    places, pull = positions(rows, kernel.knots).float(), torch.randn(rows.shape)
+    found, expected = (
+        torch.autograd.grad(points, list(kernel.parameters()), pull)
+        for points in (kernel(places), warped(places, kernel.table()))
+    )
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+
+
 @pytest.mark.usefixtures("briefly")
 def test_a_memory_mapped_array_is_read_in_blocks(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("genfast.gp.fit._MOST_ROWS_SAMPLED", 2000)
@@ -196,4 +338,5 @@ def test_bad_input_is_refused(model, rows, targets, words):
 def test_a_gpu_fits_as_well_and_its_model_runs_on_the_cpu():
     model = regressor(device="cuda", frequency_steps=50).fit(*problem(2000))
     assert 0.9 < coverage(model) < 0.99
+    assert_array_equal(model.predict(NEW), model.fit(*problem(2000)).predict(NEW))
     assert_allclose(model.predict(NEW), model.set_params(device="cpu").predict(NEW), atol=1e-6)

@@ -18,10 +18,10 @@ def problem():
     return rows, [Block(*parts) for parts in zip(*(t.split(128) for t in rows), strict=True)], freq
 
 
-def exact(rows, freq):
+def exact(rows, freq, shares=1):
     features = F.fourier_features(rows.points.double(), freq.double(), 1.0)
     weighted = features.T * rows.weights
-    inverse = (weighted @ features + RIDGE * torch.eye(120)).inverse()
+    inverse = (weighted @ features + RIDGE * torch.eye(120) / shares).inverse()
     return inverse @ weighted @ rows.targets.double(), inverse
 
 
@@ -36,6 +36,15 @@ def test_leaving_a_row_out_is_fitting_without_it(problem):
     found = [part[0] for part in solver.leaving_out(blocks[0])(RIDGE)]
     expected = [rows.targets[0] - first @ weight, (1 + first @ inverse @ first)[None]]
     assert_close(found, expected, rtol=0, atol=1e-4)
+
+
+def test_a_share_divides_the_ridge_of_its_frequency(problem):
+    rows, blocks, freq = problem
+    shares = torch.logspace(-3, 0, 60, dtype=torch.float64)
+    solver = DirectSolver(NormalEquations.of(blocks, freq), freq, shares)
+    root = solver.inverse_root(RIDGE)
+    expected = exact(rows, freq, shares.repeat(2))
+    assert_close((solver.weight(RIDGE), root @ root.T), expected, rtol=0, atol=1e-3)
 
 
 def test_conjugate_gradients_converge_sooner_for_their_preconditioner(problem, monkeypatch):
