@@ -6,6 +6,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from .data_parallel import watch_wrappers
 from .sharding import ShardableModule, is_sharded
 from .tensors import Device, floating
 
@@ -29,6 +30,7 @@ class PreciseModule(ShardableModule):
 
     def _adopt_type(self, device: Device, dtype: torch.dtype | None) -> Tensor:
         """Returns an empty tensor that carries the device and the type of the precise tensors."""
+        watch_wrappers()
         like = floating(device, dtype)
         self._half = like.dtype if like.dtype in HALVES else None
         return like.float() if self._half else like
@@ -82,6 +84,7 @@ class PreciseModule(ShardableModule):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
+        watch_wrappers()
         self._label_tensors()
 
 

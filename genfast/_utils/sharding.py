@@ -45,6 +45,11 @@ class ShardableModule(torch.nn.Module):
             if not (tensor.is_meta or is_sharded(tensor)):
                 tensor.copy_(distribute_tensor(tensor.detach(), _meshes[self]).to_local())
 
+    def _when_wrapped(self, wrapper: Any) -> None:
+        """DistributedDataParallel would not do this under broadcast_buffers=False."""
+        for buffer in self.buffers(recurse=False):
+            torch.distributed.broadcast(buffer, group=wrapper.process_group, group_src=0)
+
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         """Takes a scalar into a sharded parameter. torch itself does the reverse."""
         for name, parameter in self._parameters.items():

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from genfast import functional as F
 from genfast._utils.checks import require_share
-from genfast._utils.data_parallel import watch_wrappers
+from genfast._utils.data_parallel import require_averaging
 from genfast._utils.precision import HALVES, PreciseModule
 from genfast._utils.sharding import like_forward
 from genfast._utils.tensors import Device, require_storage
@@ -60,11 +60,11 @@ class EnclosingBall(PreciseModule):
         self.center = torch.nn.Parameter(zeros(features.out_features))
         self.radius_sq = torch.nn.Parameter(zeros(()))
         self._label_tensors()
-        watch_wrappers(EnclosingBall, "center", _LOSS_WHEN_WRAPPED)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        watch_wrappers(EnclosingBall, "center", _LOSS_WHEN_WRAPPED)
+    def _when_wrapped(self, wrapper: Any) -> None:
+        for parameter in self.center, self.radius_sq:
+            if parameter.requires_grad:
+                require_averaging(wrapper, parameter, _LOSS_WHEN_WRAPPED)
 
     @torch.no_grad()
     def reset_parameters(self) -> None:

@@ -1,6 +1,7 @@
 """Layers under torch's fully_shard and DistributedDataParallel, on two ranks."""
 
 import gc
+import warnings
 
 import pytest
 import torch
@@ -84,6 +85,23 @@ def _assert_same_on_ranks(tensor):
     assert_close(*both, rtol=0, atol=0)
 
 
+@pytest.mark.slow
+def test_wrapped_layers_agree_without_broadcasts_of_buffers(tmp_path):
+    on_ranks(_wrap_unseeded_layers, 2, tmp_path)
+
+
+def _wrap_unseeded_layers(rank):
+    torch.manual_seed(rank)
+    model = torch.nn.Sequential(
+        SignProjection(3, 5),
+        FourierFeatures(8, 4, sampling="hadamard"),
+        FourierLinear(FourierFeatures(8, 16, cosine_only=True), 2),
+    )
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        wrapped = DistributedDataParallel(model, broadcast_buffers=False)
+    _assert_same_on_ranks(wrapped(torch.linspace(-2, 2, 30).view(10, 3)))
+
+
 def _shard_unseeded_layers(rank):
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
@@ -135,11 +153,18 @@ def _bypass_the_wrapper(rank):
                 wrapped(x).mean().backward()
             wrapped(x).mean().backward()
             _assert_same_on_ranks(ball.center.grad)
+            with torch.no_grad():
+                wrapped(x)
             with pytest.raises(RuntimeError, match="would not be averaged"):
                 ball.loss(x).backward()
         del wrapped
         gc.collect()
         ball.loss(x).backward()
+
+    ball.center.requires_grad_(False)
+    wrapped = DistributedDataParallel(ball)
+    with pytest.raises(RuntimeError, match="would not be averaged"):
+        wrapped.module.loss(x).backward()
 
 
 @pytest.mark.slow
