@@ -6,7 +6,8 @@ covers the gradients too, so a backward pass gets the back end of its forward pa
 """
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any
 
 import torch
@@ -123,9 +124,7 @@ class AutomaticBackend(ConvertsHalves, Backend):
                 return self._verdicts[key]
             trial = Trial(family, variant.dims, kind, dtype, variant.tf32)
             before = allows_tf32(device)
-            # A new thread has none of the caller's modes, transforms, hooks or stream.
-            with ThreadPoolExecutor(1) as pool:
-                fault = pool.submit(_fault, self._candidates[name], device, trial, variant).result()
+            fault = _in_a_thread(lambda: _fault(self._candidates[name], device, trial, variant))
             if allows_tf32(device) != before:
                 return False  # Another thread changed the setting, so other code may have run.
             self._verdicts[key] = fault is None
@@ -144,6 +143,21 @@ class AutomaticBackend(ConvertsHalves, Backend):
 def _is_capturing(device: torch.device) -> bool:
     with on_device(device):
         return torch.cuda.is_current_stream_capturing()
+
+
+def _in_a_thread(work: Callable[[], str | None]) -> str | None:
+    """It has none of the caller's modes, transforms, hooks or stream. A pool would refuse the work
+    once the main thread has ended."""
+    outcome: Future[str | None] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run).start()
+    return outcome.result()
 
 
 def _fault(backend: GpuBackend, device: torch.device, trial: Trial, variant: Variant) -> str | None:

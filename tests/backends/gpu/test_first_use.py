@@ -337,6 +337,11 @@ def test_threads_share_one_trial(gpu):
     assert (len(gpu.trials), gpu.launches) == (1, 0)
 
 
+def test_a_first_use_after_the_main_thread_has_ended(gpu, monkeypatch):
+    monkeypatch.setattr("concurrent.futures.thread._shutdown", True)
+    assert gpu.runs_rightly("features")
+
+
 def test_a_lack_of_memory_is_no_verdict(gpu):
     lacks = [torch.OutOfMemoryError("full")]
 
