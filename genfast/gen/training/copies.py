@@ -18,8 +18,10 @@ from .summary import Dataset
 _COPY, _MOST_COPIES = 0.5, 0.05
 # How far the samples' median may fall below the rows' own, if samples are also close to the data.
 _MEDIAN_SLACK = 0.03
-# Larger data, and labels with more rows, are not checked.
+# Data or a label with more rows is checked only if most of them are repeats.
 _MOST_ROWS, _PROBES = 4096, 512
+# Versions of one example lie within this share of the mean distance between examples.
+_VERSION, _MOST_VERSIONS, _MOST_SEARCHED = 0.15, 16, 1024
 # A generator that has hardly been trained sits at one spot, which may be a row's by chance.
 _LEAST_ROWS_MET = 5
 
@@ -38,7 +40,7 @@ def refuse_copies(
     by_chance = max(by_chance, _COPY ** math.prod(data.rows.shape))
     for label, rows in by_label.items():
         closeness, nearest = _closeness(_points(sample(_PROBES, label), data.recipe), rows, 0)
-        noise = 3 * math.sqrt(by_chance * (1 - by_chance) / len(rows))
+        noise = 3 * math.sqrt(by_chance * (1 - by_chance) / min(len(rows), _PROBES))
         copies = float((closeness < _COPY).float().mean()) > by_chance + noise + _MOST_COPIES
         copies |= is_close and float(closeness.median()) < float(usual.median()) - _MEDIAN_SLACK
         copies &= len(nearest.unique()) >= min(_LEAST_ROWS_MET, len(rows))
@@ -52,20 +54,34 @@ def refuse_copies(
 
 
 def _small_sets(data: Dataset) -> dict[int | None, Tensor]:
-    """The rows of each label, or all of them."""
-    counts = dict(enumerate(data.labels.counts)) if data.labels else {None: len(data.rows)}
+    """The different examples of each label, or of all the data, unless they are many."""
     sets: dict[int | None, Tensor] = {}
-    labels = data.row_labels
-    for label, count in counts.items():
-        if count > _MOST_ROWS or not data.rows.is_resident:
-            continue
-        rows = data.rows[:] if labels is None else data.rows[labels.eq(label or 0).nonzero()[:, 0]]
-        rows = _points(rows, data.recipe)
-        # Narrow rows can be equal by chance. Wide ones are one example, entered again.
-        rows = rows.unique(dim=0) if rows.shape[1] > MOST_UNCODED else rows
-        if len(rows) > 1:
+    if not data.rows.is_resident:
+        return sets
+    order = torch.randperm(len(data.rows), generator=torch.Generator().manual_seed(0), device="cpu")
+    labels = None if data.row_labels is None else data.row_labels.cpu()[order]
+    for label in range(len(data.labels)) if data.labels else [None]:
+        places = order if labels is None else order[labels == label]
+        rows = _points(data.rows[places[:_MOST_ROWS]], data.recipe)
+        # Narrow rows can be equal by chance. Images and wide rows are one example, entered again.
+        if rows.shape[1] > MOST_UNCODED or data.recipe.pixel_layout():
+            rows = _without_versions(rows.unique(dim=0))
+        if len(rows) > 1 and (len(places) <= _MOST_ROWS or len(rows) < _MOST_ROWS // 2):
             sets[label] = rows
     return sets
+
+
+def _without_versions(rows: Tensor) -> Tensor:
+    """Keeps one of each small, tight and isolated group, such as a picture saved in several ways.
+
+    A copy is about as near to each of them, and so would not stand out.
+    """
+    if len(rows) > _MOST_SEARCHED:
+        return rows
+    distances = torch.cdist(rows, rows)
+    near, around = (distances <= reach * _VERSION * distances.mean() for reach in (1, 2))
+    is_group = (near == around).all(1) & (near.sum(1) <= _MOST_VERSIONS)
+    return rows[~(is_group & near.tril(-1).any(1))]
 
 
 def _points(rows: Tensor, recipe: ArrayRecipe) -> Tensor:

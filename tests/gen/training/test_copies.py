@@ -44,6 +44,27 @@ def test_any_generator_that_copies_is_refused():
     assert _fit(Recalls(new, 0.1), ROWS).sample(3).shape == (3, 20)
 
 
+@pytest.mark.parametrize(
+    ("side", "repeats", "noise"), [(8, 4, 0), (8, 500, 0), (16, 500, 0), (16, 4, 5)]
+)
+def test_images_that_are_entered_again_count_once(side, repeats, noise):
+    ten = DIGITS[:10, :: 16 // side, :: 16 // side].astype(float)
+    images = ten.repeat(repeats, 0)
+    images += noise * np.random.default_rng(0).normal(size=images.shape)
+    images = images.clip(0, 255).astype(np.uint8)
+    network = Recalls(ten.reshape(10, -1), 1.0)
+    with pytest.raises(ValueError, match="near copies of the 10 training"):
+        quick(generator=network, noise_dim=side**2 + 1, generator_steps=0).fit(images)
+
+
+@pytest.mark.parametrize("count", [40, 400])
+def test_new_images_of_a_smooth_family_are_no_copies(count):
+    places = np.random.default_rng(0).uniform(3, 13, count + 2000)
+    images = np.exp(-((np.arange(16) - places[:, None, None]) ** 2) / 8).repeat(16, 1)
+    network = Recalls(images[count:].reshape(2000, -1), 0.0)
+    quick(generator=network, noise_dim=257, generator_steps=0).fit(images[:count])
+
+
 def test_copies_within_one_label_are_refused():
     y = np.where(np.arange(len(ROWS)) < 6, "rare", "usual")
     with pytest.raises(ValueError, match="the 6 training examples with the label 'rare'"):
