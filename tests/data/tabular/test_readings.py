@@ -48,6 +48,7 @@ def written(schema, cells):
     ("values", "others", "with_point", "with_comma"),
     [
         (["52,000", "61,500"], ["1,3", "2"], 52_000, 52),
+        (["52,000", "61,500"], ["1,3", "2,125"], 52_000, 52),
         (["5,393", "1,250", "7,125"], ["12,5", "3", "4"], 5393, 5.393),
         (["1.500", "2.250"], ["12,5 %", "3 %"], 1.5, 1500),
         (["1,659 €", "1,709 €"], ["0,125", "3"], 1659, 1.659),
@@ -107,6 +108,7 @@ def test_a_model_reads_new_files_with_its_own_marks(as_file):
         ("x", ["038.9", "250.00", "401.9", "428"], {}),
         ("x", ["01.1", "47.11", "62.01"], {}),
         ("version", ["3.9", "3.10", "3.1"], {}),
+        ("diag_1", ["250.1", "250.10", "428"], {}),
         ("diagnosis_code", ["250.00", "250.0", "401.9"], {}),
         ("x", ["250.00", "250.0", "401.9"], {"x": "category"}),
     ],
@@ -159,6 +161,8 @@ def test_next_years_dates_need_no_century_unless_they_are_births():
     )
     with pytest.raises(ValueError, match="century"):
         Schema.of(pd.DataFrame({"DOB": values}))
+    with pytest.raises(ValueError, match="century"):
+        Schema.of(pd.DataFrame({"hired": [*values, "20/7/72"]}))
 
 
 def test_offsets_of_several_zones_are_converted_only_if_declared(fitted):

@@ -42,8 +42,10 @@ _LIKELY_ZONES = ["Europe/London", "Europe/Berlin", "America/New_York", "America/
 _LIKELY_ZONES += ["America/Denver", "America/Los_Angeles", "Europe/Athens", "Australia/Sydney"]
 # strptime reads two digits as a year from 1969 to 2068, and a pattern may name another first year.
 _FIRST_YEAR, _FROM = 1969, re.compile(r" from (1[7-9]\d\d|20\d\d)$")
-# A date further ahead than this may just as well lie in the last century, as a birth ahead does.
-_YEARS_AHEAD, _BIRTH_NAME = 10, re.compile(r"(?i)birth|born|(?<![a-z])(dob|bday)")
+# A date further ahead than this may just as well lie in the last century. So may any date ahead
+# among births, or among dates of that century.
+_YEARS_AHEAD = 10
+_BIRTH_NAME = re.compile(r"(?i)birth|born|gebur|naiss|nacim|nasci|(?<![a-z])(dob|bday)")
 
 
 @dataclass
@@ -94,9 +96,9 @@ class DateFormat:
     def require_century(self, distinct: Distinct, seconds: Cells) -> None:
         if "%y" not in self.pattern or _FROM.search(self.pattern):
             return
-        year = dt.date.today().year
-        last = year if _BIRTH_NAME.search(str(distinct.name)) else year + _YEARS_AHEAD
-        if (is_late := in_zone(seconds, None).year > last).any():
+        year, years = dt.date.today().year, in_zone(seconds, None).year
+        is_past = _BIRTH_NAME.search(str(distinct.name)) or (years < 2000).any()
+        if (is_late := years > year + (0 if is_past else _YEARS_AHEAD)).any():
             raise Problem(
                 f"holds {distinct.first(is_late)}, whose century is unclear. Name the earliest "
                 "year that two digits can mean",

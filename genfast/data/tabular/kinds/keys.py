@@ -41,6 +41,8 @@ _SHORT_CODE = r"\d{1,3}|\pL\d\d?|\pL?\d{1,3}(?:\.\d{1,2})+"
 _PLATE_OR_ADDRESS = (
     r"[^\p{Ll}]{2,}\d[^\p{Ll}]{3,}|[^\p{Ll}]{4,}\d\d|\d+,? \p{Lu}\pL+ \p{Lu}.*|.{9,} \d+\b.*"
 )
+# Such as zor.van, quil84 or 7f3a9c2e.
+_USER_OR_TOKEN = r"\p{Ll}+\.\p{Ll}{3,}\d*|\p{Ll}{4,}\d\d+|\w*\d\pL+\d\w{3,}|\w{3,}\pL\d+\pL\w*"
 # One such value is enough.
 _CONTACT = "|".join(
     [
@@ -193,7 +195,7 @@ def _are_names(sample: pd.Series, words: list[list[str]], topic: Topic) -> bool:
         return False
     # Names that no list has: capitalised words, or those of a script without capitals.
     word = r"[\p{Lu}\p{Lo}][\pL\pM'’.-]*"
-    if topic == "person":
+    if topic in ("person", "key"):
         is_capitalised = _match(sample, rf"{word}\pL.*").mean() > 0.5
         return bool(common <= 0.5 and (is_capitalised or len(words) >= _SEVERAL))
     two_words = _match(sample, rf"{word},?(?: \p{{Ll}}{{2,3}})*(?: {word}){{1,2}}")
@@ -205,12 +207,14 @@ def _is_prose(distinct: Distinct, sample: pd.Series, topic: Topic) -> bool:
     """A few long labels, such as a survey's answers, are shorter than sentences."""
     lengths = _count(sample, r"\pL\S*") + _count(sample, _CJK) // 2
     length, is_many = np.quantile(lengths, 0.6), len(distinct) > FEW
+    has_stops = _have(sample, r"[.!;。](?: |$)").mean() > 0.5
     if topic == "thing":
-        return bool(is_many and length >= 8)
+        # The names of things have capitals, which sentences lack.
+        lengths -= _count(sample, r"\s\p{Lu}")
+        return bool((is_many or has_stops) and np.quantile(lengths, 0.6) >= 5)
     if topic == "note":
         return bool(is_many or length >= 3)
-    has_stops = _have(sample, r"[.!;。](?: |$)").mean() > 0.5
-    return bool(length >= (4 if is_many or has_stops else 7))
+    return bool(length >= (4 if is_many or has_stops else 6))
 
 
 def _has_contacts(distinct: Distinct, sample: pd.Series) -> bool:
@@ -232,7 +236,8 @@ def _has_a_keys_values(
         topic = topic_of(f"{min(stems)} number")
     is_common = not is_numbered and common_share(words) >= _MANY_COMMON
     is_named = topic in ("person", "key")
-    if is_named and (is_serial or is_many or (count >= _SEVERAL and not is_common)):
+    is_coded = _have(sample, r"\d\d|\pL[\d.]\w").mean() > 0.5
+    if is_named and (is_serial or is_many or ((count >= _SEVERAL or is_coded) and not is_common)):
         return True
     if count > MOST_CATEGORIES:
         return topic == "key of a thing" or bool(np.median(distinct.counts) <= 2)
@@ -247,7 +252,10 @@ def _has_a_keys_values(
         return is_many and rows <= _MOST_REPEATS * count
     if topic != "unknown" or is_common or _match(sample, _RANGE).mean() > 0.5:
         return False
-    if len(stems) > max(2, 0.8 * len(words)) and _match(sample, _PLATE_OR_ADDRESS).mean() > 0.7:
+    if len(stems) > max(2, 0.8 * len(words)) and (
+        _match(sample, _PLATE_OR_ADDRESS).mean() > 0.7
+        or _match(sample, _USER_OR_TOKEN).mean() > 0.5
+    ):
         return True
     if is_serial:
         return count >= 2 * _SEVERAL or bool(_have(sample, r"\d{6}|\pL.*\d{5}").mean() > 0.8)

@@ -44,7 +44,7 @@ def settle(
         if len(marks) == 1:
             shown.add(marks)
             # Whatever writes 0,125 gives its decimals the look of thousands.
-            expects_decimals |= marks == "," and bool(matches(distinct.texts, r",\d{3}$").any())
+            expects_decimals |= marks == "," and bool(matches(distinct.texts, r",\d{3}$").all())
         elif marks and name not in settled:
             unsure.append(distinct)
     doubted = "" if shown else _DOUBTED_UNDER.get(separator, ",")

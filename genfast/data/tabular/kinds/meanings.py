@@ -44,12 +44,16 @@ def topic_of(name: object) -> Topic:
         return "key of a thing" if is_a_things else "key"
     if last in PEOPLE and not (is_a_things and last in _NAME_WORDS):
         return "person"
-    if last in NOTES and not is_a_things:
+    if last in NOTES and not (is_a_things and last in ("description", "text")):
         return "note"
     singulars = {*words, *(word.removesuffix("s") for word in words)}
     if singulars & MEASURES and last not in _NUMBER_WORDS:
         return "measure"
-    return "thing" if singulars & THINGS else "unknown"
+    if singulars & THINGS:
+        return "thing"
+    # As in employee_id_old, patient_name_full or 社員番号.
+    is_key = singulars & PEOPLE and singulars & {"id", *_NAME_WORDS}
+    return "key" if is_key or last.endswith(("番号", "编号", "번호", "номер")) else "unknown"
 
 
 def names_in(word: str) -> int:

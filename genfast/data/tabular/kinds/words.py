@@ -11,7 +11,7 @@ achternaam agent alias apellido apellidos applicant arzt assignee attendee autho
 benutzer besucher borrower buyer by caller candidate cardholder cashier clerk client cliente
 clinician coach cognome contact cust customer defendant doctor donor driver emp empleado employe
 employee familienname father firstname forename fullname funcionario guardian guest handle holder
-host imie individual instructor isim jmeno klant kunde kunden landlord lastname login manager
+host imie individual instructor isim jmeno kin klant kunde kunden landlord lastname login manager
 medecin medewerker member mitarbeiter mother naam nachname nama name namn navn nazwisko nick
 nickname nimi nom nombre nombres nome nurse officer owner paciente participant passenger pat patient
 payee payer paziente person persona personnel physician player policyholder pracownik practitioner
@@ -22,10 +22,10 @@ visiteur visitor volunteer voornaam vorname voter witness worker ονομα им
 фамилия фио الاسم 名前 名字 姓名 氏名 성명 이름
 """)
 KEYS = _words("""
-account acct addr address adresse badge cpf direccion dni email endereco fax guid hash iban id
-identifier ids imei indirizzo ip kennzeichen key mail matricula matricule mobile mrn nhs nif nin
-nino passport password phone plate ref serial ssn street tel telefon telefone telefono telephone
-token uid url uuid vin адрес телефон 住所 地址 电话 電話
+account acct addr address adresse badge bsn cookie cpf direccion dni email endereco fax guid hash
+iban id identifier ids imei indirizzo ip kennzeichen key mail matricula matricule mobile mrn nhs nif
+nin nino passport password pesel phone pin plate ref serial ssn street tel telefon telefone telefono
+telephone token uid url uuid vin адрес телефон 住所 地址 电话 電話
 """)
 # These name a key only before a word such as number.
 RECORDS = _words("""
@@ -33,8 +33,9 @@ booking card case file insurance invoice licence license operator order payroll 
 provider record reference reg registration roll security subject tax ticket tracking
 """)
 NOTES = _words("""
-bemerkung comentario comment commentaire comments description feedback kommentar memo message
-narrative nota notas note notes notiz remark remarks review summary text
+anamnese befund bemerkung comentario comment commentaire comments complaint description feedback
+findings kommentar memo message narrative nota notas note notes notiz notizen observaciones
+observations remark remarks review summary text комментарий 备注 備考
 """)
 THINGS = _words("""
 abteilung action activity agency airline airport animal answer app area article bank beruf borough
@@ -55,12 +56,12 @@ tier tipo title topic town treatment tree typ type unit university variety vehic
 village ville ward weather weekday zip zipcode zone город страна 国家 城市 省份
 """)
 MEASURES = _words("""
-age altitude amount area balance betrag born budget bytes cost count created date day debt distance
-duration einwohner elevation energy epoch eur fee gdp gehalt height hour importe income km length
-loan mass mileage minute montant ms pay points pop population power precio preco preis pressure
-prezzo price prix profit qty quantity rating rent revenue salaire salario salary sales score second
-size speed steps sum time timestamp total ts umsatz updated usd valor value views volume wage week
-weight width year
+age altitude amount area balance betrag born budget bytes capacity cost count created date day debt
+displacement distance duration einwohner elevation energy epoch eur fee gdp gehalt height hour
+importe income km length loan mass mileage minute montant ms pay points pop population power precio
+preco preis pressure prezzo price prix profit qty quantity rating rent revenue salaire salario
+salary sales score second size speed steps sum time timestamp total ts umsatz updated usd valor
+value views volume wage week weight width year
 """)
 # Among a column's values. Neither list need be complete: a share of the values is enough.
 COMMON = _words("""
