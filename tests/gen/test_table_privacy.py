@@ -69,6 +69,21 @@ def test_a_table_that_was_entered_three_times_is_protected_too():
     assert samples.salary.isin(staff().salary).mean() < 0.05
 
 
+@pytest.mark.filterwarnings("ignore:identifiers")
+@pytest.mark.parametrize("kind", AMOUNTS)
+def test_what_one_person_has_in_many_rows_is_lone_too(kind, tmp_path):
+    people = staff(count=100).assign(salary=AMOUNTS[kind], staff_id=range(4001, 4101))
+    frame = people.merge(pd.DataFrame({"month": range(12)}), how="cross")
+    frame["hours"] = np.random.default_rng(0).integers(100, 200, len(frame))
+    model, secret = fitted(frame), abs(frame.salary[0])
+    samples = model.sample(3000, seed=0)
+    assert not (samples.salary.abs() > secret / 10).any()
+    assert not np.isclose(abs(numbers_in_the_file(model, tmp_path)), secret, rtol=0.01).any()
+    assert "CEO" not in str(model.rules)
+    assert set(samples.month) == set(frame.month)
+    assert set(samples.hours) == set(frame.hours)
+
+
 def test_lone_dates_and_durations_do_not_come_back():
     rng, frame = np.random.default_rng(0), staff()
     frame["born"] = pd.Timestamp("1970") + pd.to_timedelta(rng.integers(9000, size=300), "D")

@@ -50,7 +50,7 @@ class Bins:
     def of(
         cls, cells: Cells, is_ordered: bool, most_bins: int = 128, counted: Flags | None = None
     ) -> Self:
-        """`counted` leaves out the rows that are copies of others."""
+        """`counted` leaves out the repeats of what only one row or one person has."""
         values, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
         if not is_ordered:
             return cls._unordered(values, values, counts, len(cells))

@@ -37,12 +37,16 @@ class Layout:
     limits: list[tuple[float, float, bool]]
 
     @classmethod
-    def of(cls, schema: Schema, cells: Cells, found: list[Rule]) -> Self:
-        counted = counted_rows(schema.columns, cells)
-        rules, columns, different = RuleSet(schema, found), schema.columns, cells[counted]
-        limits = [*map(_limits, different.T, (column.is_ordered for column in columns))]
+    def of(cls, schema: Schema, cells: Cells, found: list[Rule], counted: Flags) -> Self:
+        rules, columns = RuleSet(schema, found), schema.columns
+        different = cells[counted_rows(columns, cells)]
+        limits = [_limits(cells[counted[:, p], p], c.is_ordered) for p, c in enumerate(columns)]
         lows, highs, _ = np.array(limits).T
         trends = usual_trends(columns, different, rules, lows, highs)
+        for trend in trends:
+            own = cells[counted[:, trend.target], trend.target]
+            values, counts = np.unique(own, return_counts=True)
+            trend.values = np.intersect1d(trend.values or [], values[counts > 1]).tolist() or None
         determined = rules.determined(cells)
         variables = variables_of(columns, cells, trends, determined, counted)
         if len(different) < _LEAST_ROWS or all(len(variable.bins) == 1 for variable in variables):

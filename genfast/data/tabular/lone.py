@@ -1,17 +1,19 @@
-"""Keeps a lone value, which only one row has, out of the model.
+"""Keeps a lone value, which only one row or one person has, out of the model.
 
 An amount is known to the model only as a value that several rows share, or as a range with several
 rows in it. No range starts or ends at a lone value.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .kinds import Cells, Column
+from .frames import as_pandas
+from .kinds import Cells, Column, Distinct
+from .kinds.meanings import topic_of
 
 Counts = NDArray[np.int64]
 Flags = NDArray[np.bool_]
@@ -23,6 +25,7 @@ _MOST_COPIES = 10
 # So is this share of a table in which most rows have copies.
 _COMMON_SHARE = 0.05
 _COPIES_OF_A_CATALOGUE = 0.2  # as a share of its rows
+_LEAST_PEOPLE = 6
 
 
 def counted_rows(columns: Sequence[Column], cells: Cells) -> Flags:
@@ -41,10 +44,33 @@ def counted_rows(columns: Sequence[Column], cells: Cells) -> Flags:
     return ~is_copy | is_catalogue
 
 
+def counted_cells(columns: Sequence[Column], cells: Cells, table: Any = None) -> Flags:
+    """Those of the counted rows, but for the repeats of a value that one person alone has.
+
+    A person is a value of an identifier that repeats in `table`.
+    """
+    counted = np.tile(counted_rows(columns, cells), (len(columns), 1)).T
+    for place, key in enumerate(() if table is None else columns):
+        if not key.is_invented or topic_of(key.name) in ("thing", "key of a thing", "note"):
+            continue
+        people = Distinct.of(as_pandas(table).iloc[:, place], key.name).without_markers()
+        if not _LEAST_PEOPLE <= len(people) < people.rows:
+            continue
+        who = np.where(people.codes < 0, ~np.arange(len(cells)), people.codes)
+        for column, own, out in zip(columns, cells.T, counted.T, strict=True):
+            _, firsts, values, rows = np.unique(own, True, True, True)
+            is_shared = np.bincount(values, who != who[firsts][values]) > 0
+            # A large category, such as a seller's region, says little about that person.
+            is_shared |= (rows > _COMMON_SHARE * len(cells)) & (not column.is_ordered)
+            out &= is_shared[values] | (firsts[values] == np.arange(len(cells)))
+    return counted
+
+
 def lone_cells(cells: NDArray[np.number], counted: Flags) -> Flags:
-    """The cells whose value no other row has."""
+    """The cells whose value no other counted cell has. `counted` is for rows or for cells."""
     values = (pd.factorize(own, use_na_sentinel=False)[0] for own in cells.T)
-    return np.column_stack([(np.bincount(own, counted) == 1)[own] for own in values])
+    pairs = zip(values, np.broadcast_to(counted.T, cells.T.shape), strict=True)
+    return np.column_stack([(np.bincount(own, flags) == 1)[own] for own, flags in pairs])
 
 
 class Ranges(NamedTuple):

@@ -20,6 +20,7 @@ from .embedding import Embedding
 from .frames import as_pandas
 from .kinds import Category, Cells
 from .layout import Layout, require_few_values
+from .lone import counted_cells
 from .rules import choose_rules
 from .schema import Schema
 
@@ -48,9 +49,12 @@ class TableRecipe(ArrayRecipe):
         """The recipe, and the table's cells."""
         schema, cells = Schema.of(table, options.kinds, merges_spellings=not is_format_6)
         require_few_values(schema)
-        rules = choose_rules(schema, cells, options.rules, options.ignore_rules, is_format_6)
-        make = Layout.of_format_6 if is_format_6 else Layout.of
-        return cls(make(schema, cells, rules)), cells
+        counted = counted_cells(schema.columns, cells, table)
+        asked = options.rules, options.ignore_rules
+        rules = choose_rules(schema, cells, *asked, is_format_6, counted)
+        if is_format_6:
+            return cls(Layout.of_format_6(schema, cells, rules)), cells
+        return cls(Layout.of(schema, cells, rules, counted)), cells
 
     def reading(self) -> str:
         """How each column was read, and the rules."""

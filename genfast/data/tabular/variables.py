@@ -165,7 +165,8 @@ def variables_of(
                 if is_day:
                     days = own[~np.isnan(own)] // _DAY
                     variable.weekdays = np.unique(days % _WEEK).astype(int).tolist()
-                variable.bins = Bins.of(variable.of_column(own), column.is_ordered, most, counted)
+                values = variable.of_column(own)
+                variable.bins = Bins.of(values, column.is_ordered, most, counted[:, place])
             variables.append(variable)
     return sorted(variables, key=lambda each: (rests.get(each.place, 0), len(each.bins)))
 

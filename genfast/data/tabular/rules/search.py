@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..kinds import Cells
-from ..lone import Flags, counted_rows, lone_cells
+from ..lone import Flags, counted_cells, counted_rows, lone_cells
 from ..schema import Schema
 from . import conditions, formulas, lookups
 from .rule import Lookup, Rule, parse_rule
@@ -25,7 +25,11 @@ _SHUFFLED_ROWS, _MOST_CANDIDATES = 8192, 3000
 
 
 def find_rules(
-    schema: Schema, cells: Cells, declared: Iterable[Rule] = (), is_format_6: bool = False
+    schema: Schema,
+    cells: Cells,
+    declared: Iterable[Rule] = (),
+    is_format_6: bool = False,
+    counted: Flags | None = None,
 ) -> list[Rule]:
     """The declared rules, and then those that are found. Only format 6 names lone values."""
     rules, (count, width) = RuleSet(schema, declared), cells.shape
@@ -33,7 +37,7 @@ def find_rules(
         return list(rules)
     rng = np.random.default_rng(0)
     most = min(_MOST_ROWS, max(_ROWS_OF_A_WIDE_TABLE, _MOST_COMPARISONS // width**2))
-    some = np.asfortranarray(cells[rng.permutation(count)[:most]])
+    some = np.asfortranarray(cells[chosen := rng.permutation(count)[:most]])
     # In nats. A rule needs more of it where there are more pairs of columns to try.
     evidence = math.log(width**2 / _BY_CHANCE)
     is_new = _are_new(some, rng)
@@ -43,6 +47,8 @@ def find_rules(
     else:
         different = some[counted_rows(schema.columns, some)]
         is_lone = lone_cells(distinct, counted_rows(schema.columns, distinct))
+        if counted is not None:
+            is_lone |= lone_cells(cells, counted)[chosen[is_new]]
         count = count * len(different) // len(some)
     candidates = itertools.chain(
         formulas.equations(schema, distinct, rules),
@@ -98,6 +104,7 @@ def choose_rules(
     declared: Iterable[str],
     ignored: Iterable[str],
     is_format_6: bool = False,
+    counted: Flags | None = None,
 ) -> list[Rule]:
     """The rules for a fit. `ignored` names found rules, or is "all" of them."""
     own, problems = [], []
@@ -107,7 +114,9 @@ def choose_rules(
         except ValueError as error:
             problems.append(str(error))
     unwanted = {_bare(text): text for text in ignored}
-    found = [] if "all" in unwanted else find_rules(schema, cells, own, is_format_6)[len(own) :]
+    counted = counted_cells(schema.columns, cells) if counted is None else counted
+    every = own if "all" in unwanted else find_rules(schema, cells, own, is_format_6, counted)
+    found = every[len(own) :]
     known = {"all", *(_bare(rule.text) for rule in found)}
     if unknown := [text for bare, text in unwanted.items() if bare not in known]:
         listed = "; ".join(map(str, found)) or "none"
@@ -115,19 +124,18 @@ def choose_rules(
     if problems:
         raise ValueError("\n".join(problems))
     rules = own + [rule for rule in found if _bare(rule.text) not in unwanted]
-    return rules if is_format_6 else [*_without_lone_keys(rules, len(own), schema, cells)]
+    return rules if is_format_6 else [*_without_lone_keys(rules, len(own), schema, cells, counted)]
 
 
 def _without_lone_keys(
-    rules: list[Rule], declared: int, schema: Schema, cells: Cells
+    rules: list[Rule], declared: int, schema: Schema, cells: Cells, counted: Flags
 ) -> Iterator[Rule]:
     """A lookup that then knows under half of the rows is left out, or refused if it is declared."""
-    different = cells[counted_rows(schema.columns, cells)]
     for turn, rule in enumerate(rules):
         if not isinstance(rule, Lookup):
             yield rule
             continue
-        rule = rule.without_lone_keys(schema, different)
+        rule = rule.without_lone_keys(schema, cells[counted[:, [*rule.places]].all(1)])
         if len(rule.entries) and rule.computed(cells)[1].mean() >= 0.5:
             yield rule
         elif turn < declared:

@@ -14,7 +14,7 @@ from genfast._utils.memory import require_memory
 from genfast._utils.tensors import seeded_weights
 from genfast.data import Labels, Rows, TableOptions
 from genfast.data.tabular.layout import Layout
-from genfast.data.tabular.lone import counted_rows, lone_cells
+from genfast.data.tabular.lone import counted_cells, lone_cells
 from genfast.data.tabular.table import TableRecipe
 
 from ...config import Chosen, Settings, as_plain, seed_of
@@ -163,7 +163,8 @@ def _read(
         recipe, cells = TableRecipe.of(table, options, is_format_6=False)
         loop.resolved["table"] = recipe.layout.describe()
     codes = recipe.layout.encode(cells)
-    is_lone = lone_cells(codes, counted_rows(recipe.schema.columns, cells))
+    counted = counted_cells(recipe.schema.columns, cells, table)
+    is_lone = lone_cells(codes, counted[:, [each.place for each in recipe.layout.variables]])
     return recipe, torch.from_numpy(codes), torch.from_numpy(is_lone), checksum
 
 
