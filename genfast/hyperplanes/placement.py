@@ -5,6 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from genfast._utils.memory import require_memory
+from genfast.stats.deviations import deviation_quantile, middle_and_rounding
 
 Floats = NDArray[np.floating]
 Integers = NDArray[np.integer]
@@ -14,8 +15,8 @@ _MOST_SHARE_OF_SPREAD = 1e-3
 _SAMPLE_ROWS = 256
 # The share of the data's range that a constant column may add to a margin.
 _MOST_SWAMPED = 1e-2
-# Ranges within this factor count as alike. One below this share of its values may be rounding.
-_ALIKE, _LEAST_RANGE = 4.0, 1e-6
+# Spreads within this factor count as alike. They cover this share of the rows, and so no outlier.
+_ALIKE, _BULK = 4.0, 0.9
 
 
 def random_planes(
@@ -74,12 +75,12 @@ def in_type_of(x: Floats, normals: Floats, offsets: Floats) -> tuple[Floats, Flo
 
 def _evening(x: Floats) -> Floats:
     """A factor for each column, so that those in small units also decide signs."""
-    low, high = x.min(axis=0).astype(np.float64), x.max(axis=0).astype(np.float64)
-    halves = high / 2 - low / 2
-    varies = halves > _LEAST_RANGE * np.abs(high)
+    sample = x[:: -(-len(x) // _SAMPLE_ROWS)].astype(np.float64) / 2
+    middle, rounding = middle_and_rounding(sample, is_single=True)
+    spreads = deviation_quantile(sample - middle, rounding, _BULK)
     steps = np.zeros(x.shape[1])
-    if varies.any():
-        logs = np.emath.logn(_ALIKE, halves[varies])
+    if (varies := spreads > 0).any():
+        logs = np.emath.logn(_ALIKE, spreads[varies])
         steps[varies] = np.floor(logs.max() - logs)
     return _ALIKE ** (steps - steps.max())
 

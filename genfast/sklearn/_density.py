@@ -13,6 +13,8 @@ from genfast.stats.deviations import deviation_quantile, middle_and_rounding
 _ROWS_FOR_UNITS, _ROWS_COMPARED = 2000, 500
 # A constant column's unit is at least this share of its value, which hides float32's rounding.
 _LEAST_SHARE = 1e-5
+# If under this share of rows leave the median of a column or of a quieter one, its unit shrinks.
+_RARE = 0.03
 # The exponents tried for a pair of rows at the median distance.
 _EXPONENTS = 7 * 2 ** (np.arange(9, -10, -1) / 3)
 # Kernels narrower than this are for few dimensions, where a usual row still has many neighbours.
@@ -21,6 +23,8 @@ _USUAL_EXPONENT, _MANY_NEIGHBORS = 7, 0.05
 _WANTED_MARGIN = 4.5
 # A density within this many deviations of that noise counts as this share of one deviation.
 _FLOOR, _LEAST_DENSITY = 3, 0.5
+# A row whose density is far above that floor scores at least this share, wherever it lies.
+_COMPANY = 1 / 3
 # Scores are halved at this multiple of the squared distance from the median that holds most rows.
 _REACH, _MOST = 1.7, 0.8
 
@@ -28,13 +32,18 @@ _REACH, _MOST = 1.7, 0.8
 def origin_and_units(rows: NDArray[Any]) -> tuple[Vector, Vector]:
     """Of each column, such that anomalies hardly affect them. The rows are in random order."""
     some = rows[:_ROWS_FOR_UNITS].astype(np.float64)
-    origin, rounding = middle_and_rounding(some, rows.dtype)
+    origin, rounding = middle_and_rounding(some, rows.dtype == np.float32)
     units = deviation_quantile(some - origin, rounding)
     if len(rows) > len(some):
         for column in np.flatnonzero(units == 0):
             units[column] = deviation_quantile(rows[:, column] - origin[column], rounding[column])
-    least = units[units > 0].min() if units.any() else 1.0
-    units = np.where(units > 0, units, np.maximum(least, _LEAST_SHARE * np.abs(origin)))
+    # A rare value should stand out, unless such values are common, as with many one-hot columns.
+    counts = (np.abs(some - origin) > rounding).sum(0)
+    as_rare = np.bincount(counts, counts, minlength=2).cumsum()[counts.clip(1)].clip(1)
+    factors = np.minimum(as_rare / len(some) / _RARE, 1)
+    # A constant column may be a flag that was never set, so its unit is at most 1.
+    unknown = np.maximum(factors * units[units > 0].min(initial=1), _LEAST_SHARE * np.abs(origin))
+    units = np.where(units > 0, factors * units, unknown)
     # Among many columns, one value must count for more before it stands out.
     return origin, units * max(2, rows.shape[1] ** 0.5 / 3)
 
@@ -80,7 +89,9 @@ def density_scores(points: Points, densities: Vector, center: Vector, reach: flo
     """
     noise = np.sqrt(np.square(center).mean())
     clear = (densities - _FLOOR * noise).clip(0) + _LEAST_DENSITY * noise
-    return clear / (1 + (_lengths_sq(points) / reach) ** 6)
+    # A distant cluster may be normal, so it stays above the distant rows that have no neighbours.
+    company = _COMPANY * (densities / (2 * _FLOOR) - noise).clip(0, noise)
+    return clear / (1 + (_lengths_sq(points) / reach) ** 6) + company
 
 
 def _lengths_sq(points: Points) -> Vector:

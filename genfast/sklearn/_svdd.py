@@ -312,6 +312,7 @@ class SVDD(OutlierMixin, BaseEstimator):
         return Points(viewed(scaled), viewed(self._freq, dtype))
 
     def _given_gamma(self, given: NDArray[Any], heavy: NDArray[Any], width: int) -> float:
+        assert self.gamma is not None
         if self.gamma == "adaptive":
             gamma = adaptive_gamma(heavy, _ROWS_COMPARED, width, _NORMS[self.kernel])
         elif self.gamma == "scale":

@@ -1,15 +1,15 @@
 """How far a column's values lie from its middle, whatever its ties and its anomalies."""
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.float64]
 
 
-def middle_and_rounding(rows: Floats, dtype: DTypeLike) -> tuple[Floats, Floats]:
-    """Each column's median, which is one of its values, and what rounding in `dtype` can add."""
+def middle_and_rounding(rows: Floats, is_single: ArrayLike) -> tuple[Floats, Floats]:
+    """Each column's median, which is one of its values, and what float32 or float64 can add."""
     middle = np.sort(rows, axis=0)[(len(rows) - 1) // 2]
-    return middle, np.abs(middle) * float(np.finfo(dtype).eps) ** 0.9
+    return middle, np.abs(middle) * np.where(is_single, 2.0**-23, 2.0**-52) ** 0.9
 
 
 def deviation_quantile(differences: Floats, rounding: Floats, share: float = 0.5) -> Floats:

@@ -75,8 +75,8 @@ def mmd_test(
         `statistic`, an unbiased estimate of the squared discrepancy between the standardised
             samples, averaged over the bandwidths; and `pvalue`, which is small if they differ at
             any bandwidth or in any column. The attribute `column` is the one that differs most: a
-            data frame's name for it, or its place in a flattened row. It is None unless that
-            column differs at the 5% level, allowing for the number of columns.
+            data frame's name for it, or its place in a flattened row. It is None unless both the
+            samples and that column differ at the 5% level, allowing for the number of columns.
 
     Examples:
         >>> x, y = np.random.default_rng(0).normal(size=(2, 500, 3))
@@ -109,7 +109,8 @@ def mmd_test(
         by_column.append(_largest_differences(shapes, in_x[:, :-2]))
     found, largest = torch.cat(by_kernel, 1), torch.cat(by_column)
     result = MMDTestResult(float(found[:, 0].mean()), _pvalue(found, largest))
-    if (largest + _COLUMN_ROUNDING >= largest[0]).double().mean() <= _NAMING_LEVEL:
+    column_pvalue = float((largest + _COLUMN_ROUNDING >= largest[0]).double().mean())
+    if max(result.pvalue, column_pvalue) <= _NAMING_LEVEL:
         place = int(shapes[..., : counts[0]].sum(2).square().sum(0).argmax())
         names = getattr(x, "columns", getattr(y, "columns", None))
         result.column = place if names is None else list(names)[place]
@@ -238,8 +239,7 @@ def _origin_and_units(some: NDArray[Any], samples: list[Any]) -> tuple[NDArray[A
 
     The last two are infinite for a constant column.
     """
-    dtype = np.float32 if any(map(_is_float32, samples)) else np.float64
-    origin, rounding = middle_and_rounding(some, dtype)
+    origin, rounding = middle_and_rounding(some, np.logical_or(*map(_was_float32, samples)))
     differences = some - origin
     medians, cuts = (deviation_quantile(differences, rounding, share) for share in (0.5, _CUT))
     is_flat = cuts == 0
@@ -267,6 +267,13 @@ def _converted(values: Any, dtype: torch.dtype = torch.float64) -> Tensor:
 
 def _is_float32(sample: Any) -> bool:
     return str(sample.dtype).endswith("float32")
+
+
+def _was_float32(sample: Any) -> NDArray[np.bool_]:
+    """For each column, whatever its type is now. Whole numbers fit float32 without having been."""
+    head = _converted(sample[np.arange(min(len(sample), _ROWS_COMPARED))]).cpu()
+    fits = (head.float() == head).all(0) & (head.round() != head).any(0)
+    return (fits | _is_float32(sample)).flatten().numpy()
 
 
 def _frequencies(dims: int, kernels: int, rng: Any, device: torch.device) -> FrequencyMatrix:

@@ -114,3 +114,11 @@ def test_read_only_input_raises_no_warning():
 def test_a_bad_setting_is_named(settings):
     with pytest.raises(ValueError, match=next(iter(settings))):
         fit(grid(2, 2), [0, 0, 1, 1], **settings)
+
+
+@pytest.mark.parametrize("every", [2000, 30])
+def test_gross_errors_do_not_hide_their_column_from_random_planes(every):
+    (x, y), (new, labels) = circles(0), circles(1)
+    x[::every, 0] = 9999
+    model = fit(x, n_planes=64)
+    assert LinearSVC().fit(signs(model, x), y).score(signs(model, new), labels) > 0.95

@@ -119,6 +119,36 @@ def test_a_small_cluster_is_normal_at_a_small_rate():
     assert flagged(model, new - 10) > 0.99
 
 
+@pytest.mark.parametrize("share", [0.1, 0.15])
+def test_a_distant_cluster_ranks_between_lone_rows_and_the_bulk(share):
+    X, bulk = normal(2, 1200, 5)
+    X[: round(share * len(X))] += 10
+    model, lone = SVDD(random_state=0).fit(X), 5 * bulk / np.linalg.norm(bulk, axis=1)[:, None]
+    for lower, higher in (lone, bulk + 10), (bulk + 10, bulk):
+        scores = model.score_samples(np.r_[lower, higher])
+        assert roc_auc_score(np.repeat([0, 1], len(bulk)), scores) > 0.8
+    assert flagged(model, lone) > 0.8
+
+
+@pytest.mark.parametrize("times_set", [0, 3])
+def test_a_flag_that_is_hardly_ever_set_raises_an_alarm(times_set):
+    X, new = 1000 * normal(2, 1500, 6)
+    X[:, 0], new[:, 0] = np.arange(1500) < times_set, 0
+    model = SVDD(random_state=0).fit(X)
+    assert flagged(model, new) == pytest.approx(0.1, abs=0.04)
+    assert flagged(model, new + np.eye(6)[0]) > 0.9
+
+
+def test_many_rare_categories_hide_no_anomaly():
+    shares = 1 / np.arange(1, 201)
+    labels = np.random.default_rng(0).choice(200, 3000, p=shares / shares.sum())
+    X, new = np.split(np.c_[normal(3000, 5), np.eye(200)[labels]], 2)
+    model = SVDD(random_state=0).fit(X)
+    assert flagged(model, new) == pytest.approx(0.1, abs=0.04)
+    new[:, 0] = 6
+    assert flagged(model, new) > 0.9
+
+
 def test_rows_beyond_a_far_training_row_are_flagged_however_small_nu_is():
     X = np.r_[normal(200, 3), [[50, 50, 50]]]
     model = SVDD(nu=1e-6, random_state=0).fit(X)

@@ -98,7 +98,20 @@ def test_no_column_is_named_if_only_their_relation_differs():
 
 def test_rounding_to_float32_is_no_difference():
     x = np.c_[X, np.full(200, 0.1), X.round(0) / 10]
-    assert mmd_test(x, x.astype(np.float32), seed=0).pvalue > 0.9
+    single = x.astype(np.float32)
+    for y in single, single.astype(np.float64)[::-1], pd.DataFrame(x).astype({3: np.float32}):
+        assert mmd_test(x, y, seed=0).pvalue > 0.9
+
+
+def test_large_whole_numbers_are_not_taken_for_rounded_ones():
+    x, y = np.c_[X, np.full(200, 20240102)], np.c_[Y, np.full(200, 20240104)]
+    assert mmd_test(x, y, seed=0).column == 3
+
+
+def test_a_column_is_named_only_if_the_samples_differ():
+    pairs = np.random.default_rng(0).normal(size=(200, 2, 20, 10))
+    results = [mmd_test(*pair, n_resamples=39, seed=0) for pair in pairs]
+    assert all(each.column is None for each in results if each.pvalue > 0.05)
 
 
 def test_constant_samples():
