@@ -19,6 +19,7 @@ from .words import COMMON
 
 MOST_CATEGORIES = 1000
 _MOST_LISTED = 20
+_SLIPS = 0.1  # of the rows with the usual spelling
 
 
 @dataclass
@@ -57,8 +58,13 @@ class Category(Column):
                 spellings[folded(_composed(value))].append(value)
         dropped = set()
         for variants in spellings.values():
-            if len(variants) > 1 and not _case_matters(variants):
-                dropped |= set(variants) - {max(variants, key=counts.__getitem__)}
+            *others, usual = sorted(reversed(variants), key=counts.__getitem__)
+            # A stray m among many M is a slip, though a short code's case may matter.
+            is_slip = all(each.islower() or each.isupper() for each in variants) and (
+                sum(counts[each] for each in others) < _SLIPS * counts[usual]
+            )
+            if is_slip or not _case_matters(variants):
+                dropped.update(others)
         return replace(self, values=[value for value in self.values if value not in dropped])
 
     def cells_of(self, distinct: Distinct) -> Cells:

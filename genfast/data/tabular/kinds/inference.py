@@ -27,7 +27,7 @@ KINDS: dict[str, type[Column]] = {
 _MOST_LABELS = 10
 # With more different texts than this, or this share, a column is text that has some numbers in it.
 _MOST_STRAYS, _STRAY_SHARE = 3, 0.05
-_CODE_NAME = re.compile(r"(?i)(code|version|icd|diag|diagnosis)[-_ ]?\d*$")
+_CODE_NAME = re.compile(r"(?i)(code|version|icd|dx|diag|diagnosis)[-_ ]?\d*$")
 _DURATION_NAME = re.compile("(?i)duration|elapsed|length|runtime|(?<![a-z])(lap|pace|wait)")
 
 

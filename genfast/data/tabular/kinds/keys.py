@@ -17,7 +17,7 @@ from .category import MOST_CATEGORIES, Category
 from .distinct import Cells, Codes, Distinct, sample_of
 from .grid import EXACT_INTEGERS
 from .invented import Identifier, Text
-from .meanings import Topic, common_share, names_in, topic_of, words_of
+from .meanings import Topic, common_share, names_a_serial, names_in, topic_of, words_of
 from .words import FAMILY_NAMES
 
 # With no more different values than this, a column needs a key's name or look to be one.
@@ -72,7 +72,8 @@ def integer_key(distinct: Distinct, numbers: Cells) -> Identifier | None:
         is_rising = low > 0 and (np.diff(distinct.spread(numbers)) > 0).all()
         return Identifier.of(distinct, numbers_rows=bool(is_named or is_rising or low in (0, 1)))
     # A few small numbers under such a name are flags or counts, as in has_phone.
-    if is_named and (count > FEW or np.median(numbers) >= 100):
+    is_serial = count >= _SEVERAL and names_a_serial(distinct.name)
+    if is_named and (is_serial or count > FEW or np.median(numbers) >= 100):
         return Identifier.of(distinct)
     is_key = _look_like_keys(numbers, _repeats(distinct), may_be_short=topic == "unknown")
     return Identifier.of(distinct) if is_key else None
@@ -195,7 +196,7 @@ def _are_names(sample: pd.Series, words: list[list[str]], topic: Topic) -> bool:
         return False
     # Names that no list has: capitalised words, or those of a script without capitals.
     word = r"[\p{Lu}\p{Lo}][\pL\pM'’.-]*"
-    if topic in ("person", "key"):
+    if topic == "person" or (topic == "key" and len(words) > 2):
         is_capitalised = _match(sample, rf"{word}\pL.*").mean() > 0.5
         return bool(common <= 0.5 and (is_capitalised or len(words) >= _SEVERAL))
     two_words = _match(sample, rf"{word},?(?: \p{{Ll}}{{2,3}})*(?: {word}){{1,2}}")

@@ -12,6 +12,7 @@ Topic = Literal["person", "key", "key of a thing", "note", "thing", "measure", "
 
 _NUMBER_WORDS = ("number", "num", "no", "nr", "nummer", "numero", "code")
 _NAME_WORDS = ("name", "nombre", "nom", "nome")
+_PREPOSITIONS = ("of", "as", "since", "to", "on", "by", "with", "from", "for", "in", "at")
 _HOLDERS = PEOPLE | KEYS | RECORDS
 _ORDINARY = COMMON | THINGS | PEOPLE | RECORDS
 _JOINED = re.compile(r"(.{3,}?)s?(id|name|number|nummer|num|no|nr)")
@@ -37,7 +38,7 @@ def topic_of(name: object) -> Topic:
     if words and words[0] in ("id", "numero", *_NAME_WORDS):
         words = [*words[1:], words[0]]
     before, last = ["", "", *words][-2:]
-    if before in ("per", "total", "n"):
+    if before in ("per", "total", "n") or _is_a_measure_of(words):
         return "measure"
     is_a_things = before in THINGS and before not in PEOPLE
     if last in KEYS or (last in _NUMBER_WORDS and before in _HOLDERS):
@@ -54,6 +55,19 @@ def topic_of(name: object) -> Topic:
     # As in employee_id_old, patient_name_full or 社員番号.
     is_key = singulars & PEOPLE and singulars & {"id", *_NAME_WORDS}
     return "key" if is_key or last.endswith(("番号", "编号", "번호", "номер")) else "unknown"
+
+
+def _is_a_measure_of(words: list[str]) -> bool:
+    """As in age_of_driver or days_since_contact, but not in created_by_user."""
+    if len(words) < 3 or words[-2] not in _PREPOSITIONS:
+        return False
+    heads = {form for word in words[:-2] for form in (word, word.removesuffix("s"))}
+    return bool(heads & (MEASURES - {"created", "updated"}))
+
+
+def names_a_serial(name: object) -> bool:
+    """Whether it ends as patient_id and EmpNo do."""
+    return "".join(words_of(name)).endswith(("id", *_NUMBER_WORDS))
 
 
 def names_in(word: str) -> int:

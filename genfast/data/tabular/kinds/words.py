@@ -56,37 +56,37 @@ tier tipo title topic town treatment tree typ type unit university variety vehic
 village ville ward weather weekday zip zipcode zone город страна 国家 城市 省份
 """)
 MEASURES = _words("""
-age altitude amount area balance betrag born budget bytes capacity cost count created date day debt
-displacement distance duration einwohner elevation energy epoch eur fee gdp gehalt height hour
-importe income km length loan mass mileage minute montant ms pay points pop population power precio
-preco preis pressure prezzo price prix profit qty quantity rating rent revenue salaire salario
-salary sales score second size speed steps sum time timestamp total ts umsatz updated usd valor
-value views volume wage week weight width year
+age altitude amount area balance betrag born budget bytes calories capacity cost count created date
+day debt displacement distance duration einwohner elevation energy epoch eur fee gdp gehalt height
+hour importe income kg km length limit loan mass mileage minute montant ms pay points pop population
+power precio preco preis premium pressure prezzo price prix profit qty quantity rating rent revenue
+rpm salaire salario salary sales score second size speed sqft steps sum time timestamp total ts
+umsatz updated usd valor value views volume wage week weight width year
 """)
 # Among a column's values. Neither list need be complete: a share of the values is enough.
 COMMON = _words("""
 afghanistan alabama alaska algeria amsterdam analyst and apr april argentina arizona arkansas
 assistant athens atlanta aug august australia austria bad bangkok bangladesh barcelona basic bay
-beach beijing belgium berlin black blue bolivia boston brazil brown brussels bulgaria business cairo
-california cambodia canada cash center central centre chicago chile china colombia colorado
-connecticut copenhagen croatia cuba czechia dallas day dec december delhi denmark denver developer
-director dubai dublin early east ecuador egypt engineer england estonia ethiopia false feb february
-female finance finland first florida for france free friday full gardens germany ghana gold good
-gray greece green grey guatemala haiti hamburg harbor hawaii health heavy heights helsinki high hill
-hills home honduras houston hungary iceland idaho illinois india indiana indonesia iowa iran iraq
-ireland island islands israel istanbul italy jamaica jan january japan jul july jun june junior
-kansas kentucky kenya korea lagos lake laos large late latvia less light lisbon lithuania london
-long low lower madrid maine malaysia male manager mar march marketing married may medium mexico
-miami michigan milan monday more morocco moscow mumbai munich nairobi nepal netherlands nevada new
-nicaragua nigeria night no none north norway not nov november oct october of officer ohio ok
-oklahoma old online or orange oregon oslo other others pakistan paris park part peru philippines
-pink poland portugal prague premium private public purple red regular republic retail river romania
-rome russia saint sales san saturday scotland seattle second senior seoul sep september serbia
-service services shanghai short silver singapore single slovakia small south spain specialist square
-standard stockholm sunday support sweden switzerland sydney taiwan tanzania technician texas
-thailand third thursday tokyo toronto true tuesday turkey uganda ukraine united unknown upper
-uruguay utah valley venezuela vermont very vienna vietnam warsaw wednesday west white with work
-yellow yes zurich
+beach beijing belgium berlin black blue bolivia boston brazil bronze brown brussels bulgaria
+business cairo california cambodia canada cash center central centre chicago chile china colombia
+colorado connecticut copenhagen croatia cuba czechia dallas day dealer dec december delhi denmark
+denver developer director dubai dublin early east ecuador egypt engineer england estonia ethiopia
+false feb february female finance finland first florida for france free friday full gardens germany
+ghana gold good gray greece green grey guatemala haiti hamburg harbor hawaii health heavy heights
+helsinki high hill hills home honduras houston hungary iceland idaho illinois india indiana
+individual indonesia iowa iran iraq ireland island islands israel istanbul italy jamaica jan january
+japan jul july jun june junior kansas kentucky kenya korea lagos lake laos large late latvia less
+light lisbon lithuania london long low lower madrid maine malaysia male manager mar march marketing
+married may medium mexico miami michigan milan monday more morocco moscow mumbai munich nairobi
+nepal netherlands nevada new nicaragua nigeria night no none north norway not nov november oct
+october of officer ohio ok oklahoma old online or orange oregon oslo other others pakistan paris
+park part peru philippines pink platinum poland portugal prague premium private public purple red
+regular republic retail river romania rome russia saint sales san saturday scotland seattle second
+senior seoul sep september serbia service services shanghai short silver singapore single slovakia
+small south spain specialist square standard stockholm sunday support sweden switzerland sydney
+taiwan tanzania technician texas thailand third thursday tokyo toronto true tuesday turkey uganda
+ukraine united unknown upper uruguay utah valley venezuela vermont very vienna vietnam warsaw
+wednesday west white with work yellow yes zurich
 """)
 NAMES = _words("""
 aaron abbott abdul abigail ada adam adams aditya adler adrian adriana agnes agnieszka aguilar ahmad
