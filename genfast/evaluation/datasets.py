@@ -1,6 +1,7 @@
 """Serves arrays and tables alike, as matrices of float64 cells in which NaN is empty."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -89,9 +90,22 @@ def of_arrays(given: Mapping[str, Any], rng: "np.random.Generator") -> Inputs:
     samples, *real = (Dataset(len(r), functools.partial(_cells, r, dtype)) for r in sets.values())
     held_out, known = real if "train" in given else halves(real[0], rng)
     is_image = image_layout(shape) is not None and (len(shape) > 1 or width > MOST_UNCODED)
+    if is_image:
+        _require_one_range(sets)
     has_columns = not is_image and len(shape) <= 1 and width <= _MOST_COLUMNS
     columns = [Column(place) for place in range(width)] if has_columns else []
     return Inputs(samples, held_out, known, width, columns, shape if is_image else None)
+
+
+def _require_one_range(sets: Mapping[str, Rows]) -> None:
+    """In another range, a copy would lie far from its original. Blank images fit any range."""
+    peaks = {name: max(float(c.abs().max()) for c in rows.chunks()) for name, rows in sets.items()}
+    for small, large in itertools.permutations(peaks, 2):
+        if 0 < peaks[small] <= 1 and peaks[large] > 127:
+            raise ValueError(
+                f"the pixels of {small} reach {peaks[small]:.3g}, but those of {large} reach "
+                f"{peaks[large]:.3g}. Give all images in one range, such as 0 to 255"
+            )
 
 
 def _rows(name: str, data: Any) -> Rows:

@@ -98,3 +98,10 @@ def test_a_few_numbers_give_a_report(count, tmp_path):
 def test_bad_input_is_refused(arguments, options, message):
     with pytest.raises(ValueError, match=message):
         evaluate(*arguments, **options)
+
+
+def test_images_in_two_ranges_are_refused():
+    train, real = np.random.default_rng(0).integers(256, size=(2, 40, 16, 16), dtype=np.uint8)
+    with pytest.raises(ValueError, match="samples reach 1, but those of real reach 255"):
+        evaluate(train / 255, real, train)
+    assert evaluate(0 * train, real, train).copies == 0
