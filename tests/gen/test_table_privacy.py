@@ -84,6 +84,18 @@ def test_what_one_person_has_in_many_rows_is_lone_too(kind, tmp_path):
     assert set(samples.hours) == set(frame.hours)
 
 
+@pytest.mark.filterwarnings("ignore:identifiers")
+@pytest.mark.parametrize(("key", "count"), [("seller_id", 10), ("ean", 40)])
+def test_a_key_of_products_leaves_them_their_prices(key, count):
+    rng = np.random.default_rng(0)
+    product = rng.integers(40, size=1000)
+    frame = pd.DataFrame({"product": [f"item {n}" for n in product]})
+    frame["price"] = rng.uniform(1, 99, 40).round(2)[product]
+    frame[key] = rng.integers(4 * 10**12, 5 * 10**12, count)[product % count]
+    frame["hour"] = rng.integers(24, size=1000)
+    assert "product fixes price" in fitted(frame).rules
+
+
 def test_lone_dates_and_durations_do_not_come_back():
     rng, frame = np.random.default_rng(0), staff()
     frame["born"] = pd.Timestamp("1970") + pd.to_timedelta(rng.integers(9000, size=300), "D")

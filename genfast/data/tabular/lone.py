@@ -25,7 +25,7 @@ _MOST_COPIES = 10
 # So is this share of a table in which most rows have copies.
 _COMMON_SHARE = 0.05
 _COPIES_OF_A_CATALOGUE = 0.2  # as a share of its rows
-_LEAST_PEOPLE = 6
+_LEAST_PEOPLE, _VALUES_OF_A_GROUP = 6, 1.25
 
 
 def counted_rows(columns: Sequence[Column], cells: Cells) -> Flags:
@@ -57,12 +57,19 @@ def counted_cells(columns: Sequence[Column], cells: Cells, table: Any = None) ->
         if not _LEAST_PEOPLE <= len(people) < people.rows:
             continue
         who = np.where(people.codes < 0, ~np.arange(len(cells)), people.codes)
-        for column, own, out in zip(columns, cells.T, counted.T, strict=True):
+        remaining = counted.copy("F")
+        for column, own, out in zip(columns, cells.T, remaining.T, strict=True):
             _, firsts, values, rows = np.unique(own, True, True, True)
             is_shared = np.bincount(values, who != who[firsts][values]) > 0
-            # A large category, such as a seller's region, says little about that person.
-            is_shared |= (rows > _COMMON_SHARE * len(cells)) & (not column.is_ordered)
+            if not column.is_ordered:
+                # Such a key groups things, as a seller does who has several products.
+                if np.sum(~is_shared & (rows > 1)) > _VALUES_OF_A_GROUP * len(people):
+                    break
+                # A large category, such as a seller's region, says little about that person.
+                is_shared |= rows > _COMMON_SHARE * len(cells)
             out &= is_shared[values] | (firsts[values] == np.arange(len(cells)))
+        else:
+            counted = remaining
     return counted
 
 

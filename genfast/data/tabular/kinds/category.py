@@ -58,7 +58,7 @@ class Category(Column):
                 spellings[folded(_composed(value))].append(value)
         dropped = set()
         for variants in spellings.values():
-            *others, usual = sorted(reversed(variants), key=counts.__getitem__)
+            usual, *others = sorted(variants, key=counts.__getitem__, reverse=True)
             # A stray m among many M is a slip, though a short code's case may matter.
             is_slip = all(each.islower() or each.isupper() for each in variants) and (
                 sum(counts[each] for each in others) < _SLIPS * counts[usual]

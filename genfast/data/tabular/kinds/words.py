@@ -38,22 +38,23 @@ findings kommentar memo message narrative nota notas note notes notiz notizen ob
 observations remark remarks review summary text комментарий 备注 備考
 """)
 THINGS = _words("""
-abteilung action activity agency airline airport animal answer app area article bank beruf borough
-branch brand breed browser campaign car carrier categoria categorie category cause channel cidade
-citta city ciudad class club code color colour commune company comune condition country county
-course crime crop cuisine currency degree department dept dest destination device diagnosis disease
-dish district division drug education element error estado ethnicity event farbe fips flavor food
-fruit gender gene genre grade group hometown hospital hotel icd industry institution island issue
-item job kategorie kind label land language league level line location major make manufacturer marca
-marke market marque material medication merchant method mode model month municipality nation
-nationality neighborhood neighbourhood occupation offense operator organization origin ort os
-outcome pais party pays place plan plant platform plz port position postal postcode problem
-procedure prodotto product producto produit produkt produto profession program provider province
-provincia publisher quarter question race rank reason region religion restaurant result role room
-route school season sector segment sex shift shop site size skill sku source specialty species sport
-stadt state station status stop store style subject suburb supplier symptom tag team territory test
-tier tipo title topic town treatment tree typ type unit university variety vehicle vendor version
-village ville ward weather weekday zip zipcode zone город страна 国家 城市 省份
+abteilung action activity agency airline airport animal answer app area article bank barcode beruf
+borough branch brand breed browser campaign car carrier categoria categorie category cause channel
+cidade citta city ciudad class club code color colour commune company comune condition country
+county course crime crop cuisine currency degree department dept dest destination device diagnosis
+disease dish district division drug ean education element error estado ethnicity event farbe fips
+flavor food fruit gender gene genre grade group gtin hometown hospital hotel icd industry
+institution isbn island issue item job kategorie kind label land language league level line location
+major make manufacturer marca marke market marque material medication merchant method mode model
+month municipality nation nationality neighborhood neighbourhood occupation offense operator
+organization origin ort os outcome pais party pays place plan plant platform plz port position
+postal postcode problem procedure prodotto product producto produit produkt produto profession
+program provider province provincia publisher quarter question race rank reason region religion
+restaurant result role room route school season sector segment sex shift shop site size skill sku
+source specialty species sport stadt state station status stop store style subject suburb supplier
+symptom tag team territory test tier tipo title topic town treatment tree typ type unit university
+upc variety vehicle vendor version village ville ward weather weekday zip zipcode zone город страна
+国家 城市 省份
 """)
 MEASURES = _words("""
 age altitude amount area balance betrag born budget bytes calories capacity cost count created date
