@@ -270,12 +270,32 @@ def test_a_model_and_a_checkpoint_of_format_6(tmp_path):
     np.testing.assert_array_equal(resumed.history["matching"], saved)
 
 
-def test_an_unfinished_checkpoint_of_format_6_ends_as_it_would_have(tmp_path):
-    expected = json.loads((SAVED / "table-unfinished-6.json").read_text())
-    checkpoint = shutil.copy(SAVED / "table-unfinished-6.safetensors", tmp_path)
+def table_of_format(version):
+    frame = orders(60)[["a", "b", "total", "start", "town", "land no."]]
+    if version == 6:
+        return frame
+    # Two clusters, an identifier that repeats, and a lone category.
+    rows = np.arange(60)
+    frame = frame.assign(lat=(48 + rows % 2 * 5 + np.sin(rows) / 50).round(4))
+    return frame.assign(staff_id=4001 + rows // 3, job=["CEO", *["cook"] * 29, *["clerk"] * 30])
+
+
+def test_a_model_of_format_7():
+    expected = json.loads((SAVED / "table-7.json").read_text())
+    model = genfast.load(SAVED / "table-7.safetensors")
+    samples = model.sample(4, seed=0)
+    assert (model.rules, samples.to_csv(index=False)) == (expected["rules"], expected["samples"])
+    np.testing.assert_allclose(model.score(samples), expected["scores"], atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:identifiers")
+@pytest.mark.parametrize("version", [6, 7])
+def test_an_unfinished_checkpoint_ends_as_it_would_have(version, tmp_path):
+    expected = json.loads((SAVED / f"table-unfinished-{version}.json").read_text())
+    checkpoint = shutil.copy(SAVED / f"table-unfinished-{version}.safetensors", tmp_path)
     assert load_file(checkpoint)["likelihood.log.value"].count_nonzero() == 2
     steps = {"ball_steps": 3, "likelihood_steps": 6, "generator_steps": 3}
-    frame = orders(60)[["a", "b", "total", "start", "town", "land no."]]
+    frame = table_of_format(version)
     # The second fit reads the checkpoint that the first one wrote.
     for _ in range(2):
         model = quick(num_frequencies=8, trained_frequencies=4, batch_size=8, **steps)
