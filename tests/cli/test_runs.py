@@ -50,13 +50,15 @@ def test_an_output_has_one_writer(command, refused):
 
 @pytest.mark.parametrize("is_earlier", [False, True], ids=["checksum", "statistics"])
 @pytest.mark.parametrize("kind", ["npy", "csv"])
-def test_a_finished_run_resumes_only_as_it_was(kind, is_earlier, command, refused):
+def test_a_finished_run_resumes_only_as_it_was(kind, is_earlier, command, refused, monkeypatch):
     np.save("other.npy", DATA[1:])
     ANIMALS.to_csv("data.csv", index=False)
     ANIMALS.assign(eggs=2 * ANIMALS.eggs).to_csv("other.csv", index=False)
-    # Earlier releases had the encoding that a code space still has.
-    coded = "--code-dim 2 --autoencoder-steps 2" * (is_earlier and kind == "csv")
-    command(f"train data.{kind} -o run --nu 0.1 {coded}")
+    with monkeypatch.context() as patch:
+        if is_earlier and kind == "csv":
+            # A table is then encoded as earlier releases did.
+            patch.setattr("genfast.gen.training.checkpoints._began_with", lambda _: 5)
+        command(f"train data.{kind} -o run --nu 0.1")
     if is_earlier:
         tensors, about = storage.read(Path("run"))
         del about["source_checksum"], about["asked"]

@@ -228,7 +228,8 @@ def test_text_is_written_as_text_and_read_back(tmp_path):
 
 
 def test_a_first_row_with_gaps(tmp_path):
-    samples = quick().fit(_read(tmp_path, "age,city\n,Rome\n31,Oslo\n45,Rome\n")).sample(99, seed=0)
+    frame = _read(tmp_path, "age,city\n,Rome\n31,Oslo\n45,Rome\n31,Rome\n45,Oslo\n")
+    samples = quick().fit(frame).sample(99, seed=0)
     assert set(samples.age.dropna()) == {31, 45}
 
 
