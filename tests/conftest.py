@@ -35,6 +35,7 @@ def _clean_state(monkeypatch):
     threads = torch.get_num_threads()
     yield
     torch.set_num_threads(threads)
+    assert not genfast.backends._choice.name, "the test left a back end chosen for all later ones"
 
 
 @pytest.fixture

@@ -37,7 +37,7 @@ class Gpu:
         monkeypatch.setitem(BACKENDS, "automatic", self.choice)
         monkeypatch.setattr(backends, "CPU", None)
         monkeypatch.setattr(backends, "_GPU_TYPE", "cpu")
-        monkeypatch.setattr(backends, "_choice", type(backends._choice)())
+        backends._choice.name = ""  # until `emulated` restores it
         monkeypatch.setattr(automatic, "warn_once", probes.probed_once(probes.warn_once.probe))
         monkeypatch.setattr(BACKENDS["cuda" if name == "triton" else "triton"], "most_dims", {})
         monkeypatch.setattr(automatic, "largest_error", self._tried)
