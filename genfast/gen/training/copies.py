@@ -40,7 +40,9 @@ def refuse_copies(
     by_chance = max(by_chance, _COPY ** math.prod(data.rows.shape))
     for label, rows in by_label.items():
         closeness, nearest = _closeness(_points(sample(_PROBES, label), data.recipe), rows, 0)
-        noise = 3 * math.sqrt(by_chance * (1 - by_chance) / min(len(rows), _PROBES))
+        # Samples around one row are close or not together, so this many count as independent.
+        independent = _PROBES**2 / int(nearest.bincount().square().sum())
+        noise = 3 * math.sqrt(by_chance * (1 - by_chance) / independent)
         copies = float((closeness < _COPY).float().mean()) > by_chance + noise + _MOST_COPIES
         copies |= is_close and float(closeness.median()) < float(usual.median()) - _MEDIAN_SLACK
         copies &= len(nearest.unique()) >= min(_LEAST_ROWS_MET, len(rows))

@@ -128,7 +128,8 @@ def fit(
         diagnostics = diagnostics | {"novelty": novelty}
     is_close = diagnostics.get("novelty", 1) < LEAST_NOVELTY
     if not (allow_copies or is_old_table):
-        refuse_copies(generated, dataset, is_close, loop.split.group)
+        with seeded_globally(seed_of("own", chosen), rows.device):
+            refuse_copies(generated, dataset, is_close, loop.split.group)
     if is_close and not allow_copies:
         warnings.warn(
             f"samples are blurry: only {diagnostics['novelty']:.2f} times as far from the training "

@@ -65,6 +65,14 @@ def test_new_images_of_a_smooth_family_are_no_copies(count):
     quick(generator=network, noise_dim=257, generator_steps=0).fit(images[:count])
 
 
+@pytest.mark.parametrize("dims", [2, 3])
+def test_a_generator_that_has_hardly_spread_makes_no_copies(dims):
+    rows, rng = ROWS[:200, :dims], np.random.default_rng(1)
+    for centre in rows[:12]:
+        network = Recalls(centre + 0.1 * rng.normal(size=(500, dims)), 0.0)
+        quick(generator=network, noise_dim=dims + 1, generator_steps=0).fit(rows)
+
+
 def test_copies_within_one_label_are_refused():
     y = np.where(np.arange(len(ROWS)) < 6, "rare", "usual")
     with pytest.raises(ValueError, match="the 6 training examples with the label 'rare'"):

@@ -92,9 +92,10 @@ def test_a_checkpoint_keeps_the_device_s_generator_but_may_lack_it(monkeypatch, 
     seeds = []
     for name in "older", "newer":
         model = _with_dropout()
+        stand_in.manual_seed(1)
         model.generator.register_forward_hook(lambda *_: seeds.append(stand_in.initial_seed()))
         model.fit(DATA, checkpoint=tmp_path / name)
-        assert (seeds[-1] == 7) == (name == "newer")
+        assert (7 in seeds) == (name == "newer")
 
 
 def test_the_checkpoint_of_another_fit_is_refused_and_kept(tmp_path):
