@@ -3,9 +3,10 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from genfast._compat.moved import keep_pickles_loading
+
 from . import functional, nn
 from ._utils.fork import keep_threads_working_after_fork
-from ._utils.moved import keep_pickles_loading
 from ._utils.version import __version__
 from .backends import backend
 from .evaluation import evaluate

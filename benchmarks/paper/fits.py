@@ -8,8 +8,9 @@ from typing import Any
 import torch
 
 import genfast
+from genfast.gen import fit as fitting
 from genfast.gen.config import Settings
-from genfast.gen.training import fit as fitting
+from genfast.gen.trainer import Inputs
 from genfast.gen.training.checkpoints import TrainingLoop
 from genfast.gen.training.splits import Unsplit
 
@@ -26,9 +27,8 @@ def timed_fit(
 ) -> tuple[genfast.GEN, float]:
     model, started = genfast.GEN(), time.perf_counter()
     settings.setdefault("seed", 0)
-    model._fitted = fitting.fit(
-        data, Settings(**settings), None, torch.device("cpu"), loop or PlainLoop(), y
-    )
+    inputs = Inputs(data, torch.device("cpu"), y)
+    model._fitted = fitting.fit(inputs, Settings(**settings), loop or PlainLoop())
     return model, time.perf_counter() - started
 
 

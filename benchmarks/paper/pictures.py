@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from genfast.io import formats
+from genfast.cli import formats
 
 from .fits import timed_fit
 from .judge import Images

@@ -6,7 +6,7 @@ from scipy.stats import rankdata
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from genfast.data.tabular.kinds import Cells
+from genfast.tables.columns import Cells
 
 
 def sequential_trees(

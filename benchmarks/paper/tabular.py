@@ -13,11 +13,11 @@ import numpy as np
 import pandas as pd
 
 import genfast
-from genfast.data.tabular.kinds import Cells
-from genfast.data.tabular.kinds.text_tables import for_training
-from genfast.data.tabular.schema import Schema
-from genfast.gen.training.tables import critic, likelihood
-from genfast.io import formats
+from genfast.cli import formats
+from genfast.tables.columns import Cells
+from genfast.tables.columns.text_tables import for_training
+from genfast.tables.model import critic, likelihood
+from genfast.tables.schema import Schema
 
 from .output import report
 from .table_rivals import gaussian_copula, sequential_trees

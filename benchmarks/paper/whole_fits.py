@@ -4,8 +4,8 @@ from pathlib import Path
 
 import genfast
 from benchmarks.quality import synthetic
-from genfast.data.tabular.kinds.text_tables import for_training
-from genfast.io import formats
+from genfast.cli import formats
+from genfast.tables.columns.text_tables import for_training
 
 from .fits import timed_fit
 from .output import report

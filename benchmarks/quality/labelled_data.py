@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.model_selection import train_test_split
 
-from genfast.io import arrays, formats
+from genfast.cli import formats
+from genfast.io import arrays
 
 _HELD_OUT_FOLDERS = "test", "val", "valid", "validation"
 _HELD_OUT_SHARE = 0.25

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from genfast.data.tabular.frames import as_pandas, is_table
+from genfast.data.frames import as_pandas, is_table
 from genfast.evaluation.lines import printable
 from genfast.gen.model import GEN
 from genfast.io.locks import claimed
@@ -103,7 +103,7 @@ def _is_report(page: Path) -> bool:
 
 def _as_sampled(model: GEN, rows: Any) -> Any:
     """A table with just the samples' columns, or its numbers if the samples are arrays."""
-    from genfast.io.tables import find_column
+    from genfast.tables.files.frames import find_column
 
     if not is_table(rows):
         return rows

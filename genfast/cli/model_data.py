@@ -10,9 +10,8 @@ from typing import Any, Self
 
 from genfast import data as recipes
 from genfast.gen.model import GEN
-from genfast.io import formats
 
-from . import options, run_folder
+from . import formats, options, run_folder
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ class Source:
             separator=self.separator,
         )
         if formats.is_table(path):
-            from genfast.data.tabular.kinds import text_tables
+            from genfast.tables.columns import text_tables
 
             rows = text_tables.for_training(rows, options.pairs(self.kinds, "--kind", rows.columns))
         return rows, formats.read_labels(path, self.key, len(rows), places) if self.labels else None
@@ -101,7 +100,7 @@ def read_for(
         black, white = recipe.pixel_range()
         rows = rows.round() if recipe.as_bytes else black + (white - black) * rows / 255
     elif formats.is_table(path):
-        from genfast.data.tabular.kinds import text_tables
+        from genfast.tables.columns import text_tables
 
         schema = getattr(recipe, "schema", None)
         rows = text_tables.for_model(rows, recipe.text_columns, schema.columns if schema else ())

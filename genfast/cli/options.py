@@ -36,7 +36,7 @@ Overwrite = Annotated[bool, Option("--overwrite", help=_OVERWRITE)]
 
 def pairs(texts: Iterable[str], option: str, names: Collection[Any]) -> dict[Any, str]:
     """From COLUMN=VALUE. Either side may hold more equals signs, so the names decide."""
-    from genfast.io.tables import find_column, folded
+    from genfast.tables.files.frames import find_column, folded
 
     found, known = {}, {*map(folded, names)}
     for text in texts:

@@ -120,7 +120,7 @@ def _images(panels: Sequence[Axes], sets: list[Array], shape: tuple[int, ...]) -
 
 def _columns(data: Any, model: GEN, show_real: bool) -> Figure:
     """A table's first columns."""
-    from genfast.data.tabular.schema import Schema  # other runs need no pandas
+    from genfast.tables.schema import Schema  # other runs need no pandas
 
     schema = getattr(model._require_fitted().recipe, "schema", None) or Schema.of(data)[0]
     some = data.sample(min(len(data), 10 * _POINTS), random_state=0)

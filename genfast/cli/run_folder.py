@@ -90,7 +90,10 @@ def require_same_run(folder: Path, settings: dict[str, Any], data: Any, y: Any) 
     if (fitted := model._require_fitted()).source_checksum is not None:
         is_same = fitted.source_checksum == recipes.checksum(data, y)
     else:
-        recipe, _ = recipes.encode(data, torch.device("cpu"), seed=0, as_array=False)
+        from genfast._compat.quantiles import trainer
+
+        encode = trainer.encode if recipes.is_table(data) else recipes.encode
+        recipe, _ = encode(data, torch.device("cpu"))
         is_same = y is None and fitted.recipe.resembles(recipe)
     if not is_same:
         raise ValueError(f"{folder} is a finished run on other data; {SAME_DATA}, {advice}")

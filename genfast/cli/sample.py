@@ -6,11 +6,11 @@ from typing import Annotated, Any
 from typer import Option
 
 from genfast.gen.model import GEN
-from genfast.io import arrays, formats, images
+from genfast.io import arrays, images
 from genfast.io.atomic import require_space
 from genfast.io.locks import claimed
 
-from . import interrupts, options, run_folder
+from . import formats, interrupts, options, run_folder
 
 _OUTPUT = Option(
     "--output",
@@ -77,7 +77,7 @@ def _require_room(model: GEN, count: int, form: formats.Form, file: Path) -> Non
         return
     recipe.require_room(count)
     if form == "table":
-        from genfast.io import tables
+        from genfast.tables.files import frames as tables
 
         # What compression leaves cannot be known.
         is_plain = file.suffix.lower() in (".csv", ".tsv")
@@ -92,7 +92,7 @@ def _write(model: GEN, samples: Any, form: formats.Form, output: Path) -> None:
     recipe = model._require_fitted().recipe
     samples = recipe.export(samples, form)
     if form == "table":
-        from genfast.io import tables
+        from genfast.tables.files import frames as tables
 
         tables.write(output, samples, recipe.decimals)
     elif form == "grid":

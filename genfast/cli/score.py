@@ -19,7 +19,7 @@ def score(
     """Print distance² - R² for each row as CSV. Positive is outside the ball."""
     import pandas as pd
 
-    from genfast.io import tables
+    from genfast.tables.files import frames as tables
 
     model = run_folder.open_model(run, device)
     rows, places = model_data.read_for(model, data, key, drop, encoding, header, separator)

@@ -1,35 +1,29 @@
 """A recipe for each kind of data. A fit chooses one, once, here."""
 
+import pkgutil
 import sys
 import zlib
 from typing import Any
 
-import numpy as np
 import torch
 
 from genfast.io.image_depth import Levels, Stretched
 from genfast.io.image_layout import image_layout
 
 from .arrays import ArrayRecipe, Defaults, is_frame
+from .frames import TableOptions, as_pandas, is_table
 from .images import ImageRecipe
 from .labels import Labels
 from .rows import Rows
 from .standardizer import Standardizer
-from .tabular import TableOptions
-from .tabular.frames import as_pandas, is_table
 from .views import View, WholeRow
 
 
-def encode(data: Any, device: torch.device, seed: int, as_array: bool) -> tuple[ArrayRecipe, Rows]:
-    """The recipe for some training data, and their rows. `as_array` takes a frame's own numbers."""
-    table, as_tensors = None, isinstance(data, torch.Tensor)
+def encode(data: Any, device: torch.device) -> tuple[ArrayRecipe, Rows]:
+    """The recipe for some training data, and their rows. A frame gives its own numbers."""
+    as_tensors = isinstance(data, torch.Tensor)
     data = as_pandas(data) if is_table(data) else data
-    if is_frame(data) and not as_array:
-        from .quantiles.recipe import QuantileRecipe
-
-        table = QuantileRecipe.of(data)
-        data = table.numbers(data, np.random.default_rng(seed))
-    elif is_frame(data) and len(others := data.select_dtypes(exclude=["number", "bool"]).columns):
+    if is_frame(data) and len(others := data.select_dtypes(exclude=["number", "bool"]).columns):
         try:
             data = data.astype(dict.fromkeys(others, float))
         except (TypeError, ValueError):
@@ -38,7 +32,7 @@ def encode(data: Any, device: torch.device, seed: int, as_array: bool) -> tuple[
             ) from None
     rows = Rows(data, device).require_finite()
     standardizer = Standardizer(rows.shape, rows.dtype).to(rows.device).fit(rows)
-    recipe = recipe_of(standardizer, as_tensors, rows.are_bytes, table, _levels(data))
+    recipe = recipe_of(standardizer, as_tensors, rows.are_bytes, None, _levels(data))
     recipe.column_names = [*map(str, data.columns)] if is_frame(data) else None
     return recipe, rows
 
@@ -74,14 +68,11 @@ def recipe_of(
 ) -> ArrayRecipe:
     """`table` is a QuantileRecipe, a table's description in a file, or None."""
     if isinstance(table, dict) and "schema" in table:
-        from .tabular.layout import Layout
-        from .tabular.table import TableRecipe
-
-        return TableRecipe(Layout.from_description(table), standardizer)
+        recipe = pkgutil.resolve_name("genfast.tables.model.recipe:TableRecipe")
+        return recipe.from_description(table, standardizer)
     if table:
-        from .quantiles.recipe import QuantileRecipe
-
-        table = QuantileRecipe.from_description(table) if isinstance(table, dict) else table
+        recipe = pkgutil.resolve_name("genfast._compat.quantiles.recipe:QuantileRecipe")
+        table = recipe.from_description(table) if isinstance(table, dict) else table
         return table.standardized_by(standardizer)
     if layout := image_layout(standardizer.shape):
         return ImageRecipe(standardizer, as_tensors, as_bytes, layout, levels)

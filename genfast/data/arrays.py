@@ -2,20 +2,21 @@
 
 import math
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
 from genfast._utils.memory import require_memory
-from genfast.io.formats import Form
 from genfast.io.image_depth import Levels
 from genfast.io.image_layout import ImageLayout
 
 from .rows import Rows
 from .standardizer import Standardizer
 from .views import View, WholeRow
+
+Form = Literal["array", "table", "grid", "folder"]  # of a file of samples
 
 # Smooth rows of more numbers than this get a code space.
 MOST_UNCODED = 128
@@ -37,13 +38,14 @@ class Defaults(NamedTuple):
     settings: Mapping[str, Any] = {}  # any others
     views: Sequence[View] = ()  # for the loss, beside what the ball sees
     view_code_dim: int = 0  # of an autoencoder whose codes are one more view
+    own_loss: bool = False  # whether the trainer has its own loss, and so needs only the ball
 
 
 class ArrayRecipe:
     """Takes data to rows of numbers, and generated rows back to that kind of data."""
 
     as_bytes, code_dim = False, 32
-    calibration_rows = 0  # that `calibrate` generates at once
+    own_sampler: Any = None  # for a generator that does not map noise to rows
     column_names: list[str] | None = None  # of a frame that was taken as an array
     text_columns: Sequence[str] = ()
     decimals: Mapping[Any, int] = {}  # for the columns that have a fixed number of places
@@ -93,9 +95,6 @@ class ArrayRecipe:
                 f"but these have shape {given or (1,)}"
             )
         return rows
-
-    def calibrate(self, generate: Callable[[int], Tensor]) -> None:
-        """Adapts decoding to a trained generator, of which `generate` draws so many rows."""
 
     def cast(self, generated: Tensor) -> Tensor:
         """To the type and device of samples."""

@@ -5,11 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from genfast.io.formats import Form
 from genfast.io.image_depth import Levels
 from genfast.io.image_layout import ImageLayout, as_pixels
 
-from .arrays import MOST_UNCODED, ArrayRecipe
+from .arrays import MOST_UNCODED, ArrayRecipe, Form
 from .rows import Rows
 from .standardizer import Standardizer
 from .views import Patches, View

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from genfast._utils.checks import require_seed
-from genfast.data.tabular.frames import is_table
+from genfast.data.frames import is_table
 from genfast.io.image_layout import as_pixels
 
 from . import distributions, neighbors, trees
@@ -17,8 +17,8 @@ from .report import Report
 from .scores import Details, Scores
 
 if TYPE_CHECKING:
-    from genfast.data.tabular.rules import Rule
-    from genfast.data.tabular.schema import Schema
+    from genfast.tables.rules import Rule
+    from genfast.tables.schema import Schema
 
 _Key = TypeVar("_Key")
 

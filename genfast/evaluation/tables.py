@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from genfast.data.tabular.frames import as_pandas
-from genfast.data.tabular.kinds import Column as TableColumn
-from genfast.data.tabular.kinds import Distinct, Name
-from genfast.data.tabular.rules import Lookup, Rule, find_rules, parse_rule
-from genfast.data.tabular.schema import Schema, identifiers_in
+from genfast.data.frames import as_pandas
+from genfast.tables.columns import Column as TableColumn
+from genfast.tables.columns import Distinct, Name
+from genfast.tables.rules import Lookup, Rule, find_rules, parse_rule
+from genfast.tables.schema import Schema, identifiers_in
 
 from .datasets import Array, Column, Dataset, Inputs, halves
 

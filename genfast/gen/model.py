@@ -22,18 +22,15 @@ from genfast.io.locks import claimed
 from genfast.io.tensors import MODEL_FILE, file_in
 from genfast.nn import EnclosingBall
 
+from . import fit as fitting
 from . import serialization
 from .config import Settings, as_plain, without
-from .networks import Autoregressive, draw_noise, generate
-from .serialization import BUILT_IN, Fitted
-from .training import fit as fitting
+from .networks import BuiltIn
+from .sampling import sample_rows
+from .serialization import Fitted
+from .trainer import Inputs
 from .training.checkpoints import TrainingLoop
 from .training.splits import SplitName, split_named
-from .training.tables.sample import sample_table
-
-_ROWS_SAMPLED_AT_ONCE = 2048
-# Sampling inside the ball gives up when a smaller share than this lands there.
-_LEAST_INSIDE = 0.01
 
 
 @dataclass(kw_only=True, eq=False)
@@ -167,6 +164,9 @@ class GEN(Settings):
         table = TableOptions(kinds, declared, ignored, self._announce if progress else None)
         settings = without(self, left_open := self._left_open())
         device = resolved(self.device or (X.device if isinstance(X, Tensor) else "cpu"))
+        # What an earlier fit built does not suit other data.
+        generator = None if isinstance(self.generator, BuiltIn) else self.generator
+        inputs = Inputs(X, device, y, generator, self.encoder, table, allow_copies)
         shared, path = split_named(split, device), Path(checkpoint) if checkpoint else None
         with contextlib.ExitStack() as stack, torch.enable_grad(), without_autocast(device):
             if device.type == "cuda" and settings.seed is not None:
@@ -175,9 +175,7 @@ class GEN(Settings):
                 if path and shared.group.is_leader:
                     stack.enter_context(claimed(path))
             loop = TrainingLoop(shared, progress, path, resume, cuda_graphs)
-            self._fitted = fitting.fit(
-                X, settings, self.generator, device, loop, y, self.encoder, table, allow_copies
-            )
+            self._fitted = fitting.fit(inputs, settings, loop)
         self.generator = self._fitted.generator
         self._show(left_open)
         return self
@@ -194,50 +192,9 @@ class GEN(Settings):
         sample outside the ball.
         """
         require_count("n", n, 0)
-        fitted, rng = self._require_fitted(), seeded_generator(seed)
-        recipe, labels = fitted.recipe, fitted.labels
-        if isinstance(fitted.generator, Autoregressive):
-            return sample_table(fitted, n, given, rng, inside)
-        if isinstance(given, Mapping):
-            raise ValueError(
-                "only a table's model takes the values of columns; train one anew, with no "
-                "networks of your own"
-            )
-        if given is not None and labels is None:
-            raise ValueError("this model has no labels; train it with fit(X, y), or with --labels")
-        recipe.require_room(n)
-        samples = recipe.cast(torch.empty(0, device="cpu")).new_empty(n, *recipe.standardizer.shape)
-        fitted.generator.eval()
-        with contextlib.ExitStack() as stack, without_autocast(samples.device):
-            if seed is not None and fitted.ball.center.is_cuda:
-                stack.enter_context(repeatable_convolutions())
-            if labels is None or given is None:
-                return recipe.decode(self._fill(samples, None, rng, inside))
-            places = labels.places_of(given, n)
-            for place in places.unique().tolist():
-                rows = (places == place).nonzero()[:, 0].to(samples.device)
-                samples[rows] = self._fill(samples[rows], place, rng, inside)
-        return recipe.decode(samples)
-
-    def _fill(
-        self, samples: Tensor, label: int | None, rng: torch.Generator | None, inside: bool
-    ) -> Tensor:
-        fitted, n = self._require_fitted(), len(samples)
-        recipe, shape, kept, drawn = fitted.recipe, tuple(samples.shape[1:]), 0, 0
-        while kept < n:
-            count = _ROWS_SAMPLED_AT_ONCE if inside else min(n - kept, _ROWS_SAMPLED_AT_ONCE)
-            noise = draw_noise(fitted.settings, count, rng)
-            labels = None if label is None else torch.full((count,), label, device="cpu")
-            if fitted.labels and label is None:
-                labels = fitted.labels.draw(count, rng)
-            part = recipe.cast(generate(fitted.generator, noise, shape, labels, fitted.wiring))
-            if inside:
-                part = part[torch.as_tensor(self.score(recipe.decode(part))) <= 0][: n - kept]
-            samples[kept : kept + len(part)] = part
-            kept, drawn = kept + len(part), drawn + count
-            if kept < min(n, _LEAST_INSIDE * drawn):
-                raise RuntimeError(f"only {kept} of {drawn} samples fell inside the ball")
-        return samples
+        fitted = self._require_fitted()
+        sampler = fitted.recipe.own_sampler or sample_rows
+        return sampler(fitted, n, given, seeded_generator(seed), inside)
 
     @torch.no_grad()
     def score(self, X: Any) -> Any:
@@ -262,7 +219,7 @@ class GEN(Settings):
         They hold nothing that a fit chose or built. `deep` has no effect.
         """
         given = {each.name: getattr(self, each.name) for each in fields(self) if each.init}
-        built = ["generator"] * isinstance(self.generator, BUILT_IN)
+        built = ["generator"] * isinstance(self.generator, BuiltIn)
         return given | dict.fromkeys(self._left_open() + built)
 
     def set_params(self, **params: Any) -> Self:

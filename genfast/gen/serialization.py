@@ -15,7 +15,7 @@ from genfast.nn import EnclosingBall
 from .asked import inferred
 from .config import Chosen, Settings, as_plain, filled, make_ball
 from .networks import (
-    Autoregressive,
+    BuiltIn,
     Clusters,
     Decoder,
     DefaultGenerator,
@@ -29,15 +29,13 @@ from .networks import (
 # What files of earlier formats do not say. A pickled fit may lack `sampling` in any format.
 _EARLIER: dict[str, Any] = {"as_bytes": False, "encoder_widths": None, "mixture_parts": None}
 _EARLIER |= dict.fromkeys(["table", "levels", "asked", "source_checksum", "labels", "own_encoder"])
-_EARLIER |= {"table_network": None}
+_EARLIER |= {"table_network": None, "generator_hidden": None}
 _EARLIER |= {"wiring": {}, "columns": None, "mixture_width": MixtureGenerator.width}
 _EARLIER_SETTINGS = {"code_dim": 0, "autoencoder_steps": 0, "sampling": "independent"}
 _EARLIER_SETTINGS |= {"trained_frequencies": 0, "likelihood_steps": 0}
 
 # Rows this far off are all outside alike, and the phases of farther ones would overflow.
 _FARTHEST_UNITS = 1e20
-# What a fit builds by itself, for its own data.
-BUILT_IN = Autoregressive, DefaultGenerator, MixtureGenerator, presets.PresetGenerator
 
 
 @dataclass
@@ -62,7 +60,7 @@ class Fitted:
 
     def left_open(self) -> list[str]:
         """The settings whose values the fit chose."""
-        asked = self.asked or inferred(self.settings, not isinstance(self.generator, BUILT_IN))
+        asked = self.asked or inferred(self.settings, not isinstance(self.generator, BuiltIn))
         return [name for name, value in as_plain(asked).items() if value is None]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -89,10 +87,7 @@ def save(fitted: Fitted, path: Path) -> None:
         "source_checksum": fitted.source_checksum,
         "row_shape": standardizer.shape,
         "generator_class": type(generator).__name__,
-        "generator_hidden": generator.hidden if isinstance(generator, DefaultGenerator) else None,
-        "mixture_parts": len(generator.maps) if isinstance(generator, MixtureGenerator) else None,
-        "mixture_width": generator.width if isinstance(generator, MixtureGenerator) else None,
-        "table_network": generator.size if isinstance(generator, Autoregressive) else None,
+        **(generator.describe() if isinstance(generator, BuiltIn) else {}),
         "encoder_widths": encoder.widths if isinstance(encoder, Encoder) else None,
         "own_encoder": own_encoder,
         "labels": fitted.labels and asdict(fitted.labels),
@@ -141,9 +136,7 @@ def load(
                 encoder = FrozenEncoder(own_encoder, standardizer.shape, encoded)
                 fill(encoder.units, group(tensors, "encoder_units"))
             if generator is None and about["table_network"]:
-                generator = Autoregressive(
-                    cast(Any, recipe).bins_with(labels), *about["table_network"]
-                )
+                generator = cast(Any, recipe).network(labels, *about["table_network"])
             elif generator is None:
                 generator = _built_in(settings, standardizer, wiring.classes, tensors, about)
         class_name, diagnostics = about["generator_class"], about["diagnostics"]
@@ -178,7 +171,7 @@ def _fill(
     except TypeError as error:
         raise ValueError(f"{path} is damaged, or is of another {role}: {error}") from None
     except RuntimeError as error:
-        if isinstance(network, BUILT_IN):
+        if isinstance(network, BuiltIn):
             raise ValueError(f"{path} is damaged, or does not fit the {role}: {error}") from None
         raise ValueError(f"the saved {class_name} does not fit the {role}: {error}") from None
 

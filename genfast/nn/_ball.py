@@ -11,8 +11,8 @@ from genfast._utils.data_parallel import require_averaging
 from genfast._utils.precision import HALVES, PreciseModule
 from genfast._utils.sharding import like_forward
 from genfast._utils.tensors import Device, require_storage
-from genfast.solvers.ball import best_radius_sq
 
+from ._ball_solver import best_radius_sq
 from ._features import FourierFeatures, adopted, reset_if_blank
 
 _LOSS_WHEN_WRAPPED = (

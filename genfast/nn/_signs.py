@@ -21,7 +21,8 @@ from genfast._utils.tensors import (
 from genfast.frequencies.spectra import Spectrum
 from genfast.functional._signs import project
 from genfast.ops import modes
-from genfast.solvers.hashing import hashing_planes
+
+from ._hashing import hashing_planes
 
 _MOST_ROWS_FITTED = 1 << 14
 # With fewer rows, many signs would be constant by chance.

@@ -7,8 +7,9 @@ import torch
 from numpy.typing import NDArray
 
 from genfast._utils.tensors import viewed
-from genfast.solvers.conjugate_gradients import Points, Vector
 from genfast.stats.deviations import deviation_quantile, middle_and_rounding
+
+from ._conjugate_gradients import Points, Vector
 
 _ROWS_FOR_UNITS, _ROWS_COMPARED = 2000, 500
 # A constant column's unit is at least this share of its value, which hides float32's rounding.

@@ -16,13 +16,13 @@ from genfast._utils.checks import require_count
 from genfast._utils.memory import require_memory
 from genfast._utils.progress import Progress
 from genfast._utils.tensors import Device, without_autocast
-from genfast.gp.calibration import Link
-from genfast.gp.fit import USUAL, Fit, Settings, fit
-from genfast.gp.outliers import gross_errors
-from genfast.gp.posterior import Posterior
-from genfast.gp.rows import Array, Rows
-from genfast.gp.targets import Posteriors, groups_of
 
+from ._gp.calibration import Link
+from ._gp.fit import USUAL, Fit, Settings, fit
+from ._gp.outliers import gross_errors
+from ._gp.posterior import Posterior
+from ._gp.rows import Array, Rows
+from ._gp.targets import Posteriors, groups_of
 from ._guards import checked_weights, claimed_shape, require_output, unchanged_on_failure
 
 _MOST_OUTPUTS = 1000

@@ -13,9 +13,6 @@ from genfast._utils.checks import require_amount, require_choice, require_count
 from genfast._utils.interrupts import interruptibly
 from genfast._utils.tensors import viewed
 from genfast.functional._signs import project
-from genfast.hyperplanes.facets import MOST_DIMS
-from genfast.hyperplanes.placement import in_type_of, random_planes
-from genfast.hyperplanes.shapes import shape_planes
 
 from ._guards import (
     MANY_NUMBERS,
@@ -24,6 +21,9 @@ from ._guards import (
     require_output,
     unchanged_on_failure,
 )
+from ._planes.facets import MOST_DIMS
+from ._planes.placement import in_type_of, random_planes
+from ._planes.shapes import shape_planes
 
 _FLOATS = [np.float64, np.float32]
 # Qhull is quick on fewer numbers than this, in the few dimensions that "auto" allows.

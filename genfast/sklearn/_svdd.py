@@ -20,9 +20,9 @@ from genfast._utils.memory import require_memory
 from genfast._utils.tensors import viewed
 from genfast.frequencies.bandwidth import adaptive_gamma
 from genfast.frequencies.spectra import Spectrum
-from genfast.solvers.ball import best_radius_sq
-from genfast.solvers.conjugate_gradients import Points, Solver, Vector
+from genfast.nn._ball_solver import best_radius_sq
 
+from ._conjugate_gradients import Points, Solver, Vector
 from ._density import density_gamma, density_scores, origin_and_units, reach_sq, rescaled
 from ._guards import (
     MANY_NUMBERS,

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from benchmarks.paper import digits, fits, judge, mixtures, own_network, parts, tabular
 from benchmarks.paper.__main__ import app
-from genfast.gen.training import fit as fitting
+from genfast.gen import fit as fitting
 from tests.support.data import ANIMALS
 
 _NO_PICTURE = "speed", "ablation-2d", "steps", "ball", "tables"

@@ -115,7 +115,7 @@ def test_resuming(command, refused, attempt, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("genfast.gen.training.fit.train_generator", interrupt)
+        patch.setattr("genfast.gen.trainer.train_generator", interrupt)
         assert attempt("train data.npy -o run --nu 0.1").exit == 130
     refused("train data.npy -o run", "--resume")
     refused("train data.npy -o run --resume --nu 0.2", "nu=0.1")

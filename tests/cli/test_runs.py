@@ -15,7 +15,7 @@ import torch
 from PIL import Image
 
 import genfast
-from genfast.io import formats
+from genfast.cli import formats
 from genfast.io import tensors as storage
 from tests.io.test_locks import claimed_elsewhere
 from tests.support.data import ANIMALS, DATA, IMAGES, write_folder

@@ -3,7 +3,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from tests.data.tabular.orders import broken, orders
+from tests.tables.orders import broken, orders
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 BRIEF = "-o run --likelihood-steps 10"

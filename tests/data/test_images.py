@@ -3,8 +3,8 @@ import pytest
 import torch
 
 import genfast
+from genfast.cli import formats
 from genfast.data import rows
-from genfast.io import formats
 from tests.gen.pictures import PICTURES
 from tests.support.data import IMAGES
 from tests.support.models import coded, quick

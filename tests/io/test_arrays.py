@@ -7,7 +7,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from genfast.io import formats
+from genfast.cli import formats
 from tests.support.data import IDX, IMAGES
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from genfast.cli import formats
 from genfast.cli.run_folder import is_part_of_a_run
-from genfast.io import formats
 from tests.support.data import IMAGES, write_folder
 from tests.support.models import coded
 

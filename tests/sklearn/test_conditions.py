@@ -80,9 +80,9 @@ def test_torchs_modes_change_nothing(rows):
 
 @pytest.mark.parametrize("kind", [FourierGPRegressor, FourierGPClassifier])
 def test_a_gaussian_process_under_the_same_conditions(kind, monkeypatch):
-    monkeypatch.setattr("genfast.gp.learning._EVIDENCE_STEPS", 3)
-    monkeypatch.setattr("genfast.gp.fit._LEAST_ROWS_SPLIT", 0)
-    monkeypatch.setattr("genfast.gp.fit._LEAST_HELD_OUT", 20)
+    monkeypatch.setattr("genfast.sklearn._gp.learning._EVIDENCE_STEPS", 3)
+    monkeypatch.setattr("genfast.sklearn._gp.fit._LEAST_ROWS_SPLIT", 0)
+    monkeypatch.setattr("genfast.sklearn._gp.fit._LEAST_HELD_OUT", 20)
     model, y = kind(n_components=32, frequency_steps=3, random_state=0), 1 * (X[:, 0] > 0)
 
     def outputs():

@@ -12,8 +12,8 @@ from sklearn.metrics import log_loss, recall_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from benchmarks.harness.machine import peak_bytes
-from genfast.gp.kernel import Kernel, knots_of, positions, warped
 from genfast.sklearn import FourierGPClassifier, FourierGPRegressor
+from genfast.sklearn._gp.kernel import Kernel, knots_of, positions, warped
 from tests.support.determinism import Unrepeatable
 from tests.support.memory import assert_peak_below
 
@@ -47,8 +47,8 @@ def coverage(model):
 
 @pytest.fixture
 def briefly(monkeypatch):
-    monkeypatch.setattr("genfast.gp.learning._EVIDENCE_STEPS", 12)
-    monkeypatch.setattr("genfast.gp.learning._EVIDENCE_BATCH", 256)
+    monkeypatch.setattr("genfast.sklearn._gp.learning._EVIDENCE_STEPS", 12)
+    monkeypatch.setattr("genfast.sklearn._gp.learning._EVIDENCE_BATCH", 256)
 
 
 @pytest.mark.usefixtures("briefly")
@@ -95,12 +95,12 @@ def test_frequencies_are_kept_only_if_held_out_rows_gain():
 def test_conjugate_gradients_take_over_for_many_features(monkeypatch):
     rows, settings = problem(2000), {"frequency_steps": 0, "n_components": 512}
     direct = regressor(**settings).fit(*rows)
-    monkeypatch.setattr("genfast.gp.fit.MOST_SOLVED_DIRECTLY", 128)
-    monkeypatch.setattr("genfast.gp.fit.USUAL", 128)
+    monkeypatch.setattr("genfast.sklearn._gp.fit.MOST_SOLVED_DIRECTLY", 128)
+    monkeypatch.setattr("genfast.sklearn._gp.fit.USUAL", 128)
     iterated = regressor(**settings).fit(*rows)
     assert error(iterated.predict(NEW)) < 1.2 * error(direct.predict(NEW))
     assert 0.9 < coverage(iterated) < 0.99
-    monkeypatch.setattr("genfast.gp.fit._MOST_ITERATIONS", 1)
+    monkeypatch.setattr("genfast.sklearn._gp.fit._MOST_ITERATIONS", 1)
     with pytest.warns(ConvergenceWarning):
         regressor(**settings).fit(X, y)
 
@@ -301,9 +301,9 @@ def test_the_repeatable_gradient_of_the_warping_is_the_usual_one():
 
 @pytest.mark.usefixtures("briefly")
 def test_a_memory_mapped_array_is_read_in_blocks(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("genfast.gp.fit._MOST_ROWS_SAMPLED", 2000)
-    monkeypatch.setattr("genfast.gp.fit._MOST_ROWS_COMPARED", 2000)
-    monkeypatch.setattr("genfast.gp.rows._NUMBERS_AT_ONCE", 1 << 16)
+    monkeypatch.setattr("genfast.sklearn._gp.fit._MOST_ROWS_SAMPLED", 2000)
+    monkeypatch.setattr("genfast.sklearn._gp.fit._MOST_ROWS_COMPARED", 2000)
+    monkeypatch.setattr("genfast.sklearn._gp.rows._NUMBERS_AT_ONCE", 1 << 16)
     rows = np.random.default_rng(0).integers(100, size=(200_000, 100), dtype=np.int8)
     np.save(tmp_path / "rows.npy", rows)
     mapped, target = np.load(tmp_path / "rows.npy", mmap_mode="r"), rows[:, 0] / 100

@@ -49,7 +49,7 @@ def test_it_converges_to_the_one_class_svm(X, nu):
 @quiet
 def test_many_rows_of_one_column_converge_though_their_scores_are_flat(monkeypatch):
     # The settings of a fit too large for OneClassSVM to follow in a test.
-    monkeypatch.setattr("genfast.solvers.conjugate_gradients._ROWS", (2_000, 10_000))
+    monkeypatch.setattr("genfast.sklearn._conjugate_gradients._ROWS", (2_000, 10_000))
     X = normal(10_000, 1)
     ours, exact = SVDD(nu=0.1, gamma="scale", random_state=0).fit(X), OneClassSVM(nu=0.1).fit(X)
     assert spearmanr(ours.score_samples(X), exact.score_samples(X)).statistic >= 0.98
@@ -59,7 +59,7 @@ def test_a_start_from_a_sample_reaches_the_same_ball(monkeypatch):
     X = normal(9000, 6)
     settings = {"nu": 0.1, "gamma": "scale", "n_components": 1024, "random_state": 0}
     warm = SVDD(**settings).fit(X).decision_function(X)
-    monkeypatch.setattr("genfast.solvers.conjugate_gradients._LEAST_SAMPLE", len(X))
+    monkeypatch.setattr("genfast.sklearn._conjugate_gradients._LEAST_SAMPLE", len(X))
     cold = SVDD(**settings, tol=1e-3).fit(X)
     assert (warm - cold.decision_function(X)).std() < 0.03 * warm.std()
 

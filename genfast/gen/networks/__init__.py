@@ -1,8 +1,16 @@
 """The networks that a fit may build. Their attributes' names are keys of saved state."""
 
 from .autoencoder import Decoder, Encoder, convolution_widths, unseen_part
-from .autoregressive import Autoregressive
 from .frozen import FrozenEncoder
-from .generators import DefaultGenerator, Wiring, as_rows, draw_noise, generate, one_hot, outputs_of
+from .generators import (
+    BuiltIn,
+    DefaultGenerator,
+    Wiring,
+    as_rows,
+    draw_noise,
+    generate,
+    one_hot,
+    outputs_of,
+)
 from .mixture import Clusters, MixtureGenerator
 from .presets import PresetGenerator

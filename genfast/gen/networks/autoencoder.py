@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from genfast.data import Standardizer
 from genfast.io.image_layout import ImageLayout, image_layout
 
-HIDDEN, _ROWS_AT_ONCE = 256, 512
+HIDDEN, BATCH_SIZE, _ROWS_AT_ONCE = 256, 128, 512
 # Images are halved until no side is longer.
 _SMALLEST_SIDE = 8
 _MOST_WIDTH = 128

@@ -3,6 +3,7 @@
 import itertools
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -86,7 +87,15 @@ def as_rows(samples: Tensor, noise: Tensor, shape: tuple[int, ...], wiring: Wiri
     return samples.reshape(expected)
 
 
-class DefaultGenerator(nn.Module):
+class BuiltIn(nn.Module):
+    """A generator that a fit builds by itself, for its own data."""
+
+    def describe(self) -> dict[str, Any]:
+        """For a model file: what it takes to build this network again."""
+        return {}
+
+
+class DefaultGenerator(BuiltIn):
     """A SiLU perceptron whose last layer gives standardised rows, and its output the data's own."""
 
     def __init__(self, noise_dim: int, hidden: list[int], standardizer: Standardizer) -> None:
@@ -94,6 +103,9 @@ class DefaultGenerator(nn.Module):
         self.hidden, self.units = hidden, standardizer
         widths = itertools.pairwise([noise_dim, *hidden, len(standardizer.mean)])
         self.layers = nn.ModuleList(nn.Linear(*pair, dtype=torch.float32) for pair in widths)
+
+    def describe(self) -> dict[str, Any]:
+        return {"generator_hidden": self.hidden}
 
     def forward(self, noise: Tensor) -> Tensor:
         *hidden, last = self.layers

@@ -4,7 +4,7 @@ A perceptron has to stretch one blob over all classes, and leaves samples betwee
 """
 
 import math
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -14,6 +14,7 @@ from genfast._utils.devices import rows_at
 from genfast.data import Standardizer
 
 from .autoencoder import Decoder
+from .generators import BuiltIn
 
 # A cluster has about this many rows or more, and at least half as many, so it cannot copy one.
 _USUAL_ROWS, _ROWS_POOLED = 16, 128
@@ -56,7 +57,7 @@ class Clusters(NamedTuple):
         return cls(maps, (counts[:-1] / counts[-1]).float(), firsts)
 
 
-class MixtureGenerator(torch.nn.Module):
+class MixtureGenerator(BuiltIn):
     """The noise's low bits choose a map, and the decoder, if there is one, follows it."""
 
     # Codes are this many times wider than their clusters. Models before format 5 have this value.
@@ -70,6 +71,9 @@ class MixtureGenerator(torch.nn.Module):
         self.bounds = torch.nn.Buffer(start.bounds.clone())
         if start.firsts is not None:
             self.firsts = torch.nn.Buffer(start.firsts.clone())
+
+    def describe(self) -> dict[str, Any]:
+        return {"mixture_parts": len(self.maps), "mixture_width": self.width}
 
     def points(self, noise: Tensor, labels: Tensor | None, width: float = 1.0) -> Tensor:
         """Standardised rows, or codes."""

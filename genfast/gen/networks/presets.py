@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from genfast.data import Standardizer
 from genfast.io.image_layout import ImageLayout, image_layout
 
+from .generators import BuiltIn
+
 _PAPER = {"noise": "uniform", "num_frequencies": 5000, "lr": 1e-3, "code_dim": 0}
 SETTINGS: dict[str, dict[str, Any]] = {
     "1d": _PAPER | {"noise_dim": 1, "num_frequencies": 100},
@@ -25,7 +27,7 @@ _CONVOLUTION_WIDTHS = 512, 256, 128
 _LEAST_SHARE = 0.01
 
 
-class PresetGenerator(nn.Module):
+class PresetGenerator(BuiltIn):
     """Its output is in the data's units. For images, a sigmoid spans the data's range."""
 
     low: Tensor

@@ -1,1 +1,1 @@
-"""A fit, in one direction: encode, summarise, train the generator, and calibrate decoding."""
+"""The phases of a fit, and the loop, checkpoints and ranks that they share."""

@@ -5,11 +5,11 @@ from torch import Tensor, nn
 
 from genfast.data import Rows
 
-from ..networks import Decoder, Encoder
+from ..networks.autoencoder import BATCH_SIZE, Decoder, Encoder
 from .checkpoints import TrainingLoop
 from .optimizer import CosineAdam
 
-BATCH_SIZE, _LR = 128, 3e-3
+_LR = 3e-3
 # Blurs the codes in training, so that codes near a row's own also decode to good rows.
 _CODE_NOISE = 0.1
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from genfast.data import Rows
 from genfast.nn import EnclosingBall
-from genfast.solvers.ball import FrankWolfe, best_radius_sq
+from genfast.nn._ball_solver import FrankWolfe, best_radius_sq
 
 from .checkpoints import TrainingLoop
 from .splits import Shard, Unsplit

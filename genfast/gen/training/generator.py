@@ -14,10 +14,10 @@ from genfast.data import Rows
 from ..networks import MixtureGenerator, Wiring, draw_noise, generate
 from .centering import Centering
 from .checkpoints import DEVICE_RNG, TrainingLoop
-from .objective import Objective
+from .loss.objective import Objective
+from .loss.terms import Batch
 from .optimizer import CosineAdam
 from .summary import Summary
-from .terms import Batch
 
 # Momentum would carry the generator past frequencies that keep moving.
 _MOMENTUM_IF_TRAINED = 0.5

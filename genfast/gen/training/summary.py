@@ -10,7 +10,9 @@ from genfast._utils.tensors import seeded_weights
 from genfast.data import ArrayRecipe, Defaults, Labels, Rows, Standardizer, View, WholeRow
 from genfast.nn import EnclosingBall
 
+from .. import defaults
 from ..config import Chosen, make_ball, seed_of
+from ..diagnostics import diagnose
 from ..networks import (
     Clusters,
     Decoder,
@@ -20,11 +22,9 @@ from ..networks import (
     draw_noise,
     presets,
 )
-from . import defaults
 from .autoencoder import train_autoencoder
 from .ball import SplitBall, hold_out
 from .checkpoints import TrainingLoop
-from .diagnostics import diagnose
 from .splits import Shard
 from .views import Codes, ScaledView, embedded
 
@@ -92,11 +92,11 @@ def summarize(
         noise = draw_noise(settings, NOISE_FOR_CLUSTERS, loop.rng)
         clusters = Clusters.of(*_with_labels(space, data.row_labels), noise)
 
-    shared, diagnostics = enclosed(points, settings, loop, history)
+    shared, diagnostics = _enclosed(points, settings, loop, history)
     networks = standardizer, data.labels, encoder, decoder, clusters
     summary = Summary(settings, *networks, shared.ball, history, diagnostics, bool(views))
     generated = points if summary.generates_codes else rows
-    if not settings.generator_steps:
+    if advice.own_loss or not settings.generator_steps:
         return summary, generated
     # A recipe's first view is the standardised row, which without an encoder is the ball's.
     views = [WholeRow(summary.to_ball), *views[encoder is None :]]
@@ -133,7 +133,7 @@ def _with_labels(points: Rows, labels: Tensor | None) -> tuple[Tensor, Tensor | 
     return points[chosen], labels[chosen]
 
 
-def enclosed(
+def _enclosed(
     points: Rows, settings: Chosen, loop: TrainingLoop, history: dict[str, Tensor]
 ) -> tuple[SplitBall, dict[str, float | bool]]:
     sample = points.in_memory

@@ -14,9 +14,9 @@ from genfast.frequencies import FrequencyMatrix, from_stored
 from genfast.frequencies.bandwidth import scale_and_octaves
 from genfast.frequencies.spectra import Spectrum
 
+from .. import defaults
 from ..config import Chosen
 from ..networks import one_hot
-from . import defaults
 from .checkpoints import TrainingLoop
 from .splits import BatchSplit, Shard
 

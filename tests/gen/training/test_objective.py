@@ -13,10 +13,10 @@ from genfast import functional as F
 from genfast.gen.config import Settings
 from genfast.gen.networks import draw_noise
 from genfast.gen.training.ball import SplitBall
+from genfast.gen.training.loss.trained import TrainedMatching
 from genfast.gen.training.splits import Shard, Unsplit
-from genfast.gen.training.trained import TrainedMatching
 from genfast.nn import EnclosingBall, FourierFeatures
-from genfast.solvers.ball import FrankWolfe
+from genfast.nn._ball_solver import FrankWolfe
 from tests.gen.pictures import CLASSES, MODES, PICTURES, on_pictures, painter
 from tests.support.data import ANIMALS, DATA
 from tests.support.models import quick

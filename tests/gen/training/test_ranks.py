@@ -25,7 +25,7 @@ from genfast.gen.training.process_group import ProcessGroup
 from genfast.gen.training.splits import BatchSplit, Shard, Unsplit, split_named
 from genfast.io import tensors as storage
 from genfast.nn import EnclosingBall, FourierFeatures
-from genfast.solvers.ball import FrankWolfe
+from genfast.nn._ball_solver import FrankWolfe
 from tests.gen.pictures import MODES, PICTURES, on_pictures
 from tests.io.test_locks import claimed_elsewhere
 from tests.support.data import ANIMALS

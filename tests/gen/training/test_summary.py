@@ -7,7 +7,8 @@ import pytest
 import torch
 
 from genfast import functional as F
-from genfast.gen.training import fit
+from genfast.gen import fit
+from genfast.gen.trainer import default_generator
 from genfast.gen.training.checkpoints import TrainingLoop
 from genfast.gen.training.generator import train_generator
 from genfast.gen.training.splits import Unsplit
@@ -38,7 +39,7 @@ def test_the_summary_alone_trains_the_same_generator(data, has_labels, summaries
     assert rows() is None
     loop = TrainingLoop(Unsplit(), progress=False, path=None, resume=False)
     loop.rng.set_state(state)
-    generator = fit.default_generator(summary)
+    generator = default_generator(summary)
     history = train_generator(generator, model._fitted.wiring, summary, None, loop, own=False)
     np.testing.assert_array_equal(history["matching"], model.history["matching"])
     torch.testing.assert_close(generator.state_dict(), model.generator.state_dict(), rtol=0, atol=0)

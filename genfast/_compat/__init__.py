@@ -1,0 +1,1 @@
+"""All that serves only what earlier releases stored: models, checkpoints and pickles."""

@@ -1,0 +1,140 @@
+"""The recipe for DataFrames: each column is a block of a row's numbers."""
+
+import itertools
+from dataclasses import asdict
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from pandas.api import types
+from torch import Tensor
+
+from genfast.data.arrays import ArrayRecipe, Defaults, Form
+from genfast.data.frames import as_pandas, is_table
+from genfast.data.rows import Rows
+from genfast.data.standardizer import Standardizer
+from genfast.tables.files.frames import find_column
+from genfast.tables.schema import require_columns
+
+from .columns import Categories, Name, Numbers
+from .trends import Trend, find_trends
+
+
+class QuantileRecipe(ArrayRecipe):
+    def __init__(self, columns: list[Numbers | Categories], trends: list[Trend]) -> None:
+        self.columns, self.trends = columns, trends
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame) -> Self:
+        if frame.empty:
+            raise ValueError(f"the data is empty: its shape is {frame.shape}")
+        columns: list[Numbers | Categories] = []
+        for name in _names(frame):
+            column = frame[name]
+            if isinstance(column.dtype, pd.SparseDtype):
+                column = column.sparse.to_dense()
+            if types.infer_dtype(column) in ("integer", "floating", "mixed-integer-float"):
+                column = column if column.dtype != object else pd.to_numeric(column)
+            is_real = types.is_integer_dtype(column) or types.is_float_dtype(column)
+            columns.append((Numbers if is_real and column.count() else Categories).of(name, column))
+        if all(len(column.values) == 1 for column in columns):
+            raise ValueError("the data needs at least two different rows")
+        for earlier, later in itertools.combinations(columns, 2):
+            if isinstance(earlier, Categories) and isinstance(later, Categories):
+                later.learn_barred(earlier, frame)
+        full = [c for c in columns if isinstance(c, Numbers) and not c.has_gaps]
+        return cls(columns, find_trends(frame, full))
+
+    def standardized_by(self, standardizer: Standardizer) -> Self:
+        """Completes the recipe, once its rows have been measured."""
+        super().__init__(standardizer)
+        texts = (c for c in self.columns if isinstance(c, Categories) and any(c.values))
+        self.text_columns = [str(column.name) for column in texts]
+        numbers = (c for c in self.columns if isinstance(c, Numbers))
+        self.decimals = {column.name: column.decimals for column in numbers if column.decimals}
+        # Decoding keeps the ranges, and a clamp would leave it ties that it cannot share out.
+        standardizer.low.fill_(-torch.inf)
+        standardizer.high.fill_(torch.inf)
+        return self
+
+    def defaults(self, rows: Rows, code_dim: int | None) -> Defaults:
+        return Defaults(clustered=True)
+
+    def encode(self, data: Any) -> Rows:
+        return super().encode(self.numbers(data))
+
+    def numbers(self, frame: Any, rng: np.random.Generator | None = None) -> Tensor:
+        """With `rng`, blurred for training. A table's columns are found by name."""
+        frame = as_pandas(frame) if is_table(frame) else frame
+        if not isinstance(frame, pd.DataFrame):
+            cells = np.asarray(frame.detach().cpu() if isinstance(frame, Tensor) else frame)
+            if cells.shape[1:] != (len(self.columns),):
+                raise ValueError(
+                    f"the model was trained on a table of {len(self.columns)} columns, but these "
+                    f"rows have shape {cells.shape[1:]}"
+                )
+            frame = pd.DataFrame(cells, columns=[column.name for column in self.columns])
+        names: list[Any] = _names(frame)
+        require_columns(names, [column.name for column in self.columns])
+        frame = pd.DataFrame({c.name: frame[find_column(names, c.name)] for c in self.columns})
+        blocks = {c.name: c.encode(frame[c.name], rng) for c in self.columns}
+        blocks |= {trend.rest.name: trend.encode(frame, rng) for trend in self.trends}
+        return torch.from_numpy(np.hstack(list(blocks.values()))).float()
+
+    def _bytes_to_sample(self) -> int:
+        # Rows in single and double precision, with either the work on one column, or each finished
+        # column by itself and in the frame.
+        widths = [column.width for column in self.columns]
+        empty = self.decode(torch.zeros(0, sum(widths), device="cpu"))
+        cells = sum(getattr(dtype, "itemsize", 4) for dtype in empty.dtypes)
+        return 12 * sum(widths) + max(16 * max(widths), 2 * cells)
+
+    def decode(self, rows: Tensor, calibrate: bool = False) -> pd.DataFrame:
+        """`calibrate` first learns the generator's quantiles from these rows."""
+        columns = {c.name: c for c in self.columns}
+        split = rows.cpu().double().split([c.width for c in self.columns], 1)
+        blocks = {name: block.numpy() for name, block in zip(columns, split, strict=True)}
+        cells: dict[Name, pd.Series] = {}
+        chosen: dict[Name, Any] = {}
+        for name, column in columns.items():
+            if isinstance(column, Categories):
+                chosen[name] = column.choose(blocks[name], chosen, calibrate)
+                cells[name] = column.decode(chosen[name])
+                continue
+            if calibrate:
+                column.calibrate(blocks[name])
+            cells[name] = column.decode(blocks[name])
+        frame = pd.DataFrame(cells)
+        for trend in reversed(self.trends):
+            column = columns[trend.rest.name]
+            assert isinstance(column, Numbers)
+            frame[column.name] = trend.decode(blocks[column.name], frame, column, calibrate)
+        return frame
+
+    def describe(self) -> dict[str, Any]:
+        table = {"columns": [*map(asdict, self.columns)], "trends": [*map(asdict, self.trends)]}
+        return super().describe() | {"table": table}
+
+    @classmethod
+    def from_description(cls, about: dict[str, Any]) -> Self:
+        columns = [(Numbers if "levels" in c else Categories)(**c) for c in about["columns"]]
+        return cls(columns, [Trend(**t | {"rest": Numbers(**t["rest"])}) for t in about["trends"]])
+
+    def resembles(self, other: ArrayRecipe) -> bool:
+        def contents(recipe: QuantileRecipe) -> list[object]:
+            return [(column.name, column.values, column.shares) for column in recipe.columns]
+
+        return isinstance(other, QuantileRecipe) and contents(self) == contents(other)
+
+    def export(self, samples: pd.DataFrame, form: Form) -> Any:
+        if form != "table" and (form != "array" or self.text_columns):
+            raise ValueError("this model makes a table; write it to a .csv or .tsv file")
+        return samples if form == "table" else samples.to_numpy(float, na_value=np.nan)
+
+
+def _names(frame: pd.DataFrame) -> list[Name]:
+    names = frame.columns.tolist()
+    if frame.columns.has_duplicates or not all(isinstance(name, Name) for name in names):
+        raise ValueError(f"the columns need different names, of text or numbers, not {names}")
+    return names

@@ -1,0 +1,91 @@
+"""Chooses the reader or the writer for a path. Pillow and pandas load only when they are needed."""
+
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from genfast.data.arrays import Form
+from genfast.io import arrays, compression
+from genfast.io.image_depth import Levels
+from genfast.io.suffixes import is_csv, is_parquet, refuse_csv_options
+
+_WRITTEN: dict[str, Form] = {".npy": "array", ".npz": "array", ".png": "grid", "": "folder"}
+
+
+def is_table(path: Path) -> bool:
+    """Whether `read` takes the path for a CSV file, plain or compressed, or a Parquet file."""
+    return not path.is_dir() and (is_parquet(path) or is_csv(path))
+
+
+def read(
+    path: Path,
+    key: str | None = None,
+    drop: Sequence[str] = (),
+    side: int | None = None,
+    *,
+    shape: tuple[int, ...] | None = None,
+    levels: Levels | None = None,
+    known: Collection[str] = (),
+    skip: Callable[[Path], bool] = lambda _: False,
+    encoding: str | None = None,
+    header: int | None = None,
+    separator: str | None = None,
+) -> tuple[Any, dict[str, Any]]:
+    """The rows, and a column that says where in `path` each is, unless its position does.
+
+    Images are fitted to `shape` and `levels`, and a folder's files for which `skip` is true are
+    left out. A CSV file's cells are text; `known`, `encoding`, `header` and `separator` are as in
+    `tables.read`.
+    """
+    if not path.exists():
+        raise FileNotFoundError(f"{path} does not exist")
+    holds_table = is_table(path)
+    if not holds_table:
+        refuse_csv_options(encoding=encoding, header=header, separator=separator)
+    if drop and not holds_table:
+        raise ValueError("--drop is for CSV, TSV and Parquet files")
+    if side and not path.is_dir():
+        raise ValueError("--image-size is for folders of images")
+    if key is not None and (holds_table or path.is_dir()):
+        raise ValueError("--key is for .npz files")
+    if path.is_dir():
+        from genfast.io import images
+
+        names, pixels = images.read(path, side, shape, skip, levels)
+        return pixels, {"file": names}
+    if holds_table:
+        from genfast.tables.files import frames as tables
+
+        frame = tables.read(
+            path, drop, known, encoding=encoding, header=header, separator=separator
+        )
+        return frame, {"line": frame.index}
+    return arrays.read(path, key), {}
+
+
+def read_labels(path: Path, key: str | None, rows: int, places: dict[str, Any]) -> Any:
+    """A label for each row that `read` gave with this key and these places."""
+    if not path.is_dir():
+        return arrays.read_labels(path, key, rows)
+    names = [PurePosixPath(name).parts for name in places["file"]]
+    # Folders that hold every image, such as train/, tell none apart.
+    while len({parts[0] for parts in names}) == 1 and min(map(len, names)) > 2:
+        names = [parts[1:] for parts in names]
+    if loose := [parts[0] for parts in names if len(parts) == 1]:
+        raise ValueError(
+            f"--labels takes the subfolders' names, but {len(loose)} of the images in {path} are "
+            f"in no subfolder, such as {loose[0]}"
+        )
+    return [parts[0] for parts in names]
+
+
+def form_of_output(path: Path) -> Form:
+    suffix = "" if path.is_dir() else path.suffix.lower()
+    if suffix and (is_parquet(path) or compression.inner_suffix(path) in (".csv", ".tsv")):
+        return "table"
+    if suffix not in _WRITTEN:
+        raise ValueError(
+            f"{path} must end in .npy or .npz, .csv or .tsv (compressed if followed by "
+            f"{', '.join(compression.SUFFIXES)}), .parquet or .png, or name a folder for images"
+        )
+    return _WRITTEN[suffix]

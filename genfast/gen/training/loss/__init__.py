@@ -1,0 +1,1 @@
+"""A generator's loss: its terms, and how they are combined."""

@@ -1,1 +1,0 @@
-"""Trains the generator of a table, and draws rows from it."""

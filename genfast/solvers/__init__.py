@@ -1,1 +1,0 @@
-"""Optimisation problems in feature space, solved through the fused operations."""

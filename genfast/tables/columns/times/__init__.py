@@ -1,0 +1,1 @@
+"""Columns of dates, times and durations."""

@@ -1,0 +1,1 @@
+"""Reads and writes CSV and Parquet files."""

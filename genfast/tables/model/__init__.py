@@ -1,0 +1,1 @@
+"""The generator for tables, its training and its sampling."""

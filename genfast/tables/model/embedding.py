@@ -1,0 +1,41 @@
+"""The point that the ball and the matching loss see for a row of bins."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..bins import Bins
+
+# A category's commonest values get an axis each. The others get random directions among those.
+_MOST_AXES, _LEAST_AXES, _AXES_OF_A_TABLE = 64, 16, 1024
+# What training never saw lies this many typical distances from all that it did.
+_STRANGE = 3
+
+
+class Embedding:
+    def __init__(self, columns: Sequence[Bins], count: int, device: torch.device) -> None:
+        """`count` is the number of the table's own columns, without a label."""
+        most = int(np.clip(_AXES_OF_A_TABLE // count, _LEAST_AXES, _MOST_AXES))
+        tables = [bins.features() if bins.is_ordered else _axes(bins, most) for bins in columns]
+        self._tables = [torch.tensor(table, dtype=torch.float32, device=device) for table in tables]
+        self._far = _STRANGE * count**0.5
+        self.ball_width = sum(table.shape[1] for table in tables[-count:]) + 1
+
+    def __call__(self, codes: Tensor) -> Tensor:
+        pairs = zip(self._tables, codes.long().unbind(1), strict=True)
+        return torch.cat([table.index_select(0, own) for table, own in pairs], 1)
+
+    def for_the_ball(self, points: Tensor, strangeness: Tensor) -> Tensor:
+        """Without a label, and with one more coordinate for a row's strangeness."""
+        return torch.column_stack([points[:, 1 - self.ball_width :], self._far * strangeness])
+
+
+def _axes(bins: Bins, most: int) -> np.ndarray:
+    count = min(most, len(bins))
+    # RandomState's numbers never change between versions, and a saved ball depends on these.
+    signs = np.random.RandomState(0).randint(2, size=(len(bins), count)) * 2 - 1
+    table = signs / np.sqrt(count)
+    table[np.argsort(-bins.bin_shares, kind="stable")[:count]] = np.eye(count)
+    return table - bins.bin_shares @ table

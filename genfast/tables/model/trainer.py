@@ -1,0 +1,186 @@
+"""The stages of a fit that differ for a table."""
+
+import json
+import math
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from genfast import data
+from genfast._utils.memory import require_memory
+from genfast._utils.tensors import seeded_weights
+from genfast.data import Defaults, Labels, Rows
+from genfast.gen import sizes
+from genfast.gen.config import Chosen, seed_of
+from genfast.gen.trainer import Trained, Trainer
+from genfast.gen.training.checkpoints import SAME_DATA, TrainingLoop
+from genfast.gen.training.optimizer import CosineAdam
+from genfast.gen.training.summary import Dataset, Summary
+
+from ..lone import counted_cells, lone_cells
+from .critic import Critic
+from .defaults import advice_for, network_size, numbers_of_a_row
+from .likelihood import Likelihood
+from .recipe import TableRecipe
+
+_ROWS_TO_CALIBRATE, _CELLS_TO_CALIBRATE = 1 << 14, 1 << 21
+_FIRST_LR = 5e-3
+# The ball is fitted to as many rows as have this many numbers.
+_NUMBERS_FOR_THE_BALL, _ROWS_FOR_THE_SCALE = 1 << 23, 1024
+
+
+class TableTrainer(Trainer):
+    """The ball encloses some rows' points. The generator learns the bins of all rows."""
+
+    def encode(self) -> tuple[Dataset, Defaults]:
+        if self.settings.preset or self.settings.code_dim:
+            raise ValueError(
+                "a table has a generator of its own, which protects its identifiers and keeps its "
+                "rules; leave out preset and code_dim, or train on an array of its numbers"
+            )
+        read = self._read_as_format_6 if self.loop.format_version < 7 else self._read
+        recipe, codes, is_lone = read()
+        device, y = self.inputs.device, self.inputs.y
+        recipe.standardizer.to(device)
+        codes, is_lone = codes.to(device), is_lone.to(device)
+        self._seed_steps(codes.device)
+        order = torch.randperm(len(codes), generator=self.loop.rng, device=codes.device)
+        some = codes[order[: _NUMBERS_FOR_THE_BALL // recipe.standardizer.shape[0]]]
+        points = Rows(recipe.points(some, some.new_zeros(len(some)))[:])
+        labels, places = (None, None) if y is None else Labels.of(y, len(codes))
+        if places is not None:
+            codes = torch.column_stack([places.to(codes), codes])
+            is_lone = torch.column_stack([is_lone.new_zeros(len(codes)), is_lone])
+        self._recipe, self._codes, self._is_lone = recipe, codes, is_lone
+        self._bins, self._for_the_scale = recipe.bins_with(labels), order[:_ROWS_FOR_THE_SCALE]
+        advice = advice_for(self.settings, self._bins, len(codes))
+        return Dataset(points, recipe, labels, None, None), advice
+
+    def prepare(self, dataset: Dataset, settings: Chosen, advice: Defaults) -> None:
+        sizes.require_room(settings, dataset.rows, "given", self.loop.split, None)
+        needed = 4 * settings.batch_size * numbers_of_a_row(self._bins, len(self._codes))
+        what = f"a fit with batch_size={settings.batch_size} on this table"
+        require_memory(needed, what, self.inputs.device)
+        if self.inputs.table.announce and self.loop.split.group.is_leader:
+            self.inputs.table.announce(self._recipe.reading())
+
+    def train(self, dataset: Dataset, summary: Summary, examples: Rows) -> Trained:
+        settings, codes, loop = summary.settings, self._codes, self.loop
+        with seeded_weights(seed_of("generator", settings)):
+            size = network_size(self._bins, len(codes))
+            generator = self._recipe.network(dataset.labels, *size).to(codes.device)
+        likelihood = Likelihood(generator, codes, self._is_lone, loop)
+        history = {"likelihood": _maximize(likelihood, settings, loop)}
+        embedding = self._recipe.embedding_with(dataset.labels)
+        real = codes[self._for_the_scale], likelihood.held_out
+        critic = Critic(summary, loop.split.of_rows(), embedding, *real)
+        history |= _match(likelihood, critic, settings, loop)
+        generator.eval().zero_grad()
+        count = min(_ROWS_TO_CALIBRATE, _CELLS_TO_CALIBRATE // len(self._bins))
+        generator(generator.draw_uniforms(count, loop.rng), calibrate=True)
+        loop.split.group.follow_leader(generator)
+        return Trained(generator, history, {})
+
+    def _read(self) -> tuple[TableRecipe, Tensor, Tensor]:
+        """The recipe, each row's bins, and which of those are lone."""
+        table, options, resolved = self.inputs.X, self.inputs.table, self.loop.resolved
+        kinds = sorted(map(str, (options.kinds or {}).items()))
+        asked = ascii([kinds, list(options.rules), sorted(options.ignore_rules)])
+        self._require_same_table(zlib.crc32(asked.encode()))
+        if "table" in resolved:
+            recipe = TableRecipe.from_description(resolved["table"])
+            cells = recipe.schema.encode(table)
+        else:
+            recipe, cells = TableRecipe.of(table, options, is_format_6=False)
+            resolved["table"] = recipe.layout.describe()
+        codes = recipe.layout.encode(cells)
+        counted = counted_cells(recipe.schema.columns, cells, table)
+        is_lone = lone_cells(codes, counted[:, [each.place for each in recipe.layout.variables]])
+        return recipe, torch.from_numpy(codes), torch.from_numpy(is_lone)
+
+    def _read_as_format_6(self) -> tuple[TableRecipe, Tensor, Tensor]:
+        recipe, cells = TableRecipe.of(self.inputs.X, self.inputs.table, is_format_6=True)
+        codes = torch.from_numpy(recipe.layout.encode(cells))
+        reading = json.dumps([recipe.schema.describe(), [*map(str, recipe.rules)]]).encode()
+        try:
+            self._require_same_table(zlib.crc32(codes.numpy().data, zlib.crc32(reading)))
+        except ValueError as error:
+            if SAME_DATA not in str(error):
+                raise
+            raise ValueError(
+                f"{error}. An earlier release began this fit, and may have learned a column that "
+                "is now taken for an identifier. Train anew to keep its values out of the model, "
+                "or resume with the kind that it had, as in --kind 'COLUMN=category'"
+            ) from None
+        return recipe, codes, torch.zeros_like(codes, dtype=torch.bool)
+
+    def _require_same_table(self, of_reading: int) -> None:
+        if self.loop.compares_fits:
+            self._require_same_fit(of_reading, data.checksum(self.inputs.X, self.inputs.y), None)
+
+
+def _maximize(likelihood: Likelihood, settings: Chosen, loop: TrainingLoop) -> Tensor:
+    """Gives the generator its start. Returns each step's negative log-likelihood."""
+    losses = likelihood.decay.new_zeros(settings.likelihood_steps)
+
+    def loss_of(step: int) -> Tensor:
+        losses[step] = (loss := likelihood(_half(settings))).detach()
+        return loss
+
+    _descend("likelihood", likelihood, loss_of, losses, _FIRST_LR, {}, loop)
+    return losses
+
+
+def _match(
+    likelihood: Likelihood,
+    critic: Critic,
+    settings: Chosen,
+    loop: TrainingLoop,
+) -> dict[str, Tensor]:
+    """The generator's steps. Without the likelihood, what no frequency sees would drift."""
+    network, split, count = likelihood.network, loop.split.of_rows(), settings.batch_size
+    matching = likelihood.decay.new_zeros(settings.generator_steps)
+    history = {"matching": matching, "hinge": torch.full_like(matching, math.nan)}
+
+    def loss_of(step: int) -> Tensor:
+        samples = network(network.draw_uniforms(count, loop.rng)[split.rows(count)])[0]
+        costs, *terms = critic(samples, likelihood.rows(count), step)
+        matching[step], history["hinge"][step] = terms
+        loop.split.keep_in_step([critic], step)
+        cost = split.summed((costs * network.log_likelihood(samples)).sum()) / count
+        return cost + likelihood(_half(settings))
+
+    state = {"critic": critic, "critic_adam.optimizer": critic.optimizer, "hinge": history["hinge"]}
+    _descend("generator", likelihood, loss_of, matching, settings.lr, state, loop)
+    return history
+
+
+def _descend(
+    phase: str,
+    likelihood: Likelihood,
+    loss_of: Callable[[int], Tensor],
+    log: Tensor,
+    lr: float,
+    state: dict[str, Any],
+    loop: TrainingLoop,
+) -> None:
+    adam = CosineAdam(likelihood, lr, len(log), "generator")
+    loop.split.group.follow_leader(likelihood)
+    state = state | {"network": likelihood, "optimizer": adam.optimizer, "log": log}
+    for step in loop.steps(phase, len(log), state):
+        adam.descend(loss_of(step), adam.rate(step), loop.split.of_rows())
+        likelihood.decay_weights(step, adam.rate(step))
+        adam.check(step, log)
+        loop.split.keep_in_step([likelihood], step)
+    loop.split.group.follow_leader(likelihood)
+    # No loss has seen the last update.
+    last = sum((weight.detach() * 0).sum() for weight in likelihood.parameters())
+    adam.require_finite(torch.cat([log, log.new_zeros(1) + last]))
+
+
+def _half(settings: Chosen) -> int:
+    """Real rows say more than samples do, so fewer are needed."""
+    return -(-settings.batch_size // 2)

@@ -1,0 +1,206 @@
+"""A table as a matrix of float64 cells, with NaN for an empty one, and back."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from genfast.data.frames import as_pandas, enums_of, from_pandas, is_table, library_of
+
+from .columns import KINDS, Category, Cells, Column, Distinct, Name, Number, Problem, infer, options
+from .columns.identifiers.keys import paired_key, without_declared_keys
+from .columns.marks import with_marks
+from .files.frames import find_column, folded
+
+MOST_COLUMNS = 1000
+
+
+class RowNumberWarning(UserWarning):
+    """A column counts the rows."""
+
+
+@dataclass
+class Schema:
+    """The columns of a table, and the library whose frame it was."""
+
+    columns: list[Column]
+    library: str
+    enums: list[str]
+
+    @classmethod
+    def of(
+        cls, data: Any, kinds: Mapping[Any, str] | None = None, *, merges_spellings: bool = True
+    ) -> tuple[Self, Cells]:
+        """The schema and the cells of a table. `kinds` overrides what is inferred for a column."""
+        frame = as_pandas(data)
+        if frame.empty:
+            raise ValueError(f"the data is empty: its shape is {frame.shape}")
+        if frame.shape[1] > MOST_COLUMNS:
+            raise ValueError(
+                f"the table has {frame.shape[1]:,} columns, and the limit is {MOST_COLUMNS}. Leave "
+                "some out with --drop, or train on an array if all are numbers: a .npy file, or "
+                "frame.to_numpy() in Python"
+            )
+        names, problems, asked = _names(frame), [], {}
+        for name, kind in (kinds or {}).items():
+            try:
+                asked[find_column(names, name)] = kind
+            except ValueError as error:
+                problems.append(str(error))
+        try:
+            asked = with_marks(frame.set_axis(names, axis=1), asked)
+        except ValueError as error:
+            problems.append(str(error))
+        reading = _Reading.of(frame, asked, merges_spellings)
+        if problems := problems + reading.problems:
+            raise ValueError("\n".join(problems))
+        columns, cells = [*reading.columns.values()], reading.cells
+        _warn(reading.notes, [column for column in columns if column.name not in asked])
+        invented = {column.name for column in columns if column.is_invented}
+        enums = [name for name in enums_of(data) if name not in invented]
+        return cls(columns, str(library_of(data)), enums), cells
+
+    @property
+    def names(self) -> list[Name]:
+        return [column.name for column in self.columns]
+
+    @property
+    def decimals(self) -> dict[Name, int]:
+        """The fixed decimal places of the columns of floats that have any."""
+        return {c.name: c.decimals for c in self.columns if isinstance(c, Number) and c.decimals}
+
+    def place_of(self, name: object) -> int:
+        return self.names.index(find_column(self.names, name))
+
+    def encode(self, data: Any) -> Cells:
+        """A table's columns are found by name, and an array's by place."""
+        frame = as_pandas(data) if is_table(data) else self._framed(data)
+        names = _names(frame)
+        require_columns(names, self.names)
+        places = [names.index(find_column(names, name)) for name in self.names]
+        cells = np.empty((len(frame), len(self.columns)), order="F")
+        for column, place, out in zip(self.columns, places, cells.T, strict=True):
+            out[:] = column.encode(frame.iloc[:, place])
+        return cells
+
+    def _framed(self, data: Any) -> pd.DataFrame:
+        array = np.asarray(data.detach().cpu() if isinstance(data, Tensor) else data)
+        if array.shape[1:] != (len(self.columns),):
+            raise ValueError(
+                f"the model was trained on a table of {len(self.columns)} columns, but these "
+                f"rows have shape {array.shape[1:]}"
+            )
+        return pd.DataFrame(array, columns=self.names, copy=False)
+
+    def decode(self, cells: Cells, rng: np.random.Generator) -> Any:
+        """A frame of the library that the table came from. Unique keys are unique within it."""
+        return from_pandas(self.to_pandas(cells, rng), self.library, self.enums)
+
+    def to_pandas(self, cells: Cells, rng: np.random.Generator) -> pd.DataFrame:
+        pairs = zip(self.columns, cells.T, strict=True)
+        return pd.DataFrame({c.name: c.decode(own, rng) for c, own in pairs}, copy=False)
+
+    def describe(self) -> dict[str, Any]:
+        columns = [column.describe() for column in self.columns]
+        return {"columns": columns, "library": self.library, "enums": self.enums}
+
+    @classmethod
+    def from_description(cls, about: Mapping[str, Any]) -> Self:
+        columns = [KINDS[column["kind"]].from_description(column) for column in about["columns"]]
+        return cls(columns, about["library"], about["enums"])
+
+
+@dataclass
+class _Reading:
+    """The columns that could be read, by their place, and the messages on all."""
+
+    cells: Cells
+    columns: dict[int, Column] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, asked: Mapping[Name, str], merges_spellings: bool) -> Self:
+        reading, repeated_keys = cls(np.empty(frame.shape, order="F")), []
+        for place, name in enumerate(_names(frame)):
+            try:
+                distinct = Distinct.of(frame.iloc[:, place], name)
+                column = infer(distinct, asked.get(name))
+                if isinstance(column, Category):
+                    column = column.merged(distinct) if merges_spellings else column
+                    column = without_declared_keys(column)
+                reading._add(place, column, distinct)
+            except Problem as problem:
+                advice = options(name, *problem.kinds)
+                reading.problems.append(f"the column {name!r} {problem}. {advice}")
+                continue
+            reading.notes += distinct.notes
+            if column.is_invented and len(distinct) < distinct.rows:
+                repeated_keys.append(distinct.without_markers().codes)
+        for place, column in reading.columns.items():
+            if repeated_keys and column.kind in ("category", "count") and column.name not in asked:
+                distinct = Distinct.of(frame.iloc[:, place], column.name).without_markers()
+                amounts = reading.cells[:, place] if column.is_ordered else None
+                if key := paired_key(distinct, amounts, repeated_keys):
+                    reading._add(place, key, distinct)
+        return reading
+
+    def _add(self, place: int, column: Column, distinct: Distinct) -> None:
+        self.cells[:, place] = column.cells_of(distinct)
+        self.columns[place] = column
+
+
+def refuse_identifiers(table: Any) -> None:
+    """For a table that the user's own networks will take as an array."""
+    if names := identifiers_in(as_pandas(table)):
+        raise ValueError(
+            f"the columns {names} may identify someone, and your own networks would learn their "
+            "values; drop them, or if they are ordinary numbers, pass frame.to_numpy()"
+        )
+
+
+def identifiers_in(data: Any) -> list[Name]:
+    """The columns that a fit would replace, whether or not all the others can be read."""
+    columns = _Reading.of(as_pandas(data), {}, merges_spellings=False).columns
+    return [column.name for column in columns.values() if column.is_invented]
+
+
+def require_columns(names: list[Name], needed: list[Name]) -> None:
+    """Columns that went by place would be scored as others, without any sign."""
+    found = set(map(folded, names))
+    if missing := [name for name in needed if folded(name) not in found]:
+        raise ValueError(
+            f"there is no column {', '.join(map(repr, missing))} among "
+            f"{', '.join(map(repr, names))}. Give the columns the names that they had in training"
+        )
+
+
+def _names(frame: pd.DataFrame) -> list[Name]:
+    names = [name.item() if isinstance(name, np.generic) else name for name in frame.columns]
+    if frame.columns.has_duplicates or not all(isinstance(name, Name) for name in names):
+        raise ValueError(f"the columns need different names, of text or numbers, not {names}")
+    return names
+
+
+def _warn(notes: list[str], inferred: list[Column]) -> None:
+    for note in notes:
+        warnings.warn(note, stacklevel=3)
+    keys = []
+    for column in inferred:
+        if getattr(column, "numbers_rows", False):
+            note = f"the column {column.name!r} numbers its rows, so samples get made-up numbers"
+            warnings.warn(f"{note}. {options(column.name, 'count')}", RowNumberWarning, 3)
+        elif column.is_invented:
+            keys.append(column)
+    if keys:
+        kind = "count" if getattr(keys[0], "integers", None) else "category"
+        warnings.warn(
+            f"identifiers or free text in {', '.join(repr(key.name) for key in keys)} are not "
+            "learned: samples get made-up values, and never a real one. If such a column is data, "
+            f"give its kind (category or count). {options(keys[0].name, kind)}",
+            stacklevel=3,
+        )
