@@ -26,9 +26,8 @@ demo: setup
 test: setup
 	$(PYTEST) --kernel-checks=without $(ARGS)
 
-# .ci/run runs these unless .ci/kernels.sha256, which a whole run writes, matches their sources.
 test-kernels: setup
-	$(PYTEST) --kernel-checks=only $(if $(ARGS)$(PYTEST_ADDOPTS),$(ARGS),--record-fingerprint)
+	$(PYTEST) --kernel-checks=only $(ARGS)
 
 # The linters use one core, so the extension is built on the other.
 lint:
