@@ -72,7 +72,7 @@ class Settings:
         checks.require_seed(self.seed)
 
 
-class Chosen(Settings):
+class ResolvedSettings(Settings):
     """For type checkers: settings in which a fit has chosen what was left as None."""
 
     code_dim: int
@@ -90,10 +90,10 @@ class Chosen(Settings):
     lr: float
 
 
-def filled(settings: Settings, **values: Any) -> Chosen:
+def filled(settings: Settings, **values: Any) -> ResolvedSettings:
     """With these values in the place of None."""
     left_out = {name: value for name, value in values.items() if getattr(settings, name) is None}
-    return cast(Chosen, replace(settings, **left_out))
+    return cast(ResolvedSettings, replace(settings, **left_out))
 
 
 def without(settings: Settings, names: Iterable[str]) -> Settings:
@@ -115,7 +115,7 @@ def seed_of(stream: str, settings: Settings) -> int:
     return int(seeds[streams.index(stream)])
 
 
-def make_ball(settings: Chosen, dims: int, seed: int) -> EnclosingBall:
+def make_ball(settings: ResolvedSettings, dims: int, seed: int) -> EnclosingBall:
     """The untrained ball that these settings describe."""
     same = {key: getattr(settings, key) for key in ("scale_mixture", "sampling", "learn_scale")}
     count, scale = settings.num_frequencies, [settings.scale] * dims

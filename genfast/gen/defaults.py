@@ -1,4 +1,4 @@
-"""Chooses the settings that the user left out, from a recipe's advice and the data's size."""
+"""Chooses the settings that the user left out, from what a recipe recommends and the data's size."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from genfast.data import ArrayRecipe, Defaults, Rows
 from genfast.frequencies.bandwidth import scale_and_octaves
 from genfast.frequencies.spectra import Sampling
 
-from .config import Chosen, Settings, filled
+from .config import ResolvedSettings, Settings, filled
 from .networks import presets
 from .networks.autoencoder import BATCH_SIZE
 
@@ -41,7 +41,7 @@ _MOST_FIXED_STEPS = 8000
 _NORMALIZATIONS = _NormBase, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm
 
 
-def advice_for(
+def recommend(
     settings: Settings,
     recipe: ArrayRecipe,
     rows: Rows,
@@ -54,28 +54,32 @@ def advice_for(
         raise ValueError("an encoder takes the autoencoder's place; leave out code_dim and preset")
     is_given = generator is not None or settings.preset
     code_dim = settings.code_dim if encoder is None else 0
-    advice = Defaults() if is_given else recipe.defaults(rows, code_dim)
+    recommended = Defaults() if is_given else recipe.defaults(rows, code_dim)
     if is_dated:
-        return advice._replace(settings={**advice.settings, "step_frequencies": 1 << 62})
-    if advice.clustered and (advice.code_dim if code_dim is None else code_dim):
+        return recommended._replace(settings={**recommended.settings, "step_frequencies": 1 << 62})
+    if recommended.clustered and (recommended.code_dim if code_dim is None else code_dim):
         # A mixture of codes starts as close to the data as steps would bring it.
         steps = {} if settings.trained_frequencies else {"generator_steps": 0}
-        return advice._replace(settings={**advice.settings, **steps})
+        return recommended._replace(settings={**recommended.settings, **steps})
     if generator is not None or encoder is not None or settings.trained_frequencies:
-        advice = advice._replace(views=recipe.views(rows))
-    return advice if generator is None else _for_own_generator(advice, settings, rows, generator)
+        recommended = recommended._replace(views=recipe.views(rows))
+    return (
+        recommended
+        if generator is None
+        else _for_own_generator(recommended, settings, rows, generator)
+    )
 
 
 def _for_own_generator(
-    advice: Defaults, settings: Settings, rows: Rows, generator: nn.Module
+    recommended: Defaults, settings: Settings, rows: Rows, generator: nn.Module
 ) -> Defaults:
     """An untrained network fits a few fixed features instead of the data."""
     asks_for_fixed = settings.coarse_to_fine or (settings.num_frequencies or 0) > _MOST_FREQUENCIES
     is_trained = math.prod(rows.shape) > _NARROW and not asks_for_fixed
     count = filled(settings, trained_frequencies=_TRAINED_FREQUENCIES * is_trained)
     values: dict[str, float] = {"trained_frequencies": count.trained_frequencies}
-    if len(advice.views) == 1:
-        return advice._replace(settings=values)
+    if len(recommended.views) == 1:
+        return recommended._replace(settings=values)
     steps = min(
         _MOST_IMAGE_STEPS, max(_LEAST_IMAGE_STEPS, _MOST_EPOCHS * len(rows) // _IMAGE_BATCH)
     )
@@ -84,37 +88,43 @@ def _for_own_generator(
     values |= {"generator_steps": steps, "batch_size": _IMAGE_BATCH}
     values |= {"lr": 0.012 if is_normalized else 0.005}
     if count.trained_frequencies:
-        return advice._replace(settings=values)
+        return recommended._replace(settings=values)
     values |= {"num_frequencies": 1 << 18, "autoencoder_steps": 2000}
     values |= {"generator_steps": min(steps, _MOST_FIXED_STEPS)}
-    return advice._replace(settings=values, view_code_dim=16)
+    return recommended._replace(settings=values, view_code_dim=16)
 
 
 def for_rows(
-    settings: Settings, rows: Rows, advice: Defaults, encoded: int | None, is_dated: bool
-) -> Chosen:
+    settings: Settings, rows: Rows, recommended: Defaults, encoded: int | None, is_dated: bool
+) -> ResolvedSettings:
     """Fills in all but the kernel's scales. `encoded` is the width of a given encoder's output."""
     if settings.preset and settings.num_frequencies is None:
         settings = filled(settings, sampling="independent")
     settings = filled(settings, **presets.SETTINGS.get(settings.preset or "", {}))
-    settings = filled(filled(settings, **advice.settings), code_dim=advice.code_dim)
+    settings = filled(filled(settings, **recommended.settings), code_dim=recommended.code_dim)
     width = math.prod(rows.shape)
     ceiling = _MOST_AUTOENCODER_STEPS_IF_DATED if is_dated else _MOST_AUTOENCODER_STEPS
     most = ceiling * min(1, _FULL_STEPS_UP_TO / width)
     steps = max(_LEAST_AUTOENCODER_STEPS, round(min(_MOST_EPOCHS * len(rows) // BATCH_SIZE, most)))
-    noise_dim = (settings.code_dim or min(_MOST_NOISE, max(16, width))) if advice.clustered else 16
+    noise_dim = (
+        (settings.code_dim or min(_MOST_NOISE, max(16, width))) if recommended.clustered else 16
+    )
     settings = filled(settings, autoencoder_steps=steps * bool(settings.code_dim))
     settings = filled(settings, noise_dim=noise_dim, trained_frequencies=0, likelihood_steps=0)
     width = settings.code_dim or width
-    settings = _for_kernel(settings, encoded or width, rows.device, advice)
-    return _for_network(settings, width, advice)
+    settings = _for_kernel(settings, encoded or width, rows.device, recommended)
+    return _for_network(settings, width, recommended)
 
 
-def _for_kernel(settings: Settings, dims: int, device: torch.device, advice: Defaults) -> Chosen:
+def _for_kernel(
+    settings: Settings, dims: int, device: torch.device, recommended: Defaults
+) -> ResolvedSettings:
     sampling = settings.sampling or "independent"
     if not (settings.sampling or settings.coarse_to_fine):
         sampling = sampling_for(dims, settings.num_frequencies or _MOST_FREQUENCIES, device)
-    count = settings.num_frequencies or (sampling == "hadamard" and advice.hadamard_frequencies)
+    count = settings.num_frequencies or (
+        sampling == "hadamard" and recommended.hadamard_frequencies
+    )
     count = count or min(_MOST_FREQUENCIES, 2048 * max(2, dims))
     chosen = filled(settings, sampling=sampling, num_frequencies=count)
     chosen = filled(chosen, step_frequencies=_MOST_FREQUENCIES)
@@ -122,8 +132,8 @@ def _for_kernel(settings: Settings, dims: int, device: torch.device, advice: Def
     return chosen
 
 
-def _for_network(settings: Chosen, width: int, advice: Defaults) -> Chosen:
-    if advice.clustered:
+def _for_network(settings: ResolvedSettings, width: int, recommended: Defaults) -> ResolvedSettings:
+    if recommended.clustered:
         small_steps = {"generator_steps": 1000, "batch_size": 1024, "lr": 1e-3}
         settings = filled(settings, noise="normal", coarse_to_fine=False, **small_steps)
     can_be_sorted = settings.sampling != "hadamard" and not settings.trained_frequencies
@@ -137,11 +147,13 @@ def _for_network(settings: Chosen, width: int, advice: Defaults) -> Chosen:
     )
 
 
-def for_points(settings: Chosen, points: Tensor, rng: torch.Generator, advice: Defaults) -> Chosen:
+def for_points(
+    settings: ResolvedSettings, points: Tensor, rng: torch.Generator, recommended: Defaults
+) -> ResolvedSettings:
     """Fills in the kernel's scales, from the standardised rows or the codes."""
     (scale, octaves), usual = (
         scale_and_octaves(points, rng),
-        _FINE if advice.clustered else _ONE_OCTAVE,
+        _FINE if recommended.clustered else _ONE_OCTAVE,
     )
     mixture = scale_mixture(octaves, usual, settings.num_frequencies)
     return filled(settings, scale=scale, scale_mixture=[1.0] if settings.scale else mixture)

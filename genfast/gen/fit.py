@@ -13,16 +13,18 @@ from .training.checkpoints import TrainingLoop
 from .training.summary import summarize
 
 
-def fit(inputs: Inputs, asked: Settings, loop: TrainingLoop) -> Fitted:
+def fit(inputs: Inputs, requested: Settings, loop: TrainingLoop) -> Fitted:
     saved = loop.saved_settings
-    settings = filled(asked, seed=saved.get("seed"), sampling=saved.get("sampling"))
+    settings = filled(requested, seed=saved.get("seed"), sampling=saved.get("sampling"))
     if settings.seed is None:
         settings.seed = loop.split.group.draw_seed()
     trainer = _trainer_class(inputs, settings, loop)(inputs, settings, loop)
-    dataset, advice = trainer.encode()
-    chosen = defaults.for_rows(settings, dataset.rows, advice, dataset.encoded_width, loop.is_dated)
-    trainer.prepare(dataset, chosen, advice)
-    summary, examples = summarize(dataset, advice, chosen, loop)
+    dataset, recommended = trainer.encode()
+    chosen = defaults.for_rows(
+        settings, dataset.rows, recommended, dataset.encoded_width, loop.is_dated
+    )
+    trainer.prepare(dataset, chosen, recommended)
+    summary, examples = summarize(dataset, recommended, chosen, loop)
     generator, history, diagnostics = trainer.train(dataset, summary, examples)
     return Fitted(
         settings=summary.settings,
@@ -32,10 +34,10 @@ def fit(inputs: Inputs, asked: Settings, loop: TrainingLoop) -> Fitted:
         generator=generator,
         history={name: values.cpu() for name, values in (summary.history | history).items()},
         diagnostics=summary.diagnostics | diagnostics,
-        asked=replace(asked),
+        requested=replace(requested),
         source_checksum=trainer.source_checksum,
         labels=dataset.labels,
-        wiring=trainer.wiring,
+        adapter=trainer.adapter,
     )
 
 

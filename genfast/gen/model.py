@@ -117,9 +117,9 @@ class GEN(Settings):
         ours, used = as_plain(self), self.settings
         if None not in (ours["scale"], ours["scale_mixture"], ours["autoencoder_steps"]):
             self._show([name for name in fitted.left_open() if ours[name] == used[name]])
-        elif fitted.asked is None:
+        elif fitted.requested is None:
             left_open = [name for name, value in ours.items() if value is None]
-            fitted.asked = without(fitted.settings, left_open)
+            fitted.requested = without(fitted.settings, left_open)
 
     @torch.inference_mode(False)
     def fit(

@@ -54,7 +54,7 @@ def _fill(
         labels = None if label is None else torch.full((count,), label, device="cpu")
         if fitted.labels and label is None:
             labels = fitted.labels.draw(count, rng)
-        part = recipe.cast(generate(fitted.generator, noise, tuple(shape), labels, fitted.wiring))
+        part = recipe.cast(generate(fitted.generator, noise, tuple(shape), labels, fitted.adapter))
         if inside:
             scores = fitted.scores(recipe.encode(recipe.decode(part)))
             part = part[scores.to(part.device) <= 0][: wanted - kept]

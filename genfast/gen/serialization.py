@@ -12,9 +12,9 @@ from genfast.data import ArrayRecipe, Labels, Rows, Standardizer, recipe_of
 from genfast.io.tensors import fill, group, read, write
 from genfast.nn import EnclosingBall
 
-from .asked import inferred
-from .config import Chosen, Settings, as_plain, filled, make_ball
+from .config import ResolvedSettings, Settings, as_plain, filled, make_ball
 from .networks import (
+    Adapter,
     BuiltIn,
     Clusters,
     Decoder,
@@ -22,9 +22,9 @@ from .networks import (
     Encoder,
     FrozenEncoder,
     MixtureGenerator,
-    Wiring,
     presets,
 )
+from .requested import inferred
 
 # What files of earlier formats do not say. A pickled fit may lack `sampling` in any format.
 _EARLIER: dict[str, Any] = {"as_bytes": False, "encoder_widths": None, "mixture_parts": None}
@@ -40,17 +40,17 @@ _FARTHEST_UNITS = 1e20
 
 @dataclass
 class Fitted:
-    settings: Chosen
+    settings: ResolvedSettings
     recipe: ArrayRecipe
     encoder: Encoder | FrozenEncoder | None
     ball: EnclosingBall
     generator: torch.nn.Module
     history: dict[str, Tensor]
     diagnostics: dict[str, float | bool]
-    asked: Settings | None = None  # earlier releases kept only `settings`
+    requested: Settings | None = None  # earlier releases kept only `settings`
     source_checksum: int | None = None  # of the data, if the fit had a checkpoint
     labels: Labels | None = None
-    wiring: Wiring = Wiring()  # noqa: RUF009 (it is frozen)
+    adapter: Adapter = Adapter()  # noqa: RUF009 (it is frozen)
 
     def scores(self, rows: Rows) -> Tensor:
         to_ball, far = self.encoder or self.recipe.standardizer.to_standard, _FARTHEST_UNITS
@@ -60,14 +60,17 @@ class Fitted:
 
     def left_open(self) -> list[str]:
         """The settings whose values the fit chose."""
-        asked = self.asked or inferred(self.settings, not isinstance(self.generator, BuiltIn))
-        return [name for name, value in as_plain(asked).items() if value is None]
+        requested = self.requested or inferred(
+            self.settings, not isinstance(self.generator, BuiltIn)
+        )
+        return [name for name, value in as_plain(requested).items() if value is None]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "recipe" not in state:  # a pickle that holds the recipe's parts
             parts = map(state.pop, ("units", "as_tensors", "as_bytes", "table"))
             state["recipe"] = recipe_of(*parts)
-        self.__dict__.update(state)
+        names = {"asked": "requested", "wiring": "adapter"}
+        self.__dict__.update({names.get(name, name): value for name, value in state.items()})
 
 
 def save(fitted: Fitted, path: Path) -> None:
@@ -83,7 +86,7 @@ def save(fitted: Fitted, path: Path) -> None:
     groups["history"] = fitted.history
     about = {
         "settings": as_plain(fitted.settings),
-        "asked": fitted.asked and as_plain(fitted.asked),
+        "asked": fitted.requested and as_plain(fitted.requested),
         "source_checksum": fitted.source_checksum,
         "row_shape": standardizer.shape,
         "generator_class": type(generator).__name__,
@@ -91,7 +94,7 @@ def save(fitted: Fitted, path: Path) -> None:
         "encoder_widths": encoder.widths if isinstance(encoder, Encoder) else None,
         "own_encoder": own_encoder,
         "labels": fitted.labels and asdict(fitted.labels),
-        "wiring": asdict(fitted.wiring),
+        "wiring": asdict(fitted.adapter),
         "columns": fitted.recipe.column_names,
         "diagnostics": fitted.diagnostics,
     }
@@ -114,9 +117,12 @@ def load(
     try:
         settings = filled(Settings(**about["settings"]), **_EARLIER_SETTINGS)
         settings = filled(settings, step_frequencies=settings.num_frequencies)
-        labels, wiring = about["labels"] and Labels(**about["labels"]), Wiring(**about["wiring"])
+        labels, adapter = about["labels"] and Labels(**about["labels"]), Adapter(**about["wiring"])
         encoder_class, encoded = map((about["own_encoder"] or {}).get, ("class", "dims"))
-        asked, history = about["asked"] and Settings(**about["asked"]), group(tensors, "history")
+        requested, history = (
+            about["asked"] and Settings(**about["asked"]),
+            group(tensors, "history"),
+        )
         # These decide their own types, or have no module to be compared with.
         for key in "units.mean", *(f"history.{name}" for name in history):
             if not tensors[key].is_floating_point() or tensors[key].ndim != 1:
@@ -138,7 +144,7 @@ def load(
             if generator is None and about["table_network"]:
                 generator = cast(Any, recipe).network(labels, *about["table_network"])
             elif generator is None:
-                generator = _built_in(settings, standardizer, wiring.classes, tensors, about)
+                generator = _built_in(settings, standardizer, adapter.classes, tensors, about)
         class_name, diagnostics = about["generator_class"], about["diagnostics"]
     except (KeyError, TypeError, RuntimeError) as error:
         raise ValueError(f"{path} is damaged ({error!r})") from None
@@ -159,7 +165,7 @@ def load(
         _fill(own_encoder, "encoder", encoder_class, tensors, path)
     for module in standardizer, ball, generator, *([encoder] if encoder else []):
         module.to(device)
-    rest = asked, about["source_checksum"], labels, wiring
+    rest = requested, about["source_checksum"], labels, adapter
     return Fitted(settings, recipe, encoder, ball, generator, history, diagnostics, *rest)
 
 
@@ -177,7 +183,7 @@ def _fill(
 
 
 def _built_in(
-    settings: Chosen,
+    settings: ResolvedSettings,
     standardizer: Standardizer,
     classes: int,
     tensors: dict[str, Tensor],

@@ -8,7 +8,7 @@ import math
 from genfast._utils.memory import require_memory
 from genfast.data import Rows
 
-from .config import Chosen
+from .config import ResolvedSettings
 from .defaults import hidden_widths
 from .networks import presets
 from .networks.autoencoder import BATCH_SIZE, HIDDEN
@@ -23,7 +23,7 @@ Counts = dict[str, int]  # of numbers, under the setting that is most to blame f
 
 
 def require_room(
-    settings: Chosen,
+    settings: ResolvedSettings,
     rows: Rows,
     network: str,
     split: Unsplit,
@@ -65,7 +65,7 @@ def require_room(
         require_memory(_BYTES * sum(stage.values()), what, rows.device)
 
 
-def _generator(settings: Chosen, network: str, width: int, rows: int) -> Counts:
+def _generator(settings: ResolvedSettings, network: str, width: int, rows: int) -> Counts:
     """`rows` are those of a batch that this rank generates."""
     dims, noise_dim = settings.code_dim or width, settings.noise_dim
     is_trained, weights, widths = settings.generator_steps > 0, 0, [width]

@@ -17,14 +17,15 @@ from genfast.data import ArrayRecipe, Defaults, Labels, Rows, TableOptions
 from genfast.io import tensors as storage
 
 from . import defaults, sizes
-from .config import Chosen, Settings, as_plain, seed_of
+from .adapter import adapter_for, require_trainable
+from .config import ResolvedSettings, Settings, as_plain, seed_of
 from .copies import refuse_copies
 from .networks import (
+    Adapter,
     DefaultGenerator,
     FrozenEncoder,
     MixtureGenerator,
     PresetGenerator,
-    Wiring,
     draw_noise,
     generate,
 )
@@ -32,7 +33,6 @@ from .novelty import LEAST_NOVELTY, widen_until_novel
 from .training.checkpoints import TrainingLoop
 from .training.generator import Examples, seeded_globally, train_generator
 from .training.summary import Dataset, Summary
-from .wiring import require_trainable, wiring_of
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Trainer:
 
     def __init__(self, inputs: Inputs, settings: Settings, loop: TrainingLoop) -> None:
         self.inputs, self.settings, self.loop = inputs, settings, loop
-        self.generator, self.wiring = inputs.generator, Wiring()
+        self.generator, self.adapter = inputs.generator, Adapter()
         self.source_checksum: int | None = None  # of X and y, if there is reason to compute it
 
     def encode(self) -> tuple[Dataset, Defaults]:
@@ -82,18 +82,18 @@ class Trainer:
         if inputs.generator is not None and recipe.pixel_layout() and not loop.is_dated:
             recipe.standardizer.share_spread()
         networks = inputs.generator, inputs.encoder
-        advice = defaults.advice_for(settings, recipe, rows, *networks, loop.is_dated)
+        recommended = defaults.recommend(settings, recipe, rows, *networks, loop.is_dated)
         places = None if places is None else places.to(rows.device)
-        return Dataset(rows, recipe, labels, places, encoder), advice
+        return Dataset(rows, recipe, labels, places, encoder), recommended
 
-    def prepare(self, dataset: Dataset, settings: Chosen, advice: Defaults) -> None:
+    def prepare(self, dataset: Dataset, settings: ResolvedSettings, recommended: Defaults) -> None:
         """Refuses, before any step, a fit too large for memory or a generator that cannot run."""
         rows, recipe, loop = dataset.rows, dataset.recipe, self.loop
-        network = "mixture" if advice.clustered else "perceptron"
+        network = "mixture" if recommended.clustered else "perceptron"
         network = "given" if self.generator is not None or settings.preset else network
         sizes.require_room(settings, rows, network, loop.split, dataset.encoded_width)
         classes = len(dataset.labels or ())
-        self.wiring = Wiring(classes, None if advice.clustered else settings.noise_dim)
+        self.adapter = Adapter(classes, None if recommended.clustered else settings.noise_dim)
         if settings.preset:
             with seeded_weights(seed_of("generator", settings)):
                 width = settings.noise_dim + classes
@@ -101,9 +101,11 @@ class Trainer:
             self.generator.to(rows.device)
         elif self.generator is not None:
             self.generator.to(rows.device).eval()
-            wiring = wiring_of(self.generator, settings, recipe, classes, adapts=not loop.is_dated)
-            factor, shift = loop.settled("stretch", [wiring.factor, wiring.shift])
-            self.wiring = replace(wiring, factor=factor, shift=shift)
+            adapter = adapter_for(
+                self.generator, settings, recipe, classes, adapts=not loop.is_dated
+            )
+            factor, shift = loop.settled("stretch", [adapter.factor, adapter.shift])
+            self.adapter = replace(adapter, factor=factor, shift=shift)
 
     def train(self, dataset: Dataset, summary: Summary, examples: Rows) -> Trained:
         """`examples` are the rows as the generator makes them in training."""
@@ -117,7 +119,7 @@ class Trainer:
         is_own = self.inputs.generator is not None
         seed = seed_of("own", settings)
         with seeded_globally(seed, device) if is_own else contextlib.nullcontext():
-            history = train_generator(generator, self.wiring, summary, real, loop, is_own)
+            history = train_generator(generator, self.adapter, summary, real, loop, is_own)
             generated = self._repeatable_samples(generator, dataset, settings)
             return Trained(generator, history, self._finish(generator, generated, dataset))
 
@@ -136,7 +138,7 @@ class Trainer:
         self.source_checksum = of_source
 
     def _repeatable_samples(
-        self, generator: nn.Module, dataset: Dataset, settings: Chosen
+        self, generator: nn.Module, dataset: Dataset, settings: ResolvedSettings
     ) -> Callable[..., Tensor]:
         """A function that draws samples, from the same noise on every call."""
         rng, state = self.loop.rng, self.loop.rng.get_state()
@@ -151,7 +153,7 @@ class Trainer:
                 part = slice(start, start + settings.batch_size)
                 given = None if labels is None else labels[part]
                 parts.append(
-                    generate(generator, noise[part], dataset.rows.shape, given, self.wiring)
+                    generate(generator, noise[part], dataset.rows.shape, given, self.adapter)
                 )
             return torch.cat(parts)
 

@@ -60,7 +60,7 @@ def test_a_pickled_model_remembers_what_was_left_out(file, tmp_path):
     assert (asked["scale"], asked["batch_size"]) == (None, 8)
     # As the `load` of a release without `asked` and `_shown` would have left it.
     state = vars(pickle.loads(file.read_bytes())) | model.settings
-    del state["_fitted"].asked
+    del state["_fitted"].requested
     state.pop("_shown", None)
     (loaded := genfast.GEN.__new__(genfast.GEN)).__setstate__(state)
     assert (loaded.scale, loaded.get_params()) == (model.settings["scale"], asked)

@@ -3,9 +3,9 @@
 from .autoencoder import Decoder, Encoder, convolution_widths, unseen_part
 from .frozen import FrozenEncoder
 from .generators import (
+    Adapter,
     BuiltIn,
     DefaultGenerator,
-    Wiring,
     as_rows,
     draw_noise,
     generate,

@@ -10,14 +10,14 @@ from torch import Tensor, nn
 
 from genfast.data import Standardizer
 
-from ..config import Chosen
+from ..config import ResolvedSettings
 
 # In mixed noise the signs choose a mode, and the narrower normal part fills it. A continuous map
 # of continuous noise alone has to leave samples on the way from one mode to the next.
 _MIXED_DEVIATION = 0.3
 
 
-def draw_noise(settings: Chosen, rows: int, rng: torch.Generator | None) -> Tensor:
+def draw_noise(settings: ResolvedSettings, rows: int, rng: torch.Generator | None) -> Tensor:
     device = rng.device if rng else "cpu"
     noise = torch.empty(rows, settings.noise_dim, dtype=torch.float32, device=device)
     if settings.noise == "uniform":
@@ -31,7 +31,7 @@ def draw_noise(settings: Chosen, rows: int, rng: torch.Generator | None) -> Tens
 
 
 @dataclass(frozen=True)
-class Wiring:
+class Adapter:
     """How a generator takes labels, and how its output becomes the data's units."""
 
     classes: int = 0
@@ -40,6 +40,9 @@ class Wiring:
     factor: float = 1.0
     shift: float = 0.0
     channels_moved: int = 0  # 1 from first to last, and -1 the other way
+
+
+Wiring = Adapter  # as pickles name it
 
 
 def one_hot(labels: Tensor, classes: int) -> Tensor:
@@ -52,20 +55,20 @@ def generate(
     noise: Tensor,
     shape: tuple[int, ...],
     labels: Tensor | None,
-    wiring: Wiring,
+    adapter: Adapter,
 ) -> Tensor:
     """Rows shaped like the data's, from a generator of any precision."""
-    return as_rows(outputs_of(generator, noise, labels, wiring), noise, shape, wiring)
+    return as_rows(outputs_of(generator, noise, labels, adapter), noise, shape, adapter)
 
 
 def outputs_of(
-    generator: nn.Module, noise: Tensor, labels: Tensor | None, wiring: Wiring
+    generator: nn.Module, noise: Tensor, labels: Tensor | None, adapter: Adapter
 ) -> Tensor:
     inputs = [noise.to(next(generator.parameters()))]
-    if labels is not None and wiring.noise_kept is None:
+    if labels is not None and adapter.noise_kept is None:
         inputs.append(labels.to(inputs[0].device))
     elif labels is not None:
-        parts = inputs[0][:, : wiring.noise_kept], one_hot(labels, wiring.classes).to(inputs[0])
+        parts = inputs[0][:, : adapter.noise_kept], one_hot(labels, adapter.classes).to(inputs[0])
         inputs = [torch.cat(parts, 1)]
     samples = generator(*inputs)
     if not isinstance(samples, Tensor):
@@ -73,17 +76,17 @@ def outputs_of(
     return samples
 
 
-def as_rows(samples: Tensor, noise: Tensor, shape: tuple[int, ...], wiring: Wiring) -> Tensor:
+def as_rows(samples: Tensor, noise: Tensor, shape: tuple[int, ...], adapter: Adapter) -> Tensor:
     expected = (len(noise), *shape)
     if samples.shape[:1] != expected[:1] or samples.numel() != math.prod(expected):
         raise ValueError(
             f"the generator maps noise of shape {tuple(noise.shape)} to {tuple(samples.shape)}, "
             f"but the data needs {expected}"
         )
-    if wiring.channels_moved:
-        samples = samples.movedim(*(1, -1)[:: wiring.channels_moved])
-    if (wiring.factor, wiring.shift) != (1, 0):
-        samples = samples * wiring.factor + wiring.shift
+    if adapter.channels_moved:
+        samples = samples.movedim(*(1, -1)[:: adapter.channels_moved])
+    if (adapter.factor, adapter.shift) != (1, 0):
+        samples = samples * adapter.factor + adapter.shift
     return samples.reshape(expected)
 
 

@@ -66,11 +66,11 @@ class TrainingLoop:
         self._group.require_same("encoder", encoder_checksum)
         if not self.saved_settings:
             self._about |= {"settings": settings, "encoder_checksum": encoder_checksum}
-        for name, asked in settings.items():
-            if asked != (saved := self._about["settings"].get(name)):
+        for name, requested in settings.items():
+            if requested != (saved := self._about["settings"].get(name)):
                 raise ValueError(
                     f"{self._path} is the checkpoint of a fit with {name}={saved!r}, "
-                    f"not {asked!r}{' (None is the default)' * (saved is None)}"
+                    f"not {requested!r}{' (None is the default)' * (saved is None)}"
                 )
         if any(self._about.setdefault(key, value) != value for key, value in checksums.items()):
             raise ValueError(f"{self._path} is the checkpoint of a fit on other data; {SAME_DATA}")

@@ -11,7 +11,7 @@ from torch.nn.modules.batchnorm import _NormBase
 
 from genfast.data import Rows
 
-from ..networks import MixtureGenerator, Wiring, draw_noise, generate
+from ..networks import Adapter, MixtureGenerator, draw_noise, generate
 from .centering import Centering
 from .checkpoints import DEVICE_RNG, TrainingLoop
 from .loss.objective import Objective
@@ -33,7 +33,7 @@ class Examples(NamedTuple):
 
 def train_generator(
     generator: nn.Module,
-    wiring: Wiring,
+    adapter: Adapter,
     summary: Summary,
     examples: Examples | None,
     loop: TrainingLoop,
@@ -74,7 +74,7 @@ def train_generator(
     def samples_of(noise: Any, labels: Tensor | None) -> Tensor:
         if isinstance(generator, MixtureGenerator) and summary.decoder:
             return generator.points(noise, labels)
-        return generate(generator, noise, summary.standardizer.shape, labels, wiring)
+        return generate(generator, noise, summary.standardizer.shape, labels, adapter)
 
     def descend(inputs: Any, drawn: Any, rate: Tensor | float) -> list[Tensor]:
         noise, labels, real = inputs

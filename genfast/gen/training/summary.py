@@ -11,7 +11,7 @@ from genfast.data import ArrayRecipe, Defaults, Labels, Rows, Standardizer, View
 from genfast.nn import EnclosingBall
 
 from .. import defaults
-from ..config import Chosen, make_ball, seed_of
+from ..config import ResolvedSettings, make_ball, seed_of
 from ..diagnostics import diagnose
 from ..networks import (
     Clusters,
@@ -50,7 +50,7 @@ class Dataset:
 class Summary:
     """It holds no row of the data. Points are codes if there is an encoder, else standard rows."""
 
-    settings: Chosen
+    settings: ResolvedSettings
     standardizer: Standardizer
     labels: Labels | None
     encoder: Encoder | FrozenEncoder | None
@@ -75,19 +75,21 @@ class Summary:
 
 
 def summarize(
-    data: Dataset, advice: Defaults, settings: Chosen, loop: TrainingLoop
+    data: Dataset, recommended: Defaults, settings: ResolvedSettings, loop: TrainingLoop
 ) -> tuple[Summary, Rows]:
     """Also returns the rows as the generator makes them in training: as codes, or as they are."""
     rows, standardizer, history = data.rows, data.recipe.standardizer, dict[str, Tensor]()
     encoder: Encoder | FrozenEncoder | None = data.encoder
-    decoder, clusters, views = None, None, list(advice.views)
+    decoder, clusters, views = None, None, list(recommended.views)
     if settings.code_dim:
         encoder, decoder = _autoencoder(data, settings.code_dim, settings, loop, history)
-    elif advice.view_code_dim and settings.autoencoder_steps and settings.generator_steps:
-        views.append(Codes(_autoencoder(data, advice.view_code_dim, settings, loop, history)[0]))
+    elif recommended.view_code_dim and settings.autoencoder_steps and settings.generator_steps:
+        views.append(
+            Codes(_autoencoder(data, recommended.view_code_dim, settings, loop, history)[0])
+        )
     points = rows.mapped(encoder or standardizer.to_standard, data.encoded_width or 0)
-    settings = defaults.for_points(settings, points.in_memory, loop.rng, advice)
-    if advice.clustered:
+    settings = defaults.for_points(settings, points.in_memory, loop.rng, recommended)
+    if recommended.clustered:
         space = rows.mapped(standardizer.to_standard) if data.encoder else points
         noise = draw_noise(settings, NOISE_FOR_CLUSTERS, loop.rng)
         clusters = Clusters.of(*_with_labels(space, data.row_labels), noise)
@@ -96,7 +98,7 @@ def summarize(
     networks = standardizer, data.labels, encoder, decoder, clusters
     summary = Summary(settings, *networks, shared.ball, history, diagnostics, bool(views))
     generated = points if summary.generates_codes else rows
-    if advice.own_loss or not settings.generator_steps:
+    if recommended.own_loss or not settings.generator_steps:
         return summary, generated
     # A recipe's first view is the standardised row, which without an encoder is the ball's.
     views = [WholeRow(summary.to_ball), *views[encoder is None :]]
@@ -111,7 +113,11 @@ def summarize(
 
 
 def _autoencoder(
-    data: Dataset, code_dim: int, settings: Chosen, loop: TrainingLoop, history: dict[str, Tensor]
+    data: Dataset,
+    code_dim: int,
+    settings: ResolvedSettings,
+    loop: TrainingLoop,
+    history: dict[str, Tensor],
 ) -> tuple[Encoder, Decoder]:
     is_given, rows = settings.preset == "conv", data.rows
     widths = presets.FRONT_WIDTHS if is_given else convolution_widths(data.recipe.pixel_layout())
@@ -134,7 +140,7 @@ def _with_labels(points: Rows, labels: Tensor | None) -> tuple[Tensor, Tensor | 
 
 
 def _enclosed(
-    points: Rows, settings: Chosen, loop: TrainingLoop, history: dict[str, Tensor]
+    points: Rows, settings: ResolvedSettings, loop: TrainingLoop, history: dict[str, Tensor]
 ) -> tuple[SplitBall, dict[str, float | bool]]:
     sample = points.in_memory
     ball = make_ball(settings, sample.shape[1], seed_of("frequencies", settings)).to(sample.device)

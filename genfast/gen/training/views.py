@@ -15,7 +15,7 @@ from genfast.frequencies.bandwidth import scale_and_octaves
 from genfast.frequencies.spectra import Spectrum
 
 from .. import defaults
-from ..config import Chosen
+from ..config import ResolvedSettings
 from ..networks import one_hot
 from .checkpoints import TrainingLoop
 from .splits import BatchSplit, Shard
@@ -85,7 +85,7 @@ def embedded(
     scaled: ScaledView,
     rows: Rows,
     labels: Tensor | None,
-    settings: Chosen,
+    settings: ResolvedSettings,
     loop: TrainingLoop,
     rng: torch.Generator,
 ) -> Shard:

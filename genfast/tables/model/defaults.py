@@ -25,7 +25,7 @@ def numbers_of_a_row(columns: Sequence[Bins], rows: int) -> int:
     return len(columns) * width * (4 + 3 * depth) + 3 * sum(map(len, columns))
 
 
-def advice_for(settings: Settings, columns: Sequence[Bins], rows: int) -> Defaults:
+def recommend(settings: Settings, columns: Sequence[Bins], rows: int) -> Defaults:
     excess = max(1, numbers_of_a_row(columns, rows) / _USUAL_NUMBERS)
     batch_size = max(_LEAST_BATCH, int(_BATCH / excess) // 64 * 64)
     wanted, share = _EPOCHS * rows // (batch_size // 2), min(1, _BATCH / batch_size / excess)

@@ -14,7 +14,7 @@ from genfast._utils.memory import require_memory
 from genfast._utils.tensors import seeded_weights
 from genfast.data import Defaults, Labels, Rows
 from genfast.gen import sizes
-from genfast.gen.config import Chosen, seed_of
+from genfast.gen.config import ResolvedSettings, seed_of
 from genfast.gen.trainer import Trained, Trainer
 from genfast.gen.training.checkpoints import SAME_DATA, TrainingLoop
 from genfast.gen.training.optimizer import CosineAdam
@@ -22,7 +22,7 @@ from genfast.gen.training.summary import Dataset, Summary
 
 from ..lone import counted_cells, lone_cells
 from .critic import Critic
-from .defaults import advice_for, network_size, numbers_of_a_row
+from .defaults import network_size, numbers_of_a_row, recommend
 from .likelihood import Likelihood
 from .recipe import TableRecipe
 
@@ -56,10 +56,10 @@ class TableTrainer(Trainer):
             is_lone = torch.column_stack([is_lone.new_zeros(len(codes)), is_lone])
         self._recipe, self._codes, self._is_lone = recipe, codes, is_lone
         self._bins, self._for_the_scale = recipe.bins_with(labels), order[:_ROWS_FOR_THE_SCALE]
-        advice = advice_for(self.settings, self._bins, len(codes))
-        return Dataset(points, recipe, labels, None, None), advice
+        recommended = recommend(self.settings, self._bins, len(codes))
+        return Dataset(points, recipe, labels, None, None), recommended
 
-    def prepare(self, dataset: Dataset, settings: Chosen, advice: Defaults) -> None:
+    def prepare(self, dataset: Dataset, settings: ResolvedSettings, recommended: Defaults) -> None:
         sizes.require_room(settings, dataset.rows, "given", self.loop.split, None)
         needed = 4 * settings.batch_size * numbers_of_a_row(self._bins, len(self._codes))
         what = f"a fit with batch_size={settings.batch_size} on this table"
@@ -88,8 +88,8 @@ class TableTrainer(Trainer):
         """The recipe, each row's bins, and which of those are lone."""
         table, options, resolved = self.inputs.X, self.inputs.table, self.loop.resolved
         kinds = sorted(map(str, (options.kinds or {}).items()))
-        asked = ascii([kinds, list(options.rules), sorted(options.ignore_rules)])
-        self._require_same_table(zlib.crc32(asked.encode()))
+        requested = ascii([kinds, list(options.rules), sorted(options.ignore_rules)])
+        self._require_same_table(zlib.crc32(requested.encode()))
         if "table" in resolved:
             recipe = TableRecipe.from_description(resolved["table"])
             cells = recipe.schema.encode(table)
@@ -122,7 +122,7 @@ class TableTrainer(Trainer):
             self._require_same_fit(of_reading, data.checksum(self.inputs.X, self.inputs.y), None)
 
 
-def _maximize(likelihood: Likelihood, settings: Chosen, loop: TrainingLoop) -> Tensor:
+def _maximize(likelihood: Likelihood, settings: ResolvedSettings, loop: TrainingLoop) -> Tensor:
     """Gives the generator its start. Returns each step's negative log-likelihood."""
     losses = likelihood.decay.new_zeros(settings.likelihood_steps)
 
@@ -137,7 +137,7 @@ def _maximize(likelihood: Likelihood, settings: Chosen, loop: TrainingLoop) -> T
 def _match(
     likelihood: Likelihood,
     critic: Critic,
-    settings: Chosen,
+    settings: ResolvedSettings,
     loop: TrainingLoop,
 ) -> dict[str, Tensor]:
     """The generator's steps. Without the likelihood, what no frequency sees would drift."""
@@ -181,6 +181,6 @@ def _descend(
     adam.require_finite(torch.cat([log, log.new_zeros(1) + last]))
 
 
-def _half(settings: Chosen) -> int:
+def _half(settings: ResolvedSettings) -> int:
     """Real rows say more than samples do, so fewer are needed."""
     return -(-settings.batch_size // 2)

@@ -21,8 +21,8 @@ def summaries(monkeypatch):
     """Each fit's summary, its random numbers from there on, and a weak reference to its rows."""
     found, summarize = [], fit.summarize
 
-    def watched(data, advice, settings, loop):
-        summary, generated = summarize(data, advice, settings, loop)
+    def watched(data, recommended, settings, loop):
+        summary, generated = summarize(data, recommended, settings, loop)
         found.append((copy.deepcopy(summary), loop.rng.get_state(), weakref.ref(data.rows)))
         return summary, generated
 
@@ -40,7 +40,7 @@ def test_the_summary_alone_trains_the_same_generator(data, has_labels, summaries
     loop = TrainingLoop(Unsplit(), progress=False, path=None, resume=False)
     loop.rng.set_state(state)
     generator = default_generator(summary)
-    history = train_generator(generator, model._fitted.wiring, summary, None, loop, own=False)
+    history = train_generator(generator, model._fitted.adapter, summary, None, loop, own=False)
     np.testing.assert_array_equal(history["matching"], model.history["matching"])
     torch.testing.assert_close(generator.state_dict(), model.generator.state_dict(), rtol=0, atol=0)
 

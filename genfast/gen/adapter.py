@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from genfast.data import ArrayRecipe
 
-from .config import Chosen, Settings
-from .networks import Wiring, as_rows, draw_noise, outputs_of
+from .config import ResolvedSettings, Settings
+from .networks import Adapter, as_rows, draw_noise, outputs_of
 
 # With weights this many times larger, only a bounded output stays within ±1.
 _GAIN, _ROWS_TRIED = 10, 16
@@ -29,24 +29,28 @@ def require_trainable(generator: object, settings: Settings) -> None:
 
 
 @torch.no_grad()
-def wiring_of(
-    generator: nn.Module, settings: Chosen, recipe: ArrayRecipe, classes: int, adapts: bool
-) -> Wiring:
+def adapter_for(
+    generator: nn.Module,
+    settings: ResolvedSettings,
+    recipe: ArrayRecipe,
+    classes: int,
+    adapts: bool,
+) -> Adapter:
     """If it `adapts`, its outputs get the data's order of channels and range of values."""
     noise, errors = draw_noise(settings, 2, torch.Generator()), []
-    for wiring in _ways_to_pass_labels(generator, settings.noise_dim, classes):
+    for adapter in _ways_to_pass_labels(generator, settings.noise_dim, classes):
         try:
-            first = _tried(generator, noise, wiring)
+            first = _tried(generator, noise, adapter)
         except (RuntimeError, IndexError, TypeError) as error:
             errors.append(error)
             continue
         shape = recipe.standardizer.shape
-        as_rows(first, noise, shape, wiring)
+        as_rows(first, noise, shape, adapter)
         if not adapts:
-            return wiring
-        wiring = replace(wiring, channels_moved=_channel_move(tuple(first.shape[1:]), shape))
+            return adapter
+        adapter = replace(adapter, channels_moved=_channel_move(tuple(first.shape[1:]), shape))
         is_small = first.abs().max() <= 1
-        return _stretched(wiring, generator, settings, recipe) if is_small else wiring
+        return _stretched(adapter, generator, settings, recipe) if is_small else adapter
     message = f"the generator fails on noise of noise_dim={settings.noise_dim}: {errors[0]}"
     if classes:
         message += (
@@ -58,9 +62,9 @@ def wiring_of(
     raise (TypeError if isinstance(errors[0], TypeError) else ValueError)(message) from errors[0]
 
 
-def _tried(generator: nn.Module, noise: Tensor, wiring: Wiring) -> Tensor:
-    last = torch.full((len(noise),), wiring.classes - 1, device="cpu") if wiring.classes else None
-    return outputs_of(generator, noise, last, wiring)
+def _tried(generator: nn.Module, noise: Tensor, adapter: Adapter) -> Tensor:
+    last = torch.full((len(noise),), adapter.classes - 1, device="cpu") if adapter.classes else None
+    return outputs_of(generator, noise, last, adapter)
 
 
 def _channel_move(made: tuple[int, ...], wanted: tuple[int, ...]) -> int:
@@ -81,13 +85,13 @@ def _channel_move(made: tuple[int, ...], wanted: tuple[int, ...]) -> int:
     )
 
 
-def _ways_to_pass_labels(generator: nn.Module, noise_dim: int, classes: int) -> list[Wiring]:
+def _ways_to_pass_labels(generator: nn.Module, noise_dim: int, classes: int) -> list[Adapter]:
     if not classes or _takes_labels(generator):
-        return [Wiring(classes)]
+        return [Adapter(classes)]
     # With no inputs to spare, the label takes the place of up to half of the noise.
     kept = [noise_dim, *[noise_dim - classes] * (2 * classes <= noise_dim)]
     # A wrapper, such as torch.compile's, hides a second argument.
-    return [Wiring(classes, noise_kept) for noise_kept in (*kept, None)]
+    return [Adapter(classes, noise_kept) for noise_kept in (*kept, None)]
 
 
 def _takes_labels(generator: nn.Module) -> bool:
@@ -100,12 +104,12 @@ def _takes_labels(generator: nn.Module) -> bool:
 
 
 def _stretched(
-    wiring: Wiring, generator: nn.Module, settings: Chosen, recipe: ArrayRecipe
-) -> Wiring:
+    adapter: Adapter, generator: nn.Module, settings: ResolvedSettings, recipe: ArrayRecipe
+) -> Adapter:
     """Takes the range of a final sigmoid or tanh to the data's, if it cannot reach that."""
     black, span = map(float, recipe.standardizer.whole_range())
     if black >= -_SLACK and black + span <= 1 + _SLACK:
-        return wiring
+        return adapter
     weights = {parameter: parameter.clone() for parameter in generator.parameters()}
     noise, tried = _GAIN * draw_noise(settings, _ROWS_TRIED, rng := torch.Generator()), []
     try:
@@ -114,13 +118,13 @@ def _stretched(
                 # A layer that starts at zero would hide the range of what follows it.
                 drawn = torch.randn(weight.shape, generator=rng, device="cpu").to(weight)
                 parameter.copy_(gain * weight.where(weight != 0, drawn))
-            tried.append(_tried(generator, noise, wiring).nan_to_num(0.5))
+            tried.append(_tried(generator, noise, adapter).nan_to_num(0.5))
     finally:
         for parameter, weight in weights.items():
             parameter.copy_(weight)
     outputs = torch.cat(tried)
     bottom = -1 if outputs.min() < 0 else 0
     if outputs.abs().max() > 1 or (black >= bottom - _SLACK and black + span <= 1 + _SLACK):
-        return wiring
+        return adapter
     factor = span / (1 - bottom)
-    return replace(wiring, factor=factor, shift=black - bottom * factor)
+    return replace(adapter, factor=factor, shift=black - bottom * factor)

@@ -29,7 +29,7 @@ from .pictures import PICTURES, assert_same_weights, on_pictures, painter
 )
 def test_a_bounded_output_is_stretched_only_if_it_cannot_reach_the_pixels(last, data, factor):
     model = on_pictures(generator=painter(last=last), generator_steps=0).fit(data)
-    assert model._fitted.wiring.factor == pytest.approx(factor, rel=0.01)
+    assert model._fitted.adapter.factor == pytest.approx(factor, rel=0.01)
     assert_same_weights(model.generator, painter(last=last))
 
 
@@ -65,7 +65,7 @@ def test_a_layer_of_zeros_does_not_hide_the_range(last, data, factor):
     for weight in network.parameters():
         nn.init.zeros_(weight)
     model = on_pictures(generator=network, generator_steps=0).fit(data)
-    assert model._fitted.wiring.factor == pytest.approx(factor, rel=0.01)
+    assert model._fitted.adapter.factor == pytest.approx(factor, rel=0.01)
 
 
 def _shaped(*shape):
@@ -101,7 +101,7 @@ def test_a_wrapper_may_hide_the_argument_for_labels():
 
     network, labels = Conditional(2, PICTURES[0].size), np.arange(len(PICTURES)) % 2
     model = on_pictures(generator=nn.DataParallel(network), generator_steps=1).fit(PICTURES, labels)
-    assert model._fitted.wiring.noise_kept is None
+    assert model._fitted.adapter.noise_kept is None
     with pytest.raises(TypeError, match="pass them to fit as y"):
         on_pictures(generator=network).fit(PICTURES)
 

@@ -4,7 +4,7 @@ A value that the release could have chosen by itself counts as chosen, so that n
 one data set is carried to another. These are the choices of formats 1 to 3, and never change.
 """
 
-from .config import Chosen, Settings, without
+from .config import ResolvedSettings, Settings, without
 from .networks import presets
 
 _COULD_BE_CHOSEN = {
@@ -21,7 +21,7 @@ _COULD_BE_CHOSEN = {
 _ONE_OCTAVE, _FIRST_OF_OTHER_MIXTURES = [1, 2, 2, 3], 2
 
 
-def inferred(used: Chosen, has_own_generator: bool) -> Settings:
+def inferred(used: ResolvedSettings, has_own_generator: bool) -> Settings:
     chosen = {name for name, values in _COULD_BE_CHOSEN.items() if getattr(used, name) in values}
     chosen |= {"step_frequencies", "trained_frequencies", "likelihood_steps"}  # which they lack
     preset = presets.SETTINGS.get(used.preset or "", {})
