@@ -40,16 +40,44 @@ class GEN(Settings):
     `fit` learns a ball around the standardised data in random-feature space, freezes it, and trains
     a generator to land inside the ball and to match the data's mean features.
 
-    Settings left as None are chosen from the data; `settings` shows the choices after a fit.
+    No argument is required. Settings left as None are chosen from the data; `settings` shows the
+    choices after a fit.
 
-    Args:
-        preset: A model from the paper: "1d", "mnist", "frey" or "conv". Choose one to reproduce it.
+    Args: Main settings
+        seed: The seed of all random numbers. Set it to make a fit repeatable.
+        device: Where to train; by default, where the data is.
+        generator_steps: The generator's training steps. Raise it if the matching loss is still
+            falling at the end, or lower it for a quick trial.
+        batch_size: The rows generated in a step; the ball's steps take twice as many. Raise it
+            for steadier steps or on a GPU, and lower it if memory runs out.
+
+    Args: Images
         code_dim: The width of the autoencoder's codes, in which the ball lies; 0 for none. Images
             get 32 by default, or 64 in colour. Raise it for more detail.
         autoencoder_steps: The autoencoder's training steps. Raise it if images are blurry.
+
+    Args: Tables
+        likelihood_steps: The steps of maximum likelihood that give a table's generator its start.
+            Raise it if that loss is still falling at the end, or lower it for a quick trial.
+
+    Args: Your own networks
+        generator: Your own module, from noise (n, noise_dim) to n rows in the data's units. It is
+            trained in place. The default one keeps its samples within the data's range.
+        encoder: A module from rows in the data's units to any outputs, which is not trained. The
+            ball lies in its outputs, and the generator matches them as well as the rows.
+
+    Args: The generator
+        lr: The generator's peak learning rate. Lower it if the loss jumps or becomes NaN.
         noise: The distribution of the generator's input: "normal", "uniform" or "mixed". Choose
             "mixed", half random signs and half normal, for separate modes in a few columns.
         noise_dim: The width of the generator's input. Raise it if samples lack variety.
+        hinge_weight: The weight of the penalty for samples outside the ball, against feature
+            matching. Raise it if samples stray; too much leaves the data's edges empty.
+        coarse_to_fine: Spend the first half of the generator's steps on low frequencies. Turn it
+            on if modes go missing. Arrays of up to 3 columns get it by default.
+        preset: A model from the paper: "1d", "mnist", "frey" or "conv". Choose one to reproduce it.
+
+    Args: The kernel and the ball
         num_frequencies: The number of fixed random frequencies, D. Raise it to approximate the
             kernel better; summarising the data then costs proportionally more.
         step_frequencies: How many of the fixed frequencies a step uses; steps take such slices in
@@ -67,24 +95,7 @@ class GEN(Settings):
             False to fix them, or True to learn their size too, which tends to collapse.
         nu: The share of new rows like the data that fall outside the ball; λ in the paper. Raise
             it if the data has many outliers.
-        hinge_weight: The weight of the penalty for samples outside the ball, against feature
-            matching. Raise it if samples stray; too much leaves the data's edges empty.
-        coarse_to_fine: Spend the first half of the generator's steps on low frequencies. Turn it
-            on if modes go missing. Arrays of up to 3 columns get it by default.
         ball_steps: The ball's training steps. Raise it if its loss is still falling at the end.
-        likelihood_steps: The steps of maximum likelihood that give a table's generator its start.
-            Raise it if that loss is still falling at the end, or lower it for a quick trial.
-        generator_steps: The generator's training steps. Raise it if the matching loss is still
-            falling at the end, or lower it for a quick trial.
-        batch_size: The rows generated in a step; the ball's steps take twice as many. Raise it
-            for steadier steps or on a GPU, and lower it if memory runs out.
-        lr: The generator's peak learning rate. Lower it if the loss jumps or becomes NaN.
-        seed: The seed of all random numbers. Set it to make a fit repeatable.
-        generator: Your own module, from noise (n, noise_dim) to n rows in the data's units. It is
-            trained in place. The default one keeps its samples within the data's range.
-        encoder: A module from rows in the data's units to any outputs, which is not trained. The
-            ball lies in its outputs, and the generator matches them as well as the rows.
-        device: Where to train; by default, where the data is.
 
     Examples:
         >>> data = np.random.default_rng(0).normal(size=(500, 2))
