@@ -1,11 +1,14 @@
-"""Refuses a request that cannot fit in this machine's memory, before any work is done on it.
+"""The limit on memory: no one array may be larger than the machine's memory.
 
-Linux may grant such a request, and kill the process once the pages are written.
+The allocator cannot be left to enforce that. In a container, or where Linux overcommits, it grants
+such a request, and the process is killed once the pages are written.
 """
 
+import contextlib
 import os
 import re
 import resource
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
@@ -20,14 +23,27 @@ class TooLargeError(MemoryError, RuntimeError):
 
 
 def require_memory(size: int, what: str, device: torch.device | None = None) -> None:
-    """`size` is the least bytes that `what` needs. A GPU's allocator refuses clearly by itself."""
+    """`size` is in bytes. A GPU's allocator refuses clearly by itself."""
     if size <= _ALWAYS_FITS or (device is not None and device.type != "cpu"):
         return
     if size > (limit := memory_limit()):
         raise TooLargeError(
-            f"{what} would take {gibibytes(size)} of memory, and the limit on this machine is "
-            f"{gibibytes(limit)}"
+            f"{what} would take {size / 2**30:,.1f} GiB of memory, and the limit on this "
+            f"machine is {limit / 2**30:,.1f} GiB"
         )
+
+
+@contextlib.contextmanager
+def explaining_allocation_errors(advice: str) -> Iterator[None]:
+    """For arrays that are each within the limit, and together are not."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # On the CPU, torch raises a plain RuntimeError.
+        is_allocation = isinstance(error, MemoryError) or "DefaultCPUAllocator" in str(error)
+        if not is_allocation or isinstance(error, TooLargeError):
+            raise
+        raise TooLargeError(f"the fit ran out of memory; {advice} ({error})") from error
 
 
 def memory_limit() -> int:
@@ -37,10 +53,6 @@ def memory_limit() -> int:
     memory = min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *allowed]) + swap
     own = resource.getrlimit(resource.RLIMIT_AS)[0]
     return memory if own == resource.RLIM_INFINITY else min(memory, own)
-
-
-def gibibytes(size: int) -> str:
-    return f"{size / 2**30:,.1f} GiB"
 
 
 def _numbers_in(file: str, pattern: str) -> list[int]:

@@ -7,7 +7,6 @@ from typer import Option
 
 from genfast.gen.model import GEN
 from genfast.io import arrays, images
-from genfast.io.atomic import require_space
 from genfast.io.locks import claimed
 
 from . import formats, interrupts, options, run_folder
@@ -26,8 +25,6 @@ _GIVEN = Option(
 )
 _INSIDE = Option("--inside", help="Redraw samples outside the ball. Give it to remove strays.")
 _SEED = Option(help="The seed of the noise. Set it to draw the same samples again.")
-# The shortest of so many rows stands for all, in the size of a file.
-_TRIAL_ROWS = 64
 
 
 @interrupts.handled()
@@ -50,7 +47,7 @@ def sample(
         run_folder.require_free(first, overwrite)
         model = run_folder.open_model(run, device)
         asked = _asked(model, given) if given else None
-        _require_room(model, count, form, file)
+        _require_form(model, count, form)
         _write(model, model.sample(count, given=asked, seed=seed, inside=inside), form, output)
     print(f"Wrote {count} rows to {output}")
 
@@ -68,24 +65,12 @@ def _asked(model: GEN, given: list[str]) -> Any:
     return given[0]
 
 
-def _require_room(model: GEN, count: int, form: formats.Form, file: Path) -> None:
-    """What memory, the disk or the kind of file cannot hold is refused before it is drawn."""
+def _require_form(model: GEN, count: int, form: formats.Form) -> None:
+    """What the kind of file cannot hold is refused before it is drawn."""
     recipe = model._require_fitted().recipe
-    trial = recipe.export(model.sample(min(count, _TRIAL_ROWS), seed=0), form)
+    recipe.export(model.sample(1, seed=0), form)
     if form == "grid":
         images.require_grid_fits(count, recipe.standardizer.shape)
-        return
-    recipe.require_room(count)
-    if form == "table":
-        from genfast.tables.files import frames as tables
-
-        # What compression leaves cannot be known.
-        is_plain = file.suffix.lower() in (".csv", ".tsv")
-        _, *sizes = map(len, tables.lines(trial, decimals=recipe.decimals)) if is_plain else [0]
-    else:
-        sizes = [len(images.as_png(row)) if form == "folder" else row.nbytes for row in trial]
-    files = count if form == "folder" else 0
-    require_space(file, count * min(sizes, default=0), f"{count:,} samples", files)
 
 
 def _write(model: GEN, samples: Any, form: formats.Form, output: Path) -> None:

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from genfast._utils.checks import require_choice, require_count
 from genfast._utils.devices import repeatable_convolutions, resolved
+from genfast._utils.memory import explaining_allocation_errors
 from genfast._utils.tensors import seeded_generator, without_autocast
 from genfast.data import TableOptions, as_pandas, is_table
 from genfast.io.locks import claimed
@@ -185,6 +186,7 @@ class GEN(Settings):
             with shared.group.failing_together():
                 if path and shared.group.is_leader:
                     stack.enter_context(claimed(path))
+            stack.enter_context(explaining_allocation_errors("lower batch_size or num_frequencies"))
             loop = TrainingLoop(shared, progress, path, resume, cuda_graphs)
             self._fitted = fitting.fit(inputs, settings, loop)
         self.generator = self._fitted.generator

@@ -89,9 +89,7 @@ class Trainer:
     def prepare(self, dataset: Dataset, settings: ResolvedSettings, recommended: Defaults) -> None:
         """Refuses, before any step, a fit too large for memory or a generator that cannot run."""
         rows, recipe, loop = dataset.rows, dataset.recipe, self.loop
-        network = "mixture" if recommended.clustered else "perceptron"
-        network = "given" if self.generator is not None or settings.preset else network
-        sizes.require_room(settings, rows, network, loop.split, dataset.encoded_width)
+        sizes.require_room(settings, rows, loop.split, dataset.encoded_width)
         classes = len(dataset.labels or ())
         self.adapter = Adapter(classes, None if recommended.clustered else settings.noise_dim)
         if settings.preset:

@@ -2,14 +2,11 @@
 
 import contextlib
 import os
-import shutil
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
-
-from genfast._utils.memory import gibibytes
 
 from . import cleanup, permissions
 
@@ -91,23 +88,6 @@ def require_writable(path: Path) -> None:
         if isinstance(error, FileNotFoundError) and not os.path.ismount(folder):
             return require_writable(folder.with_name(f".{uuid.uuid4().hex}"))
         raise OSError(f"cannot write in {folder}: {error.strerror}") from None
-
-
-def require_space(path: Path, size: int, what: str, files: int = 1) -> None:
-    """`size` is the least bytes that `what` takes, in so many files beside `path`."""
-    folder = _nearest_folder(path)
-    space, entries = shutil.disk_usage(folder), os.statvfs(folder)
-    # A file system that does not count its space or its files reports a total of 0.
-    if space.total and size > space.free:
-        raise OSError(
-            f"{what} would take {gibibytes(size)} of disk space, and the limit in {folder} is "
-            f"the {gibibytes(space.free)} that are free"
-        )
-    if entries.f_files and files > entries.f_favail:
-        raise OSError(
-            f"{what} would take {files:,} files, and the limit in {folder} is "
-            f"{entries.f_favail:,} more"
-        )
 
 
 def _nearest_folder(path: Path) -> Path:

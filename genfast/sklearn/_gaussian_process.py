@@ -18,16 +18,20 @@ from genfast._utils.progress import Progress
 from genfast._utils.tensors import Device, without_autocast
 
 from ._gp.calibration import Link
-from ._gp.fit import USUAL, Fit, Settings, fit
+from ._gp.fit import Fit, Settings, fit
 from ._gp.outliers import gross_errors
 from ._gp.posterior import Posterior
 from ._gp.rows import Array, Rows
 from ._gp.targets import Posteriors, groups_of
-from ._guards import checked_weights, claimed_shape, require_output, unchanged_on_failure
+from ._guards import (
+    checked_weights,
+    claimed_shape,
+    require_directions,
+    require_output,
+    unchanged_on_failure,
+)
 
 _MOST_OUTPUTS = 1000
-# Finding the distinct rows takes about so many bytes for each.
-_BYTES_PER_ROW = 64
 
 
 class _FourierGP(BaseEstimator):
@@ -53,9 +57,8 @@ class _FourierGP(BaseEstimator):
             require_count("n_components, unless None,", self.n_components)
         if self.frequency_steps is not None:
             require_count("frequency_steps, unless None,", self.frequency_steps, least=0)
-        (rows, dims), count = claimed_shape(X), self._frequencies() or USUAL
-        require_memory(rows * _BYTES_PER_ROW, f"fitting X of shape {rows, dims}")
-        require_memory(count * (12 * dims + 100), f"n_components={2 * count} for {dims} columns")
+        require_output(X, dims := claimed_shape(X)[1])
+        require_directions("n_components", self.n_components or 0, dims)
         with (
             unchanged_on_failure(self),
             torch.inference_mode(False),
@@ -94,7 +97,7 @@ class _FourierGP(BaseEstimator):
 
     def _checked(self, X: ArrayLike) -> Array:
         check_is_fitted(self, "length_scale_")
-        require_output(claimed_shape(X)[0], len(self._posterior.noise_std), 8)
+        require_output(X, len(self._posterior.noise_std))
         return _numeric(validate_data(self, X, reset=False))
 
 

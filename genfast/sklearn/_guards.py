@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_array
 
-from genfast._utils.memory import require_memory
+from genfast._utils.memory import explaining_allocation_errors, require_memory
 
 # NumPy gets through fewer numbers than this too soon for Ctrl-C to be kept waiting.
 MANY_NUMBERS = 1 << 22
@@ -20,7 +20,8 @@ def unchanged_on_failure(estimator: object) -> Iterator[None]:
     """Otherwise a refit that stops would leave a mixture of old and new attributes."""
     before = vars(estimator).copy()
     try:
-        yield
+        with explaining_allocation_errors("use fewer rows or components"):
+            yield
     except BaseException:
         estimator.__dict__ = before
         raise
@@ -40,12 +41,6 @@ def claimed_count(setting: object) -> int:
     return int(setting) if isinstance(setting, numbers.Integral) else 0
 
 
-def least_itemsize(X: Any) -> int:
-    """The bytes in each of X's numbers once it is validated, or fewer."""
-    dtype = getattr(X, "dtype", None)
-    return 8 if isinstance(dtype, np.dtype) and dtype == np.float64 else 4
-
-
 def checked_weights(sample_weight: ArrayLike | None, count: int) -> NDArray[np.float64]:
     if sample_weight is None:
         return np.ones(count)
@@ -59,5 +54,12 @@ def checked_weights(sample_weight: ArrayLike | None, count: int) -> NDArray[np.f
     return weights
 
 
-def require_output(rows: int, columns: int, itemsize: int) -> None:
-    require_memory(rows * columns * itemsize, f"an output of shape ({rows}, {columns})")
+def require_output(X: Any, columns: int) -> None:
+    """Refuses X unread, if so many float32 columns for its rows are beyond the limit on memory."""
+    rows = claimed_shape(X)[0]
+    require_memory(4 * rows * columns, f"an array of shape ({rows}, {columns})")
+
+
+def require_directions(setting: str, count: int, dims: int) -> None:
+    """Likewise for the components or planes that a setting asks for, which are drawn in float64."""
+    require_memory(8 * int(count) * (dims + 1), f"{setting}={count} for {dims} columns")

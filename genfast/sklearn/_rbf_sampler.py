@@ -18,7 +18,7 @@ from ._guards import (
     MANY_NUMBERS,
     claimed_count,
     claimed_shape,
-    least_itemsize,
+    require_directions,
     require_output,
     unchanged_on_failure,
 )
@@ -47,10 +47,7 @@ class RBFSampler(kernel_approximation.RBFSampler):
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Draws the weights that scikit-learn's does."""
         (count, dims), width = claimed_shape(X), claimed_count(self.n_components)
-        # The weights and offsets are drawn in float64. Several dense columns are then reordered.
-        reordered = dims * least_itemsize(X) if dims > 1 and not sparse.issparse(X) else 0
-        size = width * max(8 * (dims + 1), 2 * reordered)
-        require_memory(size, f"n_components={width} for {dims} columns")
+        require_directions("n_components", width, dims)
         with unchanged_on_failure(self):
             if dims * (width + count * (self.gamma == "scale")) <= MANY_NUMBERS:
                 return self._draw(X, y)
@@ -63,19 +60,18 @@ class RBFSampler(kernel_approximation.RBFSampler):
         self, X: ArrayLike, y: object = None, **fit_params: Any
     ) -> NDArray[np.floating]:
         """`fit`, then `transform`."""
-        require_output(claimed_shape(X)[0], claimed_count(self.n_components), least_itemsize(X))
+        require_output(X, claimed_count(self.n_components))
         return super().fit_transform(X, y, **fit_params)
 
     def transform(self, X: ArrayLike) -> NDArray[np.floating]:
         """(n_samples, n_components): √(2 / n_components) cos(X @ weights + offsets)."""
         check_is_fitted(self, "random_weights_")
         weights, width = self.random_weights_, len(self.random_offset_)
-        require_output(claimed_shape(X)[0], width, max(weights.itemsize, least_itemsize(X)))
+        require_output(X, width)
         rows = validate_data(self, X, accept_sparse="csr", reset=False)
         dtype = np.float32 if np.result_type(rows.dtype, weights) == np.float32 else np.float64
         offsets = viewed(self.random_offset_, dtype)
         count = rows.shape[0]
-        require_output(count, width, offsets.itemsize)
         if sparse.issparse(rows) and not _stays_sparse(rows, width):
             size = count * (rows.shape[1] + width) * offsets.itemsize
             require_memory(size, f"a dense copy of X, of shape {rows.shape}, and its output")

@@ -17,7 +17,6 @@ from genfast.functional._signs import project
 from ._guards import (
     MANY_NUMBERS,
     claimed_shape,
-    least_itemsize,
     require_output,
     unchanged_on_failure,
 )
@@ -98,18 +97,15 @@ class SignProjection(TransformerMixin, BaseEstimator):
     ) -> NDArray[np.floating]:
         """`fit`, then `transform`."""
         self._check_settings()
-        count, dims = claimed_shape(X)
         least_planes = int(self.n_planes) if self.method == "random" else 1
-        require_output(count, dims + least_planes, least_itemsize(X))
+        require_output(X, claimed_shape(X)[1] + least_planes)
         return super().fit_transform(X, y, **fit_params)
 
     def transform(self, X: ArrayLike) -> NDArray[np.floating]:
         """[X, signs], in float32 for float32 input and otherwise in float64."""
         check_is_fitted(self, "normals_")
-        width = sum(self.normals_.shape)
-        require_output(claimed_shape(X)[0], width, least_itemsize(X))
+        require_output(X, sum(self.normals_.shape))
         rows = validate_data(self, X, dtype=_FLOATS, reset=False)
-        require_output(len(rows), width, rows.itemsize)
         x, normals, offsets = map(viewed, (rows, self.normals_, self.offsets_))
         return project(x, normals, offsets, "appended").numpy()
 

@@ -28,7 +28,7 @@ from ._guards import (
     MANY_NUMBERS,
     checked_weights,
     claimed_shape,
-    least_itemsize,
+    require_directions,
     require_output,
     unchanged_on_failure,
 )
@@ -153,7 +153,7 @@ class SVDD(OutlierMixin, BaseEstimator):
     def score_samples(self, X: ArrayLike) -> Vector:
         """(n_samples,): Σ α k(row, training row), as in OneClassSVM. Low is abnormal."""
         check_is_fitted(self, "offset_")
-        require_output(claimed_shape(X)[0], 1, 8)
+        require_output(X, 1)
         return self._scores(validate_data(self, X, accept_sparse="csr", dtype=_FLOATS, reset=False))
 
     def decision_function(self, X: ArrayLike) -> Vector:
@@ -354,11 +354,8 @@ def _require_room(X: Any, count: int) -> None:
             f"frequencies may each have {_MOST_FROM_SPARSE:,} numbers. Reduce its columns "
             "first, for example with TruncatedSVD"
         )
-    # Finding the distinct rows takes two copies of them.
-    copies = 2 + sparse.issparse(X)
-    require_memory(copies * rows * dims * least_itemsize(X), f"fitting X of shape {rows, dims}")
-    # The solver holds the frequencies in float32, and three vectors of features in float64.
-    require_memory(count * (4 * dims + 3 * 16), f"n_components={2 * count} for {dims} columns")
+    require_memory(8 * rows * (dims + 1), f"fitting X of shape {rows, dims}")
+    require_directions("n_components", 2 * count, dims)
 
 
 def _dense(rows: Any) -> NDArray[Any]:

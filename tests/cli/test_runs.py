@@ -1,5 +1,6 @@
 """Commands that meet each other, a finished run, a limit or Ctrl-C."""
 
+import errno
 import io
 import os
 import shutil
@@ -76,9 +77,12 @@ def test_a_finished_run_resumes_only_as_it_was(kind, is_earlier, command, refuse
 def test_too_many_samples(model, output, refused, monkeypatch):
     shutil.copy(SAVED / f"{model}.safetensors", "model")
     refused(f"sample model -n 100000000000 -o {output}", "of memory, and the limit")
-    usage = shutil.disk_usage(".")._replace(free=10**6)
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
-    refused(f"sample model -n 200000 -o {output}", "of disk space, and the limit")
+
+    def sync(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("os.fsync", sync)
+    refused(f"sample model -n 20 -o {output}", "No space left")
     assert _names() == {"data.npy", "model"}
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 from genfast.gen import fit
 from tests.support.data import ANIMALS, DATA, IMAGES
@@ -46,3 +47,10 @@ def test_too_many_rows():
         quick().fit(DATA).sample(np.int64(2**62))
     with pytest.raises(MemoryError, match="the limit"):
         quick().fit(np.broadcast_to(1.0, (10**14, 2)))
+
+
+@pytest.mark.parametrize("empty", [torch.empty, np.empty])
+def test_the_allocators_error_says_what_to_lower(empty, monkeypatch):
+    monkeypatch.setattr(fit, "summarize", lambda *_: empty(2**57))
+    with pytest.raises(MemoryError, match="ran out of memory; lower batch_size"):
+        quick().fit(DATA)

@@ -82,14 +82,6 @@ class QuantileRecipe(ArrayRecipe):
         blocks |= {trend.rest.name: trend.encode(frame, rng) for trend in self.trends}
         return torch.from_numpy(np.hstack(list(blocks.values()))).float()
 
-    def _bytes_to_sample(self) -> int:
-        # Rows in single and double precision, with either the work on one column, or each finished
-        # column by itself and in the frame.
-        widths = [column.width for column in self.columns]
-        empty = self.decode(torch.zeros(0, sum(widths), device="cpu"))
-        cells = sum(getattr(dtype, "itemsize", 4) for dtype in empty.dtypes)
-        return 12 * sum(widths) + max(16 * max(widths), 2 * cells)
-
     def decode(self, rows: Tensor, calibrate: bool = False) -> pd.DataFrame:
         """`calibrate` first learns the generator's quantiles from these rows."""
         columns = {c.name: c for c in self.columns}

@@ -62,14 +62,6 @@ class PresetGenerator(BuiltIn):
         return rows.view(-1, *self.shape) if self.shape else rows[:, 0]
 
 
-def activation_widths(name: str) -> list[int]:
-    """The numbers that each hidden layer gives for one row."""
-    if name != "conv":
-        return _SOFTPLUS_WIDTHS[name] * 2
-    first, *others = (width * 16 * 4**stage for stage, width in enumerate(_CONVOLUTION_WIDTHS))
-    return [first, *others, *others]
-
-
 class _CentredSoftplus(nn.Module):
     """softplus - log 2, which the next bias could absorb. Uncentred, a thousand like-signed inputs
     make each of Adam's steps move all outputs together, and the net collapses to one image."""

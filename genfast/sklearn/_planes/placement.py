@@ -4,8 +4,9 @@ which differs between back ends and batch sizes."""
 import numpy as np
 from numpy.typing import NDArray
 
-from genfast._utils.memory import require_memory
 from genfast.stats.deviations import deviation_quantile, middle_and_rounding
+
+from .._guards import require_directions
 
 Floats = NDArray[np.floating]
 Integers = NDArray[np.integer]
@@ -23,9 +24,7 @@ def random_planes(
     x: Floats, count: int, through_origin: bool, rng: np.random.RandomState
 ) -> tuple[Floats, Floats]:
     """Unit normals in random directions, and offsets."""
-    # Placing the normals takes this many arrays of their size at once.
-    copies, dims = 2 if through_origin else 3, x.shape[1]
-    require_memory(copies * 8 * int(count) * dims, f"n_planes={count} in {dims} columns")
+    require_directions("n_planes", count, dims := x.shape[1])
     normals: Floats = rng.standard_normal((count, dims))
     if through_origin:
         return unit(normals), np.zeros(count)

@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import QhullError
 
-from genfast._utils.memory import require_memory
-
+from .._guards import require_directions
 from . import facets
 from .placement import Floats, Integers, offsets_past, unit
 from .subspaces import SHADOW_DIMS, SubspaceDims, TooThin, views
@@ -20,8 +19,6 @@ from .subspaces import SHADOW_DIMS, SubspaceDims, TooThin, views
 _MOST_EMPTY_SHADOWS = 64
 # Once the other shadows outnumber the empty ones by this, no such run will come.
 _SAFE_LEAD = 16
-# What Python needs for a plane, apart from its numbers.
-_BYTES_PER_PLANE = 256
 
 
 class _Plane(NamedTuple):
@@ -79,10 +76,8 @@ def _planes_of(
     try:
         for view in views(x, rows, np.flatnonzero(~members), subspace_dims, alpha != 0, rng):
             if view.is_shadow and lead >= _SAFE_LEAD:
-                # Shadows never run out, so the budget is no mere ceiling. Each normal is held
-                # alone, stacked, and once more for each corner.
-                size = int(budget) * (3 * 8 * x.shape[1] + _BYTES_PER_PLANE)
-                require_memory(size, f"n_planes={budget} in {x.shape[1]} columns")
+                # Shadows never run out, so the budget is no mere ceiling.
+                require_directions("n_planes", budget, x.shape[1])
             try:
                 if alpha == 0:
                     found, used = facets.hull(view.points, view.noise), 0.0

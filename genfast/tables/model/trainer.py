@@ -60,7 +60,7 @@ class TableTrainer(Trainer):
         return Dataset(points, recipe, labels, None, None), recommended
 
     def prepare(self, dataset: Dataset, settings: ResolvedSettings, recommended: Defaults) -> None:
-        sizes.require_room(settings, dataset.rows, "given", self.loop.split, None)
+        sizes.require_room(settings, dataset.rows, self.loop.split, None)
         needed = 4 * settings.batch_size * numbers_of_a_row(self._bins, len(self._codes))
         what = f"a fit with batch_size={settings.batch_size} on this table"
         require_memory(needed, what, self.inputs.device)
