@@ -81,6 +81,7 @@ nav:
       - reference/functional.md
       - reference/nn.md
       - reference/sklearn.md
+      - reference/report.md
       - reference/cli.md
       - reference/environment.md
   - Measurements:

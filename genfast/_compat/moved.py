@@ -14,6 +14,7 @@ _MOVED: dict[str, tuple[str, dict[str, str]]] = {
     "data.tabular.recipe": ("_compat.quantiles.recipe", {"TableRecipe": "QuantileRecipe"}),
     "data.tabular.trends": ("_compat.quantiles.trends", {}),
     "data.tabular.table": ("tables.model.recipe", {}),
+    "evaluation.datasets": ("evaluation.row_sets", {"Column": "MeasuredColumn"}),
     "gen.autoencoder": ("gen.networks.autoencoder", {}),
     "gen.columns": ("_compat.quantiles.columns", {}),
     "gen.fitted": ("gen.serialization", {}),

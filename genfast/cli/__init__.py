@@ -17,7 +17,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _command in train.train, sample.sample, score.score, evaluate.evaluate, doctor.doctor:
+app.command(cls=train.SectionedHelp)(train.train)
+for _command in sample.sample, score.score, evaluate.evaluate, doctor.doctor:
     app.command()(_command)
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from genfast.data.frames import as_pandas, is_table
+from genfast.data.frames import is_table
 from genfast.evaluation.lines import printable
 from genfast.gen.model import GEN
 from genfast.io.locks import claimed
@@ -103,14 +103,13 @@ def _is_report(page: Path) -> bool:
 
 def _as_sampled(model: GEN, rows: Any) -> Any:
     """A table with just the samples' columns, or its numbers if the samples are arrays."""
-    from genfast.tables.files.frames import find_column
-
     if not is_table(rows):
         return rows
     if not is_table(sample := model.sample(1, seed=0)):
         return model._require_fitted().recipe.encode(rows)[:]
-    names = as_pandas(sample).columns
-    return rows[[find_column([*rows.columns], name) for name in names]].set_axis(names, axis=1)
+    from genfast.tables.evaluation import with_columns_of
+
+    return with_columns_of(sample, rows)
 
 
 def _column_named(text: str, model: GEN, real: Any) -> Hashable:

@@ -11,7 +11,7 @@ from typing import Any, Self
 from genfast import data as recipes
 from genfast.gen.model import GEN
 
-from . import formats, options, run_folder
+from . import formats, run_folder
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,9 @@ class Source:
         )
         if formats.is_table(path):
             from genfast.tables.columns import text_tables
+            from genfast.tables.options import by_column
 
-            rows = text_tables.for_training(rows, options.pairs(self.kinds, "--kind", rows.columns))
+            rows = text_tables.for_training(rows, by_column(self.kinds, "--kind", rows.columns))
         return rows, formats.read_labels(path, self.key, len(rows), places) if self.labels else None
 
     def describe(self, run: Path) -> dict[str, Any]:

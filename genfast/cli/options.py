@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable
 from inspect import Parameter
 from pathlib import Path
 from typing import Annotated, Any
@@ -32,22 +32,6 @@ _DEVICE = "Where to run: a GPU if there is one. Give cpu or cuda:1 to choose."
 Device = Annotated[str | None, Option(help=_DEVICE)]
 _OVERWRITE = "Replace an existing output. Give it to redo earlier work."
 Overwrite = Annotated[bool, Option("--overwrite", help=_OVERWRITE)]
-
-
-def pairs(texts: Iterable[str], option: str, names: Collection[Any]) -> dict[Any, str]:
-    """From COLUMN=VALUE. Either side may hold more equals signs, so the names decide."""
-    from genfast.tables.files.frames import find_column, folded
-
-    found, known = {}, {*map(folded, names)}
-    for text in texts:
-        splits = [(text[:at], text[at + 1 :]) for at, char in enumerate(text) if char == "="]
-        if not splits:
-            raise ValueError(f"{option} takes COLUMN=VALUE for a table, not {text!r}")
-        name, value = next((split for split in splits if folded(split[0]) in known), splits[0])
-        if (name := find_column(names, name)) in found:
-            raise ValueError(f"{option} names the column {name!r} twice")
-        found[name] = value
-    return found
 
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:

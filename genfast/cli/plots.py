@@ -10,9 +10,6 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from genfast.data import is_frame
-from genfast.evaluation import plots as report_plots
-from genfast.evaluation.datasets import Column
-from genfast.evaluation.lines import printable
 from genfast.gen.model import GEN
 from genfast.io import images
 from genfast.io.image_layout import as_pixels, image_layout
@@ -23,22 +20,28 @@ _POINTS, _MOST_NUMBERS = 5000, 1 << 23
 _TILES = 10  # images along a side
 _CONTOUR_CELLS = 300
 _COLOURS = "tab:blue", "tab:orange"
-_MOST_COLUMNS = 16
-_TITLES = {"ball_loss": "Ball: λR² + hinge", "matching": "Feature matching"}
-_TITLES |= {"likelihood": "Negative log-likelihood"}
-_TERMS = "reconstruction", "ball_loss", "likelihood", "matching", "hinge"
+_TITLES = {
+    "reconstruction": "Reconstruction",
+    "ball_loss": "Ball: λR² + hinge",
+    "likelihood": "Negative log-likelihood",
+    "matching": "Feature matching",
+    "hinge": "Hinge",
+}
 
 
 def losses(history: dict[str, Array]) -> Figure:
-    terms = {term: _TITLES.get(term, term.title()) for term in _TERMS if term in history}
-    figure = Figure(figsize=(4 * len(terms), 3.6), layout="constrained")
-    for axes, (term, title) in zip(figure.subplots(1, len(terms)), terms.items(), strict=True):
+    """A panel for each loss that the fit took steps on."""
+    terms = [term for term in _TITLES if np.isfinite(history.get(term, ())).any()]
+    figure = Figure(figsize=(4 * max(1, len(terms)), 3.6), layout="constrained")
+    if not terms:
+        figure.text(0.5, 0.5, "The fit took no steps.", ha="center")
+    for place, term in enumerate(terms, 1):
+        axes = figure.add_subplot(1, len(terms), place, title=_TITLES[term], xlabel="step")
         values = history[term]
         axes.plot(values, linewidth=0.4, alpha=0.4)
         if window := len(values) // 50:
             smooth = np.convolve(values, np.full(window, 1 / window), "valid")
             axes.plot(np.arange(len(smooth)) + window / 2, smooth, color=_COLOURS[0])
-        axes.set(title=title, xlabel="step")
         if term == "matching":
             # The unbiased estimate ends up around zero, on both sides.
             axes.set_yscale("symlog", linthresh=1e-3)
@@ -51,7 +54,10 @@ def samples_beside_data(model: GEN, data: Any, show_real: bool = True) -> Figure
     Unless it may `show_real` examples, it has only the samples, or a table's distributions.
     """
     if is_frame(data):
-        return _columns(data, model, show_real)
+        from genfast.tables import plots
+
+        schema = getattr(model._require_fitted().recipe, "schema", None)
+        return plots.columns(model.sample(_POINTS, seed=0), data, schema, show_real)
     most = max(_TILES**2, min(_POINTS, _MOST_NUMBERS // math.prod(data.shape[1:])))
     chosen = np.random.default_rng(0).choice(len(data), min(len(data), most), replace=False)
     shown = {"Data": data[chosen]} if show_real else {}
@@ -116,25 +122,3 @@ def _images(panels: Sequence[Axes], sets: list[Array], shape: tuple[int, ...]) -
         pixels = as_pixels(tiles, sets[0].min(), sets[0].max())
         axes.imshow(images.grid(pixels), cmap="gray", vmin=0, vmax=255, interpolation="nearest")
         axes.set_axis_off()
-
-
-def _columns(data: Any, model: GEN, show_real: bool) -> Figure:
-    """A table's first columns."""
-    from genfast.tables.schema import Schema  # other runs need no pandas
-
-    schema = getattr(model._require_fitted().recipe, "schema", None) or Schema.of(data)[0]
-    some = data.sample(min(len(data), 10 * _POINTS), random_state=0)
-    sets = [schema.encode(rows) for rows in (model.sample(_POINTS, seed=0), some)]
-    shown = [(p, c) for p, c in enumerate(schema.columns) if not c.is_invented][:_MOST_COLUMNS]
-    across = min(4, len(shown))
-    down = math.ceil(len(shown) / across)
-    with report_plots.style():
-        figure = Figure(figsize=(3.2 * max(2, across), 2.4 * down + 0.4))
-        for turn, (place, column) in enumerate(shown):
-            axes = figure.add_subplot(down, across, turn + 1, title=printable(column.name, 30))
-            about = Column(column.name, column.kind, column.show)
-            samples, real = (cells[:, place] for cells in sets)
-            real = real if show_real else report_plots.without_rare(about, samples, real)
-            report_plots.draw_column(axes, about, [samples, real])
-        figure.suptitle("The data in blue, and samples in orange")
-    return figure

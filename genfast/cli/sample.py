@@ -54,7 +54,9 @@ def sample(
 
 def _asked(model: GEN, given: list[str]) -> Any:
     if model.kinds and (model.labels is None or ("=" in given[0] and given[0] not in model.labels)):
-        return options.pairs(given, "--given", model.kinds)
+        from genfast.tables.options import by_column
+
+        return by_column(given, "--given", model.kinds)
     if model.labels is None and "=" in given[0]:
         return dict([given[0].split("=", 1)])  # which `sample` refuses, with the reason
     if len(given) > 1:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 import torch
 from typer import Option
+from typer.core import TyperCommand
 
 from genfast.backends import BACKENDS, select
 from genfast.data import is_table
@@ -57,6 +58,30 @@ _LEARNING = Option(
 )
 
 
+# The sections of the help, and the parameters in each. docs/reference/cli.md has the same.
+SECTIONS = {
+    "Main options": "output seed device resume overwrite",
+    "Images and arrays": "labels image_size key allow_copies show_real",
+    "Tables": "drop kind rule ignore_rule encoding header separator",
+    "Length of training": "generator_steps autoencoder_steps likelihood_steps batch_size split",
+    "Networks": "code_dim lr noise noise_dim hinge_weight coarse_to_fine preset",
+    "Kernel and ball": "num_frequencies step_frequencies trained_frequencies sampling scale "
+    "learn_scale nu ball_steps",
+}
+
+
+class SectionedHelp(TyperCommand):
+    """Typer has sections only in its boxed help, whose columns are too narrow for these texts."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        entries = {each.name: each.get_help_record(ctx) for each in self.get_params(ctx)}
+        for title, names in ({"Arguments": "data"} | SECTIONS).items():
+            with formatter.section(title):
+                formatter.write_dl([entries.pop(name) for name in names.split()])
+        with formatter.section("Other options"):
+            formatter.write_dl([*entries.values()])
+
+
 class _Talkative(GEN):
     def _announce(self, text: str) -> None:
         print(text, flush=True)
@@ -85,7 +110,10 @@ def train(
     learn_scale: Annotated[Literal["shape", "fixed", "free"] | None, _LEARNING] = None,
     **settings: Any,
 ) -> None:
-    """Train a model; write it with its settings, loss curves and a picture of samples."""
+    """Train a model; write it with its settings, loss curves and a picture of samples.
+
+    Only DATA and --output are needed. The model's settings are chosen from the data.
+    """
     settings["learn_scale"] = _LEARN_SCALE[learn_scale]
     given = {name: value for name, value in settings.items() if value is not None}
     with (
@@ -100,7 +128,10 @@ def train(
         if (kind or rule or ignore_rule) and not is_table(rows):
             raise ValueError("--kind, --rule and --ignore-rule are for tables")
         table: dict[str, Any] = {"rules": rule or (), "ignore_rules": ignore_rule or ()}
-        table["kinds"] = options.pairs(kind, "--kind", rows.columns) if kind else None
+        if kind:
+            from genfast.tables.options import by_column
+
+            table["kinds"] = by_column(kind, "--kind", rows.columns)
         if saved is None:
             run_folder.require_same_run(output, given, rows, y)
             print(f"{output} is finished; there is nothing to resume.")
@@ -121,23 +152,12 @@ def train(
             return
         seconds, freq = time.perf_counter() - started, as_matrix(model.ball.features.freq)
         backend = BACKENDS[select(where, torch.float32, freq.dims, freq.kind)].describe()
-        backend += f" on each of {group.size} ranks" * (group.size > 1)
+        if group.size > 1:
+            backend += f" on each of {group.size} ranks"
         notes: dict[str, Any] = {"data": data.name, "backend": backend, "seconds": seconds}
         notes["source"] = source.describe(output)
         run_folder.write(output, model, rows, notes, show_real)
         print(f"Trained on {len(rows)} rows in {seconds:.0f} s, with back end {backend}.")
         if model.labels:
-            print(f"  Labels: {', '.join(map(repr, model.labels))}")
-        _print_diagnostics(model.diagnostics)
+            print(f"Labels: {', '.join(map(repr, model.labels))}")
         print(f"Wrote {output}; see {output / run_folder.SAMPLES_PICTURE}")
-
-
-def _print_diagnostics(found: dict[str, float | bool]) -> None:
-    error = found["theorem_1_kernel_error"]
-    bound = f"the kernel's error is below {error:.2g}" if error < 2 else "no useful bound at this D"
-    verdict = "met" if found["theorem_3_holds"] else "not met, as is usual"
-    print(f"  Outside the ball: {found['share_outside']:.1%} of new rows like these")
-    if "novelty" in found:
-        print(f"  Samples' distance to the data, over held-out rows': {found['novelty']:.2f}")
-    print(f"  Theorem 1, at 95% confidence: {bound}")
-    print(f"  Theorem 3's condition ({found['theorem_3_value']:.3g} < 2π, full rank): {verdict}")

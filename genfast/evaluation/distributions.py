@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.stats import rankdata
 
-from .datasets import Array
+from .row_sets import Array
 
 # With fewer rows in each cell of a pair, noise would hide the relation.
 _ROWS_A_CELL, _LEAST_BINS, _MOST_BINS = 30, 3, 16

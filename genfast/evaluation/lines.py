@@ -1,7 +1,7 @@
 """The wording of a report, which the printed text and the page share."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .scores import Details, Scores
@@ -30,6 +30,12 @@ def printable(value: object, longest: int = 200) -> str:
     text = str(value)[: longest + 1]
     text = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
     return text if len(text) <= longest else f"{text[: longest - 1]}…"
+
+
+def listed(names: Collection[Any], most: int = 20) -> str:
+    """The first of some columns' names, for a message."""
+    text = ", ".join(map(repr, itertools.islice(names, most)))
+    return text if len(names) <= most else f"{text} and {len(names) - most} more"
 
 
 def overview(samples: Scores, held_out: Scores, details: Details) -> list[Line]:

@@ -1,8 +1,9 @@
 """Takes each measure twice: of the samples, and of real rows in their place."""
 
 import itertools
+import pkgutil
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,14 +12,10 @@ from genfast.data.frames import is_table
 from genfast.io.image_layout import as_pixels
 
 from . import distributions, neighbors, trees
-from .datasets import Array, Inputs, of_arrays
-from .lines import printable
+from .lines import listed, printable
 from .report import Report
+from .row_sets import Array, RowSets, of_arrays
 from .scores import Details, Scores
-
-if TYPE_CHECKING:
-    from genfast.tables.rules import Rule
-    from genfast.tables.schema import Schema
 
 _Key = TypeVar("_Key")
 
@@ -46,10 +43,10 @@ def measure(
     train: Any,
     *,
     target: Hashable | None,
-    rules: "Iterable[str | Rule] | None",
+    rules: Iterable[Any] | None,
     seed: int | None,
     kinds: Mapping[Any, str] | None = None,
-    schema: "Schema | None" = None,
+    schema: Any = None,
 ) -> Report:
     """`genfast.evaluate`, which can also take a model's own schema and rules."""
     require_seed(seed)
@@ -95,15 +92,15 @@ def measure(
 
 def _inputs(
     given: dict[str, Any],
-    schema: "Schema | None",
+    schema: Any,
     kinds: Mapping[Any, str] | None,
-    rules: "Iterable[str | Rule] | None",
+    rules: Iterable[Any] | None,
     rng: np.random.Generator,
-) -> Inputs:
+) -> RowSets:
     tables = [name for name, data in given.items() if is_table(data)]
     if len(tables) == len(given):
-        from .tables import of_tables
-
+        # The code for tables lies above this package, and is loaded only when there is one.
+        of_tables = pkgutil.resolve_name("genfast.tables.evaluation:row_sets")
         return of_tables(given, schema, kinds, rules, rng)
     if tables:
         other = next(name for name in given if name not in tables)
@@ -113,18 +110,19 @@ def _inputs(
     return of_arrays(given, rng)
 
 
-def _place_of(target: Hashable, inputs: Inputs) -> int:
+def _place_of(target: Hashable, inputs: RowSets) -> int:
     names = [column.name for column in inputs.columns]
     if len(names) < 2:
         raise ValueError("a target needs a table or a narrow array, with other columns beside it")
     if target not in names:
-        listed = ", ".join(map(repr, names[:20])) + ", ..." * (len(names) > 20)
-        raise ValueError(f"the target {target!r} is not among the measured columns: {listed}")
+        raise ValueError(
+            f"the target {target!r} is not among the measured columns: {listed(names)}"
+        )
     return names.index(target)
 
 
 def _compare_columns(
-    scores: Sequence[Scores], sets: Sequence[Array], held_out: Array, inputs: Inputs
+    scores: Sequence[Scores], sets: Sequence[Array], held_out: Array, inputs: RowSets
 ) -> None:
     names, is_category = [column.name for column in inputs.columns], inputs.is_category
     errors = [[*map(distributions.column_error, rows.T, held_out.T, is_category)] for rows in sets]
@@ -136,7 +134,7 @@ def _compare_columns(
             each.pairs, each.pair_error = by_pair, float(np.mean([*by_pair.values()]))
 
 
-def _count_broken_rules(scores: Sequence[Scores], inputs: Inputs) -> None:
+def _count_broken_rules(scores: Sequence[Scores], inputs: RowSets) -> None:
     broken = [~np.stack(holds) for holds in zip(*inputs.rules.values(), strict=True)]
     shares = _worst_first([*inputs.rules], [each.mean(1) for each in broken])
     for each, by_rule, by_row in zip(scores, shares, broken, strict=True):
@@ -150,7 +148,7 @@ def _worst_first(keys: Sequence[_Key], errors: Sequence[Any]) -> list[dict[_Key,
 
 
 def _search_training_rows(
-    scores: Sequence[Scores], sets: Sequence[Array], known: Array, inputs: Inputs, details: Details
+    scores: Sequence[Scores], sets: Sequence[Array], known: Array, inputs: RowSets, details: Details
 ) -> None:
     copies = np.split(neighbors.is_copy(np.concatenate(sets), inputs.known), [len(sets[0])])
     # A subsample of the training rows would miss most copies, so it is the queries that are few.
@@ -177,42 +175,44 @@ def _search_training_rows(
 
 
 def _overlaps(
-    scores: Sequence[Scores], sets: Sequence[Array], inputs: Inputs, has_train: bool
+    scores: Sequence[Scores], sets: Sequence[Array], inputs: RowSets, has_train: bool
 ) -> list[str]:
     """A row on both sides misleads the trees, so such comparisons lose detection and utility."""
     samples, known, held_out = sets
-    found = []
-    if neighbors.shares_rows(samples, held_out if has_train else np.concatenate(sets[1:])):
-        is_shared = neighbors.is_copy(samples, inputs.held_out)
-        if not has_train:
-            is_shared |= neighbors.is_copy(samples, inputs.known)
-        advice = "Give real rows that the samples were neither taken nor learned from."
-        found.append((scores[0], "samples", "the samples", is_shared.mean(), advice))
-    if has_train and neighbors.shares_rows(held_out, known):
-        advice = "Set the held-out rows aside before training."
-        found.append((scores[1], "train", "the held-out rows", scores[1].copies, advice))
     messages = []
-    for each, name, rows, share, advice in found:
-        other = "real" if name == "samples" else "training"
-        message = f"{name} and real share rows: {share:.1%} of {rows} are also {other} rows"
+
+    def add(each: Scores, share: float, finding: str, advice: str) -> None:
+        message = finding.format(share)
         if share >= _MOST_SHARED:
             each.detection = each.utility = None
             message += ", so their detection and utility would mislead and are left out"
         messages.append(f"{message}. {advice}")
+
+    if neighbors.shares_rows(samples, held_out if has_train else np.concatenate(sets[1:])):
+        is_shared = neighbors.is_copy(samples, inputs.held_out)
+        if not has_train:
+            is_shared |= neighbors.is_copy(samples, inputs.known)
+        finding = "samples and real share rows: {:.1%} of the samples are also real rows"
+        advice = "Give real rows that the samples were neither taken nor learned from."
+        add(scores[0], is_shared.mean(), finding, advice)
+    if has_train and neighbors.shares_rows(held_out, known):
+        finding = "train and real share rows: {:.1%} of the held-out rows are also training rows"
+        advice = "Set the held-out rows aside before training."
+        add(scores[1], scores[1].copies or 0, finding, advice)
     return messages
 
 
 def _leaks(samples: Scores) -> list[str]:
     if not (names := [name for name, share in samples.copied_values.items() if share]):
         return []
-    listed = ", ".join(printable(repr(name), 60) for name in names)
+    columns = ", ".join(printable(repr(name), 60) for name in names)
     return [
-        f"The samples hold real values of {listed}, which may be identifiers or free text. Unless "
+        f"The samples hold real values of {columns}, which may be identifiers or free text. Unless "
         "these are ordinary data, share neither the samples nor their model."
     ]
 
 
-def _summary(inputs: Inputs, has_train: bool, count: int) -> str:
+def _summary(inputs: RowSets, has_train: bool, count: int) -> str:
     samples, held_out, known = inputs.samples.size, inputs.held_out.size, inputs.known.size
     if has_train:
         rows = f"{held_out:,} held-out rows and {known:,} training rows"

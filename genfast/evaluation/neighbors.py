@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .datasets import Array, Dataset
+from .row_sets import Array, LazyRows
 
 _NUMBERS_AT_ONCE, _TILE_ROWS = 1 << 21, 512
 _FARTHEST = 1e100  # in standard deviations; its square is still finite
@@ -51,7 +51,7 @@ class Metric(NamedTuple):
         return np.sqrt(np.square(x - y).sum(1) + 2 * (x_codes != y_codes).sum(0))
 
 
-def is_copy(rows: Array, train: Dataset) -> Array:
+def is_copy(rows: Array, train: LazyRows) -> Array:
     """Whether each row equals some training row."""
     keys = list(_keys(rows))
     new = set(keys)
@@ -74,7 +74,7 @@ def shares_rows(rows: Array, others: Array) -> bool:
     return found > max(1.25 * expected, expected + 4 * deviation, 2)
 
 
-def nearest(rows: Array, train: Dataset, metric: Metric) -> Array:
+def nearest(rows: Array, train: LazyRows, metric: Metric) -> Array:
     """The nearest training row to each row."""
     x, x_codes = metric.split(rows)
     least, places = np.full(len(rows), np.inf), np.zeros(len(rows), int)
@@ -96,7 +96,7 @@ def nearest(rows: Array, train: Dataset, metric: Metric) -> Array:
     return train.take(places)
 
 
-def _chunks(train: Dataset, width: int) -> Iterator[tuple[int, Array]]:
+def _chunks(train: LazyRows, width: int) -> Iterator[tuple[int, Array]]:
     height = max(1, _NUMBERS_AT_ONCE // width)
     for start in range(0, train.size, height):
         yield start, train.take(np.arange(start, min(start + height, train.size)))

@@ -11,7 +11,7 @@ import numpy as np
 from genfast._utils.version import __version__
 
 from . import lines, plots
-from .datasets import Array, Column
+from .row_sets import Array, MeasuredColumn
 from .scores import Details, Scores
 
 _MOST_COLUMNS, _MOST_PAIRS, _MOST_LINES, _MOST_RULES = 24, 4, 10, 1000
@@ -57,7 +57,7 @@ def as_html(
     )
 
 
-def _shown(details: Details, show_real: bool) -> dict[Hashable, tuple[Column, list[Array]]]:
+def _shown(details: Details, show_real: bool) -> dict[Hashable, tuple[MeasuredColumn, list[Array]]]:
     """The columns that may be plotted, each with its cells in the samples and in real rows."""
     shown = {}
     for place, column in enumerate(details.columns):

@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 
 from genfast.io import images
 
-from .datasets import Array, Column
 from .lines import printable
+from .row_sets import Array, MeasuredColumn
 
 _SAMPLES, _HELD_OUT = "#d95f02", "#8fb3d4"
 _MOST_BARS, _BINS, _PAIR_BINS, _LONGEST_LABEL = 12, 30, 10, 16
@@ -46,7 +46,7 @@ def style() -> Iterator[None]:
         yield
 
 
-def without_rare(about: Column, samples: Array, real: Array) -> Array:
+def without_rare(about: MeasuredColumn, samples: Array, real: Array) -> Array:
     """The real cells, less what a label or an axis would tell of just a few rows.
 
     Rare categories become -1, which has no name, and the outermost amounts move inwards. What the
@@ -61,13 +61,13 @@ def without_rare(about: Column, samples: Array, real: Array) -> Array:
     return real.clip(known.min(), known.max()) if len(known) else np.full_like(real, np.nan)
 
 
-def column(about: Column, sets: Sequence[Array]) -> bytes:
+def column(about: MeasuredColumn, sets: Sequence[Array]) -> bytes:
     figure = Figure(figsize=(3.4, 2.3))
     draw_column(figure.subplots(), about, sets)
     return _svg(figure)
 
 
-def draw_column(axes: Axes, about: Column, sets: Sequence[Array]) -> None:
+def draw_column(axes: Axes, about: MeasuredColumn, sets: Sequence[Array]) -> None:
     """The samples' distribution over that of real rows."""
     filled = [cells[~np.isnan(cells)] for cells in sets]
     if about.is_category or len(np.unique(np.concatenate(filled))) <= _MOST_BARS:
@@ -87,7 +87,7 @@ def draw_column(axes: Axes, about: Column, sets: Sequence[Array]) -> None:
         axes.set_xlabel("empty: {:.1%} of samples, {:.1%} of real rows".format(*empty))
 
 
-def pair(about: Sequence[Column], sets: Sequence[Array]) -> bytes:
+def pair(about: Sequence[MeasuredColumn], sets: Sequence[Array]) -> bytes:
     """The joint shares of two columns, in the samples and in the held-out rows."""
     down, across = (
         _bins(each, [cells[:, place] for cells in sets], _PAIR_BINS)
@@ -144,7 +144,7 @@ def _histograms(axes: Axes, sets: Sequence[Array]) -> Array:
     return edges
 
 
-def _bins(about: Column, sets: Sequence[Array], most: int) -> _Bins:
+def _bins(about: MeasuredColumn, sets: Sequence[Array], most: int) -> _Bins:
     pooled, show = np.concatenate(sets), functools.partial(_label, about)
     is_empty = np.isnan(pooled)
     values, counts = np.unique(pooled[~is_empty], return_counts=True)
@@ -152,7 +152,8 @@ def _bins(about: Column, sets: Sequence[Array], most: int) -> _Bins:
         order = np.argsort(-counts, kind="stable")
         ranks = np.append(np.argsort(order).clip(max=most - 1), 0)
         codes, labels = ranks[values.searchsorted(pooled)], [*map(show, values[order[:most]])]
-        labels[most - 1 :] = ["(all others)"] if len(values) > most else labels[most - 1 :]
+        if len(values) > most:
+            labels[-1] = "(all others)"
     elif len(values) <= most:
         codes, labels = values.searchsorted(pooled), [*map(show, values)]
     else:
@@ -161,10 +162,12 @@ def _bins(about: Column, sets: Sequence[Array], most: int) -> _Bins:
         )
         codes, labels = tops.searchsorted(pooled), [f"≤ {show(top)}" for top in tops]
     codes[is_empty] = len(labels)
-    return _Bins(np.split(codes, [len(sets[0])]), labels + ["(empty)"] * bool(is_empty.any()))
+    if is_empty.any():
+        labels.append("(empty)")
+    return _Bins(np.split(codes, [len(sets[0])]), labels)
 
 
-def _label(about: Column, cell: float) -> str:
+def _label(about: MeasuredColumn, cell: float) -> str:
     text = "(new or rare)" if about.is_category and cell < 0 else about.show(cell)
     is_long = about.kind == "number" and len(text) > _LONGEST_LABEL
     return f"{cell:.6g}" if is_long else printable(text, _LONGEST_LABEL)

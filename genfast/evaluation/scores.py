@@ -3,7 +3,7 @@
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 
-from .datasets import Array, Column
+from .row_sets import Array, MeasuredColumn
 
 
 @dataclass(eq=False)
@@ -28,7 +28,7 @@ class Details:
     """What the text and the plots show beside the numbers. Lists have the samples' entry first."""
 
     summary: str
-    columns: Sequence[Column]
+    columns: Sequence[MeasuredColumn]
     cells: Sequence[Array] = ()
     private_rules: Collection[str] = ()
     # The notes that change how the numbers are to be read, and so come before them.

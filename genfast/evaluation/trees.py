@@ -8,8 +8,8 @@ from sklearn.metrics import r2_score, roc_auc_score
 from sklearn.model_selection import StratifiedKFold
 from sklearn.utils.extmath import randomized_svd
 
-from .datasets import Array
 from .distributions import frequency_ranks
+from .row_sets import Array
 
 _FOLDS, _COMPONENTS = 3, 48
 _MOST_CATEGORIES = 255  # scikit-learn's limit

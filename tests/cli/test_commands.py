@@ -11,6 +11,7 @@ from matplotlib.image import imread
 
 import genfast
 from genfast.backends import BACKENDS
+from genfast.cli import plots
 from tests.support.data import ANIMALS, DATA, IDX, IMAGES, write_folder
 
 
@@ -18,8 +19,10 @@ def test_train_sample_score(command, tmp_path):
     trained = command("train data.npy -o run --seed 3 --nu 0.1")
     assert "back end cpu (" in trained.out
     assert "100%" in trained.err
+    assert [line.split()[0] for line in trained.out.splitlines()] == ["Trained", "Wrote"]
     model, run = genfast.load("run"), tmp_path / "run"
     assert json.loads((run / "settings.json").read_text())["settings"] == model.settings
+    assert json.loads((run / "settings.json").read_text())["diagnostics"] == model.diagnostics
     assert (model.seed, model.nu) == (3, 0.1)
     assert len((run / "losses.csv").read_text().splitlines()) == 1 + 5 + 60 + 30
     assert imread(run / "losses.png").std() > 0
@@ -33,6 +36,12 @@ def test_train_sample_score(command, tmp_path):
     table = np.genfromtxt(io.StringIO(printed), delimiter=",", names=True)
     assert np.array_equal(np.float32(table["score"]), model.score(DATA))
     assert table["outside"].sum() == 30
+
+
+def test_only_the_losses_with_steps_get_a_panel():
+    history = {"ball_loss": np.ones(3), "matching": np.empty(0), "hinge": np.full(3, np.nan)}
+    assert [axes.get_title()[:4] for axes in plots.losses(history).axes] == ["Ball"]
+    assert plots.losses({"matching": np.empty(0)}).axes == []
 
 
 @pytest.mark.parametrize(

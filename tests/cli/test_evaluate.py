@@ -7,6 +7,7 @@ import pytest
 from tests.evaluation.conftest import _few_trees  # noqa: F401
 from tests.evaluation.support import Page, orders
 from tests.support.data import DATA
+from tests.support.programs import run_python
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 
@@ -32,6 +33,19 @@ def test_training_data_that_has_moved_can_be_named(command):
     printed = command("evaluate run both.npz --key new --train both.npz --train-key old -n 20").out
     assert printed.startswith("20 samples")
     assert "nearest training row" in printed
+
+
+def test_arrays_are_evaluated_without_the_code_for_tables(command):
+    command("train data.npy -o run")
+    arguments = ["evaluate", str(Path("run").resolve()), str(Path("data.npy").resolve()), "-n9"]
+    run_python(f"""
+        import sys
+        from genfast.cli import app
+
+        app({arguments!r}, standalone_mode=False)
+        assert "genfast.tables" not in sys.modules
+    """)
+    assert Path("run/report.html").exists()
 
 
 def test_only_the_default_report_is_replaced_unasked(command, refused, monkeypatch):

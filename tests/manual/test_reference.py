@@ -10,7 +10,8 @@ import pytest
 import typer.main
 
 import genfast
-from genfast.cli import app
+from genfast.cli import app, train
+from genfast.evaluation.report import Report
 
 ROOT = Path(__file__).parents[2]
 COMMANDS = typer.main.get_command(app).commands
@@ -46,6 +47,18 @@ def test_a_commands_section_lists_exactly_its_options(command):
     section = page("reference/cli").split(f"\n## genfast {command}\n")[1].split("\n## ")[0]
     names = [name for p in COMMANDS[command].params for name in (*p.opts, *p.secondary_opts)]
     assert listed(section) == {name for name in names if name.startswith("-")}
+
+
+@pytest.mark.parametrize("title", train.SECTIONS)
+def test_trains_options_are_grouped_as_in_its_help(title):
+    section = page("reference/cli").split(f"\n### {title}\n")[1].split("\n#")[0]
+    options = {f"--{name.replace('_', '-')}" for name in train.SECTIONS[title].split()}
+    assert options <= listed(section)
+
+
+def test_every_attribute_of_a_report_is_in_the_reference():
+    names = {field.name for field in dataclasses.fields(Report) if not field.name.startswith("_")}
+    assert names <= listed(page("reference/report"))
 
 
 def test_every_setting_of_gen_is_in_the_guide():

@@ -20,7 +20,7 @@ Array = NDArray[Any]
 _MOST_COLUMNS = 1000  # of an array, for the measures that look at each column
 
 
-class Column(NamedTuple):
+class MeasuredColumn(NamedTuple):
     name: Hashable
     kind: str = "number"
     show: Callable[[float], str] = "{:.4g}".format
@@ -31,7 +31,7 @@ class Column(NamedTuple):
         return self.kind == "category"
 
 
-class Dataset(NamedTuple):
+class LazyRows(NamedTuple):
     """Rows that are converted only when they are asked for, because there may be millions."""
 
     size: int
@@ -41,19 +41,19 @@ class Dataset(NamedTuple):
         """At most `count` rows, in a random order."""
         return self.take(rng.choice(self.size, min(count, self.size), replace=False))
 
-    def subset(self, places: Array) -> "Dataset":
-        return Dataset(len(places), lambda chosen: self.take(places[chosen]))
+    def subset(self, places: Array) -> "LazyRows":
+        return LazyRows(len(places), lambda chosen: self.take(places[chosen]))
 
 
 @dataclass(frozen=True)
-class Inputs:
+class RowSets:
     """The three datasets, and what their cells mean."""
 
-    samples: Dataset
-    held_out: Dataset
-    known: Dataset  # the training rows, or else the other half of the real ones
+    samples: LazyRows
+    held_out: LazyRows
+    known: LazyRows  # the training rows, or else the other half of the real ones
     width: int
-    columns: Sequence[Column]  # none for images and other wide arrays
+    columns: Sequence[MeasuredColumn]  # none for images and other wide arrays
     image_shape: tuple[int, ...] | None = None
     # Whether each rule holds for each row, of the samples and of the held-out rows.
     rules: Mapping[str, Sequence[Array]] = field(default_factory=dict)
@@ -67,13 +67,13 @@ class Inputs:
         return np.array([column.is_category for column in self.columns] or [False] * self.width)
 
 
-def halves(real: Dataset, rng: "np.random.Generator") -> list[Dataset]:
+def halves(real: LazyRows, rng: "np.random.Generator") -> list[LazyRows]:
     if real.size < 2:
         raise ValueError("real has one row; without train it needs at least two")
     return [real.subset(places) for places in np.array_split(rng.permutation(real.size), 2)]
 
 
-def of_arrays(given: Mapping[str, Any], rng: "np.random.Generator") -> Inputs:
+def of_arrays(given: Mapping[str, Any], rng: "np.random.Generator") -> RowSets:
     """`given` has the samples, the real rows and perhaps the training rows, by those names."""
     sets = {name: _rows(name, data) for name, data in given.items()}
     shape = max((rows.shape for rows in sets.values()), key=len)
@@ -87,14 +87,14 @@ def of_arrays(given: Mapping[str, Any], rng: "np.random.Generator") -> Inputs:
             )
     # A copy is still one after it has been rounded to float32.
     dtype = min((rows.dtype for rows in sets.values()), key=lambda each: each.itemsize)
-    samples, *real = (Dataset(len(r), functools.partial(_cells, r, dtype)) for r in sets.values())
+    samples, *real = (LazyRows(len(r), functools.partial(_cells, r, dtype)) for r in sets.values())
     held_out, known = real if "train" in given else halves(real[0], rng)
     is_image = image_layout(shape) is not None and (len(shape) > 1 or width > MOST_UNCODED)
     if is_image:
         _require_one_range(sets)
     has_columns = not is_image and len(shape) <= 1 and width <= _MOST_COLUMNS
-    columns = [Column(place) for place in range(width)] if has_columns else []
-    return Inputs(samples, held_out, known, width, columns, shape if is_image else None)
+    columns = [MeasuredColumn(place) for place in range(width)] if has_columns else []
+    return RowSets(samples, held_out, known, width, columns, shape if is_image else None)
 
 
 def _require_one_range(sets: Mapping[str, Rows]) -> None:

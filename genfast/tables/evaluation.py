@@ -1,4 +1,4 @@
-"""Reads the three tables with one schema, and checks what only tables have: rules and texts."""
+"""Reads the tables of an evaluation with one schema, and checks their rules and identifiers."""
 
 import functools
 import warnings
@@ -9,26 +9,26 @@ import numpy as np
 import pandas as pd
 
 from genfast.data.frames import as_pandas
-from genfast.tables.columns import Column as TableColumn
-from genfast.tables.columns import Distinct, Name
-from genfast.tables.rules import Lookup, Rule, find_rules, parse_rule
-from genfast.tables.schema import Schema, identifiers_in
+from genfast.evaluation.lines import listed
+from genfast.evaluation.row_sets import Array, LazyRows, MeasuredColumn, RowSets, halves
 
-from .datasets import Array, Column, Dataset, Inputs, halves
+from .columns import Column, Distinct, Name
+from .files.frames import find_column
+from .rules import Lookup, Rule, find_rules, parse_rule
+from .schema import Schema, identifiers_in
 
 # Of a larger table, random rows give the schema and the rules, and are checked.
 _MOST_CELLS, _MOST_CHECKED_CELLS = 1 << 24, 1 << 22
-_NAMED_IN_AN_ERROR = 10
 _FLOAT32 = "float32", "Float32", "float[pyarrow]"
 
 
-def of_tables(
+def row_sets(
     given: Mapping[str, Any],
     schema: Schema | None,
     kinds: Mapping[Any, str] | None,
     rules: Iterable[str | Rule] | None,
     rng: np.random.Generator,
-) -> Inputs:
+) -> RowSets:
     """`given` has the samples, the real rows and perhaps the training rows, by those names."""
     frames = _matched({name: as_pandas(data) for name, data in given.items()})
     source = _some(frames.get("train", frames["real"]), _MOST_CELLS, rng)
@@ -38,7 +38,7 @@ def of_tables(
         with warnings.catch_warnings(action="ignore"):  # they are advice for training
             schema, _ = Schema.of(source, kinds)
     samples, *real = (
-        Dataset(len(frame), functools.partial(_cells, schema, name, frame))
+        LazyRows(len(frame), functools.partial(_cells, schema, name, frame))
         for name, frame in frames.items()
     )
     held_out, known = real if "train" in frames else halves(real[0], rng)
@@ -46,8 +46,8 @@ def of_tables(
     checked = [c for c in schema.columns if c.is_invented or c.name in private]
     copied = _copied_values(frames, checked)
     if not kept:
-        leaked = pd.Index([name for name, (share, _) in copied.items() if share])
-        leak = f", and the samples hold real values of {_listed(leaked)}" if len(leaked) else ""
+        leaked = [name for name, (share, _) in copied.items() if share]
+        leak = f", and the samples hold real values of {listed(leaked)}" if leaked else ""
         raise ValueError(
             f"all columns are identifiers or free text{leak}. There is nothing else to measure, "
             "unless you give the kinds of those that are data"
@@ -59,16 +59,22 @@ def of_tables(
     # A lookup's text has only the names of columns, but other rules may quote values.
     learned = {place for place in kept if schema.columns[place].name in private}
     quoting = [rule for rule in parsed if rule.places & learned and not isinstance(rule, Lookup)]
-    return Inputs(
+    return RowSets(
         _measured(samples, kept, is_single),
         _measured(held_out, kept, is_single),
         _measured(known, kept, is_single),
         width=len(kept),
-        columns=[Column(c.name, c.kind, c.show, c.name in private) for c in measured],
+        columns=[MeasuredColumn(c.name, c.kind, c.show, c.name in private) for c in measured],
         rules={str(rule): [rule.holds(rows) for rows in cells] for rule in parsed},
         private_rules=[*map(str, quoting)],
         copied_values=copied,
     )
+
+
+def with_columns_of(samples: Any, real: pd.DataFrame) -> pd.DataFrame:
+    """Just the samples' columns, under the samples' spelling of their names."""
+    names = as_pandas(samples).columns
+    return real[[find_column([*real.columns], name) for name in names]].set_axis(names, axis=1)
 
 
 def _matched(frames: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
@@ -78,21 +84,16 @@ def _matched(frames: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
             raise ValueError(f"{name} is empty: its shape is {frame.shape}")
         if frame.columns.has_duplicates:
             twice = frame.columns[frame.columns.duplicated()].unique()
-            raise ValueError(f"{name} has several columns with one name: {_listed(twice)}")
+            raise ValueError(f"{name} has several columns with one name: {listed(twice)}")
         extra = frame.columns.difference(names, sort=False)
         missing = names.difference(frame.columns, sort=False)
         if len(extra) or len(missing):
             sides = (name, extra), ("real", missing)
-            found = (f"only {side} has {_listed(only)}" for side, only in sides if len(only))
+            found = (f"only {side} has {listed(only)}" for side, only in sides if len(only))
             raise ValueError(
                 f"{name} and real must have the same columns, but {' and '.join(found)}"
             )
     return frames
-
-
-def _listed(names: pd.Index) -> str:
-    more = len(names) - _NAMED_IN_AN_ERROR
-    return ", ".join(map(repr, names[:_NAMED_IN_AN_ERROR])) + f" and {more} more" * (more > 0)
 
 
 def _some(frame: pd.DataFrame, most_cells: int, rng: np.random.Generator) -> pd.DataFrame:
@@ -113,7 +114,7 @@ def _has_float32(frames: dict[str, pd.DataFrame], name: Hashable) -> bool:
     return any(str(frame[name].dtype) in _FLOAT32 for frame in frames.values())
 
 
-def _measured(dataset: Dataset, columns: list[int], is_single: Array) -> Dataset:
+def _measured(dataset: LazyRows, columns: list[int], is_single: Array) -> LazyRows:
     """Just these columns. A copy is still one after some of them were rounded to float32."""
 
     def take(places: Array) -> Array:
@@ -121,7 +122,7 @@ def _measured(dataset: Dataset, columns: list[int], is_single: Array) -> Dataset
         cells[:, is_single] = cells[:, is_single].astype(np.float32)
         return cells
 
-    return Dataset(dataset.size, take)
+    return LazyRows(dataset.size, take)
 
 
 def _parsed(rules: Iterable[str | Rule] | None, schema: Schema, source: Array) -> list[Rule]:
@@ -137,7 +138,7 @@ def _parsed(rules: Iterable[str | Rule] | None, schema: Schema, source: Array) -
 
 
 def _copied_values(
-    frames: dict[str, pd.DataFrame], columns: Iterable[TableColumn]
+    frames: dict[str, pd.DataFrame], columns: Iterable[Column]
 ) -> dict[Hashable, list[float]]:
     """Without training rows, the real ones are split in halves to give the held-out share."""
     samples, real = frames["samples"], frames["real"]
