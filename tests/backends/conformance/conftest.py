@@ -16,7 +16,7 @@ from genfast.backends.protocol import Backend
 _KERNELS = [
     name
     for name, _ in inspect.getmembers(Backend, inspect.isfunction)
-    if not name.startswith("_") and name not in ("refusal", "describe")
+    if not name.startswith("_") and name not in ("refusal", "describe", "prefers_blocks")
 ]
 
 
@@ -65,7 +65,7 @@ def _targets():
 
 @pytest.fixture(params=list(_targets()), autouse=True)
 def target(request, monkeypatch, _clean_state):
-    """The back end under test. No other may run, except the reference where a test expects it."""
+    """The back end under test."""
     target = Target(*request.param)
     parameters = request.node.callspec.params
     if target.dtype != torch.float64 and (
@@ -84,10 +84,19 @@ def target(request, monkeypatch, _clean_state):
     with genfast.backend(target.backend):
         yield target
     torch.use_deterministic_algorithms(False)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """A test that passes must have run the back end under test, and no other."""
+    result = yield
+    target = item.funcargs["target"]
+    required = set() if item.get_closest_marker("needs_no_kernel") else {target.backend}
     allowed = {target.backend}
-    if request.node.get_closest_marker("reaches_reference"):
+    if item.get_closest_marker("reaches_reference"):
         allowed.add("reference")
-    assert target.ran <= allowed
+    assert required <= target.ran <= allowed
+    return result
 
 
 @pytest.fixture

@@ -144,6 +144,7 @@ def test_a_layer_cast_before_backward(change, device):
 @pytest.mark.reaches_reference
 @each_case()
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+@pytest.mark.needs_no_kernel
 def test_freed_storage_is_refused(case, dtype, device):
     inputs = case.inputs(make_inputs(9, 3, 11, device=device, dtype=dtype))
     for mode in contextlib.nullcontext, torch.autograd.forward_ad.dual_level:
@@ -152,6 +153,7 @@ def test_freed_storage_is_refused(case, dtype, device):
                 case.ours(**inputs | {name: _shrunk(value.clone(), 0)})
 
 
+@pytest.mark.needs_no_kernel
 def test_freed_storage_under_leading_dimensions_and_planes(device):
     given = [torch.randn(*shape, device=device) for shape in ((4, 2, 3), (5, 3), (5,))]
     for place, tensor in enumerate(given):

@@ -38,6 +38,7 @@ def test_a_nan_row_of_weight_zero_still_spoils_the_mean(device):
 
 
 @each_case(*(name for name in CASES if name not in ("generator", "mmd")))
+@pytest.mark.needs_no_kernel
 def test_no_rows(case, device):
     pool = make_inputs(2, 3, 8, device=device)
     inputs = case.inputs(pool | {key: pool[key][:0] for key in ("x", "weights", "values")})

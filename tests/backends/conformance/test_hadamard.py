@@ -131,6 +131,7 @@ def test_transforms_and_higher_derivatives(case, structured):
     )
 
 
+@pytest.mark.needs_no_kernel
 def test_a_wrong_width_is_named(structured, device):
     with pytest.raises(ValueError, match=r"x must have shape \(..., 5\)"):
         F.mean_embedding(

@@ -84,7 +84,9 @@ def test_only_points_within_rounding_may_differ(dims, target):
     ],
     ids=str,
 )
-def test_leading_dimensions_and_stacks_broadcast_as_in_matmul(leading, sets, device):
+def test_leading_dimensions_and_stacks_broadcast_as_in_matmul(leading, sets, device, request):
+    if 0 in leading + sets:
+        request.applymarker(pytest.mark.needs_no_kernel)
     x, normals = whole(*leading, 4, device=device), whole(*sets, 11, 4, device=device)
     for offsets in {sets, ()}:
         assert_exact(x, normals, whole(*offsets, 11, device=device))
