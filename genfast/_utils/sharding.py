@@ -93,13 +93,7 @@ def is_sharded(tensor: Tensor) -> bool:
 
 def fill(tensor: Any, values: Tensor) -> None:
     """Copies the values in; or this rank's part of them, if the tensor is sharded."""
-    if is_sharded(tensor):
-        tensor.copy_(_sharded_like(tensor, values))
-        return
-    # In parts, between which Ctrl-C can be handled.
-    parts = 1 + values.numel() // 2**26
-    for place, part in zip(tensor.chunk(parts), values.chunk(parts), strict=True):
-        place.copy_(part)
+    tensor.copy_(_sharded_like(tensor, values) if is_sharded(tensor) else values)
 
 
 def _sharded_like(tensor: Any, values: Tensor) -> Tensor:

@@ -15,8 +15,6 @@ from .checks import require_seed
 Device = torch.device | str | None
 
 _NO_DISPATCH = Tensor.__torch_dispatch__
-# Ctrl-C cannot stop one draw. A multiple of 16, so that the parts are the numbers of a whole draw.
-_DRAWN_AT_ONCE = 1 << 24
 
 
 def without_autocast(device: torch.device) -> contextlib.AbstractContextManager[object]:
@@ -69,10 +67,7 @@ def seeded_weights(seed: int) -> Iterator[None]:
 
 def standard_normal(rows: int, columns: int, rng: torch.Generator | None) -> Tensor:
     """Drawn in float32 on the CPU, so that a seed gives the same layer everywhere."""
-    drawn = torch.empty(rows * columns, dtype=torch.float32, device="cpu")
-    for part in drawn.tensor_split([*range(_DRAWN_AT_ONCE, len(drawn) - 16, _DRAWN_AT_ONCE)]):
-        part.normal_(generator=rng)
-    return drawn.view(rows, columns)
+    return torch.randn(rows, columns, generator=rng, dtype=torch.float32, device="cpu")
 
 
 def floating(device: Device, dtype: torch.dtype | None) -> Tensor:

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from genfast._utils.checks import require_choice
-from genfast._utils.interrupts import interruptibly
 from genfast._utils.tensors import positive, require_storage, viewed
 
 from .spectra import Spectrum
@@ -27,11 +26,6 @@ _EXPONENTS, _EDGE_ROWS = np.geomspace(6, 1, 36), (20, 100)
 # A far row scores 0, give or take ‖c‖ / √n_components, and a ball's boundary scores about ‖c‖².
 # We aim for this many such deviations between the two.
 _WANTED_MARGIN = 5
-
-
-def _distances(rows: Tensor, norm: int = 2) -> Tensor:
-    """Between all pairs."""
-    return interruptibly(lambda: torch.pdist(rows.detach(), norm), may_be_long=rows.numel() > 2**19)
 
 
 def _quantile(distances: Tensor, share: float = 0.5, interpolate: bool = True) -> float:
@@ -89,14 +83,14 @@ def fitted_scale(
     # With two rows that differ, in case nearly all are the same.
     some = torch.cat([rows[chosen[:_ROWS_COMPARED]], rows[:1], rows[differs.any(1)][:1]])
     norm = 1 if spectrum.kernel == "laplacian" else 2
-    distances = _distances(some if len(rows) > _ROWS_COMPARED else rows, norm)
+    distances = torch.pdist((some if len(rows) > _ROWS_COMPARED else rows).detach(), norm)
     return evening / _quantile(distances[distances > 0], interpolate=False)
 
 
 def scale_and_octaves(rows: Tensor, rng: torch.Generator) -> tuple[float, float]:
     """1 / the median distance, and how many octaves finer than twice that the close pairs are."""
     chosen = torch.randperm(len(rows), generator=rng, device=rng.device)[:_ROWS_COMPARED]
-    distances = _distances(rows[chosen].cpu())
+    distances = torch.pdist(rows[chosen].detach().cpu())
     # Nearly all rows can be the same one; standardised, the others are about 1 away.
     distances = distances[distances > 0] if distances.any() else distances.new_ones(1)
     median, close = _quantile(distances), _quantile(distances, _CLOSE_PAIRS)

@@ -10,7 +10,6 @@ from torch import Tensor
 from torch.quasirandom import SobolEngine
 
 from genfast._utils.checks import require_amount, require_choice
-from genfast._utils.interrupts import interruptibly
 from genfast._utils.tensors import positive, standard_normal
 
 from . import hadamard
@@ -22,8 +21,6 @@ Sampling = Literal["independent", "orthogonal", "quasi-random", "hadamard"]
 _LARGEST = 8187.0
 # Below this, so many frequencies wrap that the kernel changes.
 _LEAST_SMOOTHNESS = 0.25
-# One of torch's calls on more than this could keep Ctrl-C waiting.
-_MANY_NUMBERS = 1 << 23
 
 
 def checked_mixture(scale_mixture: Sequence[float], count: int) -> tuple[float, ...]:
@@ -49,13 +46,12 @@ class Spectrum:
     def __post_init__(self) -> None:
         require_choice("kernel", self.kernel, get_args(Kernel))
         require_choice("sampling", self.sampling, get_args(Sampling))
-        name, value = "smoothness, or nu,", self.smoothness
-        if value != math.inf:
-            require_amount(name, value)
+        if (value := self.smoothness) != math.inf:
+            require_amount("smoothness", value)
         if value < _LEAST_SMOOTHNESS:
-            raise ValueError(f"{name} must be at least {_LEAST_SMOOTHNESS}, not {value}")
+            raise ValueError(f"smoothness must be at least {_LEAST_SMOOTHNESS}, not {value}")
         if self.kernel != "matern" and value != Spectrum.smoothness:
-            raise ValueError(f"{name} is for kernel='matern', not {self.kernel!r}")
+            raise ValueError(f"smoothness is for kernel='matern', not {self.kernel!r}")
         if self.sampling == "hadamard" and self.kernel in ("laplacian", "cauchy"):
             raise ValueError(
                 f"sampling='hadamard' cannot give the {self.kernel} kernel's frequencies"
@@ -86,10 +82,7 @@ class Spectrum:
         factors = _in_turn(self.mixture, count)[:, None]
         if self.kernel == "gaussian" or (self.kernel == "matern" and not extra):
             return normal.mul_(factors)
-        return interruptibly(
-            lambda: self._from_normal(normal.double()).fmod(_LARGEST).float() * factors,
-            may_be_long=normal.numel() > _MANY_NUMBERS,
-        )
+        return self._from_normal(normal.double()).fmod(_LARGEST).float() * factors
 
     def _hadamard_table(
         self, count: int, block: int, extra: bool, rng: torch.Generator | None
@@ -126,7 +119,7 @@ def _orthogonal(count: int, dims: int, extra: bool, rng: torch.Generator | None)
     height = min(count, dims)
     blocks = math.ceil(count / height)
     normal = standard_normal(blocks * dims, height, rng).view(blocks, dims, height)
-    q, r = interruptibly(lambda: torch.linalg.qr(normal), may_be_long=count * dims > _MANY_NUMBERS)
+    q, r = torch.linalg.qr(normal)
     directions = (q * r.diagonal(dim1=1, dim2=2).sign()[:, None]).mT.flatten(0, 1)[:count]
     rows = standard_normal(count, dims + extra, rng)
     rows[:, :dims] = directions * rows[:, :dims].norm(dim=1, keepdim=True)
@@ -137,13 +130,8 @@ def _quasi_random(count: int, dims: int, extra: bool, rng: torch.Generator | Non
     if dims + extra > SobolEngine.MAXDIM:
         raise ValueError(f"quasi-random sampling takes up to {SobolEngine.MAXDIM - extra} inputs")
     seed = int(torch.randint(2**31, (), generator=rng, device="cpu"))
-    is_large = count * dims > _MANY_NUMBERS
-    return interruptibly(lambda: _sobol_normals(count, dims + extra, seed), may_be_long=is_large)
-
-
-def _sobol_normals(count: int, dims: int, seed: int) -> Tensor:
     with torch.device("cpu"):
-        engine = SobolEngine(dims, scramble=True, seed=seed)
+        engine = SobolEngine(dims + extra, scramble=True, seed=seed)
         points = engine.draw(count, dtype=torch.float64)
     # The engine rounds its first point to the default type.
     points[0] = engine.shift.double() / 2**SobolEngine.MAXBIT

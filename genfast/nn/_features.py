@@ -44,7 +44,6 @@ class FourierFeatures(PreciseModule):
         kernel: "gaussian", exp(-½ ‖Δ‖²); "laplacian", exp(-Σ|Δ|); "cauchy", Π 1 / (1 + Δ²); or
             "matern".
         smoothness: the Matérn kernel's ν; 1.5 by default.
-        nu: another name for `smoothness`. It is unrelated to the `nu` of EnclosingBall.
         scale: one positive number, or one for each input. `fit_scale` takes it from data instead.
         lengthscale: 1/scale, in place of `scale`.
         gamma: the kernel's coefficient as scikit-learn defines it, in place of `scale`.
@@ -86,7 +85,6 @@ class FourierFeatures(PreciseModule):
         *,
         kernel: Kernel = "gaussian",
         smoothness: float | None = None,
-        nu: float = 1.5,
         scale: Numbers | None = None,
         lengthscale: Numbers | None = None,
         gamma: Numbers | None = None,
@@ -111,9 +109,8 @@ class FourierFeatures(PreciseModule):
         self.out_features = self.num_frequencies * (1 if cosine_only else 2)
         self.learn_scale, self.cosine_only, self.normalize = learn_scale, cosine_only, normalize
         mixture = checked_mixture(scale_mixture, num_frequencies)
-        if smoothness is not None and nu not in (smoothness, Spectrum.smoothness):
-            raise ValueError("smoothness and nu say the same thing; give one of them")
-        self._drawing = kernel, nu if smoothness is None else smoothness, sampling, mixture
+        smoothness = Spectrum.smoothness if smoothness is None else smoothness
+        self._drawing = kernel, smoothness, sampling, mixture
         self._seed, spectrum = seed, self._spectrum
         first = given_scale(spectrum, dims, scale=scale, lengthscale=lengthscale, gamma=gamma)
         self._first_scale = (first.expand(in_features) if per_dimension else first).tolist()
@@ -149,7 +146,7 @@ class FourierFeatures(PreciseModule):
         It has freq's device and type by default. `options` are the constructor's, apart from those
         that say how to draw frequencies.
         """
-        drawing = {"kernel", "smoothness", "nu", "scale_mixture", "sampling", "cosine_only", "seed"}
+        drawing = {"kernel", "smoothness", "scale_mixture", "sampling", "cosine_only", "seed"}
         if unusable := sorted(drawing & options.keys()):
             raise TypeError(f"{unusable[0]} does not apply to frequencies that are given")
         given = copied_matrix(freq, device, widened(dtype))
@@ -279,7 +276,7 @@ class FourierFeatures(PreciseModule):
         spectrum = self._spectrum
         with_usual = {
             "kernel": (spectrum.kernel, "gaussian"),
-            "nu": (spectrum.smoothness if spectrum.kernel == "matern" else None, None),
+            "smoothness": (spectrum.smoothness if spectrum.kernel == "matern" else None, None),
             "scale_mixture": (spectrum.mixture, (1.0,)),
             "sampling": (spectrum.sampling, "independent"),
             "learn_frequencies": (isinstance(self.freq, torch.nn.Parameter), False),

@@ -11,9 +11,6 @@ from sklearn.utils import check_array
 
 from genfast._utils.memory import explaining_allocation_errors, require_memory
 
-# NumPy gets through fewer numbers than this too soon for Ctrl-C to be kept waiting.
-MANY_NUMBERS = 1 << 22
-
 
 @contextlib.contextmanager
 def unchanged_on_failure(estimator: object) -> Iterator[None]:

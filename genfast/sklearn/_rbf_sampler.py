@@ -1,21 +1,18 @@
 """scikit-learn's RBFSampler, with its transform on the fused kernels."""
 
-import copy
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
-from sklearn import config_context, get_config, kernel_approximation
+from sklearn import kernel_approximation
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from genfast import functional as F
-from genfast._utils.interrupts import interruptibly
 from genfast._utils.memory import require_memory
 from genfast._utils.tensors import viewed
 
 from ._guards import (
-    MANY_NUMBERS,
     claimed_count,
     claimed_shape,
     require_directions,
@@ -27,8 +24,6 @@ from ._guards import (
 _LEAST_FUSED_ROWS = 16
 # The share of stored entries from which a dense product is faster than SciPy's sparse one.
 _LEAST_DENSITY = 0.05
-# Fewer multiplications than this do not keep Ctrl-C waiting.
-_MANY_PRODUCTS = 1 << 26
 
 
 class RBFSampler(kernel_approximation.RBFSampler):
@@ -46,14 +41,13 @@ class RBFSampler(kernel_approximation.RBFSampler):
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Draws the weights that scikit-learn's does."""
-        (count, dims), width = claimed_shape(X), claimed_count(self.n_components)
+        dims, width = claimed_shape(X)[1], claimed_count(self.n_components)
         require_directions("n_components", width, dims)
         with unchanged_on_failure(self):
-            if dims * (width + count * (self.gamma == "scale")) <= MANY_NUMBERS:
-                return self._draw(X, y)
-            # Another thread must fit a copy, since it may go on after an interrupt.
-            draw = config_context(**get_config())(copy.copy(self)._draw)
-            self.__dict__ = interruptibly(lambda: draw(X, y), may_be_long=True).__dict__
+            super().fit(X, y)
+            if not _stays_sparse(X, self.n_components):
+                # The kernel reads a frequency at a time.
+                self.random_weights_ = np.asfortranarray(self.random_weights_)
         return self
 
     def fit_transform(
@@ -77,21 +71,10 @@ class RBFSampler(kernel_approximation.RBFSampler):
             require_memory(size, f"a dense copy of X, of shape {rows.shape}, and its output")
             rows = rows.toarray()
         if sparse.issparse(rows) or count < _LEAST_FUSED_ROWS:
-            may_be_long = max(count, rows.size) * width > _MANY_PRODUCTS
-            product = interruptibly(lambda: _product(rows, weights), may_be_long=may_be_long)
-            phases = viewed(product, dtype)
-            for part in phases.split(max(1, MANY_NUMBERS // width)) if may_be_long else [phases]:
-                part.add_(offsets).cos_().mul_((2 / width) ** 0.5)
-            return phases.numpy()
+            phases = viewed(_product(rows, weights), dtype)
+            return phases.add_(offsets).cos_().mul_((2 / width) ** 0.5).numpy()
         x, freq = viewed(rows, dtype), viewed(weights.T, dtype)
         return F.cosine_features(x, freq, 1.0, offsets).numpy()
-
-    def _draw(self, X: ArrayLike, y: object) -> Self:
-        super().fit(X, y)
-        if not _stays_sparse(X, self.n_components):
-            # The kernel reads a frequency at a time.
-            self.random_weights_ = np.asfortranarray(self.random_weights_)
-        return self
 
 
 def _product(rows: Any, weights: NDArray[np.floating]) -> NDArray[np.floating]:

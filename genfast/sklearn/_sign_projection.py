@@ -10,12 +10,10 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from genfast._utils.checks import require_amount, require_choice, require_count
-from genfast._utils.interrupts import interruptibly
 from genfast._utils.tensors import viewed
 from genfast.functional._signs import project
 
 from ._guards import (
-    MANY_NUMBERS,
     claimed_shape,
     require_output,
     unchanged_on_failure,
@@ -25,8 +23,6 @@ from ._planes.placement import in_type_of, random_planes
 from ._planes.shapes import shape_planes
 
 _FLOATS = [np.float64, np.float32]
-# Qhull is quick on fewer numbers than this, in the few dimensions that "auto" allows.
-_MANY_FOR_QHULL = 1 << 14
 
 
 class SignProjection(TransformerMixin, BaseEstimator):
@@ -85,10 +81,7 @@ class SignProjection(TransformerMixin, BaseEstimator):
                 rows, labels = validate_data(self, X, dtype=_FLOATS), None
             else:
                 rows, labels = validate_data(self, X, y, dtype=_FLOATS)
-            may_be_long = int(self.n_planes) * rows.shape[1] > MANY_NUMBERS
-            if self.method != "random":
-                may_be_long |= rows.size > _MANY_FOR_QHULL or self.subspace_dim != "auto"
-            planes = interruptibly(lambda: self._planes(rows, labels), may_be_long=may_be_long)
+            planes = self._planes(rows, labels)
             self.normals_, self.offsets_, self.plane_classes_, self.plane_alphas_ = planes
         return self
 
@@ -156,7 +149,7 @@ def _classes(labels: NDArray[Any] | None, count: int) -> tuple[NDArray[Any], NDA
     if labels.dtype != object or not isinstance(labels[0], str):
         check_classification_targets(labels)
         return np.unique(labels, return_inverse=True)
-    # A sort of all the strings would hold the GIL, and so keep Ctrl-C waiting.
+    # A sort of all the strings would be slow.
     places = {name: place for place, name in enumerate(sorted(set(labels)))}
     indices = np.fromiter((places[name] for name in labels), np.intp, count)
     check_classification_targets(indices)

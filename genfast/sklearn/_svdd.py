@@ -15,7 +15,6 @@ from sklearn.utils import check_random_state, gen_batches
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from genfast._utils.checks import require_amount, require_choice, require_count, require_share
-from genfast._utils.interrupts import interruptibly
 from genfast._utils.memory import require_memory
 from genfast._utils.tensors import viewed
 from genfast.frequencies.bandwidth import adaptive_gamma
@@ -25,7 +24,6 @@ from genfast.nn._ball_solver import best_radius_sq
 from ._conjugate_gradients import Points, Solver, Vector
 from ._density import density_gamma, density_scores, origin_and_units, reach_sq, rescaled
 from ._guards import (
-    MANY_NUMBERS,
     checked_weights,
     claimed_shape,
     require_directions,
@@ -37,8 +35,6 @@ _FLOATS = [np.float64, np.float32]
 _NORMS = {"rbf": 2, "laplacian": 1}
 _ROWS_COMPARED = 1000
 _NUMBERS_AT_ONCE = 1 << 22
-# Sorting more rows than this would keep Ctrl-C waiting.
-_MANY_TO_SORT = 1 << 18
 # A fit keeps a few dense copies of sparse rows, and frequencies as wide as they are.
 _MOST_FROM_SPARSE = 1 << 27
 # Up to this many columns, quasi-random frequencies have the smaller kernel error.
@@ -176,20 +172,16 @@ class SVDD(OutlierMixin, BaseEstimator):
 
         self._is_density, norm = self.gamma is None, _NORMS[self.kernel]
 
-        def survey() -> tuple[Any, ...]:
-            rows, weights, singles = _distinct(given, given_weights, rng)
-            heavy = _heavy(rows, weights)
-            if self._is_density:
-                origin, units = origin_and_units(heavy)
-                gamma = density_gamma(heavy, origin, units, 2 * count, norm)
-                return rows, weights, singles, origin, units, gamma
+        rows, weights, singles = _distinct(given, given_weights, rng)
+        heavy = _heavy(rows, weights)
+        if self._is_density:
+            origin, units = origin_and_units(heavy)
+            self.gamma_ = density_gamma(heavy, origin, units, 2 * count, norm)
+        else:
             # The kernel sees differences alone, and float32 would lose them under a large offset.
-            origin = np.median(rows[:_ROWS_COMPARED].astype(np.float64), axis=0)
-            return rows, weights, singles, origin, None, self._given_gamma(given, heavy, 2 * count)
-
-        is_large = given.size > MANY_NUMBERS or len(given) > _MANY_TO_SORT
-        surveyed = interruptibly(survey, may_be_long=is_large)
-        rows, weights, singles, self._origin, self._units, self.gamma_ = surveyed
+            origin, units = np.median(rows[:_ROWS_COMPARED].astype(np.float64), axis=0), None
+            self.gamma_ = self._given_gamma(given, heavy, 2 * count)
+        self._origin, self._units = origin, units
         seeded = torch.Generator().manual_seed(int(rng.randint(2**31)))
         self._is_laplacian = self.kernel == "laplacian"
         spectrum = Spectrum(
@@ -208,7 +200,7 @@ class SVDD(OutlierMixin, BaseEstimator):
             scores, scored = self._scores(rows), weights
         else:
             scores, scored = self._new_scores(rows, weights, singles, kept, share)
-        level = interruptibly(lambda: _level(scores, scored, share), may_be_long=is_large)
+        level = _level(scores, scored, share)
         if is_in_sample and self._is_density and (scores < level).any():
             # The rows inside are lifted by their own part of their scores, which new rows lack.
             level = min(level, 1.001 * scores[scores < level].max())

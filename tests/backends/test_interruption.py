@@ -8,7 +8,6 @@ import torch
 
 from genfast import HadamardFrequencies
 from genfast import functional as F
-from genfast._utils import tensors
 
 
 @contextlib.contextmanager
@@ -78,10 +77,3 @@ def test_a_handler_may_cast_the_kernels_tensors():
         found = F.mean_embedding(x, freq, 0.04)
     assert freq.dtype == torch.float16
     assert torch.equal(found, expected)
-
-
-@pytest.mark.parametrize("count", [5, 64, 65, 80, 81, 1000])
-def test_numbers_drawn_in_parts_are_those_of_one_draw(count, monkeypatch):
-    monkeypatch.setattr(tensors, "_DRAWN_AT_ONCE", 32)
-    found = tensors.standard_normal(count, 1, torch.Generator().manual_seed(0))
-    assert torch.equal(found, torch.randn(count, 1, generator=torch.Generator().manual_seed(0)))

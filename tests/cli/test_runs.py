@@ -121,17 +121,9 @@ def _raises_another_error(_):
         raise ImportError("initialization failed") from None
 
 
-def _never_stops(_):
-    try:
-        signal.raise_signal(signal.SIGINT)
-    finally:
-        time.sleep(30)
-
-
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-@pytest.mark.parametrize("sync", [_raises, _raises_another_error, _never_stops])
+@pytest.mark.parametrize("sync", [_raises, _raises_another_error])
 def test_ctrl_c_while_a_file_is_written(sync, attempt, monkeypatch):
-    monkeypatch.setattr("genfast.cli.interrupts._SECONDS_TO_STOP", 0.2)
     monkeypatch.setattr("os.fsync", sync)
     # In the child, torch must not wait for threads that only the parent has.
     torch.set_num_threads(1)

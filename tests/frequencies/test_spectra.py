@@ -15,7 +15,7 @@ KERNELS = {
     "laplacian": ({"kernel": "laplacian"}, lambda x: laplacian_kernel(x, gamma=1)),
     "cauchy": ({"kernel": "cauchy"}, lambda x: (1 / (1 + (x[:, None] - x) ** 2)).prod(2)),
     **{
-        f"matern-{nu}": ({"kernel": "matern", "nu": nu}, Matern(nu=nu))
+        f"matern-{nu}": ({"kernel": "matern", "smoothness": nu}, Matern(nu=nu))
         for nu in (0.25, 0.5, 1.5, 2.5, math.inf)
     },
 }

@@ -126,7 +126,9 @@ def _makers():
 
     return {
         "FourierFeatures": lambda: features(learn_scale=True),
-        "FourierFeatures-matern": lambda: features(kernel="matern", nu=2.5, cosine_only=True),
+        "FourierFeatures-matern": lambda: features(
+            kernel="matern", smoothness=2.5, cosine_only=True
+        ),
         "FourierFeatures-hadamard": lambda: features(sampling="hadamard"),
         "HadamardFrequencies": lambda: genfast.HadamardFrequencies(3, 5, seed=0),
         "FourierLinear": lambda: nn.FourierLinear(features(), 2, seed=0),

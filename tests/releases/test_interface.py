@@ -1,5 +1,5 @@
-"""Programs written against a release keep working: parameters may be added, and only the
-defaults that are listed here have changed."""
+"""Programs written against a release keep working: parameters may be added, and only those
+that are listed here have changed or gone."""
 
 import functools
 import json
@@ -18,6 +18,7 @@ NEW_DEFAULTS = {
     "genfast.nn.SignProjection": {"through_origin": "None"},
     "genfast.sklearn.SVDD": {"nu": "None", "gamma": "None", "n_components": "None"},
 }
+REMOVED = {"genfast.nn.FourierFeatures": {"nu"}}
 current = functools.cache(signatures)
 
 
@@ -28,6 +29,7 @@ def _positional(parameters):
 @pytest.mark.parametrize(("name", "released"), RELEASED)
 def test_a_released_signature_still_holds(name, released):
     now, changed = current()[name], NEW_DEFAULTS.get(name, {})
+    released = [p for p in released if p[0] not in REMOVED.get(name, ())]
     released = [[p[0], p[1], changed.get(p[0], p[2]), *p[3:]] for p in released]
     # An option that can now be repeated still takes one value.
     once = [[*p[:3], p[3][:-1]] for p in now if p[3:] and p[3][-1] == "repeated"]

@@ -1,8 +1,6 @@
 """Every estimator under joblib, torch's modes, Ctrl-C, and requests that are too large."""
 
-import _thread
 import contextlib
-import threading
 
 import joblib
 import numpy as np
@@ -110,18 +108,10 @@ def test_a_gaussian_process_under_the_same_conditions(kind, monkeypatch):
 
 
 class Interrupting(np.random.RandomState):
-    """Presses Ctrl-C in the first draw, which off the main thread lasts until it is released."""
-
-    def __init__(self):
-        super().__init__(0)
-        self.released, self.threads = threading.Event(), []
+    """Presses Ctrl-C in the first draw."""
 
     def draw(self, *args, **options):
-        self.threads.append(threading.current_thread())
-        if threading.current_thread() is threading.main_thread():
-            raise KeyboardInterrupt
-        _thread.interrupt_main()
-        self.released.wait(60)
+        raise KeyboardInterrupt
 
     normal = standard_normal = permutation = choice = draw
 
@@ -137,21 +127,6 @@ def test_an_interrupted_fit_changes_nothing(estimator):
     with pytest.raises(NotFittedError):
         output(unfitted, X)
     assert not hasattr(unfitted, "n_features_in_")
-
-
-@each_estimator
-def test_ctrl_c_does_not_wait_for_a_long_call(estimator, monkeypatch):
-    expected = output(clone(estimator).fit(X), X)
-    for module in "_rbf_sampler", "_sign_projection", "_svdd":
-        monkeypatch.setattr(f"genfast.sklearn.{module}.MANY_NUMBERS", 0)
-    assert_equal(output(clone(estimator).fit(X), X), expected)
-    with pytest.raises(KeyboardInterrupt):
-        clone(estimator).set_params(random_state=(rng := Interrupting())).fit(X)
-    [worker] = rng.threads
-    assert worker.daemon
-    assert worker.is_alive()
-    rng.released.set()
-    worker.join()
 
 
 @pytest.mark.parametrize(

@@ -98,7 +98,7 @@ def _delaunay(points: Floats) -> tuple[Integers, Integers, Floats, Floats]:
     with np.errstate(divide="ignore", invalid="ignore"):
         centers = mesh.equations[:, :-2] / (-2 * tilt)
         radii = np.linalg.norm(centers - points[mesh.simplices[:, 0]], axis=1)
-    # As bytes, because a sort of rows holds the GIL, and so would keep Ctrl-C waiting.
+    # As bytes, because a sort of rows is slow.
     spheres = np.ascontiguousarray(mesh.equations + 0.0)
     cells = np.unique(spheres.view((np.void, spheres.strides[0])).ravel(), return_inverse=True)[1]
     sums = np.zeros((cells.max() + 1, points.shape[1]))
