@@ -46,6 +46,7 @@ plugins:
 
 nav:
   - Overview: index.md
+  - install.md
   - Tutorials:
       - tutorials/swap-a-layer.md
       - tutorials/fused-loss.md

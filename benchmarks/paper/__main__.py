@@ -11,7 +11,6 @@ EXPERIMENTS = (
     own_network.fit_networks,
     own_network.networks,
     digits.mnist,
-    digits.rivals,
     digits.ablation,
     digits.pixels,
     pictures.frey,

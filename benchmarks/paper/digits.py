@@ -2,30 +2,18 @@
 
 import itertools
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from genfast._utils.tensors import seeded_weights
 from genfast.io import arrays
 from genfast.io.atomic import replacing
 
-from . import rivals as rival_models
 from .fits import OneAutoencoder, timed_fit
-from .judge import COUNT, Images, Judge, as_floats
+from .judge import COUNT, Images, Judge
 from .output import Lines, against_frequencies, report, sheets
 
-# Each rival tries these for a share of its time, on top of that time, and goes on with the best.
-_TRIALS: dict[str, tuple[Callable[..., rival_models.Sampler], list[dict[str, Any]]]] = {
-    "GAN": (
-        rival_models.gan,
-        [{"lr": lr, "batch_size": b} for lr in (1e-3, 2e-3, 4e-3) for b in (32, 64)],
-    ),
-    "VAE": (rival_models.vae, [{"code_dim": d, "beta": b} for d in (10, 20) for b in (0.5, 1, 2)]),
-}
-_TRIAL_SHARE = 0.2
 _ABLATIONS: dict[str, dict[str, Any]] = {
     "defaults": {},
     "1,000 steps": {"generator_steps": 1000},
@@ -61,10 +49,9 @@ class _Results:
         self.samples[name] = samples
         print(self.lines[-1], file=sys.stderr, flush=True)
 
-    def add_gen(self, name: str, seen: Images, **settings: Any) -> float:
+    def add_gen(self, name: str, seen: Images, **settings: Any) -> None:
         model, seconds = timed_fit(seen, **settings)
         self.add(name, model.sample(COUNT, seed=0), seconds, seen)
-        return seconds
 
     def some(self, count: int) -> Images:
         return self.images[np.sort(np.random.default_rng(0).permutation(len(self.images))[:count])]
@@ -105,34 +92,6 @@ def pixels(folder: Path, training: Path, test: Path, most: int = _FREQUENCIES[-1
         if n.endswith((f"{counts[0]:,}", f"{counts[-1]:,}"))
     }
     sheets(ends).savefig(folder / "pixel-samples.png")
-
-
-def rivals(folder: Path, training: Path, test: Path) -> None:
-    """GEN's defaults beside a tuned GAN and VAE, each given the time that GEN took."""
-    results = _Results(training, test)
-    results.add("training images", results.some(COUNT))
-    seconds = results.add_gen("GEN", results.images)
-    for name, (train, trials) in _TRIALS.items():
-        distances = []
-        for settings in trials:
-            samples = _samples_of(train, results.images, _TRIAL_SHARE * seconds, settings)
-            distances.append(results.judge.frechet(samples))
-            print(name, settings, f"{distances[-1]:.1f}", file=sys.stderr, flush=True)
-        best = trials[int(np.argmin(distances))]
-        chosen = ", ".join(f"{key} {value}" for key, value in best.items())
-        results.add(name, _samples_of(train, results.images, seconds, best), seconds, chosen=chosen)
-    report(folder, "rivals", results.lines, sheets(results.samples))
-
-
-def _samples_of(
-    train: Callable[..., rival_models.Sampler],
-    images: Images,
-    seconds: float,
-    settings: dict[str, Any],
-) -> Images:
-    with seeded_weights(0):
-        sample = train(as_floats(images), seconds, **settings)
-        return rival_models.as_bytes(sample, COUNT)
 
 
 def ablation(folder: Path, training: Path, test: Path) -> None:

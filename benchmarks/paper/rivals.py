@@ -1,4 +1,4 @@
-"""GANs and a VAE for 28 × 28 grey images, trained for a given time, and the paper's small GAN."""
+"""A tuned GAN for grey images, which trains for a given time, and the paper's small GAN."""
 
 import itertools
 import math
@@ -7,13 +7,9 @@ from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits, softplus
+from torch.nn.functional import softplus
 from torch.optim import Adam
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn, update_bn
-
-from genfast.data import Rows, Standardizer
-from genfast.gen.networks import Decoder, Encoder, convolution_widths
-from genfast.io.image_layout import image_layout
 
 from .judge import Images
 
@@ -49,43 +45,8 @@ def _for_seconds(seconds: float, optimizers: list[Adam], lr: float) -> Iterator[
         yield share
 
 
-def _networks(images: Tensor, code_dim: int, outputs: int) -> tuple[Decoder, nn.Sequential]:
-    """GEN's own decoder and encoder, so that no side has the faster layers."""
-    units = Standardizer(tuple(images.shape[2:]), torch.float32).fit(Rows(images[:1000]))
-    widths = convolution_widths(image_layout(units.shape))
-    return Decoder(units, widths, code_dim), Encoder(units, widths, outputs).layers[:-1]  # type: ignore[return-value]
-
-
-def _with_batch_norm(layers: nn.Sequential) -> nn.Sequential:
-    """After each hidden layer. Without it, a GAN's generator is slow to start and unsteady."""
-    normed = nn.Sequential()
-    for layer in layers:
-        normed.append(layer)
-        if isinstance(layer, nn.Linear):
-            normed.append(nn.BatchNorm1d(layer.out_features))
-        elif isinstance(layer, nn.ConvTranspose2d):
-            normed.append(nn.BatchNorm2d(layer.out_channels))
-    return normed
-
-
 def _batch(images: Tensor, size: int) -> Tensor:
     return images[torch.randint(len(images), (size,))].movedim(1, 3).contiguous().movedim(3, 1)
-
-
-def gan(images: Tensor, seconds: float, lr: float, batch_size: int, noise_dim: int = 32) -> Sampler:
-    """Convolutional, and sampled from a running average of the generator's weights."""
-    generator, critic = _networks(images, noise_dim, 1)
-    generator.layers = _with_batch_norm(generator.layers)
-    # From the mean image, since a grey start lets the critic win at once.
-    start = images.mean(0).logit(0.01)
-    averaged = AveragedModel(generator, multi_avg_fn=get_ema_multi_avg_fn(0.995))
-    optimizers = [Adam(n.parameters(), betas=(0.5, 0.99), fused=True) for n in (generator, critic)]
-    for _ in _for_seconds(seconds, optimizers, lr):
-        fake = (generator.outputs(torch.randn(batch_size, noise_dim)) + start).sigmoid()
-        _gan_step(_batch(images, batch_size), fake, critic, optimizers)
-        averaged.update_parameters(generator)
-    generator.load_state_dict(averaged.module.state_dict())
-    return lambda n: (generator.outputs(torch.randn(n, noise_dim)) + start).sigmoid()
 
 
 def gan_of(
@@ -113,22 +74,6 @@ def gan_of(
         averaged.update_parameters(generator)
     update_bn([torch.randn(128, noise_dim) for _ in range(300)], averaged)
     return lambda n: averaged.eval()(torch.randn(n, noise_dim))
-
-
-def vae(images: Tensor, seconds: float, code_dim: int, beta: float, lr: float = 3e-3) -> Sampler:
-    """Convolutional, with `beta` as the weight of the KL term."""
-    decoder, encoder = _networks(images, code_dim, 2 * code_dim)
-    optimizer = Adam([*decoder.parameters(), *encoder.parameters()], betas=(0.9, 0.99), fused=True)
-    for _ in _for_seconds(seconds, [optimizer], lr):
-        batch = _batch(images, 128)
-        mean, log_variance = encoder(batch).chunk(2, 1)
-        logits = decoder.outputs(mean + torch.randn_like(mean) * (log_variance / 2).exp())
-        divergence = (mean.square() + log_variance.exp() - log_variance - 1).sum() / 2
-        error = binary_cross_entropy_with_logits(logits, batch, reduction="sum")
-        optimizer.zero_grad()
-        ((error + beta * divergence) / len(batch)).backward()
-        optimizer.step()
-    return lambda n: decoder.outputs(torch.randn(n, code_dim)).sigmoid()
 
 
 def papers_gan(data: Tensor, steps: int, batch_size: int = 512) -> Iterator[nn.Module]:

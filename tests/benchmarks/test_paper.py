@@ -51,7 +51,6 @@ def short_fits(monkeypatch):
         ("s-shape", "within 0.1"),
         ("ablation-2d", "hinge alone"),
         ("mnist train.npz test.npz", "200 images"),
-        ("rivals train.npz test.npz", "VAE"),
         ("ablation train.npz test.npz", "agreement"),
         ("steps", "trained frequencies"),
         ("ball", "inside only"),

@@ -5,8 +5,10 @@ import re
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 import genfast
+from benchmarks.speed import manual_chart
 from examples.tutorials import PYTHON_BLOCK, TUTORIALS, run_page
 
 ROOT = Path(__file__).parents[2]
@@ -37,3 +39,23 @@ def test_the_readmes_links_lead_somewhere():
         if anchor:
             headings = re.findall("^#+ (.*)", (ROOT / path).read_text("utf-8"), re.MULTILINE)
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_readmes_speed_ups_stand_in_the_tables_of_results():
+    def ratios(text):
+        return {float(ratio) for ratio in re.findall(r"([\d.]+)×", text)}
+
+    results = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/results/*.md"))
+    tables = "".join(line for line in results.splitlines() if line.startswith("|"))
+    assert ratios((ROOT / "README.md").read_text("utf-8")) <= ratios(tables)
+
+
+def test_the_readmes_chart_is_drawn_from_the_results(tmp_path):
+    figure = manual_chart.chart()
+    figure.savefig(tmp_path / "chart.png")
+    results = (ROOT / "docs/results/speed.md").read_text("utf-8")
+    labels = [text.get_text() for text in figure.axes[0].texts if text.get_text().endswith("×")]
+    assert len(labels) > len(manual_chart.WORK)
+    assert [label for label in labels if f"| {label} |" not in results] == []
+    with Image.open(tmp_path / "chart.png") as drawn, Image.open(manual_chart.CHART) as shown:
+        assert drawn.size == shown.size
