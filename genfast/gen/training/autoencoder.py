@@ -19,9 +19,8 @@ def train_autoencoder(
 ) -> Tensor:
     """Trains both, then freezes them. Returns each step's loss."""
     both = nn.ModuleList([encoder, decoder]).train()
-    adam = CosineAdam(both, _LR, count, "autoencoder")
+    adam = CosineAdam(both, _LR, "autoencoder")
     losses = torch.zeros(count, dtype=torch.float32, device=rows.device)
-    state = {"networks": both, "optimizer": adam.optimizer, "losses": losses}
 
     def reconstruct(batch: Tensor, blur: Tensor, rate: Tensor | float) -> list[Tensor]:
         inputs = encoder.inputs(batch)
@@ -35,13 +34,10 @@ def train_autoencoder(
 
     take_step = loop.graphs.replayed(reconstruct, losses.device, adam.optimizer)
     blur = losses.new_empty(min(len(rows), BATCH_SIZE), code_dim)
-    for step in loop.steps("autoencoder", count, state):
+    # Its batches are too small to be worth splitting among ranks.
+    for step, rate in adam.steps(loop, losses, {"networks": both, "losses": losses}):
         batch = rows.draw(BATCH_SIZE, loop.rng)
         blur.normal_(0, _CODE_NOISE, generator=loop.rng)
-        (losses[step],) = take_step(batch, blur, adam.rate(step))
-        adam.check(step, losses)
-    adam.require_finite(losses)
-    # Its batches are too small to be worth splitting.
-    loop.split.group.follow_leader(both)
+        (losses[step],) = take_step(batch, blur, rate)
     both.eval().requires_grad_(False).zero_grad()
     return losses

@@ -48,10 +48,10 @@ def train_generator(
     if not total:
         return history
     momentum = {"momentum": _MOMENTUM_IF_TRAINED} if examples else {}
-    adam = CosineAdam(generator, settings.lr, total, "generator", **momentum)
+    adam = CosineAdam(generator, settings.lr, "generator", **momentum)
     objective = Objective(summary, split)
     centering = Centering(split) if objective.is_balanced else None
-    state = {"network": generator.train(), "optimizer": adam.optimizer, **history}
+    state = {"network": generator.train(), **history}
     state["objective"] = objective if objective.is_balanced else None
     state["objective_adam.optimizer"] = objective.optimizer
     # The user's network may draw numbers itself, for dropout.
@@ -85,19 +85,17 @@ def train_generator(
         return [term.detach() for term in terms if term is not None]
 
     take_step = loop.graphs.replayed(descend, device, adam.optimizer, objective.optimizer)
-    for taken, step in enumerate(loop.steps("generator", total, state)):
+    for taken, (step, rate) in enumerate(adam.steps(loop, matching, state, [objective])):
         if own and group.size > 1 and not taken:
             torch.manual_seed(group.draw_seed() + split.seed_offset)
-        terms = take_step(draw(), objective.draw(step, loop.rng), adam.rate(step))
+        terms = take_step(draw(), objective.draw(step, loop.rng), rate)
         for log, term in zip(history.values(), terms, strict=False):
             log[step] = term
-        adam.check(step, matching)
-        split.keep_in_step([generator, objective], step)
     batches = min(total, _MOST_BATCHES_FOR_STATISTICS)
     _settle_statistics(generator, lambda: samples_of(*draw()[:2]), batches)
     group.follow_leader(generator)
     generator.eval().zero_grad()
-    # No loss has seen the last update.
+    # Finite weights can still overflow.
     with torch.no_grad():
         last = (samples_of(*draw()[:2]) * 0).sum().to(matching).view(1)
     adam.require_finite(torch.cat([matching, split.of_rows().summed(last)]))

@@ -17,12 +17,14 @@ from genfast.gen.training.views import ScaledView
 
 from .embedding import Embedding
 
-_FREQUENCY_LR, _FREQUENCY_BETAS, _FRESHNESS = 0.1, (0.5, 0.99), 0.03
+_FREQUENCY_LR, _FREQUENCY_BETAS, _AVERAGING_RATE = 0.1, (0.5, 0.99), 0.03
 _MIXTURE, _MOST_FIXED_NUMBERS = (1.5, 3.0), 1 << 22
 # Of the matching term, beside the likelihood.
 MATCHING_WEIGHT = 6.0
 # Larger costs would drown the likelihood in their noise.
 _MOST_SEPARATION = 0.25
+# Below this, beyond chance, further steps improved none of the tables that were measured.
+_USEFUL_SEPARATION = 0.075
 
 
 class Critic(nn.Module):
@@ -58,7 +60,7 @@ class Critic(nn.Module):
             costs = MATCHING_WEIGHT * self._log_odds(samples)
             costs += self._settings.hinge_weight * (excess - hinge)
         with torch.set_grad_enabled(is_trained := bool(self._settings.trained_frequencies)):
-            losses = self.term(Batch(samples, None, real), (None, _FRESHNESS))
+            losses = self.term(Batch(samples, None, real), (None, _AVERAGING_RATE))
         if is_trained:
             self.optimizer.zero_grad()
             losses.loss.backward()
@@ -67,6 +69,13 @@ class Critic(nn.Module):
             self.term.limit_lengths()
         assert losses.matching is not None
         return costs, losses.matching.detach(), hinge
+
+    def separates(self) -> Tensor:
+        """Whether it clearly tells samples from held-out rows."""
+        return (self._beyond_chance() > _USEFUL_SEPARATION).float()
+
+    def _beyond_chance(self) -> Tensor:
+        return self.separation - len(self._held_out) ** -0.5
 
     def _log_odds(self, samples: Tensor) -> Tensor:
         """Linear discriminant analysis along the witness function, which earlier batches gave.
@@ -77,9 +86,8 @@ class Critic(nn.Module):
         witness, of_real = self.term.witness(samples), self.term.witness(self._held_out).mean()
         centred = witness - (mean := self._mean(witness))
         deviation = self._mean(centred.square()).sqrt().clamp(min=1e-20)
-        self.separation.lerp_(((mean - of_real) / deviation).clamp(-1, 1), _FRESHNESS)
-        beyond_chance = self.separation - len(self._held_out) ** -0.5
-        return beyond_chance.clamp(0, _MOST_SEPARATION) * centred / deviation
+        self.separation.lerp_(((mean - of_real) / deviation).clamp(-1, 1), _AVERAGING_RATE)
+        return self._beyond_chance().clamp(0, _MOST_SEPARATION) * centred / deviation
 
     def _mean(self, values: Tensor) -> Tensor:
         return self._split.summed(values.sum()) / self._settings.batch_size

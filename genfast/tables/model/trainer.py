@@ -1,10 +1,9 @@
 """The stages of a fit that differ for a table."""
 
+import copy
 import json
 import math
 import zlib
-from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -27,7 +26,7 @@ from .likelihood import Likelihood
 from .recipe import TableRecipe
 
 _ROWS_TO_CALIBRATE, _CELLS_TO_CALIBRATE = 1 << 14, 1 << 21
-_FIRST_LR = 5e-3
+_FIRST_LR, _TRIAL_STEPS = 5e-3, 200
 # The ball is fitted to as many rows as have this many numbers.
 _NUMBERS_FOR_THE_BALL, _ROWS_FOR_THE_SCALE = 1 << 23, 1024
 
@@ -77,12 +76,14 @@ class TableTrainer(Trainer):
         embedding = self._recipe.embedding_with(dataset.labels)
         real = codes[self._for_the_scale], likelihood.held_out
         critic = Critic(summary, loop.split.of_rows(), embedding, *real)
-        history |= _match(likelihood, critic, settings, loop)
+        is_on_trial = self.settings.generator_steps is None
+        history |= _match(likelihood, critic, settings, loop, is_on_trial)
+        is_kept = len(history["matching"]) == settings.generator_steps
         generator.eval().zero_grad()
         count = min(_ROWS_TO_CALIBRATE, _CELLS_TO_CALIBRATE // len(self._bins))
         generator(generator.draw_uniforms(count, loop.rng), calibrate=True)
         loop.split.group.follow_leader(generator)
-        return Trained(generator, history, {})
+        return Trained(generator, history, {"generator_steps_kept": is_kept})
 
     def _read(self) -> tuple[TableRecipe, Tensor, Tensor]:
         """The recipe, each row's bins, and which of those are lone."""
@@ -125,12 +126,11 @@ class TableTrainer(Trainer):
 def _maximize(likelihood: Likelihood, settings: ResolvedSettings, loop: TrainingLoop) -> Tensor:
     """Gives the generator its start. Returns each step's negative log-likelihood."""
     losses = likelihood.decay.new_zeros(settings.likelihood_steps)
-
-    def loss_of(step: int) -> Tensor:
+    adam = CosineAdam(likelihood, _FIRST_LR, "likelihood")
+    for step, rate in adam.steps(loop, losses, {"network": likelihood, "log": losses}):
         losses[step] = (loss := likelihood(_half(settings))).detach()
-        return loss
-
-    _descend("likelihood", likelihood, loss_of, losses, _FIRST_LR, {}, loop)
+        adam.descend(loss, rate, loop.split.of_rows())
+        likelihood.decay_weights(step, rate)
     return losses
 
 
@@ -139,46 +139,28 @@ def _match(
     critic: Critic,
     settings: ResolvedSettings,
     loop: TrainingLoop,
+    is_on_trial: bool,
 ) -> dict[str, Tensor]:
-    """The generator's steps. Without the likelihood, what no frequency sees would drift."""
+    """The generator's steps. Without the likelihood, what no frequency sees would drift.
+
+    Steps that are on trial are undone, and end, unless the critic soon finds something to correct.
+    """
     network, split, count = likelihood.network, loop.split.of_rows(), settings.batch_size
     matching = likelihood.decay.new_zeros(settings.generator_steps)
-    history = {"matching": matching, "hinge": torch.full_like(matching, math.nan)}
-
-    def loss_of(step: int) -> Tensor:
+    hinge, start = torch.full_like(matching, math.nan), copy.deepcopy(network.state_dict())
+    state = {"network": likelihood, "log": matching, "hinge": hinge}
+    state |= {"critic": critic, "critic_adam.optimizer": critic.optimizer}
+    adam = CosineAdam(likelihood, settings.lr, "generator")
+    for step, rate in adam.steps(loop, matching, state, [critic]):
+        if is_on_trial and step == _TRIAL_STEPS and not split.group.from_leader(critic.separates()):
+            network.load_state_dict(start)
+            return {"matching": matching[:step], "hinge": hinge[:step]}
         samples = network(network.draw_uniforms(count, loop.rng)[split.rows(count)])[0]
-        costs, *terms = critic(samples, likelihood.rows(count), step)
-        matching[step], history["hinge"][step] = terms
-        loop.split.keep_in_step([critic], step)
+        costs, matching[step], hinge[step] = critic(samples, likelihood.rows(count), step)
         cost = split.summed((costs * network.log_likelihood(samples)).sum()) / count
-        return cost + likelihood(_half(settings))
-
-    state = {"critic": critic, "critic_adam.optimizer": critic.optimizer, "hinge": history["hinge"]}
-    _descend("generator", likelihood, loss_of, matching, settings.lr, state, loop)
-    return history
-
-
-def _descend(
-    phase: str,
-    likelihood: Likelihood,
-    loss_of: Callable[[int], Tensor],
-    log: Tensor,
-    lr: float,
-    state: dict[str, Any],
-    loop: TrainingLoop,
-) -> None:
-    adam = CosineAdam(likelihood, lr, len(log), "generator")
-    loop.split.group.follow_leader(likelihood)
-    state = state | {"network": likelihood, "optimizer": adam.optimizer, "log": log}
-    for step in loop.steps(phase, len(log), state):
-        adam.descend(loss_of(step), adam.rate(step), loop.split.of_rows())
-        likelihood.decay_weights(step, adam.rate(step))
-        adam.check(step, log)
-        loop.split.keep_in_step([likelihood], step)
-    loop.split.group.follow_leader(likelihood)
-    # No loss has seen the last update.
-    last = sum((weight.detach() * 0).sum() for weight in likelihood.parameters())
-    adam.require_finite(torch.cat([log, log.new_zeros(1) + last]))
+        adam.descend(cost + likelihood(_half(settings)), rate, split)
+        likelihood.decay_weights(step, rate)
+    return {"matching": matching, "hinge": hinge}
 
 
 def _half(settings: ResolvedSettings) -> int:

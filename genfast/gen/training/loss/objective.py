@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from ..splits import Unsplit
 from ..summary import Summary
 from .terms import Batch, FixedMatching, Hinge, HingeAndMatching, Losses, Term
-from .trained import TrainedMatching, freshness
+from .trained import TrainedMatching, averaging_rate
 
 _FIRST_LR, _LAST_LR, _FREQUENCY_BETAS = 0.06, 0.02, (0.5, 0.99)
 _NORM_UPDATE = 0.05
@@ -41,7 +41,7 @@ class Objective(nn.Module):
             )
 
     def draw(self, step: int, rng: torch.Generator) -> list[Any]:
-        rate = _LAST_LR + (_FIRST_LR - _LAST_LR) * freshness(step)
+        rate = _LAST_LR + (_FIRST_LR - _LAST_LR) * averaging_rate(step)
         return [*(term.draw(step, rng) for term in self._terms), rate if self.trained else None]
 
     def forward(self, batch: Batch, drawn: Sequence[Any]) -> Losses:

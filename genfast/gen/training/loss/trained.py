@@ -13,14 +13,14 @@ from ..views import ScaledView
 from .terms import Batch, Losses, Term
 
 # A step's share of the running gap halves after this many steps, and falls to the least.
-_RESTLESS_STEPS, _LEAST_FRESHNESS = 700, 0.015
+_HALVING_STEPS, _LEAST_RATE = 700, 0.015
 # A frequency's squared gap is at most 4. Beyond this one, the generator has lost sight of the data.
 _WIDEST_GAP, _SHRINK, _GROW, _SHORTEST = 0.2, 0.97, 1.015, 1e-3
 
 
-def freshness(step: int) -> float:
+def averaging_rate(step: int) -> float:
     """At first all changes quickly. Later the true gap is far smaller than one batch's noise."""
-    return max(_LEAST_FRESHNESS, 1 / (1 + (step / _RESTLESS_STEPS) ** 2))
+    return max(_LEAST_RATE, 1 / (1 + (step / _HALVING_STEPS) ** 2))
 
 
 class TrainedMatching(Term):
@@ -37,11 +37,11 @@ class TrainedMatching(Term):
         )
 
     def draw(self, step: int, rng: torch.Generator) -> Any:
-        return self._choices(self.scaled, rng), freshness(step)
+        return self._choices(self.scaled, rng), averaging_rate(step)
 
     def forward(self, batch: Batch, drawn: Any) -> Losses:
         assert batch.real is not None
-        (choices, fresh), sums = drawn, []
+        (choices, rate), sums = drawn, []
         for rows in batch.samples, batch.real:
             x = self.scaled(rows, batch.labels, choices)
             sums.append(F.feature_sum(x, self.freq, self._ones, x.new_ones(len(x))))
@@ -49,8 +49,8 @@ class TrainedMatching(Term):
         gap = means[0] - means[1]
         # Without the batches' own variance, which would lead the frequencies to mere noise.
         matching = gap.square().sum() - (2 - means.square().sum()) / (self._count - 1)
-        loss = fresh * matching + (1 - fresh) * 2 * (self.gap.clone() * gap).sum()
-        self.gap.lerp_(gap.detach(), fresh)
+        loss = rate * matching + (1 - rate) * 2 * (self.gap.clone() * gap).sum()
+        self.gap.lerp_(gap.detach(), rate)
         return Losses(loss, matching)
 
     def witness(self, rows: Tensor) -> Tensor:
