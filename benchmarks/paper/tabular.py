@@ -15,7 +15,7 @@ import pandas as pd
 import genfast
 from genfast.cli import formats
 from genfast.tables.columns import Cells
-from genfast.tables.columns.text_tables import for_training
+from genfast.tables.files.csv_values import for_training
 from genfast.tables.model import critic, likelihood
 from genfast.tables.schema import Schema
 

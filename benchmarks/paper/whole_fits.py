@@ -5,7 +5,7 @@ from pathlib import Path
 import genfast
 from benchmarks.quality import synthetic
 from genfast.cli import formats
-from genfast.tables.columns.text_tables import for_training
+from genfast.tables.files.csv_values import for_training
 
 from .fits import timed_fit
 from .output import report

@@ -7,7 +7,7 @@ from typing import Any
 from genfast.data.arrays import Form
 from genfast.io import arrays, compression
 from genfast.io.image_depth import Levels
-from genfast.io.suffixes import is_csv, is_parquet, refuse_csv_options
+from genfast.io.suffixes import is_csv, is_parquet
 
 _WRITTEN: dict[str, Form] = {".npy": "array", ".npz": "array", ".png": "grid", "": "folder"}
 
@@ -40,8 +40,10 @@ def read(
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist")
     holds_table = is_table(path)
-    if not holds_table:
-        refuse_csv_options(encoding=encoding, header=header, separator=separator)
+    layout = {"encoding": encoding, "header": header, "separator": separator}
+    given = [name for name, value in layout.items() if value is not None]
+    if given and (is_parquet(path) or not holds_table):
+        raise ValueError("\n".join(f"--{name} is for CSV and TSV files" for name in given))
     if drop and not holds_table:
         raise ValueError("--drop is for CSV, TSV and Parquet files")
     if side and not path.is_dir():

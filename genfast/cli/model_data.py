@@ -48,10 +48,10 @@ class Source:
             separator=self.separator,
         )
         if formats.is_table(path):
-            from genfast.tables.columns import text_tables
+            from genfast.tables.files import csv_values
             from genfast.tables.options import by_column
 
-            rows = text_tables.for_training(rows, by_column(self.kinds, "--kind", rows.columns))
+            rows = csv_values.for_training(rows, by_column(self.kinds, "--kind", rows.columns))
         return rows, formats.read_labels(path, self.key, len(rows), places) if self.labels else None
 
     def describe(self, run: Path) -> dict[str, Any]:
@@ -101,8 +101,8 @@ def read_for(
         black, white = recipe.pixel_range()
         rows = rows.round() if recipe.as_bytes else black + (white - black) * rows / 255
     elif formats.is_table(path):
-        from genfast.tables.columns import text_tables
+        from genfast.tables.files import csv_values
 
         schema = getattr(recipe, "schema", None)
-        rows = text_tables.for_model(rows, recipe.text_columns, schema.columns if schema else ())
+        rows = csv_values.for_model(rows, recipe.text_columns, schema.columns if schema else ())
     return rows, places

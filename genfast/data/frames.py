@@ -1,6 +1,5 @@
 """The frames of pandas, polars and Arrow. None of these libraries is imported until it is met."""
 
-import importlib
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -48,24 +47,3 @@ def as_pandas(data: Any) -> Any:
     table = data.to_arrow() if library == "polars" else data
     columns = dict(enumerate(map(pd.arrays.ArrowExtensionArray, table.columns)))
     return pd.DataFrame(columns, copy=False).set_axis(table.column_names, axis=1)
-
-
-def enums_of(data: Any) -> list[str]:
-    """The columns of type polars.Enum, which Arrow does not tell from other dictionaries."""
-    if library_of(data) != "polars":
-        return []
-    return [name for name, dtype in data.schema.items() if dtype == sys.modules["polars"].Enum]
-
-
-def from_pandas(frame: Any, library: str, enums: list[str]) -> Any:
-    """The reverse of `as_pandas`."""
-    if library == "pandas":
-        return frame
-    import pyarrow as pa
-
-    arrays = {name: pa.array(column) for name, column in frame.items()}
-    if library == "pyarrow":
-        return pa.table(arrays)
-    polars = importlib.import_module("polars")
-    dtypes = {name: polars.Enum(arrays[name].dictionary.to_pylist()) for name in enums}
-    return polars.from_arrow(pa.table(arrays)).cast(dtypes)

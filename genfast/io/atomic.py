@@ -1,14 +1,17 @@
 """Writing a file so that a reader sees the old one or the new one, whole."""
 
 import contextlib
+import functools
 import os
+import shutil
+import sys
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from . import cleanup, permissions
+from . import cleanup
 
 Opener = Callable[[Path], contextlib.AbstractContextManager[BinaryIO]]
 
@@ -32,7 +35,11 @@ def replacing_together() -> Iterator[Opener]:
         targets[partial] = target
         with naming(path):
             target.parent.mkdir(parents=True, exist_ok=True)
-            with permissions.created_like(partial, target) as file:
+            # Nobody else may open the new file until it has the old one's access.
+            mode = 0o600 if (replaces := target.exists()) else 0o666
+            with open(partial, "xb", opener=functools.partial(os.open, mode=mode)) as file:
+                if replaces:
+                    _copy_access(target, partial)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
@@ -47,6 +54,21 @@ def replacing_together() -> Iterator[Opener]:
             with naming(target):
                 partial.replace(target)
             del targets[partial]
+
+
+def _copy_access(old: Path, new: Path) -> None:
+    """The new file stays its owner's alone if it cannot have the old one's group."""
+    before = old.stat()
+    with contextlib.suppress(OSError):
+        if new.stat().st_gid != before.st_gid:
+            os.chown(new, -1, before.st_gid)
+        if sys.platform == "linux":
+            # The folder may have handed down an access list that the old file does not have.
+            with contextlib.suppress(OSError):
+                os.removexattr(new, "system.posix_acl_access")
+        shutil.copystat(old, new)
+        # Only root may do this.
+        os.chown(new, before.st_uid, -1)
 
 
 @contextlib.contextmanager

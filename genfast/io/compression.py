@@ -4,7 +4,6 @@ import bz2
 import contextlib
 import gzip
 import lzma
-import time
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -20,6 +19,8 @@ _DAMAGE = OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.B
 # Less than this says too little about how well the rest is compressed.
 _TELLING_BYTES = 1 << 27
 _BYTES_AT_ONCE = 1 << 22
+# The content is held as bytes, and again once it is parsed.
+_COPIES = 2
 
 
 def _zstd(file: BinaryIO, mode: str) -> Any:
@@ -51,25 +52,17 @@ def members(archive: zipfile.ZipFile) -> list[str]:
     return [name for name in names if not name.endswith("/") and not name.startswith("__MACOSX/")]
 
 
-@contextlib.contextmanager
-def reading(path: Path) -> Iterator[Any]:
-    with path.open("rb") as file, _decompressed(file, path.suffix.lower()) as stream:
-        yield stream
-
-
-def require_fits(path: Path, copies: int) -> None:
-    """Refuses a damaged file, and one whose content does not fit in memory so many times."""
+def blocks(path: Path) -> Iterator[bytes]:
+    """The file's content. One that is too large for memory is refused after its first blocks."""
     stored, size, suffix = path.stat().st_size, 0, path.suffix.lower()
-    require_memory(copies * stored, f"reading {path}")
-    if suffix not in SUFFIXES:
-        return
     with path.open("rb") as file:
         try:
             with _decompressed(file, suffix) as stream:
-                # Most formats do not record their size, so it is projected from the part read.
                 while block := stream.read(_BYTES_AT_ONCE):
+                    # Most formats do not record their size, so it is projected from the part read.
                     if (size := size + len(block)) >= _TELLING_BYTES:
-                        require_memory(copies * size * stored // file.tell(), f"reading {path}")
+                        require_memory(_COPIES * size * stored // file.tell(), f"reading {path}")
+                    yield block
         except MemoryError:
             raise
         except _DAMAGE as error:
@@ -91,11 +84,9 @@ def writing(path: Path) -> Iterator[Any]:
     suffix = path.suffix.lower()
     with replacing(path) as file:
         if suffix == ".zip":
-            member = zipfile.ZipInfo(path.stem, time.localtime()[:6])
-            member.compress_type = zipfile.ZIP_DEFLATED
             with (
-                zipfile.ZipFile(file, "w") as archive,
-                archive.open(member, "w", force_zip64=True) as stream,
+                zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive,
+                archive.open(path.stem, "w", force_zip64=True) as stream,
             ):
                 yield stream
         elif suffix in _STREAMS:

@@ -1,9 +1,8 @@
-"""Decodes one image file with Pillow, at the depth that the file has."""
+"""Decodes one image file at the depth that the file has."""
 
 import contextlib
 import functools
 import struct
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,15 +21,10 @@ UNREADABLE = (
     *(OSError, SyntaxError, ValueError, EOFError, RuntimeError, LookupError, TypeError),
     *(OverflowError, struct.error, Image.DecompressionBombError),
 )
-_SUBFILE_TYPE, _ORIENTATION, _SAMPLE_FORMAT = 254, 274, 339
-_PREVIEW = 1
-# Pillow keeps only the high bytes of 16-bit colour. Told the other byte order, it keeps the low.
-_OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
-_LOW_BYTES = {
-    f"{bands};16{order}": f"{bands};16{other}"
-    for bands in ("RGB", "RGBA", "RGBX")
-    for order, other in _OTHER_ORDER.items()
-} | {"LA;16B": "RGBA"}
+_SUBFILE_TYPE, _BITS, _ORIENTATION, _PLANES, _EXTRA, _SAMPLE_FORMAT = 254, 258, 274, 284, 338, 339
+_PREVIEW, _SEPARATE, _PREMULTIPLIED = 1, 2, (1,)
+# Where a PNG file gives the bits of a band.
+_PNG_DEPTH = 24
 
 
 class Picture(NamedTuple):
@@ -77,7 +71,8 @@ def decoded(file: Path, page: int, size: tuple[int, int]) -> Picture:
     """Upright, and cropped and resized to `size`."""
     with opened(file, page) as source:
         source.draft(None, (2 * max(size),) * 2)
-        packing = _packing(source.tile[0]) if source.tile else None
+        if _is_deep_colour(source, file):
+            return _deep_colour(source, file, page, size)
         is_unsigned = getattr(source, "tag_v2", {}).get(_SAMPLE_FORMAT, (1,)) == (1,)
         image = ImageOps.exif_transpose(source)
     if image.mode == "F":
@@ -87,38 +82,46 @@ def decoded(file: Path, page: int, size: tuple[int, int]) -> Picture:
         # Pillow has no unsigned type of 32 bits.
         values = values.view(np.uint32) if image.mode == "I" and is_unsigned else values
         return Picture(_fitted(values, size), "integer")
-    if packing in _LOW_BYTES:
-        values = _fitted(_both_bytes(file, page, np.asarray(image), packing), size)
-        opacity = values[..., 3:] / 65535 if image.mode == "RGBA" else None
-        return Picture(values[..., :3], "integer", opacity)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return Picture(np.asarray(ImageOps.fit(image.convert("RGB"), size)))
 
 
-def _packing(tile: Any) -> Any:
-    """Pillow's "raw mode": a decoder's only argument, or its first."""
-    return tile[3][0] if isinstance(tile[3], tuple) and tile[3] else tile[3]
+def _is_deep_colour(image: Image.Image, file: Path) -> bool:
+    """Whether it has bands of 16 bits, of which Pillow would keep only the high bytes."""
+    if image.mode not in ("RGB", "RGBA", "RGBX"):
+        return False
+    if image.format == "PNG":
+        with file.open("rb") as content:
+            return content.read(_PNG_DEPTH + 1)[-1] == 16
+    tags = getattr(image, "tag_v2", {})
+    is_usual = tags.get(_PLANES) != _SEPARATE and tags.get(_EXTRA) != _PREMULTIPLIED
+    return is_usual and 16 in tags.get(_BITS, ())
 
 
-def _both_bytes(file: Path, page: int, high: NDArray[np.uint8], packing: str) -> NDArray[np.uint16]:
-    def for_low_bytes(tile: Any) -> Any:
-        other = _LOW_BYTES[packing]
-        parts = *tile[:3], other if isinstance(tile[3], str) else (other, *tile[3][1:])
-        # Tiles are named tuples from Pillow 11 on.
-        return getattr(tile, "_make", tuple)(parts)
+def _deep_colour(image: Image.Image, file: Path, page: int, size: tuple[int, int]) -> Picture:
+    import imagecodecs
 
-    with opened(file, page) as source:
-        source.tile = [for_low_bytes(tile) for tile in source.tile]
-        low = np.asarray(ImageOps.exif_transpose(source))
-    return high.astype(np.uint16) << 8 | (low[..., [1, 1, 1, 3]] if packing == "LA;16B" else low)
+    content = file.read_bytes()
+    if image.format == "PNG":
+        values = imagecodecs.png_decode(content)
+    else:
+        values = imagecodecs.tiff_decode(content, index=page)
+    if values.shape[2] == 2:  # grey and opacity
+        values = values[..., [0, 0, 0, 1]]
+    values = _fitted(values, size, image.getexif().get(_ORIENTATION, 1))
+    opacity = values[..., 3:] / 65535 if image.mode == "RGBA" else None
+    return Picture(values[..., :3], "integer", opacity)
 
 
-def _fitted(values: NDArray[Any], size: tuple[int, int]) -> NDArray[np.float32]:
+def _fitted(values: NDArray[Any], size: tuple[int, int], orientation: int = 1) -> NDArray[Any]:
     if not np.isfinite(values).all():
         raise ValueError("the image has NaN or infinite values")
-    bands = np.moveaxis(np.atleast_3d(values), 2, 0)
-    fitted = (ImageOps.fit(Image.fromarray(band.astype(np.float32)), size) for band in bands)
-    # Resampling overshoots at edges.
-    clipped = [np.asarray(a).clip(b.min(), b.max()) for a, b in zip(fitted, bands, strict=True)]
-    return np.dstack(clipped).astype(np.float32)
+    bands = []
+    for band in np.moveaxis(np.atleast_3d(values), 2, 0):
+        image = Image.fromarray(band.astype(np.float32))
+        image.getexif()[_ORIENTATION] = orientation
+        fitted = ImageOps.fit(ImageOps.exif_transpose(image), size)
+        # Resampling overshoots at edges.
+        bands.append(np.asarray(fitted).clip(band.min(), band.max()))
+    return np.dstack(bands).astype(np.float32)

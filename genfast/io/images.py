@@ -94,7 +94,7 @@ def _decode_all(folder: Path, files: list[str], size: tuple[int, int] | None) ->
 def _warn(text: str, names: list[str]) -> None:
     if names:
         more = len(names) - _NAMED_IN_A_WARNING
-        listed = ", ".join(names[:_NAMED_IN_A_WARNING]) + f" and {more} more" * (more > 0)
+        listed = ", ".join(names[:_NAMED_IN_A_WARNING]) + (f" and {more} more" if more > 0 else "")
         warnings.warn(f"{text}: {listed}", stacklevel=4)
 
 

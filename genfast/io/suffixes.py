@@ -21,9 +21,3 @@ def is_csv(path: Path) -> bool:
             names += map(PurePath, compression.members(archive))
     is_arrays = any(name.suffix == ".npy" for name in names)
     return not is_arrays and any(compression.inner_suffix(name) in _CSV for name in names)
-
-
-def refuse_csv_options(**options: object) -> None:
-    """Refuses the options of CSV files that were given for an input of another format."""
-    if given := [name for name, value in options.items() if value is not None]:
-        raise ValueError("\n".join(f"--{name} is for CSV and TSV files" for name in given))

@@ -136,7 +136,7 @@ class Bins:
         ranges = np.c_[highs.searchsorted(least), lows.searchsorted(greatest, "right") - 1]
         return np.digitize(ranges, self.starts) - 1
 
-    def strangeness(self, cells: Cells) -> Cells:
+    def outlyingness(self, cells: Cells) -> Cells:
         """0 for what training has seen, and 1 or more for what is clearly beyond it."""
         if not self.lows:
             return 1.0 * ~np.isnan(cells)

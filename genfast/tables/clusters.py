@@ -22,13 +22,13 @@ def are_wide(lows: Cells, highs: Cells) -> NDArray[np.bool_]:
 
 def cuts_of(cells: Cells, most: int) -> Cells:
     """The middles of the gaps between a column's clusters, the widest first."""
-    return _Column(cells).cuts[:most]
+    return _Gaps(cells).cuts[:most]
 
 
 def variance_within(cells: Cells) -> float:
     """Of a column's values around the means of their own clusters."""
     values = np.sort(cells[~np.isnan(cells)])
-    parts = np.split(values, values.searchsorted(np.sort(_Column(values).cuts)))
+    parts = np.split(values, values.searchsorted(np.sort(_Gaps(values).cuts)))
     return sum(len(part) * part.var() for part in parts) / len(values)
 
 
@@ -39,7 +39,7 @@ def boxes_of(cells: Cells) -> Cells:
     """
     pending, boxes = [cells], list[list[tuple[float, float]]]()
     while pending:
-        columns = [*map(_Column, (part := pending.pop(0)).T)]
+        columns = [*map(_Gaps, (part := pending.pop(0)).T)]
         # An empty cell lies on neither side of a cut.
         choices = [at for at, column in enumerate(columns) if len(column.cuts)]
         best = max(choices, key=lambda at: columns[at].widest, default=None)
@@ -51,7 +51,7 @@ def boxes_of(cells: Cells) -> Cells:
     return np.array(boxes)
 
 
-class _Column:
+class _Gaps:
     """The gaps and the extent of some values, without the strays that lie apart from the others."""
 
     def __init__(self, cells: Cells) -> None:

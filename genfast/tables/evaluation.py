@@ -13,7 +13,7 @@ from genfast.evaluation.lines import listed
 from genfast.evaluation.row_sets import Array, LazyRows, MeasuredColumn, RowSets, halves
 
 from .columns import Column, Distinct, Name
-from .files.frames import find_column
+from .names import find_column
 from .rules import Lookup, Rule, find_rules, parse_rule
 from .schema import Schema, identifiers_in
 

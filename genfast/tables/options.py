@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from .files.frames import find_column, folded
+from .names import find_column, folded
 
 
 def by_column(texts: Iterable[str], option: str, names: Collection[Any]) -> dict[Any, str]:

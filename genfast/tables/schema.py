@@ -1,5 +1,6 @@
 """A table as a matrix of float64 cells, with NaN for an empty one, and back."""
 
+import importlib
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,14 +8,16 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from torch import Tensor
 
-from genfast.data.frames import as_pandas, enums_of, from_pandas, is_table, library_of
+from genfast.data.frames import as_pandas, is_table, library_of
 
-from .columns import KINDS, Category, Cells, Column, Distinct, Name, Number, Problem, infer, options
+from .columns import KINDS, Category, Cells, Column, Distinct, Name, Number, infer
+from .columns.errors import ColumnError, options
 from .columns.identifiers.keys import paired_key, without_declared_keys
 from .columns.marks import with_marks
-from .files.frames import find_column, folded
+from .names import find_column, folded
 
 MOST_COLUMNS = 1000
 
@@ -45,23 +48,23 @@ class Schema:
                 "some out with --drop, or train on an array if all are numbers: a .npy file, or "
                 "frame.to_numpy() in Python"
             )
-        names, problems, asked = _names(frame), [], {}
+        names, problems, declared = _names(frame), [], {}
         for name, kind in (kinds or {}).items():
             try:
-                asked[find_column(names, name)] = kind
+                declared[find_column(names, name)] = kind
             except ValueError as error:
                 problems.append(str(error))
         try:
-            asked = with_marks(frame.set_axis(names, axis=1), asked)
+            declared = with_marks(frame.set_axis(names, axis=1), declared)
         except ValueError as error:
             problems.append(str(error))
-        reading = _Reading.of(frame, asked, merges_spellings)
+        reading = _Reading.of(frame, declared, merges_spellings)
         if problems := problems + reading.problems:
             raise ValueError("\n".join(problems))
         columns, cells = [*reading.columns.values()], reading.cells
-        _warn(reading.notes, [column for column in columns if column.name not in asked])
+        _warn(reading.notes, [column for column in columns if column.name not in declared])
         invented = {column.name for column in columns if column.is_invented}
-        enums = [name for name in enums_of(data) if name not in invented]
+        enums = [name for name in _enums(data) if name not in invented]
         return cls(columns, str(library_of(data)), enums), cells
 
     @property
@@ -98,7 +101,15 @@ class Schema:
 
     def decode(self, cells: Cells, rng: np.random.Generator) -> Any:
         """A frame of the library that the table came from. Unique keys are unique within it."""
-        return from_pandas(self.to_pandas(cells, rng), self.library, self.enums)
+        frame = self.to_pandas(cells, rng)
+        if self.library == "pandas":
+            return frame
+        arrays = {name: pa.array(column) for name, column in frame.items()}
+        if self.library == "pyarrow":
+            return pa.table(arrays)
+        polars = importlib.import_module("polars")
+        dtypes = {name: polars.Enum(arrays[name].dictionary.to_pylist()) for name in self.enums}
+        return polars.from_arrow(pa.table(arrays)).cast(dtypes)
 
     def to_pandas(self, cells: Cells, rng: np.random.Generator) -> pd.DataFrame:
         pairs = zip(self.columns, cells.T, strict=True)
@@ -124,25 +135,26 @@ class _Reading:
     problems: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, asked: Mapping[Name, str], merges_spellings: bool) -> Self:
+    def of(cls, frame: pd.DataFrame, declared: Mapping[Name, str], merges_spellings: bool) -> Self:
         reading, repeated_keys = cls(np.empty(frame.shape, order="F")), []
         for place, name in enumerate(_names(frame)):
             try:
                 distinct = Distinct.of(frame.iloc[:, place], name)
-                column = infer(distinct, asked.get(name))
+                column = infer(distinct, declared.get(name))
                 if isinstance(column, Category):
                     column = column.merged(distinct) if merges_spellings else column
                     column = without_declared_keys(column)
                 reading._add(place, column, distinct)
-            except Problem as problem:
-                advice = options(name, *problem.kinds)
-                reading.problems.append(f"the column {name!r} {problem}. {advice}")
+            except ColumnError as error:
+                remedies = options(name, *error.kinds)
+                reading.problems.append(f"the column {name!r} {error}. {remedies}")
                 continue
             reading.notes += distinct.notes
             if column.is_invented and len(distinct) < distinct.rows:
                 repeated_keys.append(distinct.without_markers().codes)
         for place, column in reading.columns.items():
-            if repeated_keys and column.kind in ("category", "count") and column.name not in asked:
+            may_be_key = column.kind in ("category", "count") and column.name not in declared
+            if repeated_keys and may_be_key:
                 distinct = Distinct.of(frame.iloc[:, place], column.name).without_markers()
                 amounts = reading.cells[:, place] if column.is_ordered else None
                 if key := paired_key(distinct, amounts, repeated_keys):
@@ -177,6 +189,12 @@ def require_columns(names: list[Name], needed: list[Name]) -> None:
             f"there is no column {', '.join(map(repr, missing))} among "
             f"{', '.join(map(repr, names))}. Give the columns the names that they had in training"
         )
+
+
+def _enums(data: Any) -> list[str]:
+    """The columns of type polars.Enum, which Arrow does not tell from other dictionaries."""
+    dtypes = data.schema if library_of(data) == "polars" else {}
+    return [name for name, dtype in dtypes.items() if type(dtype).__name__ == "Enum"]
 
 
 def _names(frame: pd.DataFrame) -> list[Name]:

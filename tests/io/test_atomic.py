@@ -25,6 +25,20 @@ def test_a_file_keeps_its_access_and_its_links(mode, tmp_path):
     assert (after.st_mode, *after[4:6]) == (before.st_mode, before.st_uid, before.st_gid)
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file any group")
+def test_no_other_group_gets_a_files_access(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    (file := tmp_path / "file").write_bytes(b"old")
+    file.chmod(0o660)
+    os.chown(file, -1, 5678)
+    monkeypatch.setattr(os, "chown", refuse)
+    with replacing(file) as new:
+        new.write(b"new")
+    assert file.stat().st_mode & 0o777 == 0o600
+
+
 def test_a_link_to_a_pipe_is_refused(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     (tmp_path / "link").symlink_to("pipe")

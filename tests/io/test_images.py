@@ -3,6 +3,7 @@
 import struct
 import zlib
 
+import imagecodecs
 import numpy as np
 import pytest
 from PIL import Image
@@ -129,6 +130,14 @@ def test_deep_colour_keeps_its_low_bytes(colours, has_opacity, tmp_path):
     for number, image in enumerate(values):
         (tmp_path / f"{number}.png").write_bytes(_deep_png(image))
     assert np.array_equal(formats.read(tmp_path)[0], expected.squeeze())
+
+
+@pytest.mark.parametrize("compression", ["none", "lzw"])
+def test_deep_colour_in_the_pages_of_a_tiff(compression, tmp_path):
+    expected = _with_a_dark_one(IMAGES[0])
+    content = imagecodecs.tiff_encode(15 * expected.astype("u2"), compression=compression)
+    (tmp_path / "stack.tiff").write_bytes(content)
+    assert np.array_equal(formats.read(tmp_path)[0], expected)
 
 
 def test_a_picture_looks_the_same_at_each_depth_of_a_mixed_folder(tmp_path):

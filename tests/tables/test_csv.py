@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from genfast.tables.columns.text_tables import for_training
 from genfast.tables.files import frames as tables
+from genfast.tables.files.csv_values import for_training
 from tests.support.models import quick
 
 CLEAN = "name,mass,eggs\nowl,1.5,3\nhen,,12\némeu,-40.25,0\n"

@@ -13,8 +13,8 @@ import pytest
 
 from genfast._utils import memory
 from genfast.cli import formats
-from genfast.tables.columns.text_tables import for_training
 from genfast.tables.files import frames as tables
+from genfast.tables.files.csv_values import for_training
 
 BIRDS = pd.DataFrame({"name": ["owl", "émeu"], "mass": [1.5, 40.25], "eggs": [3, 0]})
 PACKED = ["a.csv.gz", "a.tsv.bz2", "a.CSV.XZ", "a.csv.zip", "a.csv.zst", "a.parquet", "a.pq"]

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pytest
 
 from genfast.data import checksum
-from genfast.tables.columns.text_tables import for_model, for_training
 from genfast.tables.files import frames as tables
+from genfast.tables.files.csv_values import for_model, for_training
 from genfast.tables.schema import Schema
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -71,6 +71,7 @@ def test_the_user_settles_a_doubtful_mark(fitted, values, others, with_point, wi
         (["1.500", "2.250"], ["1.75", "1.8"], 1.5),
         (["5,393", "1,25"], ["12,5", "3"], 5.393),
         (["5,393", "1,250"], ["0,125", "3,000"], 5.393),
+        (["5,393", "?"], ["0,125", "3,000"], 5.393),
         (["5,393", "1,250,000"], ["12,5", "3"], 5393),
         (["5.393", "1.250,5"], ["1.75", "1.8"], 5393),
         (["$52,000", "$61,500"], ["1,3", "2"], 52_000),

@@ -14,7 +14,7 @@ from genfast.data.arrays import ArrayRecipe, Defaults, Form
 from genfast.data.frames import as_pandas, is_table
 from genfast.data.rows import Rows
 from genfast.data.standardizer import Standardizer
-from genfast.tables.files.frames import find_column
+from genfast.tables.names import find_column
 from genfast.tables.schema import require_columns
 
 from .columns import Categories, Name, Numbers

@@ -5,8 +5,6 @@ from .column import Column, Ordered
 from .distinct import Cells, Distinct, Name
 from .identifiers.invented import Identifier, Text
 from .inference import KINDS, infer
-from .marks import with_marks
 from .number import Count, Number
-from .problems import Problem, options
 from .times.date import Date
 from .times.duration import Duration

@@ -9,10 +9,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ..files.frames import folded
+from ..names import folded
 from .column import Column
 from .distinct import MARKERS, Cells, Distinct, as_text
-from .problems import Problem
+from .errors import ColumnError
 from .storage import Storage, jsonable
 from .words import COMMON
 
@@ -33,7 +33,7 @@ class Category(Column):
     def of(cls, distinct: Distinct) -> Self:
         if len(distinct) > MOST_CATEGORIES:
             is_ordered = distinct.content in ("number", "date", "duration")
-            raise Problem(
+            raise ColumnError(
                 f"has {len(distinct):,} different values, and the limit for a category is "
                 f"{MOST_CATEGORIES:,}",
                 distinct.content if is_ordered else "identifier",
@@ -102,7 +102,8 @@ class Category(Column):
 
     def summary(self) -> str:
         count = len(self.values)
-        return f"category with {count:,} value{'s' * (count > 1)}" if count else "always empty"
+        noun = "value" if count == 1 else "values"
+        return f"category with {count:,} {noun}" if count else "always empty"
 
 
 def _composed(value: Any) -> Any:

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from .distinct import Cells, Distinct, Name
+from .errors import ColumnError
 from .grid import Grid
-from .problems import Problem
 from .storage import Storage
 
 
@@ -30,8 +30,8 @@ class Column(ABC):
         """The values may be typed or text, whichever they were in training."""
         try:
             return self.cells_of(Distinct.of(series, self.name))
-        except Problem as problem:
-            raise ValueError(f"the column {self.name!r} {problem}") from None
+        except ColumnError as error:
+            raise ValueError(f"the column {self.name!r} {error}") from None
 
     def parse(self, value: object) -> float:
         """The cell for a value that a user gave."""
@@ -39,7 +39,7 @@ class Column(ABC):
             return np.nan
         try:
             return float(self.cells_of(Distinct.of(pd.Series([value]), self.name))[0])
-        except Problem:
+        except ColumnError:
             raise self._refusal(value) from None
 
     def _refusal(self, value: object) -> ValueError:
@@ -93,7 +93,7 @@ class Ordered(Column):
         cells = self._read(distinct) if len(distinct) else np.empty(0)
         if (unread := ~np.isfinite(cells)).any():
             noun = "number" if self.kind == "count" else self.kind
-            raise Problem(f"holds {distinct.first(unread)}, which is not a {noun}")
+            raise ColumnError(f"holds {distinct.first(unread)}, which is not a {noun}")
         return distinct.spread(cells)
 
     def decode(self, cells: Cells, rng: np.random.Generator) -> pd.Series:
@@ -115,18 +115,23 @@ class Ordered(Column):
         """The values of cells that are not empty."""
 
 
-def without_strays(distinct: Distinct, cells: Cells, noun: str) -> tuple[Distinct, list[str]]:
-    """Empties the values that have no cell, in a column that was declared to hold a `noun`."""
+def without_strays(
+    distinct: Distinct, cells: Cells, noun: str
+) -> tuple[Distinct, Cells, list[str]]:
+    """Empties the values that have no cell, in a column that was declared to hold a `noun`.
+
+    Also returns the other values' cells, and the texts that were emptied.
+    """
     strays = np.isnan(cells)
     if strays.all():
-        raise Problem(f"holds no {noun}, but {distinct.first(strays)}", "category")
+        raise ColumnError(f"holds no {noun}, but {distinct.first(strays)}", "category")
     if not strays.any():
-        return distinct, []
+        return distinct, cells, []
     distinct.note(
         f"has text that is not a {noun}, such as {distinct.first(strays)}; such cells count as "
         f"empty ({distinct.counts[strays].sum():,} of them)"
     )
-    return distinct.only(~strays), distinct.texts[strays].tolist()
+    return distinct.only(~strays), cells[~strays], distinct.texts[strays].tolist()
 
 
 def _rebuilt(cls: Any, about: Mapping[str, Any]) -> Any:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pandas.api import types
 
-from .problems import Problem, options
+from .errors import ColumnError, options
 
 Cells = NDArray[np.float64]
 Codes = NDArray[np.intp]
@@ -65,7 +65,7 @@ class Distinct:
             codes, values = _factorized(series)
         except (TypeError, NotImplementedError):
             odd = next((v for v in series if not types.is_scalar(v)), series.dtype)
-            raise Problem(f"holds {type(odd).__name__} values, not numbers or text") from None
+            raise ColumnError(f"holds {type(odd).__name__} values, not numbers or text") from None
         every = cls(name, series, values, codes)
         return every.only((every.counts > 0) & values.notna().to_numpy())
 
@@ -119,8 +119,8 @@ class Distinct:
         return f"{value!r:.60} in row {self.source.index[row]}"
 
     def note(self, message: str, *kinds: str) -> None:
-        advice = f". {options(self.name, *kinds)}" if kinds else ""
-        self.notes.append(f"the column {self.name!r} {message}{advice}")
+        remedies = f". {options(self.name, *kinds)}" if kinds else ""
+        self.notes.append(f"the column {self.name!r} {message}{remedies}")
 
 
 def as_text(value: object) -> str:

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from .category import MOST_CATEGORIES, Category
 from .column import Column
 from .distinct import Cells, Distinct, Name, sample_of
+from .errors import ColumnError
 from .identifiers.invented import Identifier, Text
 from .identifiers.keys import FEW, integer_key, text_key
 from .number import Count, Number, rounded_values
 from .number_format import EXAMPLES, NumberFormat, matches
-from .problems import Problem
 from .storage import Storage
 from .times.date import Date
 from .times.date_format import DateFormat
@@ -36,7 +36,7 @@ def infer(distinct: Distinct, kind: str | None = None) -> Column:
     if kind is not None:
         return _declared(distinct, kind)
     if distinct.content == "complex":
-        raise Problem("holds complex values, not real numbers or text")
+        raise ColumnError("holds complex values, not real numbers or text")
     values = distinct.without_markers()
     if not len(values) or _is_categorical(values):
         return _key(values) or Category.of(distinct)
@@ -50,19 +50,19 @@ def infer(distinct: Distinct, kind: str | None = None) -> Column:
     return column or _key(values) or Category.of(distinct)
 
 
-def _declared(distinct: Distinct, asked: str) -> Column:
-    kind, _, pattern = str(asked).partition(":")
+def _declared(distinct: Distinct, spelled: str) -> Column:
+    kind, _, pattern = str(spelled).partition(":")
     kind, values = kind.strip().lower(), distinct.without_markers()
     if kind not in KINDS or (pattern and kind not in ("date", "number", "count")):
-        raise Problem(
-            f"cannot be of the kind {asked!r}; the kinds are {', '.join(KINDS)}", "category"
+        raise ColumnError(
+            f"cannot be of the kind {spelled!r}; the kinds are {', '.join(KINDS)}", "category"
         )
     if kind == "category":
         return Category.of(distinct)
     if kind in ("identifier", "text"):
         return (Text if kind == "text" else Identifier).of(distinct)
     if not len(values):
-        raise Problem(f"is empty, so it cannot be a {kind}", "category")
+        raise ColumnError(f"is empty, so it cannot be a {kind}", "category")
     if kind == "date":
         read = None if values.content == kind else DateFormat.of(values, pattern)
         return Date.of(values, read, is_declared=True)
@@ -77,7 +77,7 @@ def _declared_number(distinct: Distinct, kind: str, form: str) -> Number:
     marks = {example: mark for mark, example in EXAMPLES.items()}
     if form not in ("", *marks, "rounded"):
         kinds = (f"{kind}:{known}" for known in (*marks, "rounded"))
-        raise Problem(f"cannot be of the kind '{kind}:{form}'", *kinds)
+        raise ColumnError(f"cannot be of the kind '{kind}:{form}'", *kinds)
     is_typed = distinct.content == "number"
     read = None if is_typed else NumberFormat.of(distinct.texts, marks.get(form))
     number = Number.of(distinct, read)
@@ -89,7 +89,7 @@ def _declared_number(distinct: Distinct, kind: str, form: str) -> Number:
 
 def _require_exact(distinct: Distinct, is_rounded: NDArray[np.bool_]) -> None:
     if is_rounded.any():
-        raise Problem(
+        raise ColumnError(
             f"holds {distinct.first(is_rounded)}, but whole numbers from 2**53 on can only be "
             "learned rounded to 16 digits",
             "number:rounded",
@@ -190,7 +190,7 @@ def _despite_strays(distinct: Distinct, kind: str, strays: NDArray[np.bool_]) ->
         return None
     fault = f"holds {distinct.first(strays)}, which is not a {kind} like the others"
     if (~strays).sum() > _MOST_LABELS:
-        raise Problem(
+        raise ColumnError(
             f"{fault}. Correct it, or declare the kind {kind}, which takes such cells as empty",
             kind,
             "category" if len(distinct) <= MOST_CATEGORIES else "identifier",

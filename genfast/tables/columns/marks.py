@@ -6,23 +6,31 @@ from typing import Any
 import pandas as pd
 
 from .distinct import Distinct
+from .errors import options
 from .number_format import EXAMPLES, decimal_marks, matches
-from .problems import options
 
 # The marks that a file's separator puts in doubt. Under any other, it is the comma.
 _DOUBTED_UNDER = {",": "", ";": ".,"}
 
 
-def with_marks(
+def with_marks(frame: pd.DataFrame, kinds: Mapping[Any, str]) -> dict[Any, str]:
+    """`kinds`, with those that other columns settle."""
+    # A file's reader has decided already, while it still saw the marks of all columns.
+    if (names := frame.attrs.get("decimal_commas")) is None:
+        names = decimal_commas(frame, kinds)
+    return {**kinds} | dict.fromkeys(names, f"number:{EXAMPLES[',']}")
+
+
+def decimal_commas(
     frame: pd.DataFrame, kinds: Mapping[Any, str], separator: str = ","
-) -> dict[Any, str]:
-    """`kinds`, with those that other columns settle. `separator` is that of the frame's file."""
+) -> list[Any]:
+    """The columns in which 1,500 is 1.5. `separator` is that of the frame's file."""
     settled = [name for name, kind in kinds.items() if not is_bare_number(kind)]
     with_commas, doubts = settle(frame, settled, separator)
     if doubts:
         formats = [f"number:{example}" for example in EXAMPLES.values()]
         raise ValueError("\n".join(f"{d}. {options(n, *formats)}" for n, d in doubts.items()))
-    return {**kinds} | dict.fromkeys(with_commas, f"number:{EXAMPLES[',']}")
+    return with_commas
 
 
 def is_bare_number(kind: str) -> bool:

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from .column import Ordered, without_strays
 from .distinct import Cells, Distinct
+from .errors import ColumnError
 from .grid import EXACT_INTEGERS, Grid
 from .number_format import NumberFormat, matches
-from .problems import Problem
 from .storage import Storage
 
 
@@ -39,10 +39,11 @@ class Number(Ordered):
                 format = NumberFormat(least_places=max(0, places))
         else:
             format, numbers = read or NumberFormat.of(distinct.texts)
-            distinct, markers = without_strays(distinct, numbers, "number")
-            numbers = numbers[~np.isnan(numbers)]
+            distinct, numbers, markers = without_strays(distinct, numbers, "number")
         if np.isinf(numbers).any():
-            raise Problem(f"holds infinity: {distinct.first(np.isinf(numbers))}; empty those cells")
+            raise ColumnError(
+                f"holds infinity: {distinct.first(np.isinf(numbers))}; empty those cells"
+            )
         storage = Storage.of(distinct)
         if distinct.content not in ("number", "text", "mixed"):
             storage = storage.as_type("object")
@@ -99,7 +100,7 @@ class Count(Number):
     @classmethod
     def like(cls, number: Number) -> Self:
         if not number.is_whole:
-            raise Problem("has numbers that are not whole", "number")
+            raise ColumnError("has numbers that are not whole", "number")
         return cls(**vars(number))
 
 

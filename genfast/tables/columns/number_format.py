@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from .distinct import Cells
-from .problems import Problem
+from .errors import ColumnError
 
 # How a user names each decimal mark.
 EXAMPLES = {".": "1,234.5", ",": "1.234,5"}
@@ -75,7 +75,8 @@ class _Form(NamedTuple):
 
     @classmethod
     def of(cls, before: str, whole: str, places: str, after: str) -> Self:
-        sign = (-1 if re.search("[-−(]", before) else 1) * bool(whole or places)
+        sign = -1 if re.search("[-−(]", before) else 1
+        sign = sign if whole or places else 0
         template, group = f"{before}{{}}{after}", whole.strip("01")[:1]
         return cls(sign, len(before), len(after), template, _unit(template), group, len(places))
 
@@ -149,7 +150,7 @@ def _require_one_scale(texts: pd.Series, parts: pd.DataFrame, unit: str) -> None
     scaled, bare = parts.index[parts.unit == unit], parts.index[parts.unit == ""]
     bare = bare[parts.number[bare].abs() > 0]
     if len(scaled) and len(bare):
-        raise Problem(
+        raise ColumnError(
             f"holds both {texts.iloc[scaled[0]]!r} and {texts.iloc[bare[0]]!r}, whose scale is "
             f"unclear. Write all of its numbers with {unit!r}, or all without",
             "category",

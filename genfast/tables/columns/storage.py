@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 
 from .distinct import Codes, Distinct, as_dictionary, as_text, plain
-from .problems import Problem
+from .errors import ColumnError
 
 # The values that JSON lacks and pandas has no dtype for, each made from its text.
 _OBJECTS: dict[str, Callable[[str], object]] = {
@@ -130,8 +130,8 @@ def _class_of(values: pd.Series) -> str | None:
     classes = set(map(type, values))
     odd = sorted(c.__name__ for c in classes if not issubclass(c, str | int | float | np.generic))
     if odd and (len(classes) > 1 or odd[0] not in _OBJECTS):
-        among = " among others" * (len(classes) > 1)
-        raise Problem(f"holds {odd[0]} values{among}, not numbers or text")
+        among = " among others" if len(classes) > 1 else ""
+        raise ColumnError(f"holds {odd[0]} values{among}, not numbers or text")
     return odd[0] if odd else None
 
 

@@ -21,10 +21,6 @@ _UNIT = rf"[eE][+-]|days? \+|[^\W\d_]+(?:,? )?|[%‰]|{_CURRENCY}"
 _AMOUNT = re.compile(rf"[+-](?:{_PREFIX})?(?=[.,]?\d)(?:{_DIGITS}(?:{_UNIT}))*(?:{_DIGITS})?")
 
 
-def folded(name: object) -> str:
-    return " ".join(str(name).split()).casefold()
-
-
 def numeral(marks: str) -> str:
     """The pattern of a plain number with one of these decimal marks."""
     return rf"^[+−-]?([0-9]+([{marks}][0-9]*)?|[{marks}][0-9]+)([eE][+−-]?[0-9]+)?$"

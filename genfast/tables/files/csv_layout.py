@@ -8,8 +8,9 @@ import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from .cells import MISSING, SEPARATORS, as_text, folded, numeral
-from .problems import Problems
+from ..names import folded
+from .cells import MISSING, SEPARATORS, as_text, numeral
+from .problems import FileProblems
 
 Row = list[str]
 
@@ -77,7 +78,10 @@ def _usual_width(rows: Iterable[Row]) -> int:
 
 
 def find_header(
-    head: Sequence[tuple[int, Row]], header: int | None, known: Collection[str], problems: Problems
+    head: Sequence[tuple[int, Row]],
+    header: int | None,
+    known: Collection[str],
+    problems: FileProblems,
 ) -> tuple[int, int]:
     """The place in `head` where the table starts, and the cells that most rows have.
 

@@ -15,7 +15,7 @@ from pyarrow import csv
 from . import csv_layout, csv_text
 from .cells import as_text
 from .csv_layout import Row
-from .problems import Problems
+from .problems import FileProblems
 
 _LINES_INSPECTED = 200
 # No row may be longer.
@@ -28,7 +28,7 @@ def read(
     header: int | None,
     separator: str | None,
     known: Collection[str],
-    problems: Problems,
+    problems: FileProblems,
 ) -> pd.DataFrame:
     """Indexed by line, with the separator in `attrs`. `known` are names that columns may have."""
     if header is not None and header < 0:
@@ -126,7 +126,7 @@ def _as_frame(columns: list[pa.ChunkedArray], above: int) -> pd.DataFrame:
     return pd.DataFrame(dict(enumerate(texts)), above + heights.cumsum(), copy=False)
 
 
-def _named(frame: pd.DataFrame, header: Row, problems: Problems) -> pd.DataFrame:
+def _named(frame: pd.DataFrame, header: Row, problems: FileProblems) -> pd.DataFrame:
     """Without the columns that have neither a name nor a value."""
     names = [*map(as_text, header)] or [""] * frame.shape[1]
     repeats = frame if header else frame[:0]

@@ -1,5 +1,6 @@
 """A CSV file's bytes, in the form that pyarrow parses."""
 
+import codecs
 import io
 import itertools
 import re
@@ -10,33 +11,29 @@ import pyarrow.compute as pc
 
 from genfast.io import compression
 
-from .problems import Problems
+from .problems import FileProblems
 
-_CHARACTERS_AT_ONCE = 1 << 20
 _QUOTED = '"(?:[^"]|"")*"'
 
 
 def as_utf8(path: Path, encoding: str | None) -> bytes:
     """With line feeds in place of the file's own line ends."""
-    # The content is held as bytes, and again as columns.
-    compression.require_fits(path, copies=2)
-    with compression.reading(path) as stream, io.BytesIO() as copy:
-        try:
-            with io.TextIOWrapper(stream, encoding or "utf-8", newline="") as text:
-                copy.write(text.read(1).removeprefix("\ufeff").encode())
-                while part := text.read(_CHARACTERS_AT_ONCE):
-                    copy.write(part.encode())
-            data = copy.getvalue()
-            # UTF-16 without a byte order mark can pass for UTF-8 full of zeros.
-            if b"\0" in io.BytesIO(data).readline():
-                raise UnicodeError
-        except LookupError:
-            raise ValueError(f"--encoding {encoding} is unknown; try cp1252 or utf-16") from None
-        except UnicodeError:
-            raise ValueError(
-                f"it is not {encoding or 'UTF-8'} text; name its encoding, as in --encoding cp1252 "
-                "or --encoding utf-16, or save it as 'CSV UTF-8'"
-            ) from None
+    try:
+        # This refuses a codec that is not for text, such as zlib.
+        "".encode(codec := encoding or "utf-8")
+        with io.BytesIO() as copy:
+            copy.writelines(map(str.encode, codecs.iterdecode(compression.blocks(path), codec)))
+            data = copy.getvalue().removeprefix(codecs.BOM_UTF8)
+        # UTF-16 without a byte order mark can pass for UTF-8 full of zeros.
+        if b"\0" in io.BytesIO(data).readline():
+            raise UnicodeError
+    except LookupError:
+        raise ValueError(f"--encoding {encoding} is unknown; try cp1252 or utf-16") from None
+    except UnicodeError:
+        raise ValueError(
+            f"it is not {encoding or 'UTF-8'} text; name its encoding, as in --encoding cp1252 or "
+            "--encoding utf-16, or save it as 'CSV UTF-8'"
+        ) from None
     ending = re.match(rb'(?:(?<!\w)"[^"]*"|[^\r\n])*+(\r\n?)', data)
     return data.replace(ending[1], b"\n") if ending else data
 
@@ -62,7 +59,7 @@ def _replaced(data: bytes, pattern: str, replacement: str) -> bytes:
     return pc.replace_substring_regex(text, pattern, replacement).as_py()
 
 
-def without_stray_quotes(data: bytes, separator: str, line: int, problems: Problems) -> bytes:
+def without_stray_quotes(data: bytes, separator: str, line: int, problems: FileProblems) -> bytes:
     """pyarrow would let a cell that opens a quote swallow the rows up to the next one.
 
     `line` is the number of the first line.

@@ -7,11 +7,12 @@ from typing import Any
 import pandas as pd
 
 from genfast.io import compression
-from genfast.io.suffixes import is_parquet, refuse_csv_options
+from genfast.io.suffixes import is_parquet
 
+from ..names import find_column
 from . import csv_rows, parquet
-from .cells import as_cell, folded
-from .problems import Problems
+from .cells import as_cell
+from .problems import FileProblems
 
 # Cells take far more memory as text than as numbers, so a table is written in parts.
 _CELLS_AT_ONCE, _LEAST_ROWS_AT_ONCE = 1 << 17, 256
@@ -31,10 +32,9 @@ def read(
     `header` is the header's line, or 0 if there is none. Names in `known` help to tell a header
     from data. A ValueError has a line for each problem.
     """
-    problems = Problems()
+    problems = FileProblems()
     try:
         if is_parquet(path):
-            refuse_csv_options(encoding=encoding, header=header, separator=separator)
             table = parquet.read(path)
         else:
             table = csv_rows.read(path, encoding, header, separator, [*known, *drop], problems)
@@ -45,14 +45,7 @@ def read(
     return table[kept]
 
 
-def find_column(names: Collection[Any], wanted: object) -> Any:
-    found = [wanted] if wanted in names else [n for n in names if folded(n) == folded(wanted)]
-    if len(found) != 1:
-        raise ValueError(f"there is no column {wanted!r} among {', '.join(map(repr, names))}")
-    return found[0]
-
-
-def _kept(names: Collection[str], drop: Iterable[str], problems: Problems) -> list[str]:
+def _kept(names: Collection[str], drop: Iterable[str], problems: FileProblems) -> list[str]:
     dropped = set()
     for name in drop:
         try:

@@ -3,7 +3,7 @@
 _EXAMPLES = 5
 
 
-class Problems:
+class FileProblems:
     def __init__(self) -> None:
         self._examples: dict[str, list[str]] = {}
         self._counts: dict[str, int] = {}

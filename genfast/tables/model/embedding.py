@@ -27,9 +27,9 @@ class Embedding:
         pairs = zip(self._tables, codes.long().unbind(1), strict=True)
         return torch.cat([table.index_select(0, own) for table, own in pairs], 1)
 
-    def for_the_ball(self, points: Tensor, strangeness: Tensor) -> Tensor:
-        """Without a label, and with one more coordinate for a row's strangeness."""
-        return torch.column_stack([points[:, 1 - self.ball_width :], self._far * strangeness])
+    def for_the_ball(self, points: Tensor, outlyingness: Tensor) -> Tensor:
+        """Without a label, and with one more coordinate for a row's outlyingness."""
+        return torch.column_stack([points[:, 1 - self.ball_width :], self._far * outlyingness])
 
 
 def _axes(bins: Bins, most: int) -> np.ndarray:

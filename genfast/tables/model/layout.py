@@ -78,11 +78,11 @@ class Layout:
             out[:] = variable.bins.encode(self._values(variable, cells))
         return codes
 
-    def strangeness(self, cells: Cells) -> Cells:
+    def outlyingness(self, cells: Cells) -> Cells:
         """How far each row is from what training has seen."""
         total = (~self.rules.hold(cells)).astype(float)
         for variable in self.variables:
-            total += variable.bins.strangeness(self._values(variable, cells))
+            total += variable.bins.outlyingness(self._values(variable, cells))
         for place in self.determined:
             total += ~self.is_within_limits(cells, place)
         return total

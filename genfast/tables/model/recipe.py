@@ -97,12 +97,12 @@ class TableRecipe(ArrayRecipe):
         return self.points_of(cells)
 
     def points_of(self, cells: Cells) -> Rows:
-        codes, strangeness = self.layout.encode(cells), self.layout.strangeness(cells)
-        return self.points(torch.from_numpy(codes), torch.from_numpy(strangeness))
+        codes, outlyingness = self.layout.encode(cells), self.layout.outlyingness(cells)
+        return self.points(torch.from_numpy(codes), torch.from_numpy(outlyingness))
 
-    def points(self, codes: Tensor, strangeness: Tensor) -> Rows:
+    def points(self, codes: Tensor, outlyingness: Tensor) -> Rows:
         """They are wide, so they are made as they are read."""
-        embedding, columns = self.embedding_with(None), [codes.float(), strangeness.float()]
+        embedding, columns = self.embedding_with(None), [codes.float(), outlyingness.float()]
         return Rows(torch.column_stack(columns), self.standardizer.mean.device).lazily(
             lambda part: embedding.for_the_ball(embedding(part[:, :-1]), part[:, -1]),
             embedding.ball_width,

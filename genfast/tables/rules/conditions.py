@@ -50,12 +50,12 @@ class _States(NamedTuple):
             len(others) < len(states) and len(self.values) not in others
         )
         listed = [literal(self.column, self.values[s]) for s in (others if negated else states)]
-        name = name_of(self.column)
+        name, no = name_of(self.column), "not " if negated else ""
         if listed == ["empty"]:
-            return f"{name} is {'not ' * negated}empty"
+            return f"{name} is {no}empty"
         # With an empty cell, `==` would say nothing about an amount.
         if len(listed) > 1 or (self.column.is_ordered and np.isnan(self.values).any()):
-            return f"{name} {'not ' * negated}in ({', '.join(listed)})"
+            return f"{name} {no}in ({', '.join(listed)})"
         return f"{name} {'!=' if negated else '=='} {listed[0]}"
 
 

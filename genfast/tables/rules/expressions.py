@@ -44,7 +44,7 @@ class Expression(NamedTuple):
     @property
     def places(self) -> frozenset[int]:
         """Of the columns that it reads."""
-        own = [self.value] * (self.operation == "column")
+        own = [self.value] if self.operation == "column" else []
         return frozenset(own).union(*(part.places for part in self.parts))
 
 

@@ -25,8 +25,9 @@ def equations(schema: Schema, cells: Cells, rules: RuleSet) -> Iterator[str]:
     steps = np.array([getattr(column, "step", 0) for column in schema.columns])
     sizes = np.nan_to_num(np.abs(cells)).mean(0) + 1e-300
     # Empty cells may count as 0 in a sum, or leave it open.
-    ways: list[tuple[Writer, Cells, Cells]] = [(_sum_of_filled, np.nan_to_num(cells), steps)]
-    ways = [*ways[: int(has_gaps.any())], (_sum, cells, steps)]
+    ways: list[tuple[Writer, Cells, Cells]] = [(_sum, cells, steps)]
+    if has_gaps.any():
+        ways.insert(0, (_sum_of_filled, np.nan_to_num(cells), steps))
     ways.append((_product, np.log(np.where(cells > 0, cells, np.nan)), steps / sizes))
     names = [*map(name_of, schema.columns)]
 
@@ -80,6 +81,10 @@ def _forms(relation: Relation, amounts: Cells, write: Writer, names: list[str]) 
                 return
 
 
+def _constant(value: float, digits: int) -> str:
+    return f"{float(f'{value:.{digits}g}'):.12g}"
+
+
 def _term(name: str, weight: float) -> str:
     size = abs(weight)
     plain, inverse = f"{size:.9g}", f"{1 / size:.9g}"
@@ -90,23 +95,25 @@ def _term(name: str, weight: float) -> str:
 def _sum(names: Sequence[str], weights: Cells, constant: float, digits: int) -> str:
     terms = [*map(_term, names, weights)]
     if constant:
-        terms.append(f"{'-' if constant < 0 else '+'} {float(f'{abs(constant):.{digits}g}'):.12g}")
+        terms.append(f"{'-' if constant < 0 else '+'} {_constant(abs(constant), digits)}")
     text = " ".join(sorted(terms, key=lambda term: term[0])).removeprefix("+ ")
     return text[1:-1] if [text] == [*names] and text[0] == "(" else text
 
 
 def _sum_of_filled(names: Sequence[str], weights: Cells, constant: float, digits: int) -> str:
     terms = [_term(*pair).removeprefix("+ ") for pair in zip(names, weights, strict=True)]
-    terms += [f"{float(f'{constant:.{digits}g}'):.12g}"] * bool(constant)
+    if constant:
+        terms.append(_constant(constant, digits))
     return f"sum({', '.join(terms)})"
 
 
 def _product(names: Sequence[str], weights: Cells, constant: float, digits: int) -> str:
     factors = [
-        f"{'/' if weight < 0 else '*'} {name}" + f" ** {abs(weight):.9g}" * bool(abs(weight) != 1)
+        f"{'/' if weight < 0 else '*'} {name}"
+        + ("" if abs(weight) == 1 else f" ** {abs(weight):.9g}")
         for name, weight in zip(names, weights, strict=True)
     ]
-    text = " ".join([f"{float(f'{np.exp(constant):.{digits}g}'):.12g}", *sorted(factors)])
+    text = " ".join([_constant(np.exp(constant), digits), *sorted(factors)])
     return text.removeprefix("1 * ")
 
 

@@ -24,7 +24,7 @@ _EXTREMES: _Forms = {"max({}, {})": np.maximum, "min({}, {})": np.minimum}
 _EXTREMES |= {"abs({} - {})": lambda x, y: np.abs(x - y)}
 
 
-class _Term(NamedTuple):
+class _Candidate(NamedTuple):
     text: str
     values: Cells
     places: int  # a bit for each column that it reads
@@ -40,7 +40,9 @@ def formulas_for(schema: Schema, cells: Cells, places: list[int]) -> Iterator[tu
     texts = [
         f"year({name})" if is_date else name for name, is_date in zip(names, dated, strict=True)
     ]
-    leaves = [_Term(text, parse(text, schema)[0](cells), 1 << at) for at, text in enumerate(texts)]
+    leaves = [
+        _Candidate(text, parse(text, schema)[0](cells), 1 << at) for at, text in enumerate(texts)
+    ]
     varied = [at for at, p in enumerate(places) if len(np.unique(cells[:, p])) >= _LEAST_VALUES]
     with np.errstate(all="ignore"):
         found = _search(leaves, varied, _normalized(cells[:, places].T[varied]))
@@ -48,13 +50,13 @@ def formulas_for(schema: Schema, cells: Cells, places: list[int]) -> Iterator[tu
         yield from ((places[at], formula) for formula in formulas)
 
 
-def _search(leaves: list[_Term], varied: list[int], targets: Cells) -> list[list[str]]:
+def _search(leaves: list[_Candidate], varied: list[int], targets: Cells) -> list[list[str]]:
     terms = leaves + [
-        _Term(form.format(x.text), apply(x.values), x.places)
+        _Candidate(form.format(x.text), apply(x.values), x.places)
         for (form, apply), x in itertools.product(_UNARY.items(), leaves)
     ]
     terms += [
-        _Term(form.format(x.text, y.text), apply(x.values, y.values), x.places | y.places)
+        _Candidate(form.format(x.text, y.text), apply(x.values, y.values), x.places | y.places)
         for form, apply in (_BINARY | _EXTREMES).items()
         for x, y in (itertools.permutations if "/" in form else itertools.combinations)(leaves, 2)
     ]
@@ -62,7 +64,7 @@ def _search(leaves: list[_Term], varied: list[int], targets: Cells) -> list[list
     values, reads = np.array([t.values for t in terms]), np.array([t.places for t in terms])
     bits, found = 1 << np.array(varied, np.int64), [list[tuple[float, str]]() for _ in varied]
 
-    def note(form: str, first: _Term | None, results: Cells) -> None:
+    def note(form: str, first: _Candidate | None, results: Cells) -> None:
         misses = 1 - np.abs(_normalized(results) @ targets.T)
         is_free = ((reads | (first.places if first else 0))[:, None] & bits) == 0
         for term, target in np.argwhere(is_free & (misses < 1 - _LEAST_CORRELATION)):

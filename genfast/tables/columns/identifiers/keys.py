@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from ..category import MOST_CATEGORIES, Category
 from ..distinct import Cells, Codes, Distinct, sample_of
 from ..grid import EXACT_INTEGERS
+from ..number_format import matches
 from ..words import FAMILY_NAMES
 from .invented import Identifier, Text
 from .meanings import Topic, common_share, names_a_serial, names_in, topic_of, words_of
@@ -82,7 +83,7 @@ def integer_key(distinct: Distinct, numbers: Cells) -> Identifier | None:
 def text_key(distinct: Distinct) -> Identifier | None:
     """Text is a category if its values repeat, and may be neither people's nor their words."""
     # Single letters name nobody.
-    if _match(distinct.texts, r"[A-Za-z]?[#+-]?").all():
+    if _fullmatch(distinct.texts, r"[A-Za-z]?[#+-]?").all():
         return None
     topic, sample = topic_of(distinct.name), sample_of(distinct.texts)
     if _has_contacts(distinct, sample):
@@ -129,7 +130,7 @@ def without_declared_keys(column: Category) -> Category:
 def _made_up(distinct: Distinct) -> Identifier:
     """Codes keep their shape, and words become placeholders."""
     sample = sample_of(distinct.texts)
-    spaces, has_digits = _count(sample, r"\s").mean(), _have(sample, r"\d").mean() > 0.8
+    spaces, has_digits = _count(sample, r"\s").mean(), matches(sample, r"\d").mean() > 0.8
     return (Text if spaces >= (3 if has_digits else 0.5) else Identifier).of(distinct)
 
 
@@ -181,8 +182,8 @@ def _are_round(numbers: Cells, *units: int) -> bool:
 def _are_names(sample: pd.Series, words: list[list[str]], topic: Topic) -> bool:
     """Places and brands bear people's names too, so a column of things needs more of them."""
     found = np.array([sum(map(names_in, each)) for each in words])
-    found += _match(sample, f"(?:{FAMILY_NAMES}) ?{_CJK}{{1,2}}")
-    found += 2 * _match(sample, r"(?:Dr|Prof|Mrs?|Ms)\.? \p{Lu}.+")
+    found += _fullmatch(sample, f"(?:{FAMILY_NAMES}) ?{_CJK}{{1,2}}")
+    found += 2 * _fullmatch(sample, r"(?:Dr|Prof|Mrs?|Ms)\.? \p{Lu}.+")
     named, in_full = np.mean(found > 0), np.mean(found > 1)
     if topic in ("thing", "key of a thing"):
         return bool(in_full >= 0.3 or (named >= 0.7 and len(words) >= _SEVERAL))
@@ -192,14 +193,14 @@ def _are_names(sample: pd.Series, words: list[list[str]], topic: Topic) -> bool:
     wholly = np.mean(found >= np.maximum(1, [*map(len, words)]))
     if named > common and (named >= 0.25 or wholly >= 0.08):
         return True
-    if _have(sample, r"\d").mean() > 0.5:
+    if matches(sample, r"\d").mean() > 0.5:
         return False
     # Names that no list has: capitalised words, or those of a script without capitals.
     word = r"[\p{Lu}\p{Lo}][\pL\pM'’.-]*"
     if topic == "person" or (topic == "key" and len(words) > 2):
-        is_capitalised = _match(sample, rf"{word}\pL.*").mean() > 0.5
+        is_capitalised = _fullmatch(sample, rf"{word}\pL.*").mean() > 0.5
         return bool(common <= 0.5 and (is_capitalised or len(words) >= _SEVERAL))
-    two_words = _match(sample, rf"{word},?(?: \p{{Ll}}{{2,3}})*(?: {word}){{1,2}}")
+    two_words = _fullmatch(sample, rf"{word},?(?: \p{{Ll}}{{2,3}})*(?: {word}){{1,2}}")
     is_common = common >= (_MANY_COMMON if len(words) > FEW else 0.1)
     return bool(two_words.mean() >= 0.8 and len(words) >= _SEVERAL and not is_common)
 
@@ -208,7 +209,7 @@ def _is_prose(distinct: Distinct, sample: pd.Series, topic: Topic) -> bool:
     """A few long labels, such as a survey's answers, are shorter than sentences."""
     lengths = _count(sample, r"\pL\S*") + _count(sample, _CJK) // 2
     length, is_many = np.quantile(lengths, 0.6), len(distinct) > FEW
-    has_stops = _have(sample, r"[.!;。](?: |$)").mean() > 0.5
+    has_stops = matches(sample, r"[.!;。](?: |$)").mean() > 0.5
     if topic == "thing":
         # The names of things have capitals, which sentences lack.
         lengths -= _count(sample, r"\s\p{Lu}")
@@ -220,9 +221,9 @@ def _is_prose(distinct: Distinct, sample: pd.Series, topic: Topic) -> bool:
 
 def _has_contacts(distinct: Distinct, sample: pd.Series) -> bool:
     """Or else long codes."""
-    if _have(distinct.texts, _CONTACT).any():
+    if matches(distinct.texts, _CONTACT).any():
         return True
-    return bool(np.mean(_match(sample, _LONG_CODE) & ~_match(sample, _RANGE)) > 0.8)
+    return bool(np.mean(_fullmatch(sample, _LONG_CODE) & ~_fullmatch(sample, _RANGE)) > 0.8)
 
 
 def _has_a_keys_values(
@@ -230,38 +231,38 @@ def _has_a_keys_values(
 ) -> bool:
     """By their number and how they repeat, where no value says what it is."""
     count, rows, stems = len(distinct), distinct.rows, {" ".join(each) for each in words}
-    is_many, is_serial = count > FEW, _have(sample, r"\d{3}|(?:\d\d ){2}\d").mean() > 0.8
+    is_many, is_serial = count > FEW, matches(sample, r"\d{3}|(?:\d\d ){2}\d").mean() > 0.8
     # Labels such as "zone 12" or "EMP-12" say what they are, as a column's name does.
     is_numbered = len(stems) == 1 and count > 1
     if is_numbered and topic == "unknown":
         topic = topic_of(f"{min(stems)} number")
     is_common = not is_numbered and common_share(words) >= _MANY_COMMON
     is_named = topic in ("person", "key")
-    is_coded = _have(sample, r"\d\d|\pL[\d.]\w").mean() > 0.5
+    is_coded = matches(sample, r"\d\d|\pL[\d.]\w").mean() > 0.5
     if is_named and (is_serial or is_many or ((count >= _SEVERAL or is_coded) and not is_common)):
         return True
     if count > MOST_CATEGORIES:
         return topic == "key of a thing" or bool(np.median(distinct.counts) <= 2)
     if count == rows >= _SEVERAL and (is_many or _count(sample, r"\s").mean() >= 3):
         return True
-    is_postcode = topic == "thing" and _match(sample, r"\d{1,6}").all()
-    if is_postcode or _match(sample, _SHORT_CODE).mean() > 0.8:
+    is_postcode = topic == "thing" and _fullmatch(sample, r"\d{1,6}").all()
+    if is_postcode or _fullmatch(sample, _SHORT_CODE).mean() > 0.8:
         return False
     if is_many and count > rows * (0.8 if topic == "thing" or is_common else 0.5):
         return True
     if topic == "key of a thing":
         return is_many and rows <= _MOST_REPEATS * count
-    if topic != "unknown" or is_common or _match(sample, _RANGE).mean() > 0.5:
+    if topic != "unknown" or is_common or _fullmatch(sample, _RANGE).mean() > 0.5:
         return False
     if len(stems) > max(2, 0.8 * len(words)) and (
-        _match(sample, _PLATE_OR_ADDRESS).mean() > 0.7
-        or _match(sample, _USER_OR_TOKEN).mean() > 0.5
+        _fullmatch(sample, _PLATE_OR_ADDRESS).mean() > 0.7
+        or _fullmatch(sample, _USER_OR_TOKEN).mean() > 0.5
     ):
         return True
     if is_serial:
-        return count >= 2 * _SEVERAL or bool(_have(sample, r"\d{6}|\pL.*\d{5}").mean() > 0.8)
+        return count >= 2 * _SEVERAL or bool(matches(sample, r"\d{6}|\pL.*\d{5}").mean() > 0.8)
     # Many single words may be surnames or user names, unless one of them has a third of the rows.
-    is_word = _match(sample, r"\S+(?: \S+)?") & ~_match(sample, r"[[:ascii:]]{1,3}|[^\pL]*")
+    is_word = _fullmatch(sample, r"\S+(?: \S+)?") & ~_fullmatch(sample, r"[[:ascii:]]{1,3}|[^\pL]*")
     is_flat = distinct.counts.max() < rows / 3
     return bool(is_many and not is_numbered and is_flat and is_word.mean() > 0.5)
 
@@ -280,9 +281,5 @@ def _count(texts: pd.Series, pattern: str) -> Codes:
     return np.asarray(pc.count_substring_regex(pa.array(texts), pattern))
 
 
-def _have(texts: pd.Series, pattern: str) -> NDArray[np.bool_]:
-    return np.asarray(pc.match_substring_regex(pa.array(texts), pattern))
-
-
-def _match(texts: pd.Series, pattern: str) -> NDArray[np.bool_]:
-    return _have(texts, f"^(?:{pattern})$")
+def _fullmatch(texts: pd.Series, pattern: str) -> NDArray[np.bool_]:
+    return matches(texts, f"^(?:{pattern})$")

@@ -36,7 +36,7 @@ class Calendar:
             shifts = clock - to_seconds(numbers.astype("M8[s]"))
             is_telling = len(clock) >= _LEAST_MONTHS or shifts[0] in (0, -DAY)
             if is_telling and not np.ptp(shifts) and abs(shifts[0]) < 28 * DAY:
-                grid = Grid.of(numbers.astype(float), rows, units=[12][: len(clock) - 1])
+                grid = Grid.of(numbers.astype(float), rows, units=[12] if len(clock) > 1 else [])
                 return cls("month", float(shifts[0]), grid)
         weekdays = np.unique((clock // DAY - _MONDAY) % 7)
         if len(clock) >= _LEAST_WEEKDAYS and weekdays.tolist() == [0, 1, 2, 3, 4]:

@@ -45,8 +45,7 @@ class Date(Ordered):
             seconds, zone = _typed_seconds(distinct)
         else:
             format, seconds = read or (DateFormat("", ""), np.full(len(distinct), np.nan))
-            distinct, markers = without_strays(distinct, seconds, "date")
-            seconds = seconds[~np.isnan(seconds)]
+            distinct, seconds, markers = without_strays(distinct, seconds, "date")
             format.require_century(distinct, seconds)
             zone = format.zone_of(distinct, seconds, may_convert=is_declared)
             format = format.styled(distinct.texts, seconds, zone)

@@ -11,12 +11,10 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-
-# Public as pandas.tseries.api.guess_datetime_format only from pandas 2.2 on.
-from pandas._libs.tslibs.parsing import guess_datetime_format
+from pandas.tseries.api import guess_datetime_format
 
 from ..distinct import Cells, Distinct, sample_of
-from ..problems import Problem
+from ..errors import ColumnError
 from ..storage import zone_name
 from .calendar import from_clock, in_zone, to_clock
 from .seconds import DAY, to_seconds
@@ -72,7 +70,7 @@ class DateFormat:
                 return rival, other
             differ = np.abs(other - seconds) > 0
             if not lead and differ.any() and np.isfinite(other).mean() > 0.5:
-                raise Problem(
+                raise ColumnError(
                     f"holds dates such as {distinct.first(differ)}, and none shows whether the day "
                     "or the month comes first",
                     *(f"date:{format.pattern}" for format in (rival, best)),
@@ -99,7 +97,7 @@ class DateFormat:
         year, years = dt.date.today().year, in_zone(seconds, None).year
         is_past = _BIRTH_NAME.search(str(distinct.name)) or (years < 2000).any()
         if (is_late := years > year + (0 if is_past else _YEARS_AHEAD)).any():
-            raise Problem(
+            raise ColumnError(
                 f"holds {distinct.first(is_late)}, whose century is unclear. Name the earliest "
                 "year that two digits can mean",
                 *(f"date:{self.pattern} from {first}" for first in (year - 99, 2000)),
@@ -150,7 +148,7 @@ class DateFormat:
                 if is_like and (np.rint(to_clock(seconds, zone) - seconds) == offsets).all():
                     return zone
             if not may_convert:
-                raise Problem(
+                raise ColumnError(
                     "has the offsets of several time zones, and samples can have only one. Move "
                     "the offsets to a column of their own, or declare the kind date, which "
                     f"converts every time to {usual:%z}",
@@ -190,7 +188,7 @@ def parsed(texts: pd.Series, pattern: str) -> Cells:
     try:
         dates = pd.to_datetime(texts, format=pattern, errors="coerce", utc=True, cache=False)
     except (ValueError, re.error) as error:
-        raise Problem(f"cannot be read with the format {pattern!r}: {error}", "date") from None
+        raise ColumnError(f"cannot be read with the format {pattern!r}: {error}", "date") from None
     # pandas reads "now" and "today" in any format.
     has_digit = texts.str.contains(r"\d").to_numpy(bool)
     return np.where(has_digit, to_seconds(dates.dt.tz_localize(None).to_numpy()), np.nan)

@@ -33,8 +33,7 @@ class Duration(Ordered):
             seconds = to_seconds(distinct.values.to_numpy())
         else:
             format, seconds = read or (None, np.full(len(distinct), np.nan))
-            distinct, markers = without_strays(distinct, seconds, "duration")
-            seconds = seconds[~np.isnan(seconds)]
+            distinct, seconds, markers = without_strays(distinct, seconds, "duration")
         grid = grid_of(seconds, distinct.rows, -_LONGEST, _LONGEST)
         if format and format.resolution > grid.step:
             format = DurationFormat("pandas")

@@ -86,7 +86,7 @@ class DurationFormat:
                 fields.append(f"{amount:0{width}}{fraction}{label}")
             elif label.endswith("T"):
                 fields.append("T")
-        return "-" * (seconds < 0) + self.prefix + "".join(fields).rstrip(" ,T")
+        return ("-" if seconds < 0 else "") + self.prefix + "".join(fields).rstrip(" ,T")
 
 
 def read_durations(texts: pd.Series) -> Cells:

@@ -47,4 +47,4 @@ def in_words(step: float) -> str:
 
 
 def counted(count: float, unit: str) -> str:
-    return f"{np.format_float_positional(count, trim='-')} {unit}{'s' * (count != 1)}"
+    return f"{np.format_float_positional(count, trim='-')} {unit}{'' if count == 1 else 's'}"

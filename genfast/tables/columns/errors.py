@@ -3,7 +3,7 @@
 import shlex
 
 
-class Problem(ValueError):
+class ColumnError(ValueError):
     """The message follows the column's name. Each of `kinds` would solve it."""
 
     def __init__(self, message: str, *kinds: str) -> None:

@@ -9,14 +9,13 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from ..files.cells import MISSING, folded, numeral
-from .category import Category
-from .column import Column
-from .distinct import as_dictionary
-from .inference import are_codes
-from .marks import is_bare_number, settle, with_marks
-from .number import Number
-from .number_format import decimal_marks, matches
+from ..columns import Category, Column, Number
+from ..columns.distinct import as_dictionary
+from ..columns.inference import are_codes
+from ..columns.marks import decimal_commas, is_bare_number, settle
+from ..columns.number_format import decimal_marks, matches
+from ..names import folded
+from .cells import MISSING, numeral
 
 _IS_MISSING = f"(?i)^(?:{'|'.join(MISSING)})$"
 # These are no one's name or code, unlike NA, Nan and Null.
@@ -25,26 +24,30 @@ _NO_NAMES = "N/A", "n/a", "#N/A", "<NA>", "NaN"
 _LEAST_SUMMED = 8
 
 
-def for_training(frame: Any, kinds: Mapping[Any, str] = {}) -> Any:
-    """`frame` is what `formats.read` gave. Only that of a CSV file is changed."""
-    if (separator := _separator(frame)) is None:
+def for_training(frame: pd.DataFrame, kinds: Mapping[Any, str] = {}) -> pd.DataFrame:
+    """`frame` is what `frames.read` gave. Only that of a CSV file is changed."""
+    if (separator := frame.attrs.get("separator")) is None:
         return frame
-    settled, columns = with_marks(frame, kinds, separator), _with_gaps(frame)
+    with_commas, columns = decimal_commas(frame, kinds, separator), _with_gaps(frame)
     for name, texts in columns.items():
         if not is_bare_number(kinds.get(name, "number")):
             # Only whole numbers are sure to be written again as they were.
             columns[name] = _as_numbers(texts, mark="")
         elif not are_codes(texts.dropna(), name):
-            has_commas = settled.get(name) != kinds.get(name)
+            has_commas = name in with_commas
             # Between commas, "1,3" may be a list, so its samples keep the comma.
             has_commas |= separator != "," and decimal_marks(texts.dropna()) == ","
             columns[name] = _as_numbers(texts, "," if has_commas else ".")
-    return _without_totals(_spread(columns, frame))
+    typed = _without_totals(_spread(columns, frame))
+    typed.attrs["decimal_commas"] = [name for name in with_commas if typed[name].dtype.kind == "O"]
+    return typed
 
 
-def for_model(frame: Any, text: Collection[Any], trained: Iterable[Column]) -> Any:
+def for_model(
+    frame: pd.DataFrame, text: Collection[Any], trained: Iterable[Column]
+) -> pd.DataFrame:
     """Likewise for a model, which takes the columns in `text` as text and may have `trained`."""
-    if (separator := _separator(frame)) is None:
+    if (separator := frame.attrs.get("separator")) is None:
         return frame
     by_name = {folded(column.name): column for column in trained}
     # These know their own marks, and their own words for an empty cell.
@@ -52,8 +55,8 @@ def for_model(frame: Any, text: Collection[Any], trained: Iterable[Column]) -> A
     kept = [n for n in frame if n in known or folded(n) in map(folded, text)]
     with_commas, doubts = settle(frame, kept, separator, expects_decimals=separator != ",")
     if doubts:
-        advice = "save the file with commas between cells, decimal points and no other marks"
-        raise ValueError("\n".join(f"{doubt}; {advice}" for doubt in doubts.values()))
+        remedy = "save the file with commas between cells, decimal points and no other marks"
+        raise ValueError("\n".join(f"{doubt}; {remedy}" for doubt in doubts.values()))
     columns = _with_gaps(frame) | {name: _values(frame[name]) for name in known}
     for name, texts in columns.items():
         if name not in kept:
@@ -66,10 +69,6 @@ def _reads_text(column: Column | None) -> bool:
     if isinstance(column, Number) and column.format:
         return column.format.mark == "," or bool(column.format.group)
     return isinstance(column, Category) and any(isinstance(v, str) for v in column.values)
-
-
-def _separator(frame: Any) -> str | None:
-    return frame.attrs.get("separator") if isinstance(frame, pd.DataFrame) else None
 
 
 def _values(column: pd.Series) -> pd.Series:
