@@ -47,8 +47,6 @@ class ArrayRecipe:
     as_bytes, code_dim = False, 32
     own_sampler: Any = None  # for a generator that does not map noise to rows
     column_names: list[str] | None = None  # of a frame that was taken as an array
-    text_columns: Sequence[str] = ()
-    decimals: Mapping[Any, int] = {}  # for the columns that have a fixed number of places
 
     def __init__(self, standardizer: Standardizer, as_tensors: bool = False) -> None:
         self.standardizer, self.as_tensors = standardizer, as_tensors

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from genfast.data.frames import as_pandas, is_table, library_of
 
-from .columns import KINDS, Category, Cells, Column, Distinct, Name, Number, infer
-from .columns.errors import ColumnError, options
+from .columns import KINDS, Category, Cells, Column, Distinct, Name, Number, infer, options
+from .columns.errors import ColumnError
 from .columns.identifiers.keys import paired_key, without_declared_keys
 from .columns.marks import with_marks
 from .names import find_column, folded

@@ -1,5 +1,4 @@
-import subprocess
-import sys
+import os
 
 import numpy as np
 import pandas as pd
@@ -7,6 +6,7 @@ import pyarrow as pa
 import pytest
 
 from genfast.data import frames
+from tests.support.programs import ROOT, run_python
 
 
 def test_only_frames_are_tables():
@@ -23,9 +23,19 @@ def test_large_integers_stay_exact_beside_an_empty_cell():
         assert frames.as_pandas(table({"a": [2**60 + 1, None]})).a[0] == 2**60 + 1
 
 
-def test_no_table_library_is_imported():
-    script = (
-        f"import runpy, sys; assert not runpy.run_path({frames.__file__!r})['is_table']([]);"
-        "assert not {'pandas', 'pyarrow', 'polars'} & set(sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", script], check=True)
+def test_no_code_for_tables_is_imported_without_one(tmp_path):
+    script = """
+        import sys
+        import numpy as np
+        from genfast.cli import app
+
+        for name, seed in ("data", 0), ("new", 1):
+            np.save(name, np.random.default_rng(seed).normal(size=(200, 2)))
+        quick = "--num-frequencies=64 --ball-steps=2 --generator-steps=2 --device=cpu"
+        app(f"train data.npy -o run {quick}".split(), standalone_mode=False)
+        app("sample run -o samples.npy".split(), standalone_mode=False)
+        assert not {"pandas", "pyarrow", "polars"} & set(sys.modules)
+        app("evaluate run new.npy".split(), standalone_mode=False)
+        assert "genfast.tables" not in sys.modules
+    """
+    run_python(script, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(ROOT)})

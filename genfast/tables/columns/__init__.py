@@ -3,6 +3,7 @@
 from .category import MOST_CATEGORIES, Category
 from .column import Column, Ordered
 from .distinct import Cells, Distinct, Name
+from .errors import options
 from .identifiers.invented import Identifier, Text
 from .inference import KINDS, infer
 from .number import Count, Number
