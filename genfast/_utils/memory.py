@@ -34,7 +34,7 @@ def require_memory(size: int, what: str, device: torch.device | None = None) -> 
 
 
 @contextlib.contextmanager
-def explaining_allocation_errors(advice: str) -> Iterator[None]:
+def explaining_allocation_errors(hint: str) -> Iterator[None]:
     """For arrays that are each within the limit, and together are not."""
     try:
         yield
@@ -43,7 +43,7 @@ def explaining_allocation_errors(advice: str) -> Iterator[None]:
         is_allocation = isinstance(error, MemoryError) or "DefaultCPUAllocator" in str(error)
         if not is_allocation or isinstance(error, TooLargeError):
             raise
-        raise TooLargeError(f"the fit ran out of memory; {advice} ({error})") from error
+        raise TooLargeError(f"the fit ran out of memory; {hint} ({error})") from error
 
 
 def memory_limit() -> int:

@@ -11,8 +11,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from . import cleanup
-
 Opener = Callable[[Path], contextlib.AbstractContextManager[BinaryIO]]
 
 
@@ -44,16 +42,16 @@ def replacing_together() -> Iterator[Opener]:
                 file.flush()
                 os.fsync(file.fileno())
 
-    def remove_the_rest() -> None:
-        for partial in list(targets):
-            partial.unlink(missing_ok=True)
-
-    with cleanup.afterwards(remove_the_rest):
+    try:
         yield opened
         for partial, target in list(targets.items()):
             with naming(target):
                 partial.replace(target)
             del targets[partial]
+    finally:
+        for partial in targets:
+            with contextlib.suppress(OSError):
+                partial.unlink()
 
 
 def _copy_access(old: Path, new: Path) -> None:
@@ -67,6 +65,8 @@ def _copy_access(old: Path, new: Path) -> None:
             with contextlib.suppress(OSError):
                 os.removexattr(new, "system.posix_acl_access")
         shutil.copystat(old, new)
+        # That copied the times too, and an old partial file counts as abandoned.
+        os.utime(new)
         # Only root may do this.
         os.chown(new, before.st_uid, -1)
 

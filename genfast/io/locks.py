@@ -5,10 +5,9 @@ import errno
 import os
 import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from . import cleanup
 from .atomic import naming, require_writable, target_of
 
 _NO_LOCKS = errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP
@@ -32,7 +31,7 @@ def claimed(path: Path, name: object = None, *, take_turns: bool = False) -> Ite
     with contextlib.ExitStack() as stack:
         for folder in reversed([folder for folder in target.parents if not folder.exists()]):
             # This fails, as it should, if anyone has a file or a lock there.
-            stack.enter_context(cleanup.afterwards(folder.rmdir))
+            stack.callback(_quietly, folder.rmdir)
         with naming(path):
             if take_turns:
                 _lock(target.with_name(f"{stem}.turn"), stack, wait=True)
@@ -45,6 +44,11 @@ def claimed(path: Path, name: object = None, *, take_turns: bool = False) -> Ite
         stack.callback(_held.discard, holder)
         _held.add(holder)
         yield
+
+
+def _quietly(remove: Callable[[], None]) -> None:
+    with contextlib.suppress(OSError):
+        remove()
 
 
 def _lock(file: Path, stack: contextlib.ExitStack, wait: bool, tries: int = 10) -> Path | None:
@@ -71,5 +75,5 @@ def _lock(file: Path, stack: contextlib.ExitStack, wait: bool, tries: int = 10) 
             raise
         return _lock(file, stack, wait, tries - 1)
     # Removed while it is held: filelock does not take a file that has lost its name.
-    stack.enter_context(cleanup.afterwards(file.unlink))
+    stack.callback(_quietly, file.unlink)
     return None

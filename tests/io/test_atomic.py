@@ -1,6 +1,7 @@
 """Replacing files."""
 
 import os
+import struct
 
 import numpy as np
 import pytest
@@ -37,6 +38,23 @@ def test_no_other_group_gets_a_files_access(tmp_path, monkeypatch):
     with replacing(file) as new:
         new.write(b"new")
     assert file.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("holder", ["file", "folder"])
+def test_a_file_keeps_its_own_access_list_and_gets_no_other(holder, tmp_path):
+    # The owner, one more user, the group, the mask and everyone else.
+    entries = (1, 6, -1), (2, 4, 1234), (4, 0, -1), (16, 4, -1), (32, 0, -1)
+    access = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+    (file := tmp_path / "file").write_bytes(b"old")
+    path, kind = (file, "access") if holder == "file" else (tmp_path, "default")
+    try:
+        os.setxattr(path, f"system.posix_acl_{kind}", access)
+    except (OSError, AttributeError):
+        pytest.skip("needs POSIX access lists")
+    before = {name: os.getxattr(file, name) for name in os.listxattr(file)}
+    with replacing(file) as new:
+        new.write(b"new")
+    assert {name: os.getxattr(file, name) for name in os.listxattr(file)} == before
 
 
 def test_a_link_to_a_pipe_is_refused(tmp_path):

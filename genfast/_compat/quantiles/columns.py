@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from pandas.api import types
 from scipy.special import ndtr, ndtri
 
-from genfast.tables.files.cells import MISSING
+from genfast.tables.columns.distinct import MISSING
 from genfast.tables.names import folded
 from genfast.tables.schema import RowNumberWarning
 

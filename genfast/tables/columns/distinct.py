@@ -17,24 +17,10 @@ Cells = NDArray[np.float64]
 Codes = NDArray[np.intp]
 Name = str | int | float
 
+# What programs write for an empty cell.
+MISSING = "", "na", "n/a", "nan", "null", "#n/a", "<na>"
 # Text that stands for an empty cell among numbers, dates or durations.
-MARKERS = (
-    "",
-    "?",
-    "-",
-    "--",
-    "–",
-    "—",
-    ".",
-    "na",
-    "n/a",
-    "n.a.",
-    "#n/a",
-    "<na>",
-    "nan",
-    "nat",
-    "null",
-)
+MARKERS = *MISSING, "?", "-", "--", "–", "—", ".", "n.a.", "nat"
 MARKERS_IN_WORDS = ("none", "missing", "unknown", "\\n")
 _CONTENTS = {
     "number": ("integer", "floating", "mixed-integer-float", "decimal"),

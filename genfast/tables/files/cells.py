@@ -1,9 +1,8 @@
-"""How numbers, missing values and text are spelled in the cells of a CSV file."""
+"""How numbers and text are spelled in the cells of a CSV file."""
 
 import re
 
 SEPARATORS = ",;\t|"
-MISSING = "", "na", "n/a", "nan", "null", "#n/a", "<na>"
 
 # A spreadsheet runs text that starts so as a formula, unless an apostrophe comes first. Text that
 # is all blanks gets one too, or it would be read as an empty cell.

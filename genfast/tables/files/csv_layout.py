@@ -8,8 +8,9 @@ import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
+from ..columns.distinct import MISSING
 from ..names import folded
-from .cells import MISSING, SEPARATORS, as_text, numeral
+from .cells import SEPARATORS, as_text, numeral
 from .problems import FileProblems
 
 Row = list[str]

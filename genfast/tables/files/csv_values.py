@@ -10,12 +10,12 @@ import pandas as pd
 import pyarrow as pa
 
 from ..columns import Category, Column, Number
-from ..columns.distinct import as_dictionary
+from ..columns.distinct import MISSING, as_dictionary
 from ..columns.inference import are_codes
 from ..columns.marks import decimal_commas, is_bare_number, settle
 from ..columns.number_format import decimal_marks, matches
 from ..names import folded
-from .cells import MISSING, numeral
+from .cells import numeral
 
 _IS_MISSING = f"(?i)^(?:{'|'.join(MISSING)})$"
 # These are no one's name or code, unlike NA, Nan and Null.
