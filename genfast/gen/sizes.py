@@ -24,7 +24,8 @@ def require_room(
     # The numbers that each unit of a setting takes.
     numbers = {
         "code_dim": max(width, settings.code_dim),
-        "num_frequencies": 4 if settings.sampling == "hadamard" else dims,
+        # Dense ones are also checked in float64, and each has two entries in the ball's centre.
+        "num_frequencies": 8 if settings.sampling == "hadamard" else 3 * dims + 2,
         "trained_frequencies": dims,
         "batch_size": max(width, _LEAST_ROW) // split.group.size,
         "noise_dim": max(dims, settings.batch_size),

@@ -58,7 +58,7 @@ class _FourierGP(BaseEstimator):
         if self.frequency_steps is not None:
             require_count("frequency_steps, unless None,", self.frequency_steps, least=0)
         require_output(X, dims := claimed_shape(X)[1])
-        require_directions("n_components", self.n_components or 0, dims)
+        require_directions(f"n_components={self.n_components}", self._frequencies() or 0, dims)
         with (
             unchanged_on_failure(self),
             torch.inference_mode(False),

@@ -58,5 +58,5 @@ def require_output(X: Any, columns: int) -> None:
 
 
 def require_directions(setting: str, count: int, dims: int) -> None:
-    """Likewise for the components or planes that a setting asks for, which are drawn in float64."""
-    require_memory(8 * int(count) * (dims + 1), f"{setting}={count} for {dims} columns")
+    """Likewise for the frequencies or planes that a setting, such as n_planes=8, asks for."""
+    require_memory(8 * int(count) * (dims + 1), f"{setting} for {dims} columns")

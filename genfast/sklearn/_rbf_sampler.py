@@ -42,7 +42,7 @@ class RBFSampler(kernel_approximation.RBFSampler):
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Draws the weights that scikit-learn's does."""
         dims, width = claimed_shape(X)[1], claimed_count(self.n_components)
-        require_directions("n_components", width, dims)
+        require_directions(f"n_components={width}", width, dims)
         with unchanged_on_failure(self):
             super().fit(X, y)
             if not _stays_sparse(X, self.n_components):

@@ -347,7 +347,7 @@ def _require_room(X: Any, count: int) -> None:
             "first, for example with TruncatedSVD"
         )
     require_memory(8 * rows * (dims + 1), f"fitting X of shape {rows, dims}")
-    require_directions("n_components", 2 * count, dims)
+    require_directions(f"n_components={2 * count}", count, dims)
 
 
 def _dense(rows: Any) -> NDArray[Any]:

@@ -24,7 +24,7 @@ def random_planes(
     x: Floats, count: int, through_origin: bool, rng: np.random.RandomState
 ) -> tuple[Floats, Floats]:
     """Unit normals in random directions, and offsets."""
-    require_directions("n_planes", count, dims := x.shape[1])
+    require_directions(f"n_planes={count}", count, dims := x.shape[1])
     normals: Floats = rng.standard_normal((count, dims))
     if through_origin:
         return unit(normals), np.zeros(count)

@@ -77,7 +77,7 @@ def _planes_of(
         for view in views(x, rows, np.flatnonzero(~members), subspace_dims, alpha != 0, rng):
             if view.is_shadow and lead >= _SAFE_LEAD:
                 # Shadows never run out, so the budget is no mere ceiling.
-                require_directions("n_planes", budget, x.shape[1])
+                require_directions(f"n_planes={budget}", budget, x.shape[1])
             try:
                 if alpha == 0:
                     found, used = facets.hull(view.points, view.noise), 0.0
