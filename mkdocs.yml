@@ -85,6 +85,7 @@ nav:
       - reference/report.md
       - reference/cli.md
       - reference/environment.md
+      - reference/files.md
   - Measurements:
       - benchmarks.md
       - results/speed.md

@@ -26,6 +26,8 @@ __all__ = [
     "nn",
 ]
 
+# The path under which they are pickled, and which torch's safe_globals goes by.
+GEN.__module__ = HadamardFrequencies.__module__ = __name__
 keep_pickles_loading(HadamardFrequencies)
 keep_threads_working_after_fork()
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .data_parallel import watch_wrappers
+from .pickling import VersionedPickle
 from .sharding import ShardableModule, is_sharded
 from .tensors import Device, floating
 
@@ -18,7 +19,7 @@ def widened(dtype: torch.dtype | None) -> torch.dtype | None:
     return torch.float32 if dtype in HALVES else dtype
 
 
-class PreciseModule(ShardableModule):
+class PreciseModule(VersionedPickle, ShardableModule):
     """Keeps the tensors named in `_precise` in float32 when it is given a half-precision type.
 
     A phase can be in the hundreds, so a frequency rounded to 8 bits gives an unrelated cosine.

@@ -10,8 +10,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from genfast import data as recipes
 from genfast.gen.model import GEN, load
 from genfast.gen.training.checkpoints import SAME_DATA
@@ -81,21 +79,17 @@ def _saved_settings(
 def require_same_run(folder: Path, settings: dict[str, Any], data: Any, y: Any) -> None:
     """Refuses a finished run that is not the one which these settings and data describe."""
     model, advice = load(folder), "or train anew with --overwrite"
+    if (checksum := model._require_fitted().source_checksum) is None:
+        raise ValueError(
+            f"{folder} is a finished run that does not record its data; use it as it is, {advice}"
+        )
     for name, value in settings.items():
         if (used := model.settings[name]) != value:
             raise ValueError(
                 f"{folder} is a finished run with {name}={used!r}, not {value!r}; give the same "
                 f"settings, {advice}"
             )
-    if (fitted := model._require_fitted()).source_checksum is not None:
-        is_same = fitted.source_checksum == recipes.checksum(data, y)
-    else:
-        from genfast._compat.quantiles import trainer
-
-        encode = trainer.encode if recipes.is_table(data) else recipes.encode
-        recipe, _ = encode(data, torch.device("cpu"))
-        is_same = y is None and fitted.recipe.resembles(recipe)
-    if not is_same:
+    if checksum != recipes.checksum(data, y):
         raise ValueError(f"{folder} is a finished run on other data; {SAME_DATA}, {advice}")
 
 

@@ -32,7 +32,7 @@ def encode(data: Any, device: torch.device) -> tuple[ArrayRecipe, Rows]:
             ) from None
     rows = Rows(data, device).require_finite()
     standardizer = Standardizer(rows.shape, rows.dtype).to(rows.device).fit(rows)
-    recipe = recipe_of(standardizer, as_tensors, rows.are_bytes, None, _levels(data))
+    recipe = _array_recipe(standardizer, as_tensors, rows.are_bytes, _levels(data))
     recipe.column_names = [*map(str, data.columns)] if is_frame(data) else None
     return recipe, rows
 
@@ -59,21 +59,24 @@ def _levels(data: Any) -> Levels | None:
     return data.levels if isinstance(data, Stretched) else None
 
 
-def recipe_of(
-    standardizer: Standardizer,
-    as_tensors: bool,
-    as_bytes: bool,
-    table: Any,
-    levels: Levels | None = None,
+def recipe_of(standardizer: Standardizer, about: dict[str, Any]) -> ArrayRecipe:
+    """From a stored model's description."""
+    if table := about["table"]:
+        name = "tables.model.recipe:TableRecipe"
+        if "schema" not in table:
+            name = "_compat.quantiles.recipe:QuantileRecipe"
+        return pkgutil.resolve_name(f"genfast.{name}").from_description(table, standardizer)
+    kind = about["as_tensors"], about["as_bytes"], about.get("levels")
+    recipe = _array_recipe(standardizer, *kind)
+    recipe.column_names = about["columns"]
+    if isinstance(recipe, ImageRecipe):
+        recipe.rounds = about["rounds"]
+    return recipe
+
+
+def _array_recipe(
+    standardizer: Standardizer, as_tensors: bool, as_bytes: bool, levels: Levels | None
 ) -> ArrayRecipe:
-    """`table` is a QuantileRecipe, a table's description in a file, or None."""
-    if isinstance(table, dict) and "schema" in table:
-        recipe = pkgutil.resolve_name("genfast.tables.model.recipe:TableRecipe")
-        return recipe.from_description(table, standardizer)
-    if table:
-        recipe = pkgutil.resolve_name("genfast._compat.quantiles.recipe:QuantileRecipe")
-        table = recipe.from_description(table) if isinstance(table, dict) else table
-        return table.standardized_by(standardizer)
     if layout := image_layout(standardizer.shape):
         return ImageRecipe(standardizer, as_tensors, as_bytes, layout, levels)
     return ArrayRecipe(standardizer, as_tensors)

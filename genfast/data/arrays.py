@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -36,8 +36,6 @@ class Defaults(NamedTuple):
     code_dim: int = 0
     hadamard_frequencies: int | None = None  # D, if the frequencies are of that kind
     settings: Mapping[str, Any] = {}  # any others
-    views: Sequence[View] = ()  # for the loss, beside what the ball sees
-    view_code_dim: int = 0  # of an autoencoder whose codes are one more view
     own_loss: bool = False  # whether the trainer has its own loss, and so needs only the ball
 
 
@@ -111,18 +109,8 @@ class ArrayRecipe:
         return rows if self.as_tensors else rows.cpu().numpy()
 
     def describe(self) -> dict[str, Any]:
-        """For a model file: the arguments of `recipe_of`."""
+        """For a model file: what `recipe_of` needs."""
         return {"as_tensors": self.as_tensors, "as_bytes": self.as_bytes, "table": None}
-
-    def resembles(self, other: "ArrayRecipe") -> bool:
-        """Whether both could be of the same data, as far as they remember it."""
-        ours, theirs = self.standardizer, other.standardizer
-        if (type(self), ours.shape) != (type(other), theirs.shape):
-            return False
-        # Sums round differently on other devices, and with other numbers of threads.
-        slack = (1e-5 * ours.spread + 1e-6 * ours.mean.abs()).cpu()
-        pairs = zip(ours.buffers(), theirs.buffers(), strict=True)
-        return all(((a.cpu() - b.cpu()).abs() <= slack).all() for a, b in pairs)
 
     def export(self, samples: Any, form: Form) -> Any:
         """Samples as that kind of file takes them. One that cannot hold them is refused."""

@@ -8,7 +8,7 @@ from torch import Tensor
 from genfast.io.image_depth import Levels
 from genfast.io.image_layout import ImageLayout, as_pixels
 
-from .arrays import MOST_UNCODED, ArrayRecipe, Form
+from .arrays import ArrayRecipe, Form
 from .rows import Rows
 from .standardizer import Standardizer
 from .views import Patches, View
@@ -18,8 +18,6 @@ _LEAST_SPAN = 0.1
 
 
 class ImageRecipe(ArrayRecipe):
-    _levels: Levels | None = None  # for pickles that have none
-
     def __init__(
         self,
         standardizer: Standardizer,
@@ -30,6 +28,7 @@ class ImageRecipe(ArrayRecipe):
     ) -> None:
         super().__init__(standardizer, as_tensors)
         self.as_bytes, self._layout, self._levels = as_bytes, layout, levels
+        self.rounds = as_bytes  # whether samples are bytes too
         self.code_dim = 64 if layout.channels > 1 else 32
 
     def views(self, rows: Rows) -> list[View]:
@@ -48,13 +47,12 @@ class ImageRecipe(ArrayRecipe):
         return bool(len(rows.shape) > 1 and self.pixel_layout()) or super()._is_smooth(rows)
 
     def cast(self, generated: Tensor) -> Tensor:
-        # Smaller images are sampled as floats whatever they were, and programs rely on that.
-        if self.as_bytes and len(self.standardizer.mean) > MOST_UNCODED:
+        if self.rounds:
             return generated.round().clamp(0, 255).to(self.standardizer.mean.device, torch.uint8)
         return super().cast(generated)
 
     def describe(self) -> dict[str, Any]:
-        return super().describe() | {"levels": self._levels}
+        return super().describe() | {"levels": self._levels, "rounds": self.rounds}
 
     def export(self, samples: Any, form: Form) -> Any:
         if form in ("grid", "folder"):

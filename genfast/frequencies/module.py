@@ -28,6 +28,7 @@ class HadamardFrequencies(PreciseModule):
         seed: None draws the frequencies from torch's global generator.
 
     Examples:
+        >>> import torch
         >>> from genfast.functional import mean_embedding
         >>> mean_embedding(torch.randn(5, 784), HadamardFrequencies(784, 100_000), 0.03).shape
         torch.Size([200000])

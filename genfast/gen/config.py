@@ -1,7 +1,7 @@
 """The trainer's settings. Their names are also those of `genfast train`'s options."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, cast, get_args
 
@@ -90,16 +90,22 @@ class ResolvedSettings(Settings):
     lr: float
 
 
+@dataclass(frozen=True)
+class Plan:
+    """What a fit resolves besides its settings. No argument sets these."""
+
+    clustered: bool  # whether the generator is a mixture that starts from clusters
+    own_loss: bool  # whether the trainer has its own loss, and so needs only the ball
+    views: int  # how many of the recipe's views the loss has, beside what the ball sees
+    view_code_dim: int  # of an autoencoder whose codes are one more view
+    usual_mixture: Sequence[float]  # of scales, for points that have no fine structure
+    held_out_share: float  # of the rows, which test the ball's radius
+
+
 def filled(settings: Settings, **values: Any) -> ResolvedSettings:
     """With these values in the place of None."""
     left_out = {name: value for name, value in values.items() if getattr(settings, name) is None}
     return cast(ResolvedSettings, replace(settings, **left_out))
-
-
-def without(settings: Settings, names: Iterable[str]) -> Settings:
-    """A plain copy, in which these are left for a fit to choose."""
-    left_out: dict[str, Any] = dict.fromkeys(names)
-    return Settings(**as_plain(settings) | left_out)
 
 
 def as_plain(settings: Settings) -> dict[str, Any]:

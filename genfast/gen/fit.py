@@ -1,4 +1,4 @@
-"""A whole fit, whatever the data: encode it, settle the settings, summarise it, and train."""
+"""A whole fit, whatever the data: encode it, resolve the settings, summarise it, and train."""
 
 import pkgutil
 from dataclasses import replace
@@ -20,11 +20,11 @@ def fit(inputs: Inputs, requested: Settings, loop: TrainingLoop) -> Fitted:
         settings.seed = loop.split.group.draw_seed()
     trainer = _trainer_class(inputs, settings, loop)(inputs, settings, loop)
     dataset, recommended = trainer.encode()
-    chosen = defaults.for_rows(
-        settings, dataset.rows, recommended, dataset.encoded_width, loop.is_dated
-    )
-    trainer.prepare(dataset, chosen, recommended)
-    summary, examples = summarize(dataset, recommended, chosen, loop)
+    given = dataset.recipe, dataset.rows, inputs.generator, dataset.encoded_width
+    resolved, plan = defaults.resolve(settings, recommended, *given)
+    resolved, plan = loop.kept("settings", resolved), loop.kept("plan", plan)
+    trainer.prepare(dataset, resolved, plan)
+    summary, examples = summarize(dataset, plan, resolved, loop)
     generator, history, diagnostics = trainer.train(dataset, summary, examples)
     return Fitted(
         settings=summary.settings,
@@ -43,15 +43,9 @@ def fit(inputs: Inputs, requested: Settings, loop: TrainingLoop) -> Fitted:
 
 def _trainer_class(inputs: Inputs, settings: Settings, loop: TrainingLoop) -> type[Trainer]:
     """The code for tables lies above this package, and is loaded only here and for a stored one."""
-    name = "genfast.gen.trainer:Trainer"
+    if is_table(inputs.X) and (version := loop.resolved.get("earlier_table")):
+        find = pkgutil.resolve_name("genfast._compat.tables:trainer_class")
+        return find(inputs, settings, version)
     if is_table(inputs.X) and not inputs.has_own_networks:
-        has_codes = settings.preset or settings.code_dim
-        if loop.format_version >= (7 if has_codes else 6):
-            return pkgutil.resolve_name("genfast.tables.model.trainer:TableTrainer")
-        name = "genfast._compat.quantiles.trainer:QuantileTrainer"
-    if inputs.table:
-        raise ValueError(
-            "kinds and rules are for a table with the default generator: not for an array, your "
-            "own networks or a checkpoint of an earlier release"
-        )
-    return pkgutil.resolve_name(name)
+        return pkgutil.resolve_name("genfast.tables.model.trainer:TableTrainer")
+    return Trainer

@@ -17,6 +17,7 @@ from torch import Tensor
 from genfast._utils.checks import require_choice, require_count
 from genfast._utils.devices import repeatable_convolutions, resolved
 from genfast._utils.memory import explaining_allocation_errors
+from genfast._utils.pickling import upgraded, versioned
 from genfast._utils.tensors import seeded_generator, without_autocast
 from genfast.data import TableOptions, as_pandas, is_table
 from genfast.io.locks import claimed
@@ -25,7 +26,7 @@ from genfast.nn import EnclosingBall
 
 from . import fit as fitting
 from . import serialization
-from .config import Settings, as_plain, without
+from .config import Settings, as_plain
 from .networks import BuiltIn
 from .sampling import sample_rows
 from .serialization import Fitted
@@ -99,6 +100,7 @@ class GEN(Settings):
         ball_steps: The ball's training steps. Raise it if its loss is still falling at the end.
 
     Examples:
+        >>> import numpy as np
         >>> data = np.random.default_rng(0).normal(size=(500, 2))
         >>> model = GEN(ball_steps=20, generator_steps=20, seed=0).fit(data)
         >>> model.sample(3).shape, model.score(data).shape, model.history["matching"].shape
@@ -109,29 +111,31 @@ class GEN(Settings):
     encoder: torch.nn.Module | None = field(default=None, repr=False)
     device: torch.device | str | None = None
     _fitted: Fitted | None = field(default=None, init=False, repr=False)
-    # A loaded model shows what its fit chose, in the settings that were left as None. These are
-    # those values. Setting one makes it the user's.
-    _shown: dict[str, Any] | None = field(default=None, init=False, repr=False)
 
     def _announce(self, text: str) -> None:
         print(text, file=sys.stderr, flush=True)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if self._shown and name in self._shown:
-            self._shown = {key: shown for key, shown in self._shown.items() if key != name}
-        super().__setattr__(name, value)
+    def __getstate__(self) -> dict[str, Any]:
+        state = vars(self) | {"_fitted": self._fitted and serialization.pickled(self._fitted)}
+        if isinstance(self.generator, BuiltIn):
+            del state["generator"]
+        return versioned(state)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if self._shown is not None or not (fitted := self._fitted):
-            return
-        # An earlier release's `fit` left these as they were, and its `load` filled them in.
-        ours, used = as_plain(self), self.settings
-        if None not in (ours["scale"], ours["scale_mixture"], ours["autoencoder_steps"]):
-            self._show([name for name in fitted.left_open() if ours[name] == used[name]])
-        elif fitted.requested is None:
-            left_open = [name for name, value in ours.items() if value is None]
-            fitted.requested = without(fitted.settings, left_open)
+        state = upgraded(type(self), state)
+        fitted = state["_fitted"] and serialization.unpickled(state["_fitted"])
+        self.generator = fitted.generator if fitted else None
+        vars(self).update(state, _fitted=fitted)
+
+    # Unlike a pickle, a copy keeps the networks as they are, with any hooks.
+    def __copy__(self) -> Self:
+        vars(twin := object.__new__(type(self))).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        memo[id(self)] = twin = object.__new__(type(self))
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
 
     @torch.inference_mode(False)
     def fit(
@@ -174,7 +178,7 @@ class GEN(Settings):
         require_choice("cuda_graphs", cuda_graphs, (None, False, True))
         declared, ignored = ([r] if isinstance(r, str) else [*r] for r in (rules, ignore_rules))
         table = TableOptions(kinds, declared, ignored, self._announce if progress else None)
-        settings = without(self, left_open := self._left_open())
+        settings = Settings(**as_plain(self))
         device = resolved(self.device or (X.device if isinstance(X, Tensor) else "cpu"))
         # What an earlier fit built does not suit other data.
         generator = None if isinstance(self.generator, BuiltIn) else self.generator
@@ -190,7 +194,6 @@ class GEN(Settings):
             loop = TrainingLoop(shared, progress, path, resume, cuda_graphs)
             self._fitted = fitting.fit(inputs, settings, loop)
         self.generator = self._fitted.generator
-        self._show(left_open)
         return self
 
     @torch.no_grad()
@@ -232,8 +235,7 @@ class GEN(Settings):
         They hold nothing that a fit chose or built. `deep` has no effect.
         """
         given = {each.name: getattr(self, each.name) for each in fields(self) if each.init}
-        built = ["generator"] * isinstance(self.generator, BuiltIn)
-        return given | dict.fromkeys(self._left_open() + built)
+        return given | {"generator": None} if isinstance(self.generator, BuiltIn) else given
 
     def set_params(self, **params: Any) -> Self:
         """Change arguments for the next fit. None leaves a setting for that fit to choose."""
@@ -292,14 +294,6 @@ class GEN(Settings):
         held-out rows."""
         return dict(self._require_fitted().diagnostics)
 
-    def _show(self, names: list[str]) -> None:
-        shown = {name: value for name, value in self.settings.items() if name in names}
-        vars(self).update(copy.deepcopy(shown), _shown=shown)
-
-    def _left_open(self) -> list[str]:
-        """The settings that still show a fit's choice. A list may have been changed in place."""
-        return [name for name, shown in (self._shown or {}).items() if getattr(self, name) == shown]
-
     def _require_fitted(self) -> Fitted:
         if self._fitted is None:
             raise RuntimeError("this GEN is not fitted; call fit first")
@@ -318,8 +312,8 @@ def load(
     Files hold no code. A model trained with your own generator or encoder needs a module of the
     same architecture as `generator` or `encoder`, whose weights are then filled in.
 
-    The model's attributes show the values that its fit chose. Another `fit` chooses them anew,
-    unless you have set them.
+    The model's attributes are the arguments that it was given, and its `settings` also show the
+    values that its fit chose.
 
     Examples:
         >>> import tempfile
@@ -328,10 +322,14 @@ def load(
         ...     load(folder).sample(5).shape
         (5, 3)
     """
-    fitted = serialization.load(Path(path), generator, encoder, resolved(device or "cpu"))
+    networks = {"generator": generator, "encoder": encoder}
+    own = {role: network for role, network in networks.items() if network is not None}
+    for role, network in own.items():
+        if not isinstance(network, torch.nn.Module):
+            raise TypeError(f"{role} must be a torch.nn.Module, not {type(network).__name__}")
+    fitted = serialization.load(Path(path), own, resolved(device or "cpu"))
     model = GEN(
-        **as_plain(fitted.settings), generator=fitted.generator, encoder=encoder, device=device
+        **as_plain(fitted.requested), generator=fitted.generator, encoder=encoder, device=device
     )
     model._fitted = fitted
-    model._show(fitted.left_open())
     return model

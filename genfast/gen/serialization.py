@@ -1,5 +1,6 @@
-"""All that a fit produces, and how a file holds it as tensors and a description."""
+"""All that a fit produces, and how a file or a pickle holds it as tensors and a description."""
 
+import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -12,7 +13,7 @@ from genfast.data import ArrayRecipe, Labels, Rows, Standardizer, recipe_of
 from genfast.io.tensors import fill, group, read, write
 from genfast.nn import EnclosingBall
 
-from .config import ResolvedSettings, Settings, as_plain, filled, make_ball
+from .config import ResolvedSettings, Settings, as_plain, make_ball
 from .networks import (
     Adapter,
     BuiltIn,
@@ -24,15 +25,6 @@ from .networks import (
     MixtureGenerator,
     presets,
 )
-from .requested import inferred
-
-# What files of earlier formats do not say. A pickled fit may lack `sampling` in any format.
-_EARLIER: dict[str, Any] = {"as_bytes": False, "encoder_widths": None, "mixture_parts": None}
-_EARLIER |= dict.fromkeys(["table", "levels", "asked", "source_checksum", "labels", "own_encoder"])
-_EARLIER |= {"table_network": None, "generator_hidden": None}
-_EARLIER |= {"wiring": {}, "columns": None, "mixture_width": MixtureGenerator.width}
-_EARLIER_SETTINGS = {"code_dim": 0, "autoencoder_steps": 0, "sampling": "independent"}
-_EARLIER_SETTINGS |= {"trained_frequencies": 0, "likelihood_steps": 0}
 
 # Rows this far off are all outside alike, and the phases of farther ones would overflow.
 _FARTHEST_UNITS = 1e20
@@ -47,10 +39,10 @@ class Fitted:
     generator: torch.nn.Module
     history: dict[str, Tensor]
     diagnostics: dict[str, float | bool]
-    requested: Settings | None = None  # earlier releases kept only `settings`
-    source_checksum: int | None = None  # of the data, if the fit had a checkpoint
-    labels: Labels | None = None
-    adapter: Adapter = Adapter()  # noqa: RUF009 (it is frozen)
+    requested: Settings
+    source_checksum: int | None  # of the data, if the fit had a checkpoint
+    labels: Labels | None
+    adapter: Adapter
 
     def scores(self, rows: Rows) -> Tensor:
         to_ball, far = self.encoder or self.recipe.standardizer.to_standard, _FARTHEST_UNITS
@@ -58,115 +50,153 @@ class Fitted:
             points = (to_ball(chunk).nan_to_num(far).clamp(-far, far) for chunk in rows.chunks())
             return torch.cat([self.ball(chunk) for chunk in points])
 
-    def left_open(self) -> list[str]:
-        """The settings whose values the fit chose."""
-        requested = self.requested or inferred(
-            self.settings, not isinstance(self.generator, BuiltIn)
-        )
-        return [name for name, value in as_plain(requested).items() if value is None]
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "recipe" not in state:  # a pickle that holds the recipe's parts
-            parts = map(state.pop, ("units", "as_tensors", "as_bytes", "table"))
-            state["recipe"] = recipe_of(*parts)
-        names = {"asked": "requested", "wiring": "adapter"}
-        self.__dict__.update({names.get(name, name): value for name, value in state.items()})
+    @property
+    def own_networks(self) -> dict[str, nn.Module]:
+        """The user's, by their role."""
+        own = {} if isinstance(self.generator, BuiltIn) else {"generator": self.generator}
+        if isinstance(self.encoder, FrozenEncoder):
+            own["encoder"] = self.encoder.network
+        return own
 
 
 def save(fitted: Fitted, path: Path) -> None:
-    generator, encoder, standardizer = fitted.generator, fitted.encoder, fitted.recipe.standardizer
-    modules = {"units": standardizer, "ball": fitted.ball, "generator": generator}
+    stored = pickled(fitted)
+    own = _joined({role: network.state_dict() for role, network in stored["own"].items()})
+    write(path, stored["tensors"] | own, stored["about"])
+
+
+def load(path: Path, own: dict[str, nn.Module], device: torch.device) -> Fitted:
+    """`own` has the user's networks by their role. Their weights are filled in."""
+    tensors, about = read(path)
+    try:
+        classes = {"generator": about["generator_class"]}
+        classes["encoder"] = (about["own_encoder"] or {}).get("class")
+        _require_own_networks(own, classes, has_own_generator(about))
+        fitted = _rebuilt(tensors, about, own)
+    except (KeyError, TypeError, RuntimeError) as error:
+        raise ValueError(f"{path} is damaged ({error!r})") from None
+    for role, network in own.items():
+        _fill(network, role, classes[role], tensors, path)
+    fitted.generator.eval()
+    for module in fitted.recipe.standardizer, fitted.ball, fitted.generator, fitted.encoder:
+        if module is not None:
+            module.to(device)
+    return fitted
+
+
+def pickled(fitted: Fitted) -> dict[str, Any]:
+    """What a file holds, as plain data. The user's networks stay whole."""
+    generator, encoder, recipe = fitted.generator, fitted.encoder, fitted.recipe
     own_encoder = None
     if isinstance(encoder, FrozenEncoder):
-        modules |= {"encoder": encoder.network, "encoder_units": encoder.units}
         own_encoder = {"class": type(encoder.network).__name__, "dims": len(encoder.units.mean)}
-    elif encoder:
-        modules["encoder"] = encoder
-    groups = {name: module.state_dict() for name, module in modules.items()}
-    groups["history"] = fitted.history
     about = {
         "settings": as_plain(fitted.settings),
-        "asked": fitted.requested and as_plain(fitted.requested),
+        "asked": as_plain(fitted.requested),
         "source_checksum": fitted.source_checksum,
-        "row_shape": standardizer.shape,
+        "row_shape": recipe.standardizer.shape,
         "generator_class": type(generator).__name__,
         **(generator.describe() if isinstance(generator, BuiltIn) else {}),
         "encoder_widths": encoder.widths if isinstance(encoder, Encoder) else None,
         "own_encoder": own_encoder,
         "labels": fitted.labels and asdict(fitted.labels),
         "wiring": asdict(fitted.adapter),
-        "columns": fitted.recipe.column_names,
+        "columns": recipe.column_names,
         "diagnostics": fitted.diagnostics,
+        **recipe.describe(),
     }
-    tensors = {f"{name}.{key}": t for name, part in groups.items() for key, t in part.items()}
-    write(path, tensors, about | fitted.recipe.describe())
+    return {
+        "about": json.loads(json.dumps(about)),
+        "tensors": tensors_of(recipe.standardizer, fitted.ball, generator, encoder, fitted.history),
+        "own": fitted.own_networks,
+    }
 
 
-def load(
-    path: Path,
-    generator: nn.Module | None,
-    own_encoder: nn.Module | None,
-    device: torch.device | str,
-) -> Fitted:
-    for role, network in ("generator", generator), ("encoder", own_encoder):
-        if not isinstance(network, nn.Module | None):
-            raise TypeError(f"{role} must be a torch.nn.Module, not {type(network).__name__}")
-    tensors, about = read(path)
-    about = _EARLIER | about
-    encoder: Encoder | FrozenEncoder | None = None
-    try:
-        settings = filled(Settings(**about["settings"]), **_EARLIER_SETTINGS)
-        settings = filled(settings, step_frequencies=settings.num_frequencies)
-        labels, adapter = about["labels"] and Labels(**about["labels"]), Adapter(**about["wiring"])
-        encoder_class, encoded = map((about["own_encoder"] or {}).get, ("class", "dims"))
-        requested, history = (
-            about["asked"] and Settings(**about["asked"]),
-            group(tensors, "history"),
-        )
-        # These decide their own types, or have no module to be compared with.
-        for key in "units.mean", *(f"history.{name}" for name in history):
-            if not tensors[key].is_floating_point() or tensors[key].ndim != 1:
-                raise TypeError(f"{key} is {tensors[key].dtype}, of shape {[*tensors[key].shape]}")
-        standardizer = Standardizer(tuple(about["row_shape"]), tensors["units.mean"].dtype)
-        fill(standardizer, group(tensors, "units"))
-        kind = (about[key] for key in ("as_tensors", "as_bytes", "table", "levels"))
-        recipe = recipe_of(standardizer, *kind)
-        recipe.column_names = about["columns"]
-        ball = make_ball(settings, encoded or settings.code_dim or len(standardizer.mean), seed=0)
-        fill(ball.requires_grad_(False), group(tensors, "ball"))
-        with seeded_weights(0):
-            if settings.code_dim:
-                encoder = Encoder(standardizer, about["encoder_widths"], settings.code_dim).eval()
-                fill(encoder.requires_grad_(False), group(tensors, "encoder"))
-            elif encoded and own_encoder is not None:
-                encoder = FrozenEncoder(own_encoder, standardizer.shape, encoded)
-                fill(encoder.units, group(tensors, "encoder_units"))
-            if generator is None and about["table_network"]:
-                generator = cast(Any, recipe).network(labels, *about["table_network"])
-            elif generator is None:
-                generator = _built_in(settings, standardizer, adapter.classes, tensors, about)
-        class_name, diagnostics = about["generator_class"], about["diagnostics"]
-    except (KeyError, TypeError, RuntimeError) as error:
-        raise ValueError(f"{path} is damaged ({error!r})") from None
-    missing = {"generator": generator is None and class_name}
-    missing |= {"encoder": own_encoder is None and encoder_class}
-    if missing := {role: name for role, name in missing.items() if name}:
-        owned = " and ".join(f"{role}, a {name}" for role, name in missing.items())
-        arguments = ", ".join(f"{role}={name}(...)" for role, name in missing.items())
+def unpickled(stored: dict[str, Any]) -> Fitted:
+    """The networks take the very tensors, and so have their types and their device."""
+    fitted = _rebuilt(stored["tensors"], stored["about"], stored["own"], assign=True)
+    if isinstance(fitted.generator, BuiltIn):
+        # For the buffers that are not stored.
+        fitted.generator.to(fitted.ball.center.device)
+    return fitted
+
+
+def tensors_of(
+    units: Standardizer,
+    ball: EnclosingBall,
+    generator: nn.Module,
+    encoder: Encoder | FrozenEncoder | None,
+    history: dict[str, Tensor],
+) -> dict[str, Tensor]:
+    """Without those of the user's networks."""
+    modules: dict[str, nn.Module] = {"units": units, "ball": ball}
+    if isinstance(generator, BuiltIn):
+        modules["generator"] = generator
+    if isinstance(encoder, FrozenEncoder):
+        modules["encoder_units"] = encoder.units
+    elif encoder:
+        modules["encoder"] = encoder
+    groups = {name: module.state_dict() for name, module in modules.items()}
+    return _joined(groups | {"history": history})
+
+
+def has_own_generator(about: dict[str, Any]) -> bool:
+    sizes = map(about.get, ("generator_hidden", "mixture_parts", "table_network"))
+    return not about["settings"]["preset"] and all(size is None for size in sizes)
+
+
+def _joined(groups: dict[str, dict[str, Tensor]]) -> dict[str, Tensor]:
+    return {f"{name}.{key}": t for name, part in groups.items() for key, t in part.items()}
+
+
+def _require_own_networks(
+    own: dict[str, nn.Module], classes: dict[str, str], needs_generator: bool
+) -> None:
+    needed = {"generator": needs_generator, "encoder": classes["encoder"]}
+    if missing := [role for role in needed if needed[role] and role not in own]:
+        owned = " and ".join(f"{role}, a {classes[role]}" for role in missing)
+        arguments = ", ".join(f"{role}={classes[role]}(...)" for role in missing)
         raise ValueError(
             f"this model was trained with its own {owned}; open it in Python with "
             f"genfast.load(path, {arguments})"
         )
-    assert generator is not None
-    if own_encoder is not None and not encoded:
+    if "encoder" in own and not needed["encoder"]:
         raise ValueError("this model was not trained with an encoder of yours; leave out `encoder`")
-    _fill(generator.eval(), "generator", class_name, tensors, path)
-    if own_encoder is not None:
-        _fill(own_encoder, "encoder", encoder_class, tensors, path)
-    for module in standardizer, ball, generator, *([encoder] if encoder else []):
-        module.to(device)
-    rest = requested, about["source_checksum"], labels, adapter
-    return Fitted(settings, recipe, encoder, ball, generator, history, diagnostics, *rest)
+
+
+def _rebuilt(
+    tensors: dict[str, Tensor],
+    about: dict[str, Any],
+    own: dict[str, nn.Module],
+    assign: bool = False,
+) -> Fitted:
+    """The networks in `own` are left as they are."""
+    settings = cast(ResolvedSettings, Settings(**about["settings"]))
+    labels, adapter = about["labels"] and Labels(**about["labels"]), Adapter(**about["wiring"])
+    encoded, history = (about["own_encoder"] or {}).get("dims"), group(tensors, "history")
+    # These decide their own types, or have no module to be compared with.
+    for key in "units.mean", *(f"history.{name}" for name in history):
+        if not tensors[key].is_floating_point() or tensors[key].ndim != 1:
+            raise TypeError(f"{key} is {tensors[key].dtype}, of shape {[*tensors[key].shape]}")
+    standardizer = Standardizer(tuple(about["row_shape"]), tensors["units.mean"].dtype)
+    fill(standardizer, group(tensors, "units"), assign)
+    recipe = recipe_of(standardizer, about)
+    ball = make_ball(settings, encoded or settings.code_dim or len(standardizer.mean), seed=0)
+    fill(ball.requires_grad_(False), group(tensors, "ball"), assign)
+    encoder: Encoder | FrozenEncoder | None = None
+    with seeded_weights(0):
+        if settings.code_dim:
+            encoder = Encoder(standardizer, about["encoder_widths"], settings.code_dim).eval()
+            fill(encoder.requires_grad_(False), group(tensors, "encoder"), assign)
+        elif encoded:
+            encoder = FrozenEncoder(own["encoder"], standardizer.shape, encoded)
+            fill(encoder.units, group(tensors, "encoder_units"), assign)
+        if (generator := own.get("generator")) is None:
+            generator = _built_in(settings, recipe, labels, tensors, about).eval()
+            fill(generator, group(tensors, "generator"), assign)
+    history = {name: values.cpu() for name, values in history.items()}
+    rest = about["diagnostics"], Settings(**about["asked"]), about["source_checksum"]
+    return Fitted(settings, recipe, encoder, ball, generator, history, *rest, labels, adapter)
 
 
 def _fill(
@@ -177,25 +207,24 @@ def _fill(
     except TypeError as error:
         raise ValueError(f"{path} is damaged, or is of another {role}: {error}") from None
     except RuntimeError as error:
-        if isinstance(network, BuiltIn):
-            raise ValueError(f"{path} is damaged, or does not fit the {role}: {error}") from None
         raise ValueError(f"the saved {class_name} does not fit the {role}: {error}") from None
 
 
 def _built_in(
     settings: ResolvedSettings,
-    standardizer: Standardizer,
-    classes: int,
+    recipe: ArrayRecipe,
+    labels: Labels | None,
     tensors: dict[str, Tensor],
     about: dict[str, Any],
-) -> nn.Module | None:
+) -> nn.Module:
+    if about.get("table_network"):
+        return cast(Any, recipe).network(labels, *about["table_network"])
+    standardizer, classes = recipe.standardizer, len(labels or ())
     inputs = settings.noise_dim + classes
     if settings.preset:
         return presets.PresetGenerator(settings.preset, inputs, standardizer)
-    if about["generator_hidden"] is not None:
+    if about.get("generator_hidden") is not None:
         return DefaultGenerator(inputs, about["generator_hidden"], standardizer)
-    if about["mixture_parts"] is None:
-        return None
     parts, dims = about["mixture_parts"], settings.code_dim or len(standardizer.mean)
     maps = torch.zeros(parts, settings.noise_dim + 1, dims, dtype=torch.float32)
     # They are filled in later, which refuses any that are not floats of these shapes.

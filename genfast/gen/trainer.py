@@ -16,9 +16,9 @@ from genfast._utils.tensors import seeded_weights
 from genfast.data import ArrayRecipe, Defaults, Labels, Rows, TableOptions
 from genfast.io import tensors as storage
 
-from . import defaults, sizes
+from . import sizes
 from .adapter import adapter_for, require_trainable
-from .config import ResolvedSettings, Settings, as_plain, seed_of
+from .config import Plan, ResolvedSettings, Settings, as_plain, seed_of
 from .copies import refuse_copies
 from .networks import (
     Adapter,
@@ -29,6 +29,7 @@ from .networks import (
     draw_noise,
     generate,
 )
+from .networks.generators import WIDE
 from .novelty import LEAST_NOVELTY, widen_until_novel
 from .training.checkpoints import TrainingLoop
 from .training.generator import Examples, seeded_globally, train_generator
@@ -65,10 +66,21 @@ class Trainer:
         self.inputs, self.settings, self.loop = inputs, settings, loop
         self.generator, self.adapter = inputs.generator, Adapter()
         self.source_checksum: int | None = None  # of X and y, if there is reason to compute it
+        # Whether the user's generator gets the data's range and order of channels.
+        self._adapts: bool = loop.resolved.setdefault("adapts_generator", True)
 
     def encode(self) -> tuple[Dataset, Defaults]:
         """The data as rows of numbers, and the defaults that suit them. It also seeds the loop."""
         inputs, settings, loop = self.inputs, self.settings, self.loop
+        if inputs.table:
+            raise ValueError(
+                "kinds and rules are for a table with the default generator: not for an array, "
+                "your own networks or a checkpoint of an earlier release"
+            )
+        if inputs.encoder is not None and (settings.code_dim or settings.preset == "conv"):
+            raise ValueError(
+                "an encoder takes the autoencoder's place; leave out code_dim and preset"
+            )
         if inputs.generator is not None:
             require_trainable(inputs.generator, settings)
         recipe, rows = self._rows()
@@ -79,19 +91,20 @@ class Trainer:
             of_encoder = storage.checksum(encoder.network.state_dict()) if encoder else None
             self._require_same_fit(of_rows, data.checksum(inputs.X, inputs.y, of_rows), of_encoder)
         self._seed_steps(rows.device)
-        if inputs.generator is not None and recipe.pixel_layout() and not loop.is_dated:
+        if inputs.generator is not None and recipe.pixel_layout() and self._adapts:
             recipe.standardizer.share_spread()
-        networks = inputs.generator, inputs.encoder
-        recommended = defaults.recommend(settings, recipe, rows, *networks, loop.is_dated)
+        recommended = Defaults()
+        if inputs.generator is None and not settings.preset:
+            recommended = recipe.defaults(rows, 0 if encoder else settings.code_dim)
         places = None if places is None else places.to(rows.device)
         return Dataset(rows, recipe, labels, places, encoder), recommended
 
-    def prepare(self, dataset: Dataset, settings: ResolvedSettings, recommended: Defaults) -> None:
+    def prepare(self, dataset: Dataset, settings: ResolvedSettings, plan: Plan) -> None:
         """Refuses, before any step, a fit too large for memory or a generator that cannot run."""
         rows, recipe, loop = dataset.rows, dataset.recipe, self.loop
         sizes.require_room(settings, rows, loop.split, dataset.encoded_width)
         classes = len(dataset.labels or ())
-        self.adapter = Adapter(classes, None if recommended.clustered else settings.noise_dim)
+        self.adapter = Adapter(classes, None if plan.clustered else settings.noise_dim)
         if settings.preset:
             with seeded_weights(seed_of("generator", settings)):
                 width = settings.noise_dim + classes
@@ -99,9 +112,7 @@ class Trainer:
             self.generator.to(rows.device)
         elif self.generator is not None:
             self.generator.to(rows.device).eval()
-            adapter = adapter_for(
-                self.generator, settings, recipe, classes, adapts=not loop.is_dated
-            )
+            adapter = adapter_for(self.generator, settings, recipe, classes, self._adapts)
             factor, shift = loop.settled("stretch", [adapter.factor, adapter.shift])
             self.adapter = replace(adapter, factor=factor, shift=shift)
 
@@ -123,7 +134,7 @@ class Trainer:
 
     def _rows(self) -> tuple[ArrayRecipe, Rows]:
         """A frame gets here with the user's networks, which work on its own numbers."""
-        if data.is_table(self.inputs.X) and self.loop.format_version >= 7:
+        if data.is_table(self.inputs.X):
             pkgutil.resolve_name("genfast.tables.schema:refuse_identifiers")(self.inputs.X)
         return data.encode(self.inputs.X, self.inputs.device)
 
@@ -181,7 +192,7 @@ def default_generator(summary: Summary) -> nn.Module:
     settings, standardizer = summary.settings, summary.standardizer
     if summary.clusters:
         return MixtureGenerator(summary.clusters, standardizer, summary.decoder)
-    hidden = defaults.hidden_widths(settings.code_dim or math.prod(standardizer.shape))
+    hidden = [256 if (settings.code_dim or math.prod(standardizer.shape)) > WIDE else 128] * 3
     with seeded_weights(seed_of("generator", settings)):
         inputs = settings.noise_dim + len(summary.labels or ())
         return DefaultGenerator(inputs, hidden, standardizer)

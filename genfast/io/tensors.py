@@ -1,5 +1,6 @@
 """Models and checkpoints: each is one safetensors file, with a JSON description in its header."""
 
+import importlib
 import json
 import zlib
 from collections.abc import Mapping
@@ -9,11 +10,10 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from genfast._utils.version import __version__
+from genfast._utils.version import FORMAT_VERSION, __version__, require_known_format
 
 from .atomic import replacing
 
-FORMAT_VERSION = 7
 MODEL_FILE = "model.safetensors"
 _HEADER_KEY, _CHECKSUM_KEY = "genfast", "crc32"
 
@@ -30,11 +30,12 @@ def write(
     # Copies, because safetensors refuses tensors that share memory, as tied weights do.
     copies = {key: t.detach().to("cpu", copy=True).contiguous() for key, t in tensors.items()}
     with replacing(file_in(path)) as file:
-        metadata = {_HEADER_KEY: text, _CHECKSUM_KEY: _checksum(copies, text, FORMAT_VERSION)}
+        metadata = {_HEADER_KEY: text, _CHECKSUM_KEY: checksum(copies, text)}
         file.write(save(copies, metadata))
 
 
 def read(path: Path, kind: Kind = "model") -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The description is in the newest format, whichever the file has."""
     from safetensors import SafetensorError, safe_open
 
     path = file_in(path)
@@ -44,22 +45,26 @@ def read(path: Path, kind: Kind = "model") -> tuple[dict[str, Tensor], dict[str,
         with safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
             header = json.loads(text := metadata[_HEADER_KEY])
-            newer = header["format_version"] > FORMAT_VERSION
+            is_earlier = (version := header["format_version"]) < FORMAT_VERSION
             tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is damaged, or is not a genfast {kind} ({error!r})") from None
-    if newer:
-        raise ValueError(
-            f"{path} has format version {header['format_version']}, and genfast {__version__} "
-            f"reads up to {FORMAT_VERSION}; upgrade genfast"
-        )
-    # Format 1 has no checksum, and no checkpoints.
-    is_checked = (version := header["format_version"]) > 1 or _CHECKSUM_KEY in metadata
-    if is_checked and metadata.get(_CHECKSUM_KEY) != _checksum(tensors, text, version):
+    require_known_format(path, version)
+    if is_earlier:
+        earlier = importlib.import_module("genfast._compat.files")
+        is_intact = earlier.is_intact(tensors, text, version, metadata.get(_CHECKSUM_KEY))
+    else:
+        is_intact = metadata.get(_CHECKSUM_KEY) == checksum(tensors, text)
+    if not is_intact:
         raise ValueError(f"{path} is damaged: its contents do not match its checksum")
-    if header.get("kind", "model") != kind:
-        advice = "; finish the fit by resuming it" * (kind == "model")
-        raise ValueError(f"{path} is a {header.get('kind', 'model')}, not a {kind}{advice}")
+    try:
+        if is_earlier:
+            earlier.migrate(tensors, header)
+    except (AttributeError, LookupError, TypeError) as error:
+        raise ValueError(f"{path} is damaged ({error!r})") from None
+    if (found := header["kind"]) != kind:
+        remedy = "; finish the fit by resuming it" if kind == "model" else ""
+        raise ValueError(f"{path} is a {found}, not a {kind}{remedy}")
     return tensors, header
 
 
@@ -70,7 +75,7 @@ def group(tensors: dict[str, Tensor], name: str) -> dict[str, Tensor]:
 
 
 def require_types(saved: Mapping[str, Tensor], expected: Mapping[str, Any]) -> None:
-    """Before format 4 the checksum leaves types out, and torch would convert a wrong one silently.
+    """torch would convert a tensor of the wrong type silently.
 
     Damage that still parses keeps the size. Another precision may be the user's choice.
     """
@@ -81,24 +86,21 @@ def require_types(saved: Mapping[str, Tensor], expected: Mapping[str, Any]) -> N
                 raise TypeError(f"{key} is {tensor.dtype}, not {like.dtype}")
 
 
-def fill(module: torch.nn.Module, saved: dict[str, Tensor]) -> None:
+def fill(module: torch.nn.Module, saved: dict[str, Tensor], assign: bool = False) -> None:
+    """With `assign`, the module takes these tensors themselves, and not their values."""
     require_types(saved, module.state_dict())
-    module.load_state_dict(saved)
+    # A user's module may have a load_state_dict without that argument.
+    module.load_state_dict(saved, **({"assign": True} if assign else {}))
 
 
-def checksum(state: Mapping[str, Any]) -> str:
-    """Of a module's tensors."""
-    tensors = {key: t.cpu().contiguous() for key, t in state.items() if isinstance(t, Tensor)}
-    return _checksum(tensors, "", 5)
-
-
-def _checksum(tensors: dict[str, Tensor], text: str, version: int) -> str:
+def checksum(state: Mapping[str, Any], text: str = "") -> str:
+    """Of a text, and of the names, types, shapes and values of the tensors in `state`."""
     value = zlib.crc32(text.encode())
-    for key in sorted(tensors):
-        layout = f" {tensors[key].dtype} {list(tensors[key].shape)}" * (version >= 4)
-        value = zlib.crc32(f"{key}{layout}".encode(), value)
-        if tensors[key].numel():
-            value = zlib.crc32(tensors[key].reshape(-1).view(torch.uint8).numpy().data, value)
+    for key in sorted(key for key in state if isinstance(state[key], Tensor)):
+        tensor = state[key].cpu().contiguous()
+        value = zlib.crc32(f"{key} {tensor.dtype} {list(tensor.shape)}".encode(), value)
+        if tensor.numel():
+            value = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data, value)
     return f"{value:08x}"
 
 

@@ -70,11 +70,9 @@ class FourierFeatures(PreciseModule):
     base_scale: Tensor
     offsets: Tensor
     _precise = "base_scale", "freq", "offsets", "log_gain", "scale_shape"
-    # For layers that were pickled whole, without these attributes.
-    cosine_only, normalize = False, True
-    _first_scale: float | list[float] | None = None
+    _first_scale: float | list[float] | None
     # A Spectrum's fields, unless the frequencies were given. Plain, so that torch.load takes them.
-    _drawing: tuple[Any, ...] = ()
+    _drawing: tuple[Any, ...]
     # The frequencies and offsets given to a layer on the meta device, which holds no values.
     _given: tuple[Any, ...] = ()
 

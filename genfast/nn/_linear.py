@@ -9,6 +9,7 @@ from torch import Tensor
 from genfast import functional as F
 from genfast._utils.checks import require_count, require_seed
 from genfast._utils.memory import require_memory
+from genfast._utils.pickling import VersionedPickle
 from genfast._utils.sharding import fill
 from genfast._utils.tensors import Device, require_storage, seeded_generator
 from genfast.functional._linear import in_one_block
@@ -17,7 +18,7 @@ from genfast.functional._sums import cosine_dot
 from ._features import FourierFeatures, adopted, reset_if_blank
 
 
-class FourierLinear(torch.nn.Module):
+class FourierLinear(VersionedPickle, torch.nn.Module):
     """`features` followed by a torch.nn.Linear, without storing the whole feature matrix.
 
     Maps (..., in_features) to (..., out_features). `weight` and `bias` have the shapes and the

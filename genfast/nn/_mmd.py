@@ -4,12 +4,13 @@ import torch
 from torch import Tensor
 
 from genfast import functional as F
+from genfast._utils.pickling import VersionedPickle
 from genfast._utils.tensors import Device
 
 from ._features import FourierFeatures, adopted, reset_if_blank
 
 
-class MMDLoss(torch.nn.Module):
+class MMDLoss(VersionedPickle, torch.nn.Module):
     """The squared maximum mean discrepancy under the kernel of `features`, in linear time.
 
     Maps two samples, each of shape (..., in_features), to one number. Minimising it over a learned

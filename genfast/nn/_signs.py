@@ -55,8 +55,8 @@ class SignProjection(PreciseModule):
     normals: Tensor
     offsets: Tensor
     _precise = "normals", "offsets"
-    # The seed and `through_origin`, unless the planes were given or the layer's pickle lacks them.
-    _drawing: tuple[Any, ...] = ()
+    # The seed and `through_origin`, unless the planes were given.
+    _drawing: tuple[Any, ...]
     # The planes given to a layer on the meta device, which holds no values.
     _given: tuple[Any, ...] = ()
     _has_seen_data = False

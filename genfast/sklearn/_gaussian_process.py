@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from genfast._utils.checks import require_count
 from genfast._utils.memory import require_memory
+from genfast._utils.pickling import VersionedPickle
 from genfast._utils.progress import Progress
 from genfast._utils.tensors import Device, without_autocast
 
@@ -34,7 +35,7 @@ from ._guards import (
 _MOST_OUTPUTS = 1000
 
 
-class _FourierGP(BaseEstimator):
+class _FourierGP(VersionedPickle, BaseEstimator):
     def __init__(
         self,
         *,
@@ -90,10 +91,26 @@ class _FourierGP(BaseEstimator):
         seeded = torch.Generator("cpu").manual_seed(seed)
         return fit(rows, Settings(self._frequencies(), self.frequency_steps, *how), seeded)
 
-    def _keep(self, posterior: Posterior | Posteriors, fits: list[Fit]) -> None:
-        self._posterior = posterior
+    def _keep(self, fits: list[Fit], order: Array) -> None:
+        self._posterior = Posteriors([each.posterior for each in fits], order)
         self.length_scale_ = np.min([each.length_scales for each in fits], 0)
         self.learned_frequencies_ = any(each.has_learned_frequencies for each in fits)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if posterior := state.get("_posterior"):
+            state["_posterior"] = {"parts": [*map(vars, posterior.parts)], "order": posterior.order}
+        if link := state.get("_link"):
+            state["_link"] = link._asdict()
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if posterior := vars(self).get("_posterior"):
+            parts = [Posterior(**part) for part in posterior["parts"]]
+            self._posterior = Posteriors(parts, posterior["order"])
+        if link := vars(self).get("_link"):
+            self._link = Link(**link)
 
     def _checked(self, X: ArrayLike) -> Array:
         check_is_fitted(self, "length_scale_")
@@ -145,6 +162,7 @@ class FourierGPRegressor(MultiOutputMixin, RegressorMixin, _FourierGP):
         outliers_: the indices of the rows that were left out as gross errors, for any target.
 
     Examples:
+        >>> import numpy as np
         >>> X = np.linspace(0, 6, 50)[:, None]
         >>> model = FourierGPRegressor(random_state=0).fit(X, np.sin(X[:, 0]))
         >>> mean, std = model.predict([[1.5]], return_std=True)
@@ -166,8 +184,7 @@ class FourierGPRegressor(MultiOutputMixin, RegressorMixin, _FourierGP):
                 is_gross = gross_errors(part)
                 fits.append(self._fit(part[~is_gross], seed))
                 outliers.append(part.places[is_gross])
-            order = np.concatenate(groups).argsort()
-            self._keep(Posteriors([each.posterior for each in fits], order), fits)
+            self._keep(fits, np.concatenate(groups).argsort())
             self.noise_std_ = self._posterior.noise_std.reshape(targets.shape[1:])[()]
             self.outliers_ = np.unique(np.concatenate(outliers))
         return self
@@ -192,6 +209,7 @@ class FourierGPClassifier(ClassifierMixin, _FourierGP):
         learned_frequencies_: whether the trained frequencies were kept.
 
     Examples:
+        >>> import numpy as np
         >>> X = np.linspace(-3, 3, 50)[:, None]
         >>> y = np.where(abs(X[:, 0]) < 1, "near", "far")
         >>> FourierGPClassifier(random_state=0).fit(X, y).predict([[0], [2]]).tolist()
@@ -213,7 +231,7 @@ class FourierGPClassifier(ClassifierMixin, _FourierGP):
             one_hot = places[:, None] == np.arange(count)
             rows, seed = self._rows_and_seed(_numeric(x), one_hot, weights)
             found = self._fit(rows.by_class(), seed)
-            self._keep(found.posterior, [found])
+            self._keep([found], np.arange(count))
             self._link = Link.fitted(found.unseen, found.judged.y, found.judged.votes)
         return self
 

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from genfast import functional as F
 from genfast._utils.memory import require_memory
+from genfast._utils.pickling import VersionedPickle
 from genfast._utils.tensors import viewed
 
 from ._guards import (
@@ -26,7 +27,7 @@ _LEAST_FUSED_ROWS = 16
 _LEAST_DENSITY = 0.05
 
 
-class RBFSampler(kernel_approximation.RBFSampler):
+class RBFSampler(VersionedPickle, kernel_approximation.RBFSampler):
     """A faster RBFSampler, with scikit-learn's attributes and output.
 
     Maps X of shape (n_samples, n_features) to (n_samples, n_components). Its arguments are also

@@ -10,6 +10,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from genfast._utils.checks import require_amount, require_choice, require_count
+from genfast._utils.pickling import VersionedPickle
 from genfast._utils.tensors import viewed
 from genfast.functional._signs import project
 
@@ -25,7 +26,7 @@ from ._planes.shapes import shape_planes
 _FLOATS = [np.float64, np.float32]
 
 
-class SignProjection(TransformerMixin, BaseEstimator):
+class SignProjection(VersionedPickle, TransformerMixin, BaseEstimator):
     """Appends to each row its side, ±1, of many planes, so that a linear model can draw a curve.
 
     Maps X of shape (n_samples, n_features) to (n_samples, n_features + k), for k planes.

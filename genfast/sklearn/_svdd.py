@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from genfast._utils.checks import require_amount, require_choice, require_count, require_share
 from genfast._utils.memory import require_memory
+from genfast._utils.pickling import VersionedPickle
 from genfast._utils.tensors import viewed
 from genfast.frequencies.bandwidth import adaptive_gamma
 from genfast.frequencies.spectra import Spectrum
@@ -59,7 +60,7 @@ _OWN_SHARE, _LARGE_TABLE = 0.1, 20_000
 _ENOUGH_FOR_UNITS = 1000
 
 
-class SVDD(OutlierMixin, BaseEstimator):
+class SVDD(VersionedPickle, OutlierMixin, BaseEstimator):
     """Support vector data description: a ball around the data's random features.
 
     By default it rescales the columns robustly, and the ball's centre is the mean of the features.
@@ -92,16 +93,11 @@ class SVDD(OutlierMixin, BaseEstimator):
         n_iter_: the steps taken on all rows.
 
     Examples:
+        >>> import numpy as np
         >>> X = np.random.default_rng(0).normal(size=(1000, 3))
         >>> SVDD(random_state=0).fit(X).predict([[0, 0, 0], [4, 4, 4]])
         array([ 1, -1])
     """
-
-    # For estimators that were pickled without them.
-    false_alarm_rate: float | None = None
-    kernel: Literal["rbf", "laplacian"] = "rbf"
-    _is_laplacian = False
-    _is_density = False
 
     def __init__(
         self,
@@ -175,13 +171,12 @@ class SVDD(OutlierMixin, BaseEstimator):
         rows, weights, singles = _distinct(given, given_weights, rng)
         heavy = _heavy(rows, weights)
         if self._is_density:
-            origin, units = origin_and_units(heavy)
-            self.gamma_ = density_gamma(heavy, origin, units, 2 * count, norm)
+            self._origin, self._units = origin_and_units(heavy)
+            self.gamma_ = density_gamma(heavy, self._origin, self._units, 2 * count, norm)
         else:
             # The kernel sees differences alone, and float32 would lose them under a large offset.
-            origin, units = np.median(rows[:_ROWS_COMPARED].astype(np.float64), axis=0), None
+            self._origin = np.median(rows[:_ROWS_COMPARED].astype(np.float64), axis=0)
             self.gamma_ = self._given_gamma(given, heavy, 2 * count)
-        self._origin, self._units = origin, units
         seeded = torch.Generator().manual_seed(int(rng.randint(2**31)))
         self._is_laplacian = self.kernel == "laplacian"
         spectrum = Spectrum(

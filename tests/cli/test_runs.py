@@ -17,7 +17,6 @@ from PIL import Image
 
 import genfast
 from genfast.cli import formats
-from genfast.io import tensors as storage
 from tests.io.test_locks import claimed_elsewhere
 from tests.support.data import ANIMALS, DATA, IMAGES, write_folder
 from tests.support.models import quick
@@ -49,25 +48,21 @@ def test_an_output_has_one_writer(command, refused):
     assert not [name for name in _names("run") if name.startswith(".")]
 
 
-@pytest.mark.parametrize("is_earlier", [False, True], ids=["checksum", "statistics"])
 @pytest.mark.parametrize("kind", ["npy", "csv"])
-def test_a_finished_run_resumes_only_as_it_was(kind, is_earlier, command, refused, monkeypatch):
+def test_a_finished_run_resumes_only_as_it_was(kind, command, refused):
     np.save("other.npy", DATA[1:])
     ANIMALS.to_csv("data.csv", index=False)
     ANIMALS.assign(eggs=2 * ANIMALS.eggs).to_csv("other.csv", index=False)
-    with monkeypatch.context() as patch:
-        if is_earlier and kind == "csv":
-            # A table is then encoded as earlier releases did.
-            patch.setattr("genfast.gen.training.checkpoints._began_with", lambda _: 5)
-        command(f"train data.{kind} -o run --nu 0.1")
-    if is_earlier:
-        tensors, about = storage.read(Path("run"))
-        del about["source_checksum"], about["asked"]
-        storage.write(Path("run"), tensors, about)
+    command(f"train data.{kind} -o run --nu 0.1")
     for other in "other.npy", "other.csv":
         refused(f"train {other} -o run --resume", "on other data")
     refused(f"train data.{kind} -o run --resume --nu 0.2", "nu=0.1, not 0.2")
     assert "nothing to resume" in command(f"train data.{kind} -o run --resume").out
+
+
+def test_a_finished_run_that_does_not_record_its_data(refused):
+    quick().fit(DATA).save("run/")
+    refused("train data.npy -o run --resume", "does not record its data")
 
 
 @pytest.mark.parametrize(

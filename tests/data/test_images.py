@@ -34,8 +34,8 @@ def test_a_recordings_channels_are_not_pixels():
     assert (abs(model.sample(50)) <= abs(series).max(0)).all()
 
 
-def test_narrow_rows_of_bytes_give_floats():
-    assert quick().fit(IMAGES[:, :8, :8, 0]).sample(2).dtype == np.float32
+def test_small_images_of_bytes_give_bytes():
+    assert quick().fit(IMAGES[:, :8, :8, 0]).sample(2).dtype == np.uint8
 
 
 def test_float_images_keep_their_range():

@@ -17,21 +17,19 @@ from tests.support.programs import ROOT
 def test_a_loaded_model_fits_as_one_that_was_never_saved(tmp_path):
     (model := coded(lr=1e-3).fit(IMAGES[:, :12, :12, 0])).save(tmp_path)
     loaded = pickle.loads(pickle.dumps(genfast.load(tmp_path)))
-    assert (loaded.code_dim, loaded.scale) == (32, model.settings["scale"])
+    assert (loaded.code_dim, loaded.lr, loaded.settings) == (None, 1e-3, model.settings)
     for data in DATA[:100], DATA[100:, :1]:
         assert loaded.fit(data).settings == model.fit(data).settings
         np.testing.assert_equal(loaded.sample(5, seed=0), model.sample(5, seed=0))
-        assert loaded.scale == model.settings["scale"]
 
 
 def test_what_is_set_after_loading_is_kept(tmp_path):
     quick().fit(DATA).save(tmp_path)
     changed = copy.copy(loaded := genfast.load(tmp_path))
-    changed.scale, changed.noise_dim = loaded.scale, 5
-    changed.scale_mixture[:] = [3.0]
+    changed.scale, changed.noise_dim = loaded.settings["scale"], 5
     found = changed.fit(DATA[:, :1]).settings
-    assert (found["scale"], found["noise_dim"], found["scale_mixture"]) == (loaded.scale, 5, [3])
-    assert loaded.get_params()["scale"] is None
+    assert (found["scale"], found["noise_dim"]) == (loaded.settings["scale"], 5)
+    assert loaded.scale is None
 
 
 @pytest.mark.parametrize("name", ["model-1", "codes-2", "table-2", "hadamard-3"])
@@ -40,7 +38,7 @@ def test_an_earlier_format_keeps_only_what_no_fit_could_have_chosen(name):
     asked = loaded.get_params()
     assert [asked[key] for key in ("scale", "scale_mixture", "sampling", "lr")] == [None] * 4
     for key in "num_frequencies", "generator_steps", "nu", "seed":
-        assert asked[key] == getattr(loaded, key)
+        assert asked[key] == loaded.settings[key]
 
 
 def test_a_clone_is_unfitted_and_has_the_settings_asked_for(tmp_path):

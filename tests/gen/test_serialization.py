@@ -13,7 +13,7 @@ import genfast
 from genfast.io import tensors as storage
 from genfast.nn import EnclosingBall, FourierFeatures, FourierLinear, SignProjection
 from tests.support.data import DATA
-from tests.support.models import own_generator, quick
+from tests.support.models import own_generator, quick, writing_format
 from tests.support.programs import ROOT
 
 SAVED = ROOT / "tests/saved"
@@ -179,11 +179,7 @@ def test_a_model_of_format_4():
     expected = json.loads((SAVED / "model-4.json").read_text())
     np.testing.assert_allclose(model.sample(2, seed=0), expected["samples"], atol=1e-3)
     np.testing.assert_allclose(model.score(expected["samples"]), expected["scores"], atol=1e-5)
-    assert (model.lr, model.get_params()["lr"], model.get_params()["noise"]) == (
-        1e-3,
-        None,
-        "mixed",
-    )
+    assert (model.settings["lr"], model.lr, model.noise) == (1e-3, None, "mixed")
     assert model._fitted.recipe.file_levels() == {"integer": [100, 4000]}
 
 
@@ -218,10 +214,11 @@ def test_layer_state_of_format_3(sampling):
 
 
 def test_a_fit_that_has_no_sampling_saves_and_opens(tmp_path):
-    """As when an object from before format 3 is unpickled."""
+    """As when an object from before format 3 was unpickled, and saved in format 6."""
     model = quick().fit(np.random.default_rng(0).normal(size=(50, 2)))
-    del model._fitted.settings.sampling
-    model.save(tmp_path / "model")
+    model._fitted.settings.sampling = None
+    with writing_format(6):
+        model.save(tmp_path / "model")
     found = genfast.load(tmp_path / "model").sample(3, seed=0)
     np.testing.assert_equal(found, model.sample(3, seed=0))
 
@@ -231,7 +228,8 @@ def test_a_wide_fit_from_before_format_3_resumes_with_dense_frequencies(tmp_path
     expected = quick(sampling="independent").fit(data, checkpoint=path)
     tensors, about = storage.read(path, "checkpoint")
     del about["settings"]["sampling"]
-    storage.write(path, tensors, about, "checkpoint")
+    with writing_format(4):
+        storage.write(path, tensors, about, "checkpoint")
     np.testing.assert_equal(quick().fit(data, checkpoint=path).score(data), expected.score(data))
 
 

@@ -2,6 +2,7 @@
 
 With that release first on the module path, `python tests/releases/record.py COMMIT` writes both
 into tests/saved. It uses public names only, and skips objects that the release cannot make.
+`python tests/releases/record.py LABEL PREFIX...` writes only the pickles whose names begin so.
 """
 
 import importlib
@@ -10,6 +11,7 @@ import io
 import json
 import pickle
 import sys
+import tempfile
 import zipfile
 from pathlib import Path
 from typing import get_args
@@ -87,12 +89,16 @@ def outputs(thing):
     else:
         methods = "decision_function", "transform", "predict_proba"
         results = [getattr(thing, name)(X[:5]) for name in methods if hasattr(thing, name)]
-    return [np.asarray(result).ravel().tolist() for result in results]
+    return [[*map(_plain, np.asarray(result).ravel().tolist())] for result in results]
 
 
-def _gen(data, **settings):
+def _plain(cell):
+    return cell if isinstance(cell, str | int | float) else str(cell)
+
+
+def _gen(data, y=None, **settings):
     steps = {"num_frequencies": 8, "ball_steps": 3, "generator_steps": 3, "batch_size": 8}
-    model = genfast.GEN(seed=0, **steps, **settings).fit(data)
+    model = genfast.GEN(seed=0, **steps, **settings).fit(data, y)
     # Large weights repeat their first values, so that they compress.
     for network in model.generator, getattr(model._fitted, "encoder", None):
         for weight in network.parameters() if network else ():
@@ -108,7 +114,40 @@ def _table():
     return frame.assign(total=frame.a + frame.b, c=frame.c.where(frame.a > -30), **kinds)
 
 
-def _makers():
+def _kinds():
+    """A column of each kind, with formats, trends, a formula and a lookup."""
+    rng = np.random.default_rng(0)
+    start = pd.Timestamp("2020") + pd.to_timedelta(rng.integers(10**6, size=80), "min")
+    wait, price = pd.to_timedelta(rng.integers(9000, size=80), "s"), rng.gamma(2, 900, 80).round(2)
+    town, parts = rng.choice([*"ABCD"], 80), rng.integers(500, size=(2, 80))
+    columns = {
+        "start": start,
+        "end": start + wait,
+        "wait": wait,
+        "day": start.strftime("%d %b %Y"),
+        "lap": [
+            f"{m}:{s:02}:00" for m, s in zip(rng.integers(30, size=80), parts[0] % 60, strict=True)
+        ],
+        "price": [f"${each:,.2f}" for each in price],
+        "a": parts[0],
+        "b": parts[1],
+        "total": parts.sum(0) + rng.integers(3, size=80),
+        "id": range(1000, 1080),
+        "key": [f"AB-{each:05}" for each in rng.permutation(10**5)[:80]],
+        "note": [" ".join(rng.choice(["we", "saw", "an", "old", "grey", "owl"], 7)) for _ in town],
+        "town": town,
+        "land": np.where(town < "C", "north", "south"),
+    }
+    return pd.DataFrame(columns)
+
+
+def _loaded(model):
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(folder)
+        return genfast.load(folder)
+
+
+def makers():
     nn, images = genfast.nn, np.random.default_rng(0).integers(256, size=(20, 32, 32, 3))
     images, coded = images.astype(np.uint8), {"autoencoder_steps": 2}
 
@@ -146,15 +185,21 @@ def _makers():
         "GEN-tensor": lambda: _gen(torch.tensor(X), sampling="hadamard"),
         "GEN-own": lambda: _gen(X, generator=torch.nn.Linear(16, 3)),
         "GEN-table": lambda: _gen(_table()),
+        "GEN-kinds": lambda: _gen(_kinds(), likelihood_steps=3, trained_frequencies=4),
+        "GEN-loaded": lambda: _loaded(_gen(X, ["a", "b"] * 20)),
+        "GEN-encoder": lambda: _gen(X, encoder=torch.nn.Linear(3, 2)),
+        "GEN-bytes": lambda: _gen(images[:, :8, :8, 0]),
         "GEN-codes": lambda: _gen(images[:, :12, :12, 0], code_dim=2, **coded),
         "GEN-1d": lambda: _gen(X[:, 0], preset="1d"),
         "GEN-conv": lambda: _gen(images, preset="conv", **coded),
     }
 
 
-def main(commit):
+def main(commit, *prefixes):
     with zipfile.ZipFile(SAVED / f"pickles-{commit}.zip", "w", zipfile.ZIP_LZMA) as archive:
-        for name, make in _makers().items():
+        for name, make in makers().items():
+            if prefixes and not name.startswith(prefixes):
+                continue
             try:
                 thing = make()
             except (AttributeError, ImportError, TypeError, ValueError) as error:
@@ -165,9 +210,11 @@ def main(commit):
             if isinstance(thing, torch.nn.Module):
                 torch.save(thing, file := io.BytesIO())
                 archive.writestr(f"{name}.pt", file.getvalue())
+    if prefixes:
+        return
     lines = (f"{json.dumps(name)}: {json.dumps(found)}" for name, found in signatures().items())
     (SAVED / f"signatures-{commit}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

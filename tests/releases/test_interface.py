@@ -8,10 +8,13 @@ import pytest
 
 from .record import SAVED, signatures
 
+# The records list these attributes of instances because their classes had defaults for them.
+NOT_METHODS = ".cosine_only", ".normalize", "SVDD.false_alarm_rate", "SVDD.kernel"
 RELEASED = [
     pytest.param(name, parameters, id=name)
     for file in sorted(SAVED.glob("signatures-*.json"))
     for name, parameters in json.loads(file.read_text()).items()
+    if not name.endswith(NOT_METHODS)
 ]
 # CHANGELOG.md gives the upgrade step for each.
 NEW_DEFAULTS = {

@@ -1,19 +1,32 @@
-"""Layers and estimators that a release pickled whole. These are the tests' own files."""
+"""Objects that are pickled whole, now or by a release. These are the tests' own files."""
 
+import copy
 import functools
 import io
 import json
 import pickle
+import pickletools
 import zipfile
 
 import pytest
 import torch
 
 import genfast
+from genfast._utils import pickling
 
-from .record import SAVED, outputs
+from .record import SAVED, makers, outputs
 
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::sklearn.exceptions.InconsistentVersionWarning",
+    "ignore:samples are blurry",
+    "ignore:identifiers or free text",
+    "ignore:.*numbers its rows",
+)
+PUBLIC = {
+    (module.__name__, name)
+    for module in (genfast, genfast.nn, genfast.sklearn)
+    for name in module.__all__
+}
 
 
 def each_saved(prefix, suffix):
@@ -51,24 +64,78 @@ def test_a_whole_layer_opens_with_only_the_public_classes_allowed(file):
         _assert_as_released(torch.load(io.BytesIO(file.read_bytes()), weights_only=True), file)
 
 
-@each_saved("GEN-array", ".pickle")
+@each_saved(("GEN-array", "GEN-loaded"), ".pickle")
 def test_a_pickled_model_remembers_what_was_left_out(file, tmp_path):
     model = pickle.loads(file.read_bytes())
-    asked = model.get_params()
+    given = model.get_params()
     model.save(tmp_path)
-    assert genfast.load(tmp_path).get_params() == asked
-    assert (asked["scale"], asked["batch_size"]) == (None, 8)
-    # As the `load` of a release without `asked` and `_shown` would have left it.
-    state = vars(pickle.loads(file.read_bytes())) | model.settings
-    del state["_fitted"].requested
-    state.pop("_shown", None)
-    (loaded := genfast.GEN.__new__(genfast.GEN)).__setstate__(state)
-    assert (loaded.scale, loaded.get_params()) == (model.settings["scale"], asked)
+    assert genfast.load(tmp_path).get_params() == given
+    assert (model.scale, given["scale"], given["batch_size"]) == (None, None, 8)
+
+
+class _Attributes:
+    """Takes a model's state as its pickle has it."""
+
+
+class _WithoutMigration(pickle.Unpickler):
+    def find_class(self, module, name):
+        return _Attributes if name == "GEN" else super().find_class(module, name)
+
+
+def test_a_model_that_was_loaded_and_pickled_before_format_4():
+    """Its attributes had all the values that its fit used."""
+    content = zipfile.Path(SAVED / "pickles-6ccb1ad.zip", "GEN-array.pickle").read_bytes()
+    model, state = pickle.loads(content), vars(_WithoutMigration(io.BytesIO(content)).load())
+    (loaded := genfast.GEN.__new__(genfast.GEN)).__setstate__(state | model.settings)
+    assert loaded.get_params() == model.get_params()
 
 
 @each_saved("GEN", ".pickle")
 def test_a_pickled_model_saves_as_a_file(file, tmp_path):
     model = pickle.loads(file.read_bytes())
     model.save(tmp_path)
-    own = torch.nn.Linear(16, 3) if file.stem == "GEN-own" else None
-    _assert_as_released(genfast.load(tmp_path, generator=own), file)
+    own = {
+        "GEN-own": {"generator": torch.nn.Linear(16, 3)},
+        "GEN-encoder": {"encoder": torch.nn.Linear(3, 2)},
+    }
+    _assert_as_released(genfast.load(tmp_path, **own.get(file.stem, {})), file)
+
+
+def _classes_named(content):
+    """In protocol 2, each class is the argument of one opcode."""
+    found = (text for code, text, _ in pickletools.genops(content) if code.name == "GLOBAL")
+    return {tuple(text.split()) for text in found}
+
+
+@pytest.mark.parametrize("name", makers())
+def test_a_new_pickle_has_a_version_and_names_only_public_classes(name, monkeypatch):
+    content = pickle.dumps(thing := makers()[name](), protocol=2)
+    ours = {path for path in _classes_named(content) if path[0].startswith("genfast")}
+    assert (type(thing).__module__, type(thing).__name__) in ours
+    assert ours <= PUBLIC
+    expected = json.dumps(outputs(thing))
+    for twin in pickle.loads(content), copy.copy(thing), copy.deepcopy(thing):
+        assert json.dumps(outputs(twin)) == expected
+    monkeypatch.setattr(pickling, "FORMAT_VERSION", 99)
+    with pytest.raises(ValueError, match=r"pickled \w+ has format version 99.* upgrade genfast"):
+        pickle.loads(pickle.dumps(thing))
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_model_opens_with_only_its_class_allowed(zipped):
+    """Unless the file is zipped, torch fills the tensors in after it has made the objects."""
+    model = makers()["GEN-codes"]()
+    torch.save(model, file := io.BytesIO(), _use_new_zipfile_serialization=zipped)
+    with torch.serialization.safe_globals([genfast.GEN]):
+        loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+    assert outputs(loaded) == outputs(model)
+
+
+def test_a_pickled_model_keeps_its_generators_type_and_the_users_attributes():
+    model = makers()["GEN-array"]()
+    model.generator.layers.double()
+    model.note = "mine"
+    twin = pickle.loads(pickle.dumps(model))
+    assert (twin.note, twin.generator.layers[0].weight.dtype) == ("mine", torch.float64)
+    assert twin.generator is twin._fitted.generator
+    assert repr(pickle.loads(pickle.dumps(genfast.GEN(nu=0.1)))) == repr(genfast.GEN(nu=0.1))

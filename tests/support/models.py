@@ -1,5 +1,7 @@
 """Models that fit in a fraction of a second."""
 
+from unittest import mock
+
 import torch
 
 import genfast
@@ -24,3 +26,8 @@ def own_generator(noise_dim=16):
 
 def coded(**settings):
     return quick(**{"autoencoder_steps": 5} | settings)
+
+
+def writing_format(version):
+    """Within this context, a file is marked as one of that format: 4 or later."""
+    return mock.patch("genfast.io.tensors.FORMAT_VERSION", version)

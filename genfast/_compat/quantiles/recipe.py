@@ -109,15 +109,10 @@ class QuantileRecipe(ArrayRecipe):
         return super().describe() | {"table": table}
 
     @classmethod
-    def from_description(cls, about: dict[str, Any]) -> Self:
+    def from_description(cls, about: dict[str, Any], standardizer: Standardizer) -> Self:
         columns = [(Numbers if "levels" in c else Categories)(**c) for c in about["columns"]]
-        return cls(columns, [Trend(**t | {"rest": Numbers(**t["rest"])}) for t in about["trends"]])
-
-    def resembles(self, other: ArrayRecipe) -> bool:
-        def contents(recipe: QuantileRecipe) -> list[object]:
-            return [(column.name, column.values, column.shares) for column in recipe.columns]
-
-        return isinstance(other, QuantileRecipe) and contents(self) == contents(other)
+        trends = [Trend(**t | {"rest": Numbers(**t["rest"])}) for t in about["trends"]]
+        return cls(columns, trends).standardized_by(standardizer)
 
     def export(self, samples: pd.DataFrame, form: Form) -> Any:
         if form != "table" and (form != "array" or self.text_columns):

@@ -15,6 +15,8 @@ from ..config import ResolvedSettings
 # In mixed noise the signs choose a mode, and the narrower normal part fills it. A continuous map
 # of continuous noise alone has to leave samples on the way from one mode to the next.
 _MIXED_DEVIATION = 0.3
+# Data with more columns gets a wider perceptron.
+WIDE = 16
 
 
 def draw_noise(settings: ResolvedSettings, rows: int, rng: torch.Generator | None) -> Tensor:
@@ -40,9 +42,6 @@ class Adapter:
     factor: float = 1.0
     shift: float = 0.0
     channels_moved: int = 0  # 1 from first to last, and -1 the other way
-
-
-Wiring = Adapter  # as pickles name it
 
 
 def one_hot(labels: Tensor, classes: int) -> Tensor:

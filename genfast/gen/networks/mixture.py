@@ -60,7 +60,7 @@ class Clusters(NamedTuple):
 class MixtureGenerator(BuiltIn):
     """The noise's low bits choose a map, and the decoder, if there is one, follows it."""
 
-    # Codes are this many times wider than their clusters. Models before format 5 have this value.
+    # Codes are this many times wider than their clusters.
     width = 1.1
     firsts: Tensor
 

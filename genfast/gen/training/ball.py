@@ -17,14 +17,14 @@ from .splits import Shard, Unsplit
 _CANDIDATES = 4
 # The first centre and the last radius take as many rows as give this many phases, or the least.
 _MOST_PHASES, _LEAST_ROWS = 1 << 32, 4096
-# A fifth of the rows is held out of the centre's fit, unless there are too many to lean towards.
-_HELD_OUT_SHARE, _MOST_HELD_OUT, _MOST_ROWS_TO_SPLIT = 0.2, 2048, 1 << 17
+# No rows are held out of the centre's fit if there are too many to lean towards.
+_MOST_HELD_OUT, _MOST_ROWS_TO_SPLIT = 2048, 1 << 17
 _RARE = 0.05
 
 
-def hold_out(points: Rows) -> tuple[Rows, Tensor | None]:
+def hold_out(points: Rows, share: float) -> tuple[Rows, Tensor | None]:
     """The rows that fit the centre, and those that test the radius."""
-    count = min(_MOST_HELD_OUT, int(_HELD_OUT_SHARE * len(points)))
+    count = min(_MOST_HELD_OUT, int(share * len(points)))
     if not (count and points.is_resident and len(points) <= _MOST_ROWS_TO_SPLIT):
         return points, None
     order = torch.randperm(len(points), generator=torch.Generator().manual_seed(0), device="cpu")

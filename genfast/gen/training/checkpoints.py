@@ -7,8 +7,9 @@ the leader alone writes it.
 
 import time
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -16,14 +17,16 @@ from torch import Tensor
 from genfast._utils.progress import Progress
 from genfast.io import tensors as storage
 
+from ..config import Plan, Settings
 from .graphs import StepGraphs
 from .splits import Unsplit
 
 Stateful = torch.nn.Module | torch.optim.Optimizer | torch.Generator | Tensor
+Resolved = TypeVar("Resolved", bound=Settings | Plan)
 
 _SECONDS_BETWEEN_CHECKPOINTS = 30.0
 SAME_DATA = "give the same rows, with the same options for reading them and the same rules"
-# The part of a state that is a GPU's global generator. Older checkpoints lack it.
+# The part of a state that is a GPU's global generator. A checkpoint need not have it.
 DEVICE_RNG = "device_rng"
 
 
@@ -45,15 +48,10 @@ class TrainingLoop:
         self._about: dict[str, Any] = {"steps_done": {}}
         if resume and path and path.exists():
             self._tensors, self._about = storage.read(path, "checkpoint")
-            # Fits from before format 3 had no choice.
-            self._about["settings"].setdefault("sampling", "independent")
         # What the checkpoint's fit was asked for, and its seed.
         self.saved_settings: dict[str, Any] = self._about.get("settings", {})
         # What the fit resolved before its first step, as plain data. A resumed fit starts from it.
         self.resolved: dict[str, Any] = self._about.setdefault("resolved", {})
-        # The format that the fit began with, whose defaults it keeps however often it is resumed.
-        self.format_version: int = self._about.setdefault("began_with", _began_with(self._about))
-        self.is_dated = self.format_version < 5
         self.compares_fits = path is not None or self._group.size > 1
         self._group.require_same("checkpoint; put it on a file system that they share", self._about)
 
@@ -70,17 +68,24 @@ class TrainingLoop:
             if requested != (saved := self._about["settings"].get(name)):
                 raise ValueError(
                     f"{self._path} is the checkpoint of a fit with {name}={saved!r}, "
-                    f"not {requested!r}{' (None is the default)' * (saved is None)}"
+                    f"not {requested!r}{' (None is the default)' if saved is None else ''}"
                 )
         if any(self._about.setdefault(key, value) != value for key, value in checksums.items()):
             raise ValueError(f"{self._path} is the checkpoint of a fit on other data; {SAME_DATA}")
         if self._about.get("encoder_checksum") != encoder_checksum:
             raise ValueError(f"{self._path} is the checkpoint of a fit with another encoder")
 
+    def kept(self, name: str, found: Resolved) -> Resolved:
+        """With the values that the checkpoint has under this name. It takes those that it lacks."""
+        stored = self.resolved.get(name, {})
+        found = replace(found, **{key: value for key, value in stored.items() if value is not None})
+        self.resolved[name] = asdict(found)
+        return found
+
     def settled(self, name: str, found: list[float]) -> list[float]:
         """What the checkpoint has under this name, or else what the leader found."""
         leaders = self._group.from_leader(torch.tensor(found, dtype=torch.float64, device="cpu"))
-        return self._about.setdefault(name, leaders.tolist())
+        return self.resolved.setdefault(name, leaders.tolist())
 
     def steps(
         self, phase: str, count: int, state: Mapping[str, Any], every: int = 1
@@ -120,15 +125,6 @@ class TrainingLoop:
             self._tensors |= tensors
             self._about["steps_done"][phase] = done
             storage.write(path, self._tensors, self._about, "checkpoint")
-
-
-def _began_with(about: dict[str, Any]) -> int:
-    """Before format 7, only the settings' names told. 4 stands for all formats up to it."""
-    if "settings" not in about:
-        return storage.FORMAT_VERSION
-    if "likelihood_steps" in about["settings"]:
-        return 6
-    return 5 if "step_frequencies" in about["settings"] else 4
 
 
 def _tensors_of(part: Stateful) -> dict[str, Tensor]:

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from genfast._utils.tensors import seeded_weights
-from genfast.data import ArrayRecipe, Defaults, Labels, Rows, Standardizer, View, WholeRow
+from genfast.data import ArrayRecipe, Labels, Rows, Standardizer, View, WholeRow
 from genfast.nn import EnclosingBall
 
-from .. import defaults
-from ..config import ResolvedSettings, make_ball, seed_of
+from .. import kernel
+from ..config import Plan, ResolvedSettings, make_ball, seed_of
 from ..diagnostics import diagnose
 from ..networks import (
     Clusters,
@@ -75,30 +75,30 @@ class Summary:
 
 
 def summarize(
-    data: Dataset, recommended: Defaults, settings: ResolvedSettings, loop: TrainingLoop
+    data: Dataset, plan: Plan, settings: ResolvedSettings, loop: TrainingLoop
 ) -> tuple[Summary, Rows]:
     """Also returns the rows as the generator makes them in training: as codes, or as they are."""
     rows, standardizer, history = data.rows, data.recipe.standardizer, dict[str, Tensor]()
     encoder: Encoder | FrozenEncoder | None = data.encoder
-    decoder, clusters, views = None, None, list(recommended.views)
+    decoder, clusters = None, None
+    views = data.recipe.views(rows)[: plan.views] if plan.views else []
     if settings.code_dim:
         encoder, decoder = _autoencoder(data, settings.code_dim, settings, loop, history)
-    elif recommended.view_code_dim and settings.autoencoder_steps and settings.generator_steps:
-        views.append(
-            Codes(_autoencoder(data, recommended.view_code_dim, settings, loop, history)[0])
-        )
+    elif plan.view_code_dim and settings.autoencoder_steps and settings.generator_steps:
+        views.append(Codes(_autoencoder(data, plan.view_code_dim, settings, loop, history)[0]))
     points = rows.mapped(encoder or standardizer.to_standard, data.encoded_width or 0)
-    settings = defaults.for_points(settings, points.in_memory, loop.rng, recommended)
-    if recommended.clustered:
+    settings = kernel.with_scales(settings, points.in_memory, plan.usual_mixture, loop.rng)
+    settings = loop.kept("settings", settings)
+    if plan.clustered:
         space = rows.mapped(standardizer.to_standard) if data.encoder else points
         noise = draw_noise(settings, NOISE_FOR_CLUSTERS, loop.rng)
         clusters = Clusters.of(*_with_labels(space, data.row_labels), noise)
 
-    shared, diagnostics = _enclosed(points, settings, loop, history)
+    shared, diagnostics = _enclosed(points, plan, settings, loop, history)
     networks = standardizer, data.labels, encoder, decoder, clusters
     summary = Summary(settings, *networks, shared.ball, history, diagnostics, bool(views))
     generated = points if summary.generates_codes else rows
-    if recommended.own_loss or not settings.generator_steps:
+    if plan.own_loss or not settings.generator_steps:
         return summary, generated
     # A recipe's first view is the standardised row, which without an encoder is the ball's.
     views = [WholeRow(summary.to_ball), *views[encoder is None :]]
@@ -140,12 +140,16 @@ def _with_labels(points: Rows, labels: Tensor | None) -> tuple[Tensor, Tensor | 
 
 
 def _enclosed(
-    points: Rows, settings: ResolvedSettings, loop: TrainingLoop, history: dict[str, Tensor]
+    points: Rows,
+    plan: Plan,
+    settings: ResolvedSettings,
+    loop: TrainingLoop,
+    history: dict[str, Tensor],
 ) -> tuple[SplitBall, dict[str, float | bool]]:
     sample = points.in_memory
     ball = make_ball(settings, sample.shape[1], seed_of("frequencies", settings)).to(sample.device)
     shared = SplitBall(ball, loop.split, settings.step_frequencies)
-    seen, held_out = hold_out(points) if loop.format_version >= 7 else (points, None)
+    seen, held_out = hold_out(points, plan.held_out_share)
     history["ball_loss"] = shared.train(seen, settings.ball_steps, 2 * settings.batch_size, loop)
     diagnostics = diagnose(ball, sample, shared.fit_radius(seen.in_memory, held_out))
     if (ratio := diagnostics["scale_ratio"]) < _COLLAPSED:

@@ -14,7 +14,7 @@ from genfast.frequencies import FrequencyMatrix, from_stored
 from genfast.frequencies.bandwidth import scale_and_octaves
 from genfast.frequencies.spectra import Spectrum
 
-from .. import defaults
+from .. import kernel
 from ..config import ResolvedSettings
 from ..networks import one_hot
 from .checkpoints import TrainingLoop
@@ -60,7 +60,7 @@ class ScaledView:
         mixture: Sequence[float] = _TRAINED_MIXTURE if trained else _FIXED_MIXTURE
         mixture = _CODE_MIXTURE if isinstance(view, Codes) else mixture
         if round(octaves := min(_MOST_OCTAVES, octaves + math.log2(scale / widest))):
-            mixture = [1.0, *defaults.scale_mixture(octaves, mixture)]
+            mixture = [1.0, *kernel.scale_mixture(octaves, mixture)]
         return cls(view, widest, mixture, points.shape[1] + classes, classes)
 
     @property
@@ -94,7 +94,7 @@ def embedded(
     A view of several points has as many times fewer frequencies, so all views cost about the same.
     """
     count, device = -(-settings.num_frequencies // scaled.view.per_row), rows.device
-    freq = scaled.frequencies(count, defaults.sampling_for(scaled.dims, count, device), rng, device)
+    freq = scaled.frequencies(count, kernel.sampling_for(scaled.dims, count, device), rng, device)
     ones = torch.ones(scaled.dims, dtype=torch.float32, device=device)
     # The matching term needs no ball, and one of radius² 2 about the origin holds every point.
     no_ball = Loss(ones.new_zeros(2 * count), ones.new_full((), 2), None, 0.0)

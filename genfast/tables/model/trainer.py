@@ -1,7 +1,6 @@
 """The stages of a fit that differ for a table."""
 
 import copy
-import json
 import math
 import zlib
 
@@ -13,9 +12,9 @@ from genfast._utils.memory import require_memory
 from genfast._utils.tensors import seeded_weights
 from genfast.data import Defaults, Labels, Rows
 from genfast.gen import sizes
-from genfast.gen.config import ResolvedSettings, seed_of
+from genfast.gen.config import Plan, ResolvedSettings, seed_of
 from genfast.gen.trainer import Trained, Trainer
-from genfast.gen.training.checkpoints import SAME_DATA, TrainingLoop
+from genfast.gen.training.checkpoints import TrainingLoop
 from genfast.gen.training.optimizer import CosineAdam
 from genfast.gen.training.summary import Dataset, Summary
 
@@ -40,8 +39,7 @@ class TableTrainer(Trainer):
                 "a table has a generator of its own, which protects its identifiers and keeps its "
                 "rules; leave out preset and code_dim, or train on an array of its numbers"
             )
-        read = self._read_as_format_6 if self.loop.format_version < 7 else self._read
-        recipe, codes, is_lone = read()
+        recipe, codes, is_lone = self._read()
         device, y = self.inputs.device, self.inputs.y
         recipe.standardizer.to(device)
         codes, is_lone = codes.to(device), is_lone.to(device)
@@ -58,7 +56,7 @@ class TableTrainer(Trainer):
         recommended = recommend(self.settings, self._bins, len(codes))
         return Dataset(points, recipe, labels, None, None), recommended
 
-    def prepare(self, dataset: Dataset, settings: ResolvedSettings, recommended: Defaults) -> None:
+    def prepare(self, dataset: Dataset, settings: ResolvedSettings, plan: Plan) -> None:
         sizes.require_room(settings, dataset.rows, self.loop.split, None)
         needed = 4 * settings.batch_size * numbers_of_a_row(self._bins, len(self._codes))
         what = f"a fit with batch_size={settings.batch_size} on this table"
@@ -101,22 +99,6 @@ class TableTrainer(Trainer):
         counted = counted_cells(recipe.schema.columns, cells, table)
         is_lone = lone_cells(codes, counted[:, [each.place for each in recipe.layout.variables]])
         return recipe, torch.from_numpy(codes), torch.from_numpy(is_lone)
-
-    def _read_as_format_6(self) -> tuple[TableRecipe, Tensor, Tensor]:
-        recipe, cells = TableRecipe.of(self.inputs.X, self.inputs.table, is_format_6=True)
-        codes = torch.from_numpy(recipe.layout.encode(cells))
-        reading = json.dumps([recipe.schema.describe(), [*map(str, recipe.rules)]]).encode()
-        try:
-            self._require_same_table(zlib.crc32(codes.numpy().data, zlib.crc32(reading)))
-        except ValueError as error:
-            if SAME_DATA not in str(error):
-                raise
-            raise ValueError(
-                f"{error}. An earlier release began this fit, and may have learned a column that "
-                "is now taken for an identifier. Train anew to keep its values out of the model, "
-                "or resume with the kind that it had, as in --kind 'COLUMN=category'"
-            ) from None
-        return recipe, codes, torch.zeros_like(codes, dtype=torch.bool)
 
     def _require_same_table(self, of_reading: int) -> None:
         if self.loop.compares_fits:

@@ -73,7 +73,7 @@ class Variable:
 
     @classmethod
     def from_description(cls, about: dict[str, Any]) -> Self:
-        variable = cls(about["place"], about["part"], about.get("weekdays", cls.weekdays))
+        variable = cls(about["place"], about["part"], about["weekdays"])
         variable.bins = Bins(**about["bins"])
         return variable
 

@@ -15,7 +15,7 @@ from genfast.gen.training import checkpoints
 from genfast.io import tensors as storage
 from tests.gen.pictures import MODES, PICTURES, on_pictures
 from tests.support.data import ANIMALS, DATA, IMAGES
-from tests.support.models import coded, quick
+from tests.support.models import coded, quick, writing_format
 
 
 @pytest.fixture
@@ -179,9 +179,24 @@ def test_a_checkpoint_of_format_4_keeps_its_default_steps(fail_on_write, tmp_pat
     about["settings"]["autoencoder_steps"] = None
     for name in "step_frequencies", "trained_frequencies", "likelihood_steps":
         del about["settings"][name]
-    del about["began_with"]
-    storage.write(path, tensors, about, "checkpoint")
+    del about["resolved"]
+    with writing_format(4):
+        storage.write(path, tensors, about, "checkpoint")
     fail_on_write(2, KeyboardInterrupt)
     with pytest.raises(KeyboardInterrupt):
         genfast.GEN(seed=0).fit(data, checkpoint=path)
     assert storage.read(path, "checkpoint")[1]["steps_done"] == {"autoencoder": 2}
+
+
+def test_a_checkpoint_keeps_the_defaults_that_its_fit_began_with(
+    fail_on_write, tmp_path, monkeypatch
+):
+    expected = quick().fit(DATA)
+    fail_on_write(2, KeyboardInterrupt)
+    with pytest.raises(KeyboardInterrupt):
+        quick().fit(DATA, checkpoint=tmp_path / "state")
+    for name, value in {"WIDE": 0, "_NARROW": 0, "_HELD_OUT_SHARE": 0.5}.items():
+        monkeypatch.setattr(f"genfast.gen.defaults.{name}", value)
+    resumed = quick().fit(DATA, checkpoint=tmp_path / "state")
+    assert resumed.settings == expected.settings != quick().fit(DATA).settings
+    np.testing.assert_equal(resumed.sample(5, seed=0), expected.sample(5, seed=0))

@@ -21,8 +21,8 @@ def summaries(monkeypatch):
     """Each fit's summary, its random numbers from there on, and a weak reference to its rows."""
     found, summarize = [], fit.summarize
 
-    def watched(data, recommended, settings, loop):
-        summary, generated = summarize(data, recommended, settings, loop)
+    def watched(data, plan, settings, loop):
+        summary, generated = summarize(data, plan, settings, loop)
         found.append((copy.deepcopy(summary), loop.rng.get_state(), weakref.ref(data.rows)))
         return summary, generated
 
