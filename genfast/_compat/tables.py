@@ -23,6 +23,7 @@ from genfast.tables.model.recipe import TableRecipe
 from genfast.tables.model.trainer import TableTrainer
 
 from .quantiles.recipe import QuantileRecipe
+from .table_layout_6 import layout_of
 
 _ROWS_TO_CALIBRATE = 1 << 16
 
@@ -60,8 +61,8 @@ class _QuantileTrainer(Trainer):
 
 class _Format6Trainer(TableTrainer):
     def _read(self) -> tuple[TableRecipe, Tensor, Tensor]:
-        recipe, cells = TableRecipe.of(self.inputs.X, self.inputs.table, is_format_6=True)
-        codes = torch.from_numpy(recipe.layout.encode(cells))
+        layout, cells = layout_of(self.inputs.X, self.inputs.table)
+        recipe, codes = TableRecipe(layout), torch.from_numpy(layout.encode(cells))
         reading = json.dumps([recipe.schema.describe(), [*map(str, recipe.rules)]]).encode()
         try:
             self._require_same_table(zlib.crc32(codes.numpy().data, zlib.crc32(reading)))

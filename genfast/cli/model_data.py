@@ -26,7 +26,7 @@ class Source:
     encoding: str | None
     header: int | None
     separator: str | None
-    # As --kind takes them. Earlier releases did not record them.
+    # As --kind takes them.
     kinds: Sequence[str] = ()
 
     def read(self) -> tuple[Any, Any]:

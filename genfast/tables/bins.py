@@ -66,26 +66,6 @@ class Bins:
         return cls._ordered(lows, highs, weights, cells, most_bins, after_cuts)
 
     @classmethod
-    def of_format_6(cls, cells: Cells, is_ordered: bool, most_bins: int, is_day: bool) -> Self:
-        """For a checkpoint of that format, whose weights belong to bins that keep lone values."""
-        values, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
-        if not is_ordered or len(values) < 3:
-            return cls.of(cells, is_ordered=False)
-        most_values, most = _VALUES_OF_A_BIN * most_bins, _RANGES_OF_A_BIN * most_bins
-        if repeats_values(counts, most_values) or (is_day and len(values) <= most_values):
-            ranges = values, values, smoothed_counts(values, counts)
-        else:
-            reach = np.diff(values) / 2
-            reach[(after_gaps := _after_gaps(values, values)) - 1] = 0
-            is_common = counts > max(2, counts.sum() / most)
-            lows = values - np.r_[0, reach] * ~is_common
-            highs = values + np.r_[reach, 0] * ~is_common
-            starts = np.union1d(_run_starts(counts, most, is_common), after_gaps)
-            ends = np.r_[starts[1:], len(values)]
-            ranges = lows[starts], highs[ends - 1], np.add.reduceat(counts, starts, dtype=float)
-        return cls._ordered(*ranges, cells, most_bins, np.empty(0, int))
-
-    @classmethod
     def _unordered(cls, lows: Cells, highs: Cells, weights: NDArray[np.number], rows: int) -> Self:
         """A bin for each range."""
         ends = lows.tolist(), None if (lows == highs).all() else highs.tolist()

@@ -35,9 +35,7 @@ class Schema:
     enums: list[str]
 
     @classmethod
-    def of(
-        cls, data: Any, kinds: Mapping[Any, str] | None = None, *, merges_spellings: bool = True
-    ) -> tuple[Self, Cells]:
+    def of(cls, data: Any, kinds: Mapping[Any, str] | None = None) -> tuple[Self, Cells]:
         """The schema and the cells of a table. `kinds` overrides what is inferred for a column."""
         frame = as_pandas(data)
         if frame.empty:
@@ -58,7 +56,7 @@ class Schema:
             declared = with_marks(frame.set_axis(names, axis=1), declared)
         except ValueError as error:
             problems.append(str(error))
-        reading = _Reading.of(frame, declared, merges_spellings)
+        reading = _Reading.of(frame, declared)
         if problems := problems + reading.problems:
             raise ValueError("\n".join(problems))
         columns, cells = [*reading.columns.values()], reading.cells
@@ -135,15 +133,14 @@ class _Reading:
     problems: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, declared: Mapping[Name, str], merges_spellings: bool) -> Self:
+    def of(cls, frame: pd.DataFrame, declared: Mapping[Name, str]) -> Self:
         reading, repeated_keys = cls(np.empty(frame.shape, order="F")), []
         for place, name in enumerate(_names(frame)):
             try:
                 distinct = Distinct.of(frame.iloc[:, place], name)
                 column = infer(distinct, declared.get(name))
                 if isinstance(column, Category):
-                    column = column.merged(distinct) if merges_spellings else column
-                    column = without_declared_keys(column)
+                    column = without_declared_keys(column.merged(distinct))
                 reading._add(place, column, distinct)
             except ColumnError as error:
                 remedies = options(name, *error.kinds)
@@ -177,7 +174,7 @@ def refuse_identifiers(table: Any) -> None:
 
 def identifiers_in(data: Any) -> list[Name]:
     """The columns that a fit would replace, whether or not all the others can be read."""
-    columns = _Reading.of(as_pandas(data), {}, merges_spellings=False).columns
+    columns = _Reading.of(as_pandas(data), {}).columns
     return [column.name for column in columns.values() if column.is_invented]
 
 

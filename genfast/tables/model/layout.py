@@ -15,7 +15,6 @@ from ..schema import Schema
 from .variables import (
     Trend,
     Variable,
-    find_trends,
     mark_clusters,
     rest_of,
     usual_trends,
@@ -40,7 +39,7 @@ class Layout:
     def of(cls, schema: Schema, cells: Cells, found: list[Rule], counted: Flags) -> Self:
         rules, columns = RuleSet(schema, found), schema.columns
         different = cells[counted_rows(columns, cells)]
-        limits = [_limits(cells[counted[:, p], p], c.is_ordered) for p, c in enumerate(columns)]
+        limits = [limits_of(cells[counted[:, p], p], c.is_ordered) for p, c in enumerate(columns)]
         lows, highs, _ = np.array(limits).T
         trends = usual_trends(columns, different, rules, lows, highs)
         for trend in trends:
@@ -60,15 +59,6 @@ class Layout:
                 # It is a fixed share of the column's largest value, which it would give away.
                 column.grid.noise = 2.0 ** math.ceil(math.log2(column.grid.noise))
         mark_clusters(variables, different, trends)
-        return cls(schema, rules, determined, trends, variables, limits)
-
-    @classmethod
-    def of_format_6(cls, schema: Schema, cells: Cells, found: list[Rule]) -> Self:
-        """A checkpoint of that format does not hold its layout, which keeps lone values."""
-        rules = RuleSet(schema, found)
-        determined, trends = rules.determined(cells), find_trends(schema.columns, cells, rules, 1)
-        variables = variables_of(schema.columns, cells, trends, determined, None)
-        limits = [_limits(own, is_trimmed=False) for own in cells.T]
         return cls(schema, rules, determined, trends, variables, limits)
 
     def encode(self, cells: Cells) -> NDArray[np.int16]:
@@ -144,7 +134,7 @@ def require_few_values(schema: Schema) -> None:
         )
 
 
-def _limits(cells: Cells, is_trimmed: bool) -> tuple[float, float, bool]:
+def limits_of(cells: Cells, is_trimmed: bool) -> tuple[float, float, bool]:
     filled = cells[~np.isnan(cells)]
     ends = np.concatenate(ranges_of(filled)) if is_trimmed else filled
     low, high = (float(ends.min()), float(ends.max())) if len(ends) else (1.0, 0.0)

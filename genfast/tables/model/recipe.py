@@ -48,15 +48,12 @@ class TableRecipe(ArrayRecipe):
         ]
 
     @classmethod
-    def of(cls, table: Any, options: TableOptions, is_format_6: bool) -> tuple[Self, Cells]:
+    def of(cls, table: Any, options: TableOptions) -> tuple[Self, Cells]:
         """The recipe, and the table's cells."""
-        schema, cells = Schema.of(table, options.kinds, merges_spellings=not is_format_6)
+        schema, cells = Schema.of(table, options.kinds)
         require_few_values(schema)
         counted = counted_cells(schema.columns, cells, table)
-        asked = options.rules, options.ignore_rules
-        rules = choose_rules(schema, cells, *asked, is_format_6, counted)
-        if is_format_6:
-            return cls(Layout.of_format_6(schema, cells, rules)), cells
+        rules = choose_rules(schema, cells, options.rules, options.ignore_rules, counted)
         return cls(Layout.of(schema, cells, rules, counted)), cells
 
     @classmethod

@@ -93,7 +93,7 @@ class TableTrainer(Trainer):
             recipe = TableRecipe.from_description(resolved["table"])
             cells = recipe.schema.encode(table)
         else:
-            recipe, cells = TableRecipe.of(table, options, is_format_6=False)
+            recipe, cells = TableRecipe.of(table, options)
             resolved["table"] = recipe.layout.describe()
         codes = recipe.layout.encode(cells)
         counted = counted_cells(recipe.schema.columns, cells, table)

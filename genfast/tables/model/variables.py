@@ -78,21 +78,17 @@ class Variable:
         return variable
 
 
-def find_trends(
-    columns: list[Column], cells: Cells, rules: RuleSet, least_rows: int = 2
-) -> list[Trend]:
-    """In the order in which they can be completed. They list only values with `least_rows`."""
+def find_trends(columns: list[Column], cells: Cells, rules: RuleSet) -> list[Trend]:
+    """In the order in which they can be completed. They list only values that repeat."""
     some = cells[:: 1 + len(cells) // _ROWS_SEARCHED]
     free = [p for p, column in enumerate(columns) if column.is_ordered and p not in rules.computing]
     rows, places = next(complete_parts(some, free))
     found = relations(some := some[rows], places, _MOST_UNEXPLAINED_BY_A_SUM)
-    trends = [_trend(r, columns[r.target], cells[:, r.target], some, least_rows) for r in found]
+    trends = [_trend(r, columns[r.target], cells[:, r.target], some) for r in found]
     return [trend for trend in reversed(trends) if trend]
 
 
-def _trend(
-    relation: Relation, column: Column, own: Cells, some: Cells, least_rows: int
-) -> Trend | None:
+def _trend(relation: Relation, column: Column, own: Cells, some: Cells) -> Trend | None:
     """None if the column is better drawn as it is. `some` rows have all of its sources."""
     values, counts = np.unique(own[~np.isnan(own)], return_counts=True)
     unexplained, whole = relation.residuals(some).var(), relation.weights.round()
@@ -100,7 +96,7 @@ def _trend(
     weights = whole if is_sum else rounded(relation.weights, 9)
     keeps_step = is_sum and isinstance(column, Ordered) and column.step > 0
     is_listed = repeats_values(counts, 1024) and not keeps_step
-    listed = values[counts >= least_rows].tolist() if is_listed else None
+    listed = values[counts > 1].tolist() if is_listed else None
     sources = np.array(relation.sources)[weights != 0].tolist()
     trend = Trend(relation.target, sources, weights[weights != 0].tolist(), listed)
     # A common value, such as a flat fare or a usual surcharge, survives only where it is drawn.
@@ -142,31 +138,22 @@ def variables_of(
     cells: Cells,
     trends: list[Trend],
     determined: list[int],
-    counted: Flags | None,
+    counted: Flags,
 ) -> list[Variable]:
-    """In the order in which they are drawn: the simplest first, and a rest after its sources.
-
-    Without `counted`, they are those of format 6.
-    """
+    """In the order in which they are drawn: the simplest first, and a rest after its sources."""
     most = int(np.clip(_BINS_OF_A_TABLE // len(columns), _LEAST_BINS, _MOST_BINS))
     rests = {trend.target: 1 + turn for turn, trend in enumerate(trends)}
     variables = []
     for place, column in enumerate(columns):
+        if place in determined:
+            continue
         own = rest_of(place, cells, trends)
-        for variable in (
-            _parts(place, column, own, place in rests) if place not in determined else ()
-        ):
-            is_day = variable.part == "day"
-            if counted is None:
-                variable.bins = Bins.of_format_6(
-                    variable.of_column(own), column.is_ordered, most, is_day
-                )
-            else:
-                if is_day:
-                    days = own[~np.isnan(own)] // _DAY
-                    variable.weekdays = np.unique(days % _WEEK).astype(int).tolist()
-                values = variable.of_column(own)
-                variable.bins = Bins.of(values, column.is_ordered, most, counted[:, place])
+        for variable in parts_of(place, column, own, place in rests):
+            if variable.part == "day":
+                days = own[~np.isnan(own)] // _DAY
+                variable.weekdays = np.unique(days % _WEEK).astype(int).tolist()
+            values = variable.of_column(own)
+            variable.bins = Bins.of(values, column.is_ordered, most, counted[:, place])
             variables.append(variable)
     return sorted(variables, key=lambda each: (rests.get(each.place, 0), len(each.bins)))
 
@@ -182,7 +169,7 @@ def mark_clusters(variables: list[Variable], cells: Cells, trends: list[Trend]) 
         variable.bins.clusters = variable.bins.between(*ends.T).tolist()
 
 
-def _parts(place: int, column: Column, cells: Cells, is_rest: bool) -> Iterator[Variable]:
+def parts_of(place: int, column: Column, cells: Cells, is_rest: bool) -> Iterator[Variable]:
     """Over many days, bins of whole instants would lose the time of day."""
     is_timed = column.kind == "date" and not is_rest and np.nanstd(cells % _DAY) > 0
     if is_timed and np.nanmax(cells) - np.nanmin(cells) > _WEEK * _DAY:

@@ -15,7 +15,7 @@ from . import conditions, formulas, lookups
 from .rule import Lookup, Rule, parse_rule
 from .rule_set import RuleSet
 
-LEAST_ROWS, _MOST_RULES_OF_FORMAT_6 = 30, 500
+LEAST_ROWS = 30
 # Chance would give a table one false rule less often than this.
 _BY_CHANCE = 1e-3
 _EQUAL_BY_CHANCE, _MANY_EQUAL = 0.05, 0.3  # shares of the rows
@@ -24,39 +24,52 @@ _MOST_ROWS, _ROWS_OF_A_WIDE_TABLE, _MOST_COMPARISONS = 50_000, 2000, 200_000_000
 _SHUFFLED_ROWS, _MOST_CANDIDATES = 8192, 3000
 
 
+class RowSample:
+    """The rows that candidates come from."""
+
+    def __init__(self, cells: Cells) -> None:
+        (count, width), self.rng = cells.shape, np.random.default_rng(0)
+        most = min(_MOST_ROWS, max(_ROWS_OF_A_WIDE_TABLE, _MOST_COMPARISONS // width**2))
+        self.places = self.rng.permutation(count)[:most]
+        self.rows = np.asfortranarray(cells[self.places])
+        self.is_new = _are_new(self.rows, self.rng)
+        self.distinct = np.asfortranarray(self.rows[self.is_new])
+
+
 def find_rules(
+    schema: Schema, cells: Cells, declared: Iterable[Rule] = (), counted: Flags | None = None
+) -> list[Rule]:
+    """The declared rules, and then those that are found, which name no lone values."""
+    if len(cells) < LEAST_ROWS:
+        return list(declared)
+    sample = RowSample(cells)
+    different = sample.rows[counted_rows(schema.columns, sample.rows)]
+    is_lone = lone_cells(sample.distinct, counted_rows(schema.columns, sample.distinct))
+    if counted is not None:
+        is_lone |= lone_cells(cells, counted)[sample.places[sample.is_new]]
+    return rules_in(sample, schema, cells, declared, different, is_lone)
+
+
+def rules_in(
+    sample: RowSample,
     schema: Schema,
     cells: Cells,
-    declared: Iterable[Rule] = (),
-    is_format_6: bool = False,
-    counted: Flags | None = None,
+    declared: Iterable[Rule],
+    different: Cells,
+    is_lone: Flags,
 ) -> list[Rule]:
-    """The declared rules, and then those that are found. Only format 6 names lone values."""
-    rules, (count, width) = RuleSet(schema, declared), cells.shape
-    if count < LEAST_ROWS:
-        return list(rules)
-    rng = np.random.default_rng(0)
-    most = min(_MOST_ROWS, max(_ROWS_OF_A_WIDE_TABLE, _MOST_COMPARISONS // width**2))
-    some = np.asfortranarray(cells[chosen := rng.permutation(count)[:most]])
+    """Only the sample's `different` rows count as evidence. `is_lone` is of its distinct ones."""
+    rules, some, distinct = RuleSet(schema, declared), sample.rows, sample.distinct
+    count = len(cells) * len(different) // len(some)
     # In nats. A rule needs more of it where there are more pairs of columns to try.
-    evidence = math.log(width**2 / _BY_CHANCE)
-    is_new = _are_new(some, rng)
-    distinct = np.asfortranarray(some[is_new])
-    if is_format_6:
-        different, is_lone = some, np.zeros(distinct.shape, bool)
-    else:
-        different = some[counted_rows(schema.columns, some)]
-        is_lone = lone_cells(distinct, counted_rows(schema.columns, distinct))
-        if counted is not None:
-            is_lone |= lone_cells(cells, counted)[chosen[is_new]]
-        count = count * len(different) // len(some)
+    evidence = math.log(cells.shape[1] ** 2 / _BY_CHANCE)
     candidates = itertools.chain(
         formulas.equations(schema, distinct, rules),
-        lookups.candidates(schema, some, is_new, rules, evidence),
+        lookups.candidates(schema, some, sample.is_new, rules, evidence),
         formulas.comparisons(schema, distinct),
         conditions.candidates(schema, distinct, is_lone, evidence),
     )
-    shuffled = _Shuffled(different, rules, rng)
+    shuffled = _Shuffled(different, rules, sample.rng)
     for text in itertools.islice(candidates, _MOST_CANDIDATES):
         try:
             rule = parse_rule(text, schema, some)
@@ -67,7 +80,7 @@ def find_rules(
             continue
         if rule.holds(cells).all():
             rules.add(rule)
-    return list(rules)[: _MOST_RULES_OF_FORMAT_6 if is_format_6 else None]
+    return list(rules)
 
 
 def _are_new(cells: Cells, rng: np.random.Generator) -> Flags:
@@ -103,28 +116,27 @@ def choose_rules(
     cells: Cells,
     declared: Iterable[str],
     ignored: Iterable[str],
-    is_format_6: bool = False,
     counted: Flags | None = None,
 ) -> list[Rule]:
     """The rules for a fit. `ignored` names found rules, or is "all" of them."""
     own, problems = [], []
     for text in declared:
         try:
-            own.append(_declared(text, schema, cells))
+            own.append(declared_rule(text, schema, cells))
         except ValueError as error:
             problems.append(str(error))
-    unwanted = {_bare(text): text for text in ignored}
+    unwanted = {bare(text): text for text in ignored}
     counted = counted_cells(schema.columns, cells) if counted is None else counted
-    every = own if "all" in unwanted else find_rules(schema, cells, own, is_format_6, counted)
+    every = own if "all" in unwanted else find_rules(schema, cells, own, counted)
     found = every[len(own) :]
-    known = {"all", *(_bare(rule.text) for rule in found)}
-    if unknown := [text for bare, text in unwanted.items() if bare not in known]:
+    known = {"all", *(bare(rule.text) for rule in found)}
+    if unknown := [text for key, text in unwanted.items() if key not in known]:
         listed = "; ".join(map(str, found)) or "none"
         problems.append(f"there is no rule {unknown[0]!r} to turn off; those found are: {listed}")
     if problems:
         raise ValueError("\n".join(problems))
-    rules = own + [rule for rule in found if _bare(rule.text) not in unwanted]
-    return rules if is_format_6 else [*_without_lone_keys(rules, len(own), schema, cells, counted)]
+    rules = own + [rule for rule in found if bare(rule.text) not in unwanted]
+    return [*_without_lone_keys(rules, len(own), schema, cells, counted)]
 
 
 def _without_lone_keys(
@@ -149,7 +161,7 @@ def _too_rare(rule: Rule) -> ValueError:
     )
 
 
-def _declared(text: str, schema: Schema, cells: Cells) -> Rule:
+def declared_rule(text: str, schema: Schema, cells: Cells) -> Rule:
     rule = parse_rule(text, schema, cells)
     if isinstance(rule, Lookup) and 4 * len(rule.entries) > len(cells) > 20:
         raise _too_rare(rule)
@@ -162,6 +174,6 @@ def _declared(text: str, schema: Schema, cells: Cells) -> Rule:
     return rule
 
 
-def _bare(text: str) -> str:
+def bare(text: str) -> str:
     """A shell makes blanks and quotation marks hard to get right."""
     return "".join(char for char in text if not char.isspace() and char not in "`'\"")
