@@ -91,7 +91,7 @@ class ResolvedSettings(Settings):
 
 
 @dataclass(frozen=True)
-class Plan:
+class FitPlan:
     """What a fit resolves besides its settings. No argument sets these."""
 
     clustered: bool  # whether the generator is a mixture that starts from clusters

@@ -11,7 +11,7 @@ from torch.nn.modules.batchnorm import _NormBase
 
 from genfast.data import ArrayRecipe, Defaults, Rows
 
-from .config import Plan, ResolvedSettings, Settings, filled
+from .config import FitPlan, ResolvedSettings, Settings, filled
 from .kernel import sampling_for
 from .networks import presets
 from .networks.autoencoder import BATCH_SIZE
@@ -43,7 +43,7 @@ def resolve(
     rows: Rows,
     generator: nn.Module | None,
     encoded: int | None,
-) -> tuple[ResolvedSettings, Plan]:
+) -> tuple[ResolvedSettings, FitPlan]:
     """All but the kernel's scales. `encoded` is the width of a given encoder's output."""
     clustered, own_loss, views, view_code_dim = recommended.clustered, recommended.own_loss, 0, 0
     if settings.preset and settings.num_frequencies is None:
@@ -62,7 +62,7 @@ def resolve(
     width = settings.code_dim or math.prod(rows.shape)
     settings = _for_kernel(settings, encoded or width, rows.device, recommended)
     mixture = _FINE if clustered else _ONE_OCTAVE
-    plan = Plan(clustered, own_loss, views, view_code_dim, mixture, _HELD_OUT_SHARE)
+    plan = FitPlan(clustered, own_loss, views, view_code_dim, mixture, _HELD_OUT_SHARE)
     return _for_network(settings, width, clustered), plan
 
 

@@ -18,7 +18,7 @@ from genfast.io import tensors as storage
 
 from . import sizes
 from .adapter import adapter_for, require_trainable
-from .config import Plan, ResolvedSettings, Settings, as_plain, seed_of
+from .config import FitPlan, ResolvedSettings, Settings, as_plain, seed_of
 from .copies import refuse_copies
 from .networks import (
     Adapter,
@@ -99,7 +99,7 @@ class Trainer:
         places = None if places is None else places.to(rows.device)
         return Dataset(rows, recipe, labels, places, encoder), recommended
 
-    def prepare(self, dataset: Dataset, settings: ResolvedSettings, plan: Plan) -> None:
+    def prepare(self, dataset: Dataset, settings: ResolvedSettings, plan: FitPlan) -> None:
         """Refuses, before any step, a fit too large for memory or a generator that cannot run."""
         rows, recipe, loop = dataset.rows, dataset.recipe, self.loop
         sizes.require_room(settings, rows, loop.split, dataset.encoded_width)

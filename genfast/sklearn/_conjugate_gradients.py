@@ -119,7 +119,8 @@ class Solver:
         self.steps, self.converged = int(self.nu == 1), self.nu == 1
         # The gradient is center - pull, where pull = Σ αΦ for the current shares.
         shares, self._pull = np.zeros(len(caps)), np.zeros_like(self.center)
-        scores, narrowness = points.scores(self.center), _FIRST_RAMP * _NARROWING**is_warm
+        scores = points.scores(self.center)
+        narrowness = _FIRST_RAMP * _NARROWING if is_warm else _FIRST_RAMP
         reach = self._spread(scores) / 2 if is_warm else np.inf
         while not self.converged and self.steps < self.most_steps:
             spread = self._spread(scores)
@@ -140,7 +141,7 @@ class Solver:
             self.report(f"{len(caps)} rows, step {self.steps}: the scores moved by {moved:.2g}")
             self.converged = settled and moved <= self._tol
             reach = max(2 * np.abs(shift - shift.mean()).max(), precision)
-            narrowness = max(narrowness * _NARROWING**settled, 2 * self._tol)
+            narrowness = max(narrowness * _NARROWING if settled else narrowness, 2 * self._tol)
 
     def _descend(
         self, points: Points, ramp: _Ramp, scores: Vector, reach: float, precision: float

@@ -19,10 +19,10 @@ from genfast._utils.progress import Progress
 from genfast._utils.tensors import Device, without_autocast
 
 from ._gp.calibration import Link
-from ._gp.fit import Fit, Settings, fit
+from ._gp.fit import Fit, FitOptions, fit
 from ._gp.outliers import gross_errors
 from ._gp.posterior import Posterior
-from ._gp.rows import Array, Rows
+from ._gp.rows import Array, TrainingRows
 from ._gp.targets import Posteriors, groups_of
 from ._guards import (
     checked_weights,
@@ -79,17 +79,19 @@ class _FourierGP(VersionedPickle, BaseEstimator):
             raise ValueError(f"device={self.device!r}, but torch finds no such GPU; use 'cpu'")
         return device
 
-    def _rows_and_seed(self, X: Array, Y: Array, weights: ArrayLike | None) -> tuple[Rows, int]:
+    def _rows_and_seed(
+        self, X: Array, Y: Array, weights: ArrayLike | None
+    ) -> tuple[TrainingRows, int]:
         rng = check_random_state(self.random_state)
-        rows = Rows.of(X, Y, checked_weights(weights, len(X)), rng)
+        rows = TrainingRows.of(X, Y, checked_weights(weights, len(X)), rng)
         if len(rows) < 2:
             raise ValueError("a Gaussian process needs two different rows, but got 1 sample")
         return rows, int(rng.randint(2**31))
 
-    def _fit(self, rows: Rows, seed: int) -> Fit:
+    def _fit(self, rows: TrainingRows, seed: int) -> Fit:
         how = self._device(), Progress(bool(self.verbose)), isinstance(self, ClassifierMixin)
         seeded = torch.Generator("cpu").manual_seed(seed)
-        return fit(rows, Settings(self._frequencies(), self.frequency_steps, *how), seeded)
+        return fit(rows, FitOptions(self._frequencies(), self.frequency_steps, *how), seeded)
 
     def _keep(self, fits: list[Fit], order: Array) -> None:
         self._posterior = Posteriors([each.posterior for each in fits], order)

@@ -14,11 +14,7 @@ from genfast._utils.pickling import VersionedPickle
 from genfast._utils.tensors import viewed
 from genfast.functional._signs import project
 
-from ._guards import (
-    claimed_shape,
-    require_output,
-    unchanged_on_failure,
-)
+from ._guards import claimed_shape, require_output, unchanged_on_failure
 from ._planes.facets import MOST_DIMS
 from ._planes.placement import in_type_of, random_planes
 from ._planes.shapes import shape_planes

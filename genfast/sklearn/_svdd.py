@@ -380,4 +380,4 @@ def _level(scores: Vector, weights: Vector, nu: float) -> float:
     level = -float(best_radius_sq(viewed(-scores), nu, viewed(weights)))
     # With no row outside, the lowest must stay inside whatever its rounding.
     all_in = len(scores) == 1 or weights[scores.argmin()] >= nu * weights.sum() + weights.min() / 2
-    return level - 5e-5 * np.abs(scores).max() * all_in
+    return level - 5e-5 * np.abs(scores).max() if all_in else level

@@ -160,7 +160,7 @@ class Categories:
         values = pd.Series(column.dropna().unique().tolist(), dtype=object).tolist()
         if len(values) > min(_MOST_CATEGORIES, max(_LEAST_IDENTIFIERS, column.count() / 2)):
             raise _not_data(name, f"has {len(values)} different texts: identifiers or free text")
-        values = [*sorted(values, key=str), *[None] * column.hasnans]
+        values = [*sorted(values, key=str), *([None] if column.hasnans else [])]
         shares = np.bincount(_places(values, column)) / len(column)
         kind = declared, is_declared and column.cat.ordered
         return cls(name, str(column.dtype), values, *kind, shares.tolist(), [0.0] * len(values))

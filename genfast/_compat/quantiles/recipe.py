@@ -18,11 +18,11 @@ from genfast.tables.names import find_column
 from genfast.tables.schema import require_columns
 
 from .columns import Categories, Name, Numbers
-from .trends import Trend, find_trends
+from .trends import QuantileTrend, find_trends
 
 
 class QuantileRecipe(ArrayRecipe):
-    def __init__(self, columns: list[Numbers | Categories], trends: list[Trend]) -> None:
+    def __init__(self, columns: list[Numbers | Categories], trends: list[QuantileTrend]) -> None:
         self.columns, self.trends = columns, trends
 
     @classmethod
@@ -111,7 +111,7 @@ class QuantileRecipe(ArrayRecipe):
     @classmethod
     def from_description(cls, about: dict[str, Any], standardizer: Standardizer) -> Self:
         columns = [(Numbers if "levels" in c else Categories)(**c) for c in about["columns"]]
-        trends = [Trend(**t | {"rest": Numbers(**t["rest"])}) for t in about["trends"]]
+        trends = [QuantileTrend(**t | {"rest": Numbers(**t["rest"])}) for t in about["trends"]]
         return cls(columns, trends).standardized_by(standardizer)
 
     def export(self, samples: pd.DataFrame, form: Form) -> Any:

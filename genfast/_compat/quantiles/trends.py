@@ -17,7 +17,7 @@ _LEAST_ROWS_FOR_A_COLUMN, _LEAST_VALUES = 10, 20
 
 
 @dataclass
-class Trend:
+class QuantileTrend:
     """The column named `rest.name` is `constant`, plus `weights` times `sources`, plus the rest."""
 
     sources: list[Name]
@@ -50,10 +50,10 @@ class Trend:
         return frame[self.sources].to_numpy(float) @ self.weights + self.constant
 
 
-def find_trends(frame: pd.DataFrame, columns: list[Numbers]) -> list[Trend]:
+def find_trends(frame: pd.DataFrame, columns: list[Numbers]) -> list[QuantileTrend]:
     """Best explained first. A trend's sources hold no column of an earlier one."""
     left = [column for column in columns if len(column.values) > 1]
-    trends: list[Trend] = []
+    trends: list[QuantileTrend] = []
     while 2 <= len(left) <= len(frame) / _LEAST_ROWS_FOR_A_COLUMN:
         cells = frame[[column.name for column in left]].to_numpy(float)
         mean, spread = cells.mean(0), cells.std(0)
@@ -75,5 +75,7 @@ def find_trends(frame: pd.DataFrame, columns: list[Numbers]) -> list[Trend]:
         if is_exact := bool(unexplained[best] < _EXACT):
             cells = np.array([-1e-2, 1e-2]) * spread[best]
         rest = Numbers.of(name, pd.Series(cells))
-        trends.append(Trend([c.name for c in left], weights.tolist(), constant, rest, is_exact))
+        trends.append(
+            QuantileTrend([c.name for c in left], weights.tolist(), constant, rest, is_exact)
+        )
     return trends

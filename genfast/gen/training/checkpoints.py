@@ -17,12 +17,12 @@ from torch import Tensor
 from genfast._utils.progress import Progress
 from genfast.io import tensors as storage
 
-from ..config import Plan, Settings
+from ..config import FitPlan, Settings
 from .graphs import StepGraphs
 from .splits import Unsplit
 
 Stateful = torch.nn.Module | torch.optim.Optimizer | torch.Generator | Tensor
-Resolved = TypeVar("Resolved", bound=Settings | Plan)
+Resolved = TypeVar("Resolved", bound=Settings | FitPlan)
 
 _SECONDS_BETWEEN_CHECKPOINTS = 30.0
 SAME_DATA = "give the same rows, with the same options for reading them and the same rules"

@@ -11,7 +11,7 @@ from genfast.data import ArrayRecipe, Labels, Rows, Standardizer, View, WholeRow
 from genfast.nn import EnclosingBall
 
 from .. import kernel
-from ..config import Plan, ResolvedSettings, make_ball, seed_of
+from ..config import FitPlan, ResolvedSettings, make_ball, seed_of
 from ..diagnostics import diagnose
 from ..networks import (
     Clusters,
@@ -75,7 +75,7 @@ class Summary:
 
 
 def summarize(
-    data: Dataset, plan: Plan, settings: ResolvedSettings, loop: TrainingLoop
+    data: Dataset, plan: FitPlan, settings: ResolvedSettings, loop: TrainingLoop
 ) -> tuple[Summary, Rows]:
     """Also returns the rows as the generator makes them in training: as codes, or as they are."""
     rows, standardizer, history = data.rows, data.recipe.standardizer, dict[str, Tensor]()
@@ -141,7 +141,7 @@ def _with_labels(points: Rows, labels: Tensor | None) -> tuple[Tensor, Tensor | 
 
 def _enclosed(
     points: Rows,
-    plan: Plan,
+    plan: FitPlan,
     settings: ResolvedSettings,
     loop: TrainingLoop,
     history: dict[str, Tensor],

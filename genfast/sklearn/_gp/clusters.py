@@ -6,12 +6,14 @@ import numpy as np
 import torch
 from scipy.special import bdtrc
 
-from .rows import Array, Rows, batches
+from .rows import Array, TrainingRows, batches
 
 _NEIGHBOURS = 8
 
 
-def nearest(rows: Rows, chosen: Array, points: Callable[[Rows], torch.Tensor]) -> Array:
+def nearest(
+    rows: TrainingRows, chosen: Array, points: Callable[[TrainingRows], torch.Tensor]
+) -> Array:
     """For each of the chosen rows, the nearest others, in order."""
     centers, distances, places = points(rows[chosen]), [], []
     for some in batches(len(rows), rows.X.shape[1] + len(chosen)):
@@ -24,7 +26,7 @@ def nearest(rows: Rows, chosen: Array, points: Callable[[Rows], torch.Tensor]) -
     return np.take_along_axis(np.hstack(places), order, 1)
 
 
-def adjacent(rows: Rows, chosen: Array) -> Iterator[Array]:
+def adjacent(rows: TrainingRows, chosen: Array) -> Iterator[Array]:
     """Likewise along each column, upwards and downwards."""
     steps = np.arange(1, _NEIGHBOURS + 1)
     for column in rows.X.T:

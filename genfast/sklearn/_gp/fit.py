@@ -20,7 +20,7 @@ from .learning import Sample, train_frequencies, usual_steps
 from .posterior import Posterior
 from .restarts import learn_kernel
 from .ridge import Block, DirectSolver, NormalEquations, solve_iteratively
-from .rows import Array, Rows, batches
+from .rows import Array, TrainingRows, batches
 
 # Of frequencies. With more than the most, conjugate gradients take over from the usual number.
 _LEAST, USUAL, MOST_SOLVED_DIRECTLY, _PER_ROW = 512, 1024, 2048, 4
@@ -36,7 +36,7 @@ _MOST_ITERATIONS = 500
 _MOST_LOSS = 1.15
 
 
-class Settings(NamedTuple):
+class FitOptions(NamedTuple):
     frequencies: int | None
     frequency_steps: int | None
     device: torch.device
@@ -50,23 +50,24 @@ class Fit(NamedTuple):
     posterior: Posterior
     length_scales: Array
     has_learned_frequencies: bool
-    judged: Rows
+    judged: TrainingRows
     unseen: Array
 
 
-def fit(rows: Rows, settings: Settings, rng: torch.Generator) -> Fit:
+def fit(rows: TrainingRows, settings: FitOptions, rng: torch.Generator) -> Fit:
     dims, progress = rows.X.shape[1], settings.progress
-    asked = settings.frequencies or int(np.clip(_PER_ROW * len(rows), _LEAST, USUAL))
+    count = settings.frequencies or int(np.clip(_PER_ROW * len(rows), _LEAST, USUAL))
     sampling: Sampling = "quasi-random" if dims <= _FEW_COLUMNS else "orthogonal"
-    drawn = Spectrum("matern", SMOOTHNESS, sampling).draw(asked, dims, rng).to(settings.device)
-    freq = drawn if asked <= MOST_SOLVED_DIRECTLY else drawn[:USUAL]
+    drawn = Spectrum("matern", SMOOTHNESS, sampling).draw(count, dims, rng).to(settings.device)
+    freq = drawn if count <= MOST_SOLVED_DIRECTLY else drawn[:USUAL]
 
     most_sampled = max(_LEAST_ROWS_SPLIT, _MOST_CELLS_SAMPLED // (dims + rows.Y.shape[1]))
     sampled = rows[: min(_MOST_ROWS_SAMPLED, most_sampled)]
     reader = _Reader.of(sampled, settings)
     knots = knots_of(sampled[:_MOST_ROWS_FOR_KNOTS].x, settings.device)
     held = int(np.clip(_HELD_OUT_SHARE * len(sampled), _LEAST_HELD_OUT, _MOST_HELD_OUT))
-    held *= len(rows) >= _LEAST_ROWS_SPLIT
+    if len(rows) < _LEAST_ROWS_SPLIT:
+        held = 0
     even = sampled.with_even_classes() if settings.is_classifier else sampled
     even_reader = _Reader.of(even, settings)
     training = even_reader.sample(even[held:], knots)
@@ -83,7 +84,7 @@ def fit(rows: Rows, settings: Settings, rng: torch.Generator) -> Fit:
     solutions = (_Solution(reader, *each, compared, judged, noise) for each in candidates)
     best = min(solutions, key=lambda solution: solution.error)
     is_learned = best.freq is not freq
-    if len(freq) == asked and best.error > _MOST_LOSS * exact_errors.square().mean():
+    if len(freq) == count and best.error > _MOST_LOSS * exact_errors.square().mean():
         wide, shares = widened(freq)
         other = _Solution(reader, kernel.warping(), wide, compared, judged, noise, shares)
         if other.error < best.error:
@@ -120,10 +121,10 @@ class _Reader:
 
     center: Array
     unit: Array
-    settings: Settings
+    settings: FitOptions
 
     @classmethod
-    def of(cls, rows: Rows, settings: Settings) -> "_Reader":
+    def of(cls, rows: TrainingRows, settings: FitOptions) -> "_Reader":
         y = rows.y.astype(np.float64)
         # Relative to a row, so that a constant target is exactly that; and without overflow.
         first = y[0].copy()
@@ -138,24 +139,24 @@ class _Reader:
     def divisor(self) -> Array:
         return np.where(self.unit > 0, self.unit, 1)
 
-    def _rest(self, rows: Rows, weights: Array) -> list[Tensor]:
+    def _rest(self, rows: TrainingRows, weights: Array) -> list[Tensor]:
         parts = (rows.y - self.center) / self.divisor, weights
         return [torch.from_numpy(part).to(self.settings.device, torch.float32) for part in parts]
 
-    def with_votes(self, rows: Rows) -> list[Tensor]:
+    def with_votes(self, rows: TrainingRows) -> list[Tensor]:
         """The targets and the votes."""
         return self._rest(rows, rows.votes)
 
-    def sample(self, rows: Rows, knots: Tensor) -> Sample:
+    def sample(self, rows: TrainingRows, knots: Tensor) -> Sample:
         places = knots.new_empty(len(rows), len(knots), dtype=torch.float32)
         for some in batches(*places.shape):
             places[some] = positions(rows[some].x, knots)
         return Sample(places, *self.with_votes(rows))
 
-    def block(self, rows: Rows, warping: Warping) -> Block:
+    def block(self, rows: TrainingRows, warping: Warping) -> Block:
         return Block(warping.parts(rows.x)[0].float(), *self._rest(rows, rows.weights))
 
-    def blocks(self, parts: Iterable[Rows], warping: Warping) -> Iterator[Block]:
+    def blocks(self, parts: Iterable[TrainingRows], warping: Warping) -> Iterator[Block]:
         return (self.block(part, warping) for part in parts)
 
     def posterior(self, solution: "_Solution", freq: Tensor, weight: Tensor) -> Posterior:
@@ -173,8 +174,8 @@ class _Solution:
         reader: _Reader,
         warping: Warping,
         freq: Tensor,
-        rows: Rows,
-        judged: Rows,
+        rows: TrainingRows,
+        judged: TrainingRows,
         noise: float,
         shares: Tensor | None = None,
         earlier: NormalEquations | None = None,
@@ -199,7 +200,7 @@ class _Solution:
         self.inverse_root = solver.inverse_root(self.ridge).float()
 
 
-def _solve_large(reader: _Reader, smaller: _Solution, freq: Tensor, rows: Rows) -> Tensor:
+def _solve_large(reader: _Reader, smaller: _Solution, freq: Tensor, rows: TrainingRows) -> Tensor:
     parts, steps = rows.blocks(), reader.settings.progress(range(_MOST_ITERATIONS), "iterating")
     weight, converged = solve_iteratively(
         lambda: reader.blocks(parts, smaller.warping), freq, smaller.ridge, steps

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .clusters import adjacent, chances, nearest
-from .rows import Array, Rows, batches
+from .rows import Array, TrainingRows, batches
 from .sketch import ROWS_FOR_SPREAD, Sketch, middle_and_spread
 
 _LEAST_ROWS = 10
@@ -35,7 +35,7 @@ _MOST_RATIO, _CHANCE = 50.0, 0.02
 _LONE, _LIKE_RATIO, _CHANCE_AMONG_ERRORS = 0.5, 5.0, 1e-4
 
 
-def gross_errors(rows: Rows) -> Array:
+def gross_errors(rows: TrainingRows) -> Array:
     """A mask of the rows."""
     aside = np.zeros(len(rows), bool)
     if len(rows) < _LEAST_ROWS:
@@ -50,7 +50,7 @@ def gross_errors(rows: Rows) -> Array:
     return is_gross
 
 
-def _unexplained(sketch: Sketch, rows: Rows) -> tuple[Array, Array]:
+def _unexplained(sketch: Sketch, rows: TrainingRows) -> tuple[Array, Array]:
     """The size of each doubtful row's error, or else zero; and which errors are beyond doubt."""
     found, is_gross = np.zeros(len(rows)), np.zeros(len(rows), bool)
     most = int(max(_ALWAYS_POSSIBLE, min(_MOST_ROWS, _MOST_SHARE * len(rows))))
@@ -71,7 +71,7 @@ def _unexplained(sketch: Sketch, rows: Rows) -> tuple[Array, Array]:
     return found, is_gross
 
 
-def _errors(sketch: Sketch, rows: Rows) -> tuple[Array, Array, Array]:
+def _errors(sketch: Sketch, rows: TrainingRows) -> tuple[Array, Array, Array]:
     """Targets × rows: errors over their expected sizes, errors in spreads, and targets in spreads.
 
     Targets that are nearly always the same have nothing to compare an error with, and are left out.
@@ -118,7 +118,7 @@ def _limit(errors: Array) -> float:
     return float(high * max(tail**2, 0.3 * math.sqrt(len(errors))))
 
 
-def _remoteness(rows: Rows, suspects: Array) -> Array:
+def _remoteness(rows: TrainingRows, suspects: Array) -> Array:
     """Each one's farthest cell from the median of the other rows, over their spread."""
     others = rows[np.delete(np.arange(len(rows)), suspects)]
     middle, spread, _ = middle_and_spread(others[:ROWS_FOR_SPREAD].x)
@@ -127,7 +127,9 @@ def _remoteness(rows: Rows, suspects: Array) -> Array:
         return np.nan_to_num(gaps / spread).max(1)
 
 
-def _are_shared(sketch: Sketch, rows: Rows, suspects: Array, errors: Array, sizes: Array) -> Array:
+def _are_shared(
+    sketch: Sketch, rows: TrainingRows, suspects: Array, errors: Array, sizes: Array
+) -> Array:
     """Whether each one's neighbours have large errors, or extreme targets, beyond chance."""
     tests = []
     for values in errors, sizes:

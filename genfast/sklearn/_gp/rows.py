@@ -22,7 +22,7 @@ def batches(count: int, width: int) -> Iterator[slice]:
 
 
 @dataclass(frozen=True)
-class Rows:
+class TrainingRows:
     """In a random order, so that any slice is a sample. A weight divides its row's noise."""
 
     X: Array

@@ -8,7 +8,7 @@ from genfast._utils.progress import Progress
 
 from .kernel import Kernel, knots_of, matern, positions
 from .learning import Sample, maximize_evidence
-from .rows import Array, Rows
+from .rows import Array, TrainingRows
 
 _CPU = torch.device("cpu")
 _USUAL_ROWS, _EXTREME_ROWS, _STEPS = 256, 24, 30
@@ -29,7 +29,7 @@ def middle_and_spread(values: Array) -> tuple[Array, Array, Array]:
 class Sketch:
     """Its targets are compressed: as they are in the middle, and logarithmic in the tails."""
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: TrainingRows) -> None:
         self._middle, spread, self.has_spread = middle_and_spread(rows[:ROWS_FOR_SPREAD].y)
         self._spread = np.where(spread > 0, spread, 1)
         # A sample alone would not show which columns explain the extreme targets.
@@ -51,10 +51,10 @@ class Sketch:
         """Relative to the median, in spreads."""
         return ((y - self._middle) / self._spread).clip(-1e100, 1e100)
 
-    def points(self, rows: Rows) -> Tensor:
+    def points(self, rows: TrainingRows) -> Tensor:
         return self._warping.parts(rows.x)[0]
 
-    def covariances(self, rows: Rows) -> Tensor:
+    def covariances(self, rows: TrainingRows) -> Tensor:
         """With the sketch's own rows."""
         return matern(self.points(rows), self._points)
 

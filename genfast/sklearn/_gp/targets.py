@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from .posterior import Posterior
-from .rows import Array, Rows
+from .rows import Array, TrainingRows
 from .sketch import Sketch
 
 _MOST_SEPARATE = 8
@@ -15,7 +15,7 @@ _MOST_SEPARATE = 8
 _NOISE_RATIO, _LEAST_NOISE = 2.5, 1e-3
 
 
-def groups_of(rows: Rows) -> list[list[int]]:
+def groups_of(rows: TrainingRows) -> list[list[int]]:
     """A few targets get a model each. Many share one with those of similar noise."""
     count = rows.Y.shape[1]
     if count <= _MOST_SEPARATE:

@@ -32,7 +32,7 @@ class TooThin(ValueError):
     """Distances along one column are lost in the rounding of those along another."""
 
 
-class View(NamedTuple):
+class Subspace(NamedTuple):
     basis: Floats  # a row of the data's columns for each axis; orthonormal unless `is_evened`
     points: Floats  # the class's centred coordinates
     noise: Floats  # a bound on the rounding error of each
@@ -47,7 +47,7 @@ def views(
     dims: SubspaceDims,
     keep_distances: bool,
     rng: np.random.RandomState,
-) -> Iterator[View]:
+) -> Iterator[Subspace]:
     """One view if the class lies in few dimensions, none if it is a point, and otherwise an endless
     run of shadows. Columns of very different sizes are evened out, unless `keep_distances`."""
     points, epsilon = x[rows].astype(np.float64, copy=False), float(np.finfo(x.dtype).eps)
@@ -80,7 +80,7 @@ def views(
             "the sizes of X's columns differ by more than float64's range; rescale them"
         )
 
-    def in_units(units: Floats) -> Iterator[View]:
+    def in_units(units: Floats) -> Iterator[Subspace]:
         """Without the constant columns, whose rounding would hide what the others do."""
         scaled = points[:, varies] / units, noise[:, varies] / units
         for view in _views(
@@ -120,7 +120,7 @@ def _views(
     directions: Callable[[tuple[int, int]], Floats],
     dims: SubspaceDims,
     rng: np.random.RandomState,
-) -> Iterator[View]:
+) -> Iterator[Subspace]:
     count, columns = points.shape
     most = MOST_DIMS if dims is None else _MOST_EXACT_DIMS if dims == "auto" else dims
 
@@ -149,7 +149,7 @@ def _views(
         yield from shadows
 
 
-def _real_views(bases: Floats, points: Floats, noise: Floats, are_shadows: bool) -> list[View]:
+def _real_views(bases: Floats, points: Floats, noise: Floats, are_shadows: bool) -> list[Subspace]:
     """The points in each basis's principal axes, less those along which they differ by rounding."""
     count = len(bases)
     shadows = np.stack(np.split(points @ np.concatenate(bases).T, count, axis=1))
@@ -161,5 +161,5 @@ def _real_views(bases: Floats, points: Floats, noise: Floats, are_shadows: bool)
         error = error + _OWN_ROUNDING * np.abs(shadow).max()
         real = (np.abs(shadow) > _LEAST_EXTENT * error).any(axis=0)
         if real.any():
-            found.append(View(basis[real], shadow[:, real], error[:, real], are_shadows))
+            found.append(Subspace(basis[real], shadow[:, real], error[:, real], are_shadows))
     return found

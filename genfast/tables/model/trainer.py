@@ -12,7 +12,7 @@ from genfast._utils.memory import require_memory
 from genfast._utils.tensors import seeded_weights
 from genfast.data import Defaults, Labels, Rows
 from genfast.gen import sizes
-from genfast.gen.config import Plan, ResolvedSettings, seed_of
+from genfast.gen.config import FitPlan, ResolvedSettings, seed_of
 from genfast.gen.trainer import Trained, Trainer
 from genfast.gen.training.checkpoints import TrainingLoop
 from genfast.gen.training.optimizer import CosineAdam
@@ -56,7 +56,7 @@ class TableTrainer(Trainer):
         recommended = recommend(self.settings, self._bins, len(codes))
         return Dataset(points, recipe, labels, None, None), recommended
 
-    def prepare(self, dataset: Dataset, settings: ResolvedSettings, plan: Plan) -> None:
+    def prepare(self, dataset: Dataset, settings: ResolvedSettings, plan: FitPlan) -> None:
         sizes.require_room(settings, dataset.rows, self.loop.split, None)
         needed = 4 * settings.batch_size * numbers_of_a_row(self._bins, len(self._codes))
         what = f"a fit with batch_size={settings.batch_size} on this table"
