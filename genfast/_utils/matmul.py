@@ -11,17 +11,17 @@ from torch import Tensor
 
 # Of the tiles that are cast to float64. Three of them are scratch memory.
 _SIDE = 1024
-# torch.backends.mkldnn.matmul.fp32_precision, without the microseconds that small calls feel.
-_precision = torch._C._get_fp32_precision_getter
+_ON_CPU = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+_ON_GPU = torch.backends.cuda.matmul
 
 
 def allows_bfloat16(like: Tensor) -> bool:
     """A GPU goes no lower than TF32."""
-    return like.is_cpu and _precision("mkldnn", "matmul") == "bf16"
+    return like.is_cpu and _ON_CPU.fp32_precision == "bf16"
 
 
 def allows_tf32(device: torch.device) -> bool:
-    return _precision("mkldnn" if device.type == "cpu" else "cuda", "matmul") == "tf32"
+    return (_ON_CPU if device.type == "cpu" else _ON_GPU).fp32_precision == "tf32"
 
 
 def add_product(out: Tensor, a: Tensor, b: Tensor, beta: int = 1, tf32: bool = True) -> Tensor:

@@ -75,7 +75,7 @@ def choose(device: torch.device, dtype: torch.dtype, dims: int, kind: str = "den
         if refusal:
             raise RuntimeError(f"the {name} back end cannot run: {refusal}")
         return name
-    if device == CPU or device.type != _GPU_TYPE:
+    if device is CPU or device.type != _GPU_TYPE:
         return "reference" if BACKENDS["cpu"].refusal(device, dtype, dims, kind) else "cpu"
     for name in preferred(dims):
         if _ON_GPU[name].refusal(device, dtype, dims, kind) is None:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from genfast._utils.matmul import add_product
 
-from .cpu import WIDE, CpuBackend
+from .cpu import WIDE, CpuBackend, favors_products
 from .protocol import Backend, Gradients, Projection, Wanted, rank_of
 
 # The phases of a block. Its features and their gradient take twice as many numbers each. On a CPU
@@ -26,6 +26,12 @@ _Pairs = Sequence[tuple[slice | None, slice | None]]
 
 def phases(device: torch.device) -> int:
     return _CPU_PHASES if device.type == "cpu" else _GPU_PHASES
+
+
+def is_one_small_block(rows: int, width: int, rank: int) -> bool:
+    """Whether a CPU does best to make all these features, and multiply them by k columns."""
+    # The fused kernel's way is longer, so a single output counts as two.
+    return rows * width <= 2 * _CPU_PHASES and favors_products(rows, max(rank, 2))
 
 
 def contract(

@@ -20,7 +20,7 @@ else:
     _IMPORT_PROBLEM = None
     _KERNELS = _C.cpu_kernels()
 
-# Comparing devices takes a third of the time of asking for their type.
+# Eager calls use this very object, since asking a device for its type is slow.
 CPU = torch.device("cpu")
 
 # Measured. The fused kernel makes a few slow passes over the weights, which many rows pay for.
@@ -40,6 +40,11 @@ def instruction_set() -> str:
             f"GENFAST_CPU_ISA is {name!r}, but this processor runs {', '.join(INSTRUCTION_SETS)}"
         )
     return name
+
+
+def favors_products(rows: int, rank: int) -> bool:
+    """Whether matrix products with features beat the fused kernel, for k columns of weights."""
+    return rank > _MOST_FUSED_COLUMNS or rows <= _ROWS_PER_COLUMN * rank
 
 
 def _kernels(x: Tensor) -> Any:
@@ -62,7 +67,7 @@ class CpuBackend:
     def refusal(self, device: torch.device, dtype: torch.dtype, dims: int, kind: str) -> str | None:
         return (
             _IMPORT_PROBLEM
-            if device == CPU or device.type == "cpu"
+            if device is CPU or device.type == "cpu"
             else f"the tensors are on {device}"
         )
 
@@ -104,8 +109,7 @@ class CpuBackend:
 
     def prefers_blocks(self, p: Projection, rank: int, wanted: Wanted) -> bool:
         rows, dims = p.x.shape
-        is_few = rows <= _ROWS_PER_COLUMN * rank
-        return rank > _MOST_FUSED_COLUMNS or (is_few and (rank > 1 or dims >= WIDE))
+        return favors_products(rows, rank) and (rank > 1 or dims >= WIDE)
 
     def ball_distance_sq(self, p: Projection, center: Tensor) -> Tensor:
         out = p.x.new_empty(p.x.shape[0])

@@ -18,14 +18,18 @@ Frequencies = Tensor | HadamardFrequencies | FrequencyMatrix
 def as_matrix(freq: Any) -> FrequencyMatrix:
     """A public function's `freq`, checked."""
     if isinstance(freq, Tensor):
-        if len(shape := freq.shape) != 2 or 0 in shape:
-            raise ValueError(f"freq must have shape (D, d) with D, d ≥ 1, not {tuple(shape)}")
+        require_matrix_shape(shape := freq.shape)
         return FrequencyMatrix(freq, shape[1])
     if isinstance(freq, HadamardFrequencies):
         return freq._matrix()
     if isinstance(freq, FrequencyMatrix):
         return freq
     raise TypeError(f"freq must be a tensor, not {type(freq).__name__}")
+
+
+def require_matrix_shape(shape: tuple[int, ...]) -> None:
+    if len(shape) != 2 or 0 in shape:
+        raise ValueError(f"freq must have shape (D, d) with D, d ≥ 1, not {tuple(shape)}")
 
 
 def kind_of(ndim: int) -> type[FrequencyMatrix]:

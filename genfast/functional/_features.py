@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from genfast._utils.precision import HALVES
@@ -17,11 +16,10 @@ from genfast.backends.protocol import (
     empty_gradients,
 )
 from genfast.frequencies import Frequencies
-from genfast.ops.autograd import DifferentiableOperator
-from genfast.ops.operator import Results, Shapes
-from genfast.ops.validation import Shape
-
-from ._arguments import Arguments
+from genfast.ops.fourier import FourierOperator
+from genfast.ops.operator import Argument, Results
+from genfast.ops.promotion import not_a_tensor
+from genfast.ops.shapes import Shape
 
 # Features are cast to half precision, and their gradients made contiguous, this many at a time.
 _CHUNK_ELEMENTS = 1 << 22
@@ -38,11 +36,7 @@ def fourier_features(
         >>> fourier_features(torch.zeros(1, 1), torch.ones(1, 1), 1.0)
         tensor([[1., 0.]])
     """
-    op = FEATURES if normalize else WAVES
-    if results := op.directly((x, freq, scale), getattr(x, "dtype", None)):
-        return results[0]
-    args = Arguments(x=x, freq=freq, scale=scale)
-    return args.per_row(op(*args.projection(), None, args.dtype)[0])
+    return (FEATURES if normalize else WAVES)(x, freq, scale, None)
 
 
 def cosine_features(
@@ -57,12 +51,9 @@ def cosine_features(
         >>> cosine_features(torch.zeros(1), torch.ones(2, 1), 1.0, torch.tensor([0.5, 1.0]))
         tensor([0.8776, 0.5403])
     """
-    op = FEATURES if normalize else WAVES
-    if results := op.directly((x, freq, scale, offsets), getattr(x, "dtype", None)):
-        return results[0]
-    args = Arguments(x=x, freq=freq, scale=scale, offsets=offsets)
-    offsets = args.shaped("offsets", (args.frequencies,), "one entry for each row of freq")
-    return args.per_row(op(*args.projection(), offsets, args.dtype)[0])
+    if offsets is None:
+        raise not_a_tensor("offsets", offsets)
+    return (FEATURES if normalize else WAVES)(x, freq, scale, offsets)
 
 
 def _row_chunks(p: Projection, width: int) -> Iterator[tuple[slice, Projection]]:
@@ -72,8 +63,9 @@ def _row_chunks(p: Projection, width: int) -> Iterator[tuple[slice, Projection]]
         yield rows, Projection(p.x[rows], p.freq, p.scale)
 
 
-class _Features(DifferentiableOperator):
-    tensors, options, rowwise = ("Tensor? offsets",), ("ScalarType dtype",), True
+class _Features(FourierOperator):
+    further = (Argument("offsets", "one entry for each row of freq", is_optional=True),)
+    options, rowwise, takes_dtype = ("ScalarType dtype",), True, True
 
     def __init__(self, name: str, normalize: bool) -> None:
         self.name, self.normalize = name, normalize
@@ -118,11 +110,8 @@ class _Features(DifferentiableOperator):
                     (total if i else total[rows]).add_(each)
         return totals
 
-    def shapes(self, rows: int, count: int, offsets: Shape | None) -> Shapes:
-        return (None, (rows, 2 * count)) if offsets is None else ((count,), (rows, count))
-
-    def result_type(self, x: Tensor, settings: Sequence[Any]) -> torch.dtype:
-        return settings[0]
+    def further_shapes(self, rows: Shape, count: int, offsets: Shape | None) -> Sequence[Any]:
+        return (None, (2 * count,)) if offsets is None else ((count,), (count,))
 
 
 FEATURES, WAVES = _Features("features", normalize=True), _Features("waves", normalize=False)

@@ -5,15 +5,14 @@ from typing import Any
 
 from torch import Tensor
 
-from genfast._utils.tensors import require_storage, without_autocast
+from genfast._utils.tensors import without_autocast
 from genfast.backends.gram import gram, gram_gradients
 from genfast.backends.protocol import Backend, Gradients, Projection, Wanted
 from genfast.frequencies import Frequencies
-from genfast.ops.autograd import DifferentiableOperator
-from genfast.ops.operator import Results, Shapes
-from genfast.ops.validation import Shape
+from genfast.ops.fourier import FourierOperator
+from genfast.ops.operator import Argument, Results
+from genfast.ops.shapes import Shape
 
-from ._arguments import Arguments
 from ._features import FEATURES
 
 
@@ -30,18 +29,14 @@ def feature_gram(
         tensor([[3., 0.],
                 [0., 0.]])
     """
-    optional = {} if weights is None else {"weights": weights}
-    args = Arguments(x=x, freq=freq, scale=scale, **optional)
-    projection = args.projection()
-    if weights is not None:
-        weights = args.shaped("weights", x.shape[:-1], "one entry for each row of x")
-        require_storage("weights", weights)
-        weights = weights.reshape(projection[0].shape[0])
-    return args.result(FEATURE_GRAM(*projection, weights)[0])
+    return FEATURE_GRAM(x, freq, scale, weights)
 
 
-class _FeatureGram(DifferentiableOperator):
-    name, tensors = "feature_gram", ("Tensor? weights",)
+class _FeatureGram(FourierOperator):
+    name = "feature_gram"
+    further = (
+        Argument("weights", "one entry for each row of x", is_optional=True, is_per_row=True),
+    )
 
     def forward(self, backend: Backend, p: Projection, wanted: Wanted, *rest: Any) -> Results:
         return [gram(backend, p, *rest)]
@@ -59,8 +54,8 @@ class _FeatureGram(DifferentiableOperator):
         with without_autocast(features.device):
             return [features.t() @ weighted]
 
-    def shapes(self, rows: int, count: int, weights: Shape | None) -> Shapes:
-        return None if weights is None else (rows,), (2 * count, 2 * count)
+    def further_shapes(self, rows: Shape, count: int, weights: Shape | None) -> Sequence[Any]:
+        return None if weights is None else rows, (2 * count, 2 * count)
 
 
 FEATURE_GRAM = _FeatureGram()

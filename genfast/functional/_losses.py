@@ -1,6 +1,7 @@
 """Distances from the centre of a ball in feature space, and the losses on features."""
 
 import numbers
+from collections.abc import Sequence
 from typing import Any, Literal, overload
 
 import torch
@@ -10,13 +11,14 @@ from genfast._utils.tensors import require_storage
 from genfast.backends.loss import Loss
 from genfast.backends.protocol import Backend, Gradients, Projection, Wanted
 from genfast.frequencies import Frequencies
-from genfast.ops.autograd import DifferentiableOperator
-from genfast.ops.modes import is_plain_eager
-from genfast.ops.operator import Results, Shapes
-from genfast.ops.validation import Shape
+from genfast.ops.fourier import FourierOperator
+from genfast.ops.operator import Argument, Results
+from genfast.ops.promotion import not_a_tensor, promoted, rounded
+from genfast.ops.shapes import Shape, require_shape, require_width
 
-from ._arguments import Arguments
-from ._sums import mean_of_rows
+from ._sums import count_rows, mean_of_rows
+
+_PER_FEATURE = "two entries for each row of freq"
 
 
 def ball_distance_sq(x: Tensor, freq: Frequencies, scale: Tensor | float, center: Tensor) -> Tensor:
@@ -28,10 +30,7 @@ def ball_distance_sq(x: Tensor, freq: Frequencies, scale: Tensor | float, center
         >>> ball_distance_sq(torch.ones(1, 1), torch.ones(1, 1), 1.0, torch.tensor([1.0, 0.0]))
         tensor([0.9194])
     """
-    if results := BALL_DISTANCE_SQ.directly((x, freq, scale, center)):
-        return results[0]
-    args = Arguments(x=x, freq=freq, scale=scale, center=center)
-    return args.per_row(BALL_DISTANCE_SQ(*args.projection(), args.per_feature("center"))[0])
+    return BALL_DISTANCE_SQ(x, freq, scale, center)
 
 
 def ball_hinge_loss(
@@ -55,16 +54,18 @@ def ball_hinge_loss(
     """
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
-    given, options = (x, freq, scale, center, radius_sq), (1.0, reduction == "mean", False)
-    if reduction != "none" and (terms := ENCLOSING_LOSS.directly(given, *options)):
-        return terms[0]
-    args = Arguments(x=x, freq=freq, scale=scale, center=center, radius_sq=radius_sq)
-    inputs = *args.projection(), args.per_feature("center")
-    if reduction == "none":
-        require_storage("radius_sq", args.get("radius_sq"))
-        return args.per_row(torch.relu(BALL_DISTANCE_SQ(*inputs)[0] - args.radius_sq()[None]))
-    terms = ENCLOSING_LOSS(*inputs, args.radius_sq(), None, *options)
-    return args.result(terms[0])
+    if reduction != "none":
+        mean = reduction == "mean"
+        return ENCLOSING_LOSS(x, freq, scale, center, radius_sq, None, 1.0, mean, False)[0]
+    ball, dtype = promoted(x=x, freq=freq, scale=scale, center=center, radius_sq=radius_sq)
+    if isinstance(radius_sq := ball.pop(), Tensor):
+        if radius_sq.numel() != 1:
+            require_shape("radius_sq", radius_sq.shape, (), "or be one number")
+        require_storage("radius_sq", radius_sq)
+        radius_sq = radius_sq.reshape(1)
+    # With a dimension, as the terms of a Loss have one.
+    excess = BALL_DISTANCE_SQ(*ball).reshape(count_rows(x)) - radius_sq
+    return rounded(torch.relu(excess), dtype).reshape(x.shape[:-1])
 
 
 @overload
@@ -109,33 +110,28 @@ def generator_loss(
         >>> generator_loss(torch.ones(4, 1), torch.ones(1, 1), 1.0, data, 0.5, target=data)
         tensor(0.3171)
     """
-    if type(hinge_weight) is float and is_plain_eager() and _has_two_rows(x):
-        given = x, freq, scale, center, radius_sq, target
-        if found := ENCLOSING_LOSS.directly(given, hinge_weight, True, bool(unbiased)):
-            return tuple(found) if return_terms else found[0]
-    args = Arguments(x=x, freq=freq, scale=scale, center=center, radius_sq=radius_sq, target=target)
-    inputs = *args.projection(), args.per_feature("center"), args.radius_sq()
-    target = args.per_feature("target")
-    if unbiased:
-        _require_two_rows("x", inputs[0])
+    if target is None:
+        raise not_a_tensor("target", target)
+    if unbiased := bool(unbiased):
+        _require_two_rows("x", x)
     if isinstance(hinge_weight, (float, numbers.Real)):
-        terms = ENCLOSING_LOSS(*inputs, target, float(hinge_weight), True, bool(unbiased))
-    elif isinstance(hinge_weight, Tensor) and hinge_weight.numel() == 1:
-        require_storage("hinge_weight", hinge_weight)
-        # Kernels take the weight as a number, and a tensor needs its gradient. Autograd saves a
-        # copy of it, whose storage nobody can free.
-        matching = ENCLOSING_LOSS(*inputs, target, 0.0, True, bool(unbiased))[0]
-        hinge = ENCLOSING_LOSS(*inputs, None, 1.0, True, False)[0]
-        terms = (
-            hinge_weight.reshape(()).clone() * hinge + matching,
-            hinge.detach(),
-            matching.detach(),
-        )
-    else:
+        options = float(hinge_weight), True, unbiased
+        terms = ENCLOSING_LOSS(x, freq, scale, center, radius_sq, target, *options)
+        return terms if return_terms else terms[0]
+    if not (isinstance(hinge_weight, Tensor) and hinge_weight.numel() == 1):
         raise TypeError("hinge_weight must be one number")
+    # Kernels take the weight as a number, and a tensor needs its gradient.
+    (*ball, target), dtype = promoted(
+        x=x, freq=freq, scale=scale, center=center, radius_sq=radius_sq, target=target
+    )
+    matching = ENCLOSING_LOSS(*ball, target, 0.0, True, unbiased)[0]
+    hinge = ENCLOSING_LOSS(*ball, None, 1.0, True, False)[0]
+    require_storage("hinge_weight", hinge_weight)
+    # Autograd saves a copy, whose storage nobody can free.
+    loss = rounded(hinge_weight.reshape(()).clone() * hinge + matching, dtype)
     if return_terms:
-        return args.result(terms[0]), args.result(terms[1]), args.result(terms[2])
-    return args.result(terms[0])
+        return loss, rounded(hinge.detach(), dtype), rounded(matching.detach(), dtype)
+    return loss
 
 
 def mmd_loss(
@@ -151,34 +147,32 @@ def mmd_loss(
         >>> mmd_loss(torch.zeros(4, 1), torch.ones(3, 1), torch.ones(1, 1), 1.0)
         tensor(0.9194)
     """
-    args = Arguments(x=x, y=y, freq=freq, scale=scale)
-    (x, *waves), y = args.projection("x"), args.projection("y")[0]
+    (x, y, freq, scale), dtype = promoted(x=x, y=y, freq=freq, scale=scale)
     if unbiased:
         _require_two_rows("x", x)
         _require_two_rows("y", y)
-    mean_x, mean_y = mean_of_rows(x, *waves), mean_of_rows(y, *waves)
+    mean_x = mean_of_rows(x, freq, scale)
+    require_width("y", y.shape, x.shape[-1], "freq")
+    mean_y = mean_of_rows(y, freq, scale)
     # Subtracting before squaring keeps the digits of a small discrepancy.
     loss = (mean_x - mean_y).square().sum(0, keepdim=True)
     if unbiased:
         for rows, mean in (x, mean_x), (y, mean_y):
-            loss = loss - (1 - mean.square().sum(0, keepdim=True)) / (rows.shape[0] - 1)
-    return args.result(loss.squeeze(0))
+            loss = loss - (1 - mean.square().sum(0, keepdim=True)) / (count_rows(rows) - 1)
+    return rounded(loss.squeeze(0), dtype)
 
 
-def _has_two_rows(x: object) -> bool:
-    return isinstance(x, Tensor) and x.ndim > 1 and x.shape[0] > 1
-
-
-def _require_two_rows(name: str, rows: Tensor) -> None:
-    if rows.shape[0] < 2:
+def _require_two_rows(name: str, x: Tensor) -> None:
+    """What is no tensor is left for the operator to refuse."""
+    if isinstance(x, Tensor) and (rows := count_rows(x)) < 2:
         raise ValueError(
-            f"the unbiased estimate needs at least 2 rows in {name}, not {rows.shape[0]}; "
+            f"the unbiased estimate needs at least 2 rows in {name}, not {rows}; "
             "pass unbiased=False"
         )
 
 
-class _BallDistanceSq(DifferentiableOperator):
-    name, tensors, rowwise = "ball_distance_sq", ("Tensor center",), True
+class _BallDistanceSq(FourierOperator):
+    name, further, rowwise = "ball_distance_sq", (Argument("center", _PER_FEATURE),), True
 
     def forward(self, backend: Backend, p: Projection, wanted: Wanted, center: Tensor) -> Results:
         return [backend.ball_distance_sq(p, center)]
@@ -190,15 +184,19 @@ class _BallDistanceSq(DifferentiableOperator):
         *grads, sums, _ = backend.contract(p, center[:, None], row_weight, [*wanted, False])
         return [*grads, None if sums is None else sums[:, 0] + 2 * grad.sum() * center]
 
-    def shapes(self, rows: int, count: int, center: Shape) -> Shapes:
-        return (2 * count,), (rows,)
+    def further_shapes(self, rows: Shape, count: int, center: Shape) -> Sequence[Any]:
+        return (2 * count,), ()
 
 
-class _EnclosingLoss(DifferentiableOperator):
+class _EnclosingLoss(FourierOperator):
     """The total, hinge and matching terms of a Loss."""
 
     name, results, precomputes = "enclosing_loss", 3, True
-    tensors = ("Tensor center", "Tensor radius_sq", "Tensor? target")
+    further = (
+        Argument("center", _PER_FEATURE),
+        Argument("radius_sq", "or be one number"),
+        Argument("target", _PER_FEATURE, is_optional=True),
+    )
     options = ("float hinge_weight", "bool mean", "bool unbiased")
 
     def forward(self, backend: Backend, p: Projection, wanted: Wanted, *rest: Any) -> Results:
@@ -211,7 +209,7 @@ class _EnclosingLoss(DifferentiableOperator):
         grads = backend.enclosing_loss(p, Loss(*rest), wanted)[1]
         return [None if g is None else g.mul_(grad) for g in grads]
 
-    def shapes(self, rows: int, count: int, *given: Shape | None) -> Shapes:
+    def further_shapes(self, rows: Shape, count: int, *given: Shape | None) -> Sequence[Any]:
         return (2 * count,), (), None if given[2] is None else (2 * count,), ()
 
 

@@ -1,5 +1,6 @@
 """Sums over the feature matrix: along each row, and down each column."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,12 +17,16 @@ from genfast.backends.blocks import (
 )
 from genfast.backends.protocol import Backend, Gradients, Projection, Wanted
 from genfast.frequencies import Frequencies
-from genfast.ops.autograd import DifferentiableOperator
-from genfast.ops.operator import Kept, Results, Shapes
-from genfast.ops.validation import Shape
+from genfast.ops.fourier import FourierOperator
+from genfast.ops.operator import Argument, Results
+from genfast.ops.promotion import promoted, rounded
+from genfast.ops.shapes import Shape, require_shape
 from genfast.ops.weights import checked_total
 
-from ._arguments import Arguments
+# Where a forward pass can leave its features for the backward pass.
+Kept = list[Tensor] | None
+
+_OR_COLUMNS = "or that shape and a last dimension of k ≥ 1"
 
 
 def feature_dot(x: Tensor, freq: Frequencies, scale: Tensor | float, weight: Tensor) -> Tensor:
@@ -31,28 +36,12 @@ def feature_dot(x: Tensor, freq: Frequencies, scale: Tensor | float, weight: Ten
         >>> feature_dot(torch.randn(5, 3), torch.randn(64, 3), 1.0, torch.randn(128, 10)).shape
         torch.Size([5, 10])
     """
-    if results := FEATURE_DOT.directly((x, freq, scale, weight)):
-        return results[0]
-    args = Arguments(x=x, freq=freq, scale=scale, weight=weight)
-    projection, weight, width = args.projection(), args.get("weight"), 2 * args.frequencies
-    if weight.ndim not in (1, 2) or weight.shape[0] != width or weight.numel() == 0:
-        raise ValueError(
-            f"weight must have shape ({width},) or ({width}, k) with k ≥ 1, two rows for each "
-            f"row of freq, not {tuple(weight.shape)}"
-        )
-    return args.per_row(FEATURE_DOT(*projection, weight)[0])
+    return FEATURE_DOT(x, freq, scale, weight)
 
 
-def cosine_dot(
-    x: Tensor, freq: Frequencies, scale: Tensor | float, offsets: Tensor, weight: Tensor
-) -> Tensor:
-    """cosine_features(x, freq, scale, offsets) @ weight, for `weight` of shape (D, k)."""
-    if results := COSINE_DOT.directly((x, freq, scale, offsets, weight)):
-        return results[0]
-    args = Arguments(x=x, freq=freq, scale=scale, offsets=offsets, weight=weight)
-    offsets = args.shaped("offsets", (args.frequencies,), "one entry for each row of freq")
-    weight = args.shaped("weight", (args.frequencies, weight.shape[-1]), "a row for each feature")
-    return args.per_row(COSINE_DOT(*args.projection(), offsets, weight)[0])
+def _column_count(trailing: Shape) -> Shape:
+    """(k,) for a matrix with k ≥ 1 columns. Anything else must be a vector."""
+    return tuple(trailing) if len(trailing) == 1 and trailing[0] != 0 else ()
 
 
 def _columns(t: Tensor) -> Tensor:
@@ -64,9 +53,9 @@ def _like(given: Tensor, columns: Tensor | None) -> Tensor | None:
     return columns if columns is None or given.ndim == 2 else columns.squeeze(1)
 
 
-class _FeatureDot(DifferentiableOperator):
-    name, tensors, rowwise, any_strides = "feature_dot", ("Tensor weight",), True, "weight"
-    keeps = True
+class _FeatureDot(FourierOperator):
+    name, rowwise, any_strides, keeps = "feature_dot", True, "weight", True
+    further = (Argument("weight", f"two entries for each row of freq, {_OR_COLUMNS}"),)
 
     def forward(
         self, backend: Backend, p: Projection, wanted: Wanted, weight: Tensor, kept: Kept = None
@@ -86,13 +75,19 @@ class _FeatureDot(DifferentiableOperator):
         grads = contract_keeping(backend, p, *columns, [*wanted, False], kept)
         return [*grads[:3], _like(weight, grads[3])]
 
-    def shapes(self, rows: int, count: int, weight: Shape) -> Shapes:
-        return (2 * count, *weight[1:2]), (rows, *weight[1:2])
+    def further_shapes(self, rows: Shape, count: int, weight: Shape) -> Sequence[Any]:
+        k = _column_count(weight[1:])
+        return (2 * count, *k), k
 
 
-class _CosineDot(DifferentiableOperator):
+class _CosineDot(FourierOperator):
+    """cosine_features(x, freq, scale, offsets) @ weight, for FourierLinear."""
+
     name, rowwise, any_strides = "cosine_dot", True, "weight"
-    tensors = "Tensor offsets", "Tensor weight"
+    further = (
+        Argument("offsets", "one entry for each row of freq"),
+        Argument("weight", "a row for each feature and any k ≥ 1 columns"),
+    )
 
     def forward(self, backend: Backend, p: Projection, wanted: Wanted, *rest: Tensor) -> Results:
         offsets, weight = rest
@@ -113,8 +108,11 @@ class _CosineDot(DifferentiableOperator):
         folded = (cosine_factors(offsets) * weight).flatten(0, 1)
         return FEATURE_DOT.formula(backend, *projection, folded)
 
-    def shapes(self, rows: int, count: int, offsets: Shape, weight: Shape) -> Shapes:
-        return (count,), (count, *(weight[1:2] or [1])), (rows, *weight[1:2])
+    def further_shapes(
+        self, rows: Shape, count: int, offsets: Shape, weight: Shape
+    ) -> Sequence[Any]:
+        k = _column_count(weight[1:]) or (1,)
+        return (count,), (count, *k), k
 
 
 def feature_sum(x: Tensor, freq: Frequencies, scale: Tensor | float, values: Tensor) -> Tensor:
@@ -127,20 +125,7 @@ def feature_sum(x: Tensor, freq: Frequencies, scale: Tensor | float, values: Ten
         >>> feature_sum(x, torch.ones(1, 1), 1.0, signs)
         tensor([0.0000, 1.6829])
     """
-    if results := FEATURE_SUM.directly((x, freq, scale, values)):
-        return results[0]
-    args = Arguments(x=x, freq=freq, scale=scale, values=values)
-    projection, values, leading = args.projection(), args.get("values"), x.shape[:-1]
-    trailing = values.shape[len(leading) :]
-    if values.shape[: len(leading)] != leading or len(trailing) > 1 or 0 in trailing:
-        raise ValueError(
-            f"values must have shape {tuple(leading)}, one entry for each row of x, or that shape "
-            f"and a last dimension of k ≥ 1, not {tuple(values.shape)}"
-        )
-    require_storage("values", values)
-    return args.result(
-        FEATURE_SUM(*projection, values.reshape(projection[0].shape[0], *trailing))[0]
-    )
+    return FEATURE_SUM(x, freq, scale, values)
 
 
 def mean_embedding(
@@ -156,25 +141,36 @@ def mean_embedding(
         tensor([0.5403, 0.0000])
     """
     if weights is None:
-        args = Arguments(x=x, freq=freq, scale=scale)
-        return args.result(mean_of_rows(*args.projection()))
-    args = Arguments(x=x, freq=freq, scale=scale, weights=weights)
-    projection, given = args.projection(), weights.dtype
-    weights = args.shaped("weights", x.shape[:-1], "one entry for each row of x")
+        projection, dtype = promoted(x=x, freq=freq, scale=scale)
+        return rounded(mean_of_rows(*projection), dtype)
+    (*projection, values), dtype = promoted(x=x, freq=freq, scale=scale, weights=weights)
+    require_shape("weights", weights.shape, x.shape[:-1], "one entry for each row of x")
     require_storage("weights", weights)
-    weights = weights.reshape(projection[0].shape[0], 1)
-    return args.result(FEATURE_SUM(*projection, weights)[0][:, 0] / checked_total(weights, given))
+    total = checked_total(values.reshape(count_rows(x), 1), weights.dtype)
+    return rounded(FEATURE_SUM(*projection, values) / total, dtype)
 
 
-def mean_of_rows(rows: Tensor, freq: Tensor, scale: Tensor) -> Tensor:
-    count = rows.shape[0]
-    return FEATURE_SUM(rows, freq, scale, rows.new_ones(count))[0] / count
+def count_rows(x: Tensor) -> int:
+    return x.shape[0] if x.ndim == 2 else math.prod(x.shape[:-1])
 
 
-class _FeatureSum(DifferentiableOperator):
-    """Φ.T @ row_weight."""
+def mean_of_rows(x: Tensor, freq: Frequencies, scale: Tensor | float) -> Tensor:
+    """For arguments in the working precision."""
+    return FEATURE_SUM(x, freq, scale, x.new_ones(tuple(x.shape)[:-1])) / count_rows(x)
 
-    name, tensors = "feature_sum", ("Tensor row_weight",)
+
+class _FeatureSum(FourierOperator):
+    """Φ.T @ values."""
+
+    name = "feature_sum"
+    further = (
+        Argument(
+            "values",
+            f"one entry for each row of x, {_OR_COLUMNS}",
+            is_per_row=True,
+            schema_name="row_weight",
+        ),
+    )
 
     def forward(self, backend: Backend, p: Projection, wanted: Wanted, weight: Tensor) -> Results:
         return [_like(weight, contract(backend, p, None, _columns(weight), SUMS)[3])]
@@ -186,8 +182,9 @@ class _FeatureSum(DifferentiableOperator):
         grads = contract(backend, p, _columns(grad.contiguous()), _columns(weight), asked)
         return [*grads[:3], _like(weight, grads[4])]
 
-    def shapes(self, rows: int, count: int, weight: Shape) -> Shapes:
-        return (rows, *weight[1:2]), (2 * count, *weight[1:2])
+    def further_shapes(self, rows: Shape, count: int, weight: Shape) -> Sequence[Any]:
+        k = _column_count(weight[len(rows) :])
+        return (*rows, *k), (2 * count, *k)
 
 
 FEATURE_DOT, COSINE_DOT, FEATURE_SUM = _FeatureDot(), _CosineDot(), _FeatureSum()

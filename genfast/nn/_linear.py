@@ -5,15 +5,26 @@ import math
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import Parameter
+from torch.nn.functional import linear
 
 from genfast import functional as F
 from genfast._utils.checks import require_count, require_seed
+from genfast._utils.matmul import allows_bfloat16
 from genfast._utils.memory import require_memory
 from genfast._utils.pickling import VersionedPickle
 from genfast._utils.sharding import fill
-from genfast._utils.tensors import Device, require_storage, seeded_generator
-from genfast.functional._linear import in_one_block
-from genfast.functional._sums import cosine_dot
+from genfast._utils.tensors import (
+    Device,
+    lacks_storage,
+    require_storage,
+    seeded_generator,
+    without_autocast,
+)
+from genfast.backends.blocks import is_one_small_block
+from genfast.functional._sums import COSINE_DOT
+from genfast.ops.modes import is_plain_eager
+from genfast.ops.validation import WORKING_TYPES
 
 from ._features import FourierFeatures, adopted, reset_if_blank
 
@@ -54,8 +65,8 @@ class FourierLinear(VersionedPickle, torch.nn.Module):
         like = self.features._like()
         size, empty = self.out_features * features.out_features * like.itemsize, like.new_empty
         require_memory(size, "the weights", like.device)
-        self.weight = torch.nn.Parameter(empty(out_features, features.out_features))
-        self.register_parameter("bias", torch.nn.Parameter(empty(out_features)) if bias else None)
+        self.weight = Parameter(empty(out_features, features.out_features))
+        self.register_parameter("bias", Parameter(empty(out_features)) if bias else None)
         self.reset_parameters()
 
     @torch.no_grad()
@@ -72,22 +83,41 @@ class FourierLinear(VersionedPickle, torch.nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         features, weight, bias = self.features, self.weight, self.bias
+        if self._is_small(x, weight, bias):
+            block = FourierFeatures.forward(features, x)
+            if block.dtype is weight.dtype:
+                if not torch.is_autocast_enabled("cpu"):
+                    return linear(block, weight, bias)
+                with without_autocast(x.device):
+                    return linear(block, weight, bias)
         freq, scale = features._projection()
-        offsets = features.offsets if features.cosine_only else None
-        may_be_quick = features.normalize and not (torch.is_grad_enabled() and weight.requires_grad)
-        out = in_one_block(x, freq, scale, offsets, weight, bias) if may_be_quick else None
-        if out is not None:
-            return out
-        if offsets is None:
-            out = F.feature_dot(x, freq, scale, weight.t())
+        if features.cosine_only:
+            out = COSINE_DOT(x, freq, scale, features.offsets, weight.t())
         else:
-            out = cosine_dot(x, freq, scale, offsets, weight.t())
+            out = F.feature_dot(x, freq, scale, weight.t())
         if not features.normalize:
             out = out * math.sqrt(features.num_frequencies / (2 if features.cosine_only else 1))
         if bias is None:
             return out
         require_storage("bias", bias)
         return out + bias
+
+    def _is_small(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
+        """Whether torch's own linear map serves: for inference on a few rows, on a CPU.
+
+        It is the product that feature_dot would take, without the transposition and the separate
+        sum, which would add a third to one row's time.
+        """
+        if (weight.requires_grad and torch.is_grad_enabled()) or not is_plain_eager():
+            return False
+        dtype = weight.dtype
+        for t in (weight,) if bias is None else (weight, bias):
+            if type(t) is not Parameter or t.dtype is not dtype or not t.is_cpu or lacks_storage(t):
+                return False
+        if type(x) is not Tensor or x.dtype is not dtype or dtype not in WORKING_TYPES:
+            return False
+        rows, (outputs, width) = x.numel() // self.in_features, weight.shape
+        return is_one_small_block(rows, width, outputs) and not allows_bfloat16(weight)
 
     def extra_repr(self) -> str:
         return f"out_features={self.out_features}, bias={self.bias is not None}"

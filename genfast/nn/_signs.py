@@ -19,7 +19,7 @@ from genfast._utils.tensors import (
     without_autocast,
 )
 from genfast.frequencies.spectra import Spectrum
-from genfast.functional._signs import project
+from genfast.functional._signs import SIGNS, STRAIGHT_THROUGH_SIGNS
 from genfast.ops import modes
 
 from ._hashing import hashing_planes
@@ -165,7 +165,8 @@ class SignProjection(PreciseModule):
         return self
 
     def forward(self, x: Tensor) -> Tensor:
-        out = project(x, self.normals, self.offsets, "appended", self.straight_through)
+        op = STRAIGHT_THROUGH_SIGNS if self.straight_through else SIGNS
+        out = op(x, self.normals, self.offsets, "appended")
         if self._drawing and modes.is_plain_eager() and not self._has_seen_data:
             self._check_coverage(out.detach())
         return out

@@ -1,1 +1,4 @@
-"""Autograd and registration with torch, written once for all operations and back ends."""
+"""The way from a public function to a back end, written once for all operations.
+
+`Operator.__call__`, in operator.py, is that way. The other modules are its steps.
+"""

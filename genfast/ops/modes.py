@@ -1,4 +1,7 @@
-"""What torch is doing around a call, which decides how the call may reach its kernel."""
+"""What torch is doing around a call, which decides how the call may reach its kernel.
+
+torch has no public way to ask most of this, so its private names for it are gathered here.
+"""
 
 import warnings
 
@@ -7,12 +10,16 @@ from torch import _C
 from torch._C._functorch import TransformType, get_interpreter_stack
 from torch.autograd import forward_ad
 
+# False for the wrappers of vmap and torch.func.
+has_storage = _C._has_storage
+is_view = torch.Tensor._is_view
+
 
 def needs_standard_operators() -> bool:
     """Whether the call is being recorded for a runtime that has no genfast: ONNX or TorchScript."""
     if torch.compiler.is_compiling():
         return torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export()
-    return _C._is_tracing()
+    return torch.jit.is_tracing()
 
 
 def needs_formula() -> bool:

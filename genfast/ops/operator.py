@@ -1,193 +1,351 @@
-"""Registers an operation's forward and backward kernels with torch's dispatcher.
+"""The way from a public function to a back end.
 
-That makes them visible to torch.compile, fake tensors, vmap and the profiler. Both custom ops take
-the operation's tensors, then its options, then `wanted` and the back end's name; the backward one
-takes the incoming gradient first.
+A call has its types promoted and its shapes checked, and then runs in one of three ways:
+
+- A plain eager call goes straight to the kernel, under an autograd Function if it needs a gradient.
+  Checking takes several times as long as a kernel does for a few rows, so the outcome is remembered
+  for each signature, as a Plan.
+- A call that is compiled, exported, transformed or watched goes through the operator's custom op.
+- Where torch cannot use a hand-written derivative, or the program must run without genfast, the
+  operator's formula in plain PyTorch takes the kernel's place.
 """
 
+import functools
 import math
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from genfast.backends import BACKENDS
-from genfast.backends.protocol import Gradients, Projection, Wanted, empty_gradients
-from genfast.frequencies import kind_of
+from genfast._utils.precision import HALVES
+from genfast._utils.tensors import require_storage
+from genfast.backends import BACKENDS, choose
+from genfast.backends.formula import FORMULA
+from genfast.backends.protocol import Backend, empty_gradients
 
+from . import modes
+from .library import define, map_over_batch
+from .promotion import MAY_BE_NUMBERS, rounded
+from .shapes import Shape, Shapes, Step, shaped, shapes_of, steps_for, unfolded
+from .signature import Signature, signature
 from .validation import (
     LONG,
+    WORKING_TYPES,
     Layout,
-    Shape,
-    backend_for,
+    aliases,
     kernel_ready,
+    layouts,
+    require_backend,
     require_room,
-    require_unchanged,
 )
 
 Results = Sequence[Tensor | None]
-Shapes = Sequence[Shape | None]
-Kept = list[Tensor] | None
+# A call's options, then `wanted` if the operator takes it, and then the back end's name.
+Settings = Sequence[Any]
+
+
+class Argument(NamedTuple):
+    """One of an operator's tensors."""
+
+    name: str
+    meaning: str = ""  # of its shape, for error messages
+    is_optional: bool = False
+    is_per_row: bool = False  # whether its shape starts with the leading dimensions of x
+    schema_name: str = ""  # if that is not the name that users know
 
 
 class Plan(NamedTuple):
-    """What an operator's kernels need, for some sizes."""
+    """What the checks of a call have found."""
 
-    layouts: Sequence[Layout | None]  # of its tensors
-    result: Shape
+    shapes: Shapes
+    layouts: Sequence[Layout | None]  # of the tensors, as the kernel takes them
     choice: tuple[torch.device, torch.dtype, int, str]  # what a back end may refuse
     is_long: bool
+    # The rest is for eager calls.
+    steps: Sequence[Step] = ()
+    wanted: Sequence[bool] = ()
+    # The shaped tensors' signature while nothing is recorded. None if one may need a copy.
+    signature: Signature | None = None
+    # Whether only a CPU kernel sees the tensors. Autograd's hooks or a CUDA graph could keep them.
+    may_share: bool = False
 
 
-_library = torch.library.Library("genfast", "DEF")
-
-
-class Operator:
-    """Subclasses give the maths. Exported programs hold their names and schemas, so those stay.
-
-    `forward` takes the back end, the Projection and `wanted`; then the further tensors and the
-    options. `backward` takes the incoming gradient after `wanted`. `shapes` takes N, D and the
-    further tensors' shapes. It gives the shapes that those must have, and then the result's.
-    """
+class Operator(ABC):
+    """Exported programs hold an operator's name and schema, so those never change."""
 
     name: str
-    tensors: tuple[str, ...]  # as in a schema
-    options: tuple[str, ...] = ()
+    arguments: tuple[Argument, ...]  # x comes first
+    options: tuple[str, ...] = ()  # as in a schema
     results = 1  # only the first is differentiable
     # Whether row i of the result depends on row i of x alone.
     rowwise = False
-    # Whether `forward` appends the gradients of its scalar result, which come almost for free.
+    # Whether the kernel is told which gradients will be wanted.
+    takes_wanted = True
+    # Whether its one option is the result's type, to which the kernel rounds.
+    takes_dtype = False
+    # Whether x may have a narrower type than the other tensors.
+    takes_narrow_x = False
+    # Whether the kernel appends the gradients of its scalar result, which come almost for free.
     precomputes = False
     # A tensor that is taken with whatever strides it has. Its gradient may have them too.
     any_strides = ""
-    # Whether `forward` and `backward` may get a list after their tensors, in which an eager
-    # forward pass can leave scratch for one backward pass. It is for operators without options.
+    # Whether an eager call gets a list after its tensors, in which the forward pass can leave
+    # scratch for one backward pass. It is for operators without options.
     keeps = False
 
-    forward: Callable[..., Results]
-    backward: Callable[..., Gradients]
-    shapes: Callable[..., Sequence[Any]]
-
     def __init__(self) -> None:
-        self.arity = 3 + len(self.tensors)
-        self.names = "x", "freq", "scale", *(tensor.split()[1] for tensor in self.tensors)
-        own = ", ".join([*self.tensors, *self.options])
-        arguments = f"Tensor x, Tensor freq, Tensor scale, {own}, bool[] wanted, str backend"
-        outputs = self.results + self.arity * self.precomputes
-        forward = self.run_forward, self._fake_forward, self._vmap_forward
-        backward = self.run_backward, self._fake_backward, self._vmap_backward
-        self.forward_op = define(self.name, arguments, outputs, *forward)
-        arguments = f"Tensor grad, {arguments}"
-        self.backward_op = define(f"{self.name}_backward", arguments, self.arity, *backward)
+        self.arity = len(self.arguments)
+        self.names = tuple(each.name for each in self.arguments)
+        tensors = [
+            f"{'Tensor?' if each.is_optional else 'Tensor'} {each.schema_name or each.name}"
+            for each in self.arguments
+        ]
+        settings = self._settings(self.options, "bool[] wanted", "str backend")
+        self.schema = ", ".join(tensors + settings)
+        outputs = self.results + (self.arity if self.precomputes else 0)
+        self.forward_op = define(self.name, self.schema, outputs, self._run, self._fake, self._vmap)
+        torch.library.register_autograd(
+            self.forward_op, self._input_gradients, setup_context=self.setup_context
+        )
 
-    def result_type(self, x: Tensor, settings: Sequence[Any]) -> torch.dtype:
-        return x.dtype
+    @abstractmethod
+    def promote(self, values: Sequence[Any]) -> tuple[list[Any], torch.dtype | None, bool]:
+        """The arguments in the working precision, any type to round the result to, and
+        `for_kernel` for `shapes`."""
 
-    def plan(
-        self, shapes: Sequence[Any], dtype: torch.dtype, device: torch.device, wanted: Wanted
-    ) -> Plan:
-        """For tensors that claim these shapes. Whether they all agree is checked later."""
-        size, stored = shapes[:2]
-        if len(size) != 2 or not stored or len(wanted) != self.arity:
-            raise RuntimeError(f"{self.name} was given arguments of the wrong form")
-        rows, dims = size
-        kind = kind_of(len(stored))
-        count = kind.count_of(stored[0], dims)
-        *own, result = self.shapes(rows, count, *shapes[3:])
-        if count < 1 or not dims or 0 in result[1:] or (wanted[1] and not kind.is_learnable):
-            raise RuntimeError(f"{self.name} has no kernel for these shapes and gradients")
-        needed = size, kind.stored_shape(count, dims), (dims,), *own
-        layouts = [None if shape is None else (shape, dtype, device) for shape in needed]
-        is_long = max(rows * count * dims, math.prod(result)) > LONG
-        return Plan(layouts, result, (device, dtype, dims, kind.kind), is_long)
+    @abstractmethod
+    def shapes(self, given: Sequence[Any], for_kernel: bool) -> Shapes:
+        """The one check of shapes, which raises a ValueError that names the argument.
 
-    def ready(self, plan: Plan, tensors: Results) -> list[Any]:
-        return kernel_ready(self.names, tensors, plan.layouts, plan.is_long, self.any_strides)
+        `for_kernel` also admits the forms that users may not give, such as a bare Hadamard table.
+        """
 
-    def launch(self, plan: Plan, tensors: Sequence[Any], settings: Sequence[Any]) -> Results:
-        """For tensors that are ready. `settings` are the options, `wanted` and the back end."""
+    @abstractmethod
+    def kernel(self, shapes: Shapes, tensors: Sequence[Any], settings: Settings) -> Results:
+        """Calls the back end, with tensors that are ready."""
+
+    @abstractmethod
+    def formula(self, backend: Backend, *args: Any) -> Sequence[Tensor]:
+        """The results, in a way that torch can differentiate."""
+
+    @abstractmethod
+    def save(
+        self,
+        ctx: Any,
+        tensors: Results,
+        precomputed: Results,
+        settings: Settings,
+        plan: Plan | None,
+    ) -> None:
+        """Keeps what `gradients` needs. Only an eager call has a plan."""
+
+    @abstractmethod
+    def gradients(self, ctx: Any, grad: Any, wanted: Sequence[bool]) -> Results: ...
+
+    def result_layout(
+        self, shapes: Shapes, x: Tensor, settings: Settings
+    ) -> tuple[Shape, torch.dtype]:
+        return shapes.result, settings[0] if self.takes_dtype else x.dtype
+
+    def __call__(self, *args: Any) -> Any:
+        """The result, or several, for a user's arguments followed by the options."""
+        values: Sequence[Any] = args[: self.arity]
+        # The fast exit: an eager call that needs no cast skips the checks that one like it passed.
+        plan = _eager_plan(self, given, False) if (given := signature(values)) else None
+        dtype = None
+        if plan is None:
+            values, dtype, for_kernel = self.promote(values)
+            plan = _eager_plan(self, given, for_kernel) if (given := signature(values)) else None
+        options = (dtype or values[0].dtype,) if self.takes_dtype else args[self.arity :]
+        if plan is None:
+            shapes = self.shapes(shapes_of(values), for_kernel)
+            results = self._call_traced(shapes, values, options)
+        else:
+            shapes = plan.shapes
+            results = self._call_eagerly(plan, values, options)
+        if dtype is not None:
+            results = [rounded(each, dtype) for each in results[: self.results]]
+        if self.results > 1:
+            return tuple(results[: self.results])
+        return results[0] if shapes.leading is None else unfolded(results[0], shapes)
+
+    def _call_eagerly(self, plan: Plan, values: Sequence[Any], options: Sequence[Any]) -> Any:
+        settings = self._settings(options, plan.wanted, choose(*plan.choice))
+        tensors = shaped(values, plan.steps, True, plan.may_share) if plan.steps else values
+        if True not in plan.wanted:
+            return self.launch(plan, tensors, settings)
+        others: list[Tensor] = []
+        return [_apply_eagerly((self, plan, settings, others), *tensors), *others]
+
+    def _call_traced(self, shapes: Shapes, values: Sequence[Any], options: Sequence[Any]) -> Any:
+        are_numbers = [not (v is None or isinstance(v, Tensor)) for v in values]
+        steps = steps_for(shapes_of(values), are_numbers, shapes)
+        for step in steps:
+            if step.fill is None:
+                require_storage(self.names[step.place], values[step.place])
+        tensors = shaped(values, steps)
+        if modes.needs_standard_operators():
+            return self.formula(FORMULA, *tensors, *options)
+        x, recording = tensors[0], torch.is_grad_enabled()
+        backend = choose(x.device, tensors[1].dtype, x.shape[-1], shapes.kind)
+        if modes.needs_formula():
+            return self.formula(BACKENDS["reference"], *tensors, *options)
+        wanted = [recording and t is not None and t.requires_grad for t in tensors]
+        settings = self._settings(options, wanted, backend)
+        if modes.in_func_transform():
+            outputs: Any = _Transformable.apply(Call(self, settings), *tensors)
+        else:
+            outputs = self.forward_op(*tensors, *settings)
+        return [outputs] if isinstance(outputs, Tensor) else outputs
+
+    def _settings(self, options: Sequence[Any], wanted: Any, backend: Any) -> list[Any]:
+        return [*options, wanted, backend] if self.takes_wanted else [*options, backend]
+
+    def plan(self, shapes: Shapes, types: Sequence[torch.dtype], device: torch.device) -> Plan:
+        """`types` are those of x and of the tensor after it."""
+        x, working = types[0], types[1] if self.takes_narrow_x else types[0]
+        if not (x.is_floating_point and x.itemsize <= working.itemsize):
+            x = working
+        expected = [
+            None if shape is None else (shape, working if place else x, device)
+            for place, shape in enumerate(shapes.kernel)
+        ]
+        choice = device, working, (shapes.kernel[0] or ())[-1], shapes.kind
+        return Plan(shapes, expected, choice, max(shapes.work, math.prod(shapes.result)) > LONG)
+
+    def ready(self, plan: Plan, tensors: Sequence[Any]) -> Sequence[Any]:
+        """The tensors as a kernel may be given them."""
+        if plan.signature is None:
+            tensors = kernel_ready(self.names, tensors, plan.layouts, self.any_strides)
+        return aliases(tensors) if plan.is_long else tensors
+
+    def launch(self, plan: Plan, tensors: Sequence[Any], settings: Settings, *kept: Any) -> Any:
+        if plan.signature is None or plan.is_long:
+            tensors = self.ready(plan, tensors)
         if plan.is_long:
-            require_room(plan.result, self.result_type(tensors[0], settings), plan.choice[0])
-        p, backend = Projection(*tensors[:3]), BACKENDS[settings[-1]]
-        results: Any = self.forward(backend, p, settings[-2], *tensors[3:], *settings[:-2])
+            require_room(*self.result_layout(plan.shapes, tensors[0], settings), plan.choice[0])
+        results: Any = self.kernel(plan.shapes, [*tensors, *kept] if kept else tensors, settings)
         # Autograd would forbid the caller to change a view in place.
-        return [results[0].detach(), *results[1:]] if results[0]._is_view() else results
+        return [results[0].detach(), *results[1:]] if modes.is_view(results[0]) else results
 
-    def launch_backward(
-        self, grad: Tensor, tensors: Sequence[Any], settings: Sequence[Any]
-    ) -> Gradients:
-        p, backend = Projection(*tensors[:3]), BACKENDS[settings[-1]]
-        return self.backward(backend, p, settings[-2], grad, *tensors[3:], *settings[:-2])
+    def plan_traced(self, args: Sequence[Any]) -> tuple[Plan, Sequence[Any], Settings]:
+        """For a custom op's arguments, which a compiled or exported program has not checked."""
+        tensors, settings = args[: self.arity], args[self.arity :]
+        try:
+            shapes = self.shapes(shapes_of(tensors), True)
+        except ValueError as error:
+            raise RuntimeError(f"{error}. Was a tensor resized since it was traced?") from None
+        plan = self.plan(shapes, (tensors[0].dtype, tensors[1].dtype), tensors[0].device)
+        require_backend(settings[-1], *plan.choice)
+        return plan, tensors, settings
 
-    def _validated(self, args: Sequence[Any]) -> tuple[Plan, list[Any], Sequence[Any]]:
+    def _run(self, *args: Any) -> Any:
+        return _as_returned(self.launch(*self.plan_traced(args)))
+
+    def _fake(self, *args: Any) -> Any:
         tensors, settings, x = args[: self.arity], args[self.arity :], args[0]
-        plan = self.plan(shapes_of(tensors), x.dtype, x.device, settings[-2])
-        backend_for(settings[-1], *plan.choice)
-        return plan, self.ready(plan, tensors), settings
-
-    def run_forward(self, *args: Any) -> Any:
-        return _as_returned(self.launch(*self._validated(args)))
-
-    def run_backward(self, grad: Tensor, *args: Any) -> Any:
-        plan, tensors, settings = self._validated(args)
-        # Not made contiguous here, since it can be an expanded N × 2D matrix.
-        layout = plan.result, self.result_type(tensors[0], settings), plan.choice[0]
-        require_unchanged(["the incoming gradient"], [grad], [layout])
-        grads = self.launch_backward(grad.detach(), tensors, settings)
-        # A compiler counts on the strides of the fake gradients.
-        return tuple(g if g is None else g.contiguous() for g in grads)
-
-    def _fake_forward(self, *args: Any) -> Any:
-        p = Projection(*args[:3])
-        shape = self.shapes(p.x.shape[0], p.frequencies, *shapes_of(args[3 : self.arity]))[-1]
-        dtype = self.result_type(p.x, args[self.arity :])
-        results = [p.x.new_empty(shape, dtype=dtype) for _ in range(self.results)]
-        grads = empty_gradients(args[: self.arity], args[-2]) if self.precomputes else []
+        shape, dtype = self.result_layout(self.shapes(shapes_of(tensors), True), x, settings)
+        results = [x.new_empty(shape, dtype=dtype) for _ in range(self.results)]
+        grads = empty_gradients(tensors, settings[-2]) if self.precomputes else []
         return _as_returned([*results, *grads])
 
-    def _fake_backward(self, grad: Tensor, *args: Any) -> Any:
-        return tuple(empty_gradients(args[: self.arity], args[-2]))
-
-    def _vmap_forward(self, info: Any, in_dims: Sequence[Any], x: Tensor, *args: Any) -> Any:
+    def _vmap(self, info: Any, in_dims: Sequence[Any], x: Tensor, *args: Any) -> Any:
         if self.rowwise and all(dim is None for dim in in_dims[1 : self.arity]):
-            x = x.movedim(in_dims[0], 0)
-            return self.forward_op(x.flatten(0, 1), *args).unflatten(0, x.shape[:2]), 0
+            at = x.ndim - 3  # The examples become further rows.
+            x = x.movedim(in_dims[0], at)
+            result = self.forward_op(x.flatten(at, at + 1), *args)
+            return result.unflatten(at, x.shape[at : at + 2]), at
         return map_over_batch(self.forward_op, info.batch_size, in_dims, (x, *args))
 
-    def _vmap_backward(self, info: Any, in_dims: Sequence[Any], *args: Any) -> Any:
-        return map_over_batch(self.backward_op, info.batch_size, in_dims, args)
+    def setup_context(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        others = () if isinstance(output, Tensor) else output[1:]
+        ctx.mark_non_differentiable(*[t for t in others if t is not None])
+        tensors, settings = inputs[: self.arity], inputs[self.arity :]
+        ctx.op, ctx.layouts = self, layouts(tensors)
+        self.save(ctx, tensors, others[self.results - 1 :], settings, None)
+
+    def _input_gradients(self, ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Any, ...]:
+        grads = self.gradients(ctx, grad, ctx.needs_input_grad[: self.arity])
+        return *grads, *self._settings([None] * len(self.options), None, None)
 
 
-def define(name: str, arguments: str, outputs: int, kernel: Any, fake: Any, vmap: Any) -> Any:
-    # A gradient that is not wanted is None, yet no result is declared `Tensor?`: torch would then
-    # refuse the op under `is_grads_batched`, and so in vectorised Jacobians and Hessians.
-    returns = "Tensor" if outputs == 1 else f"({', '.join(['Tensor'] * outputs)})"
-    _library.define(f"{name}({arguments}) -> {returns}", tags=[torch.Tag.pt2_compliant_tag])
-    _library.impl(name, kernel, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"genfast::{name}", fake, lib=_library)
-    torch.library.register_vmap(f"genfast::{name}", vmap, lib=_library)
-    return getattr(torch.ops.genfast, name).default
-
-
-def shapes_of(tensors: Results) -> list[Shape | None]:
-    return [t if t is None else t.shape for t in tensors]
+@functools.lru_cache(1024)
+def _eager_plan(op: Operator, given: Signature, for_kernel: bool) -> Plan | None:
+    """None for arguments whose types need promoting, or explaining."""
+    for argument, found in zip(op.arguments, given, strict=True):
+        if (found is None and not argument.is_optional) or (
+            found is float and argument.name not in MAY_BE_NUMBERS
+        ):
+            return None
+    tensors = [found for found in given if isinstance(found, tuple)]
+    (_, x_type, device, *_), working = tensors[0], tensors[1][1]
+    is_narrow = op.takes_narrow_x and x_type in (*HALVES, torch.float32)
+    if working not in WORKING_TYPES or not (x_type == working or is_narrow):
+        return None
+    if any(found[1:3] != (working, device) for found in tensors[1:]):
+        return None
+    found_shapes = [each[0] if isinstance(each, tuple) else each and () for each in given]
+    plan = op.plan(op.shapes(found_shapes, for_kernel), (x_type, working), device)
+    steps = steps_for(found_shapes, [each is float for each in given], plan.shapes)
+    wanted = [isinstance(each, tuple) and each[4] for each in given]
+    contiguous = [not isinstance(each, tuple) or each[3] for each in given]
+    strided = {name for name, flag in zip(op.names, contiguous, strict=True) if not flag}
+    ready = None
+    if strided <= {op.any_strides}:
+        pairs = zip(plan.layouts, contiguous, strict=True)
+        ready = tuple(layout and (*layout, flag, False) for layout, flag in pairs)
+    may_share = device.type == "cpu" and not any(wanted)
+    return plan._replace(steps=steps, wanted=wanted, signature=ready, may_share=may_share)
 
 
 def _as_returned(results: Results) -> Any:
     return results[0] if len(results) == 1 else tuple(results)
 
 
-def map_over_batch(op: Any, size: int, in_dims: Sequence[Any], args: Sequence[Any]) -> Any:
-    pairs = list(zip(args, in_dims, strict=True))
+class Call:
+    """An operator with its settings, as one leaf that torch.func does not look into."""
 
-    def call(i: int) -> Any:
-        # An empty batch takes its results' shapes from one example of zeros.
-        pick = (lambda arg, dim: arg.select(dim, i)) if size else torch.sum
-        return op(*(pick(arg, dim) if isinstance(dim, int) else arg for arg, dim in pairs))
+    def __init__(self, op: Any, settings: Settings) -> None:
+        self.op, self.settings = op, settings
 
-    calls = [call(i) for i in range(max(size, 1))]
-    if isinstance(calls[0], Tensor):
-        return torch.stack(calls)[:size], 0
-    stacked = [None if ts[0] is None else torch.stack(ts)[:size] for ts in zip(*calls, strict=True)]
-    return tuple(stacked), tuple(None if t is None else 0 for t in stacked)
+
+class _Eager(torch.autograd.Function):
+    """A custom op's own autograd would cost more than a small kernel does."""
+
+    @staticmethod
+    def forward(ctx: Any, call: Any, *tensors: Tensor) -> Tensor:
+        """Results after the first go into a list: autograd takes time over each of its outputs."""
+        op, plan, settings, others = call
+        # Hooks are there to save memory, and could not reach what is kept.
+        ctx.kept = [[]] if op.keeps and not modes.has_saved_tensor_hooks() else []
+        outputs = op.launch(plan, tensors, settings, *ctx.kept)
+        others += outputs[1 : op.results]
+        ctx.op, ctx.layouts = op, plan.layouts
+        op.save(ctx, tensors, outputs[op.results :], settings, plan)
+        return outputs[0]
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        return None, *ctx.op.gradients(ctx, grads[0], ctx.needs_input_grad[1:])
+
+
+# Function.apply looks for torch.func's transforms and wrappers, which an eager plan has ruled out.
+_apply_eagerly = super(torch.autograd.Function, _Eager).apply
+
+
+class _Transformable(_Eager):
+    """torch.func takes no custom op's autograd, and needs a Function with `setup_context`."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(*args: Any) -> Any:
+        call, *tensors = args
+        return call.op.forward_op(*tensors, *call.settings)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        call, *tensors = inputs
+        call.op.setup_context(ctx, [*tensors, *call.settings], output)

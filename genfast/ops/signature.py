@@ -1,25 +1,20 @@
-"""Everything about an eager call's tensors that its checks depend on, read once.
-
-Checking and preparing arguments takes several times as long as a kernel does for a few rows. So
-the outcome is remembered for each signature. It holds no value and no address: every call looks at
-the storage and chooses the back end anew.
-"""
+"""Everything about an eager call's arguments that its checks depend on, read once."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 
 from genfast._utils.tensors import lacks_storage
+from genfast.backends.cpu import CPU
 
 from . import modes
 
 # For a tensor: its shape, type and device, whether it is contiguous, and whether its gradient is
-# wanted. For a number: `float`. For None: None.
+# wanted. For a number: `float`. For None: None. It holds no value and no address.
 Signature = tuple[Any, ...]
-# How many signatures' outcomes are kept.
-MOST_REMEMBERED = 1024
 
 
 def signature(values: Sequence[Any]) -> Signature | None:
@@ -30,7 +25,7 @@ def signature(values: Sequence[Any]) -> Signature | None:
     recording = torch.is_grad_enabled()
     try:
         for t in values:
-            if (kind := type(t)) is Tensor or kind is torch.nn.Parameter:
+            if (kind := type(t)) is Tensor or kind is Parameter:
                 # Meta tensors and autograd's lazy zeros have no address.
                 if t.is_neg() or not t.data_ptr():
                     return None
@@ -40,7 +35,9 @@ def signature(values: Sequence[Any]) -> Signature | None:
                 if (not is_whole or t.storage_offset()) and lacks_storage(t):
                     return None
                 wanted = recording and t.requires_grad
-                found.append((t.shape, t.dtype, t.device, contiguous, wanted))
+                # Making a device, and comparing it, takes longer than asking.
+                device = CPU if t.is_cpu else t.device
+                found.append((t.shape, t.dtype, device, contiguous, wanted))
             elif t is None:
                 found.append(None)
             elif kind is float or kind is int:

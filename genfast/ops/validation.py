@@ -1,8 +1,8 @@
 """The check that every tensor passes on its way to a kernel, forward or backward.
 
-Kernels see bare addresses. The public functions check their arguments too, but that is not enough:
-a tensor can change before the backward pass, and a compiled or exported program calls the custom
-ops directly. `signature` spares an eager call the checks that an earlier one like it has passed.
+Kernels see bare addresses, so each tensor is compared with the layout that its call's plan gives.
+A tensor can change before the backward pass, and a compiled or exported program calls the custom
+ops directly. An eager call whose signature matches its plan has passed this check already.
 """
 
 import math
@@ -15,9 +15,9 @@ from torch import Tensor
 from genfast._utils.memory import require_memory
 from genfast._utils.tensors import require_storage
 from genfast.backends import BACKENDS
-from genfast.backends.protocol import Backend
 
-Shape = tuple[int, ...]
+from .shapes import Shape
+
 Layout = tuple[Shape, torch.dtype, torch.device]
 
 WORKING_TYPES = torch.float32, torch.float64
@@ -29,7 +29,6 @@ def kernel_ready(
     names: Sequence[str],
     tensors: Sequence[Tensor | None],
     expected: Sequence[Layout | None],
-    is_long: bool,
     any_strides: str = "",
 ) -> list[Any]:
     """The tensors, if each has its layout and enough storage. A layout of None is for no tensor.
@@ -43,7 +42,7 @@ def kernel_ready(
             require_memory(t.nbytes, f"a copy of {name}", t.device)
             t = t.contiguous()
         ready.append(t)
-    return aliases(ready) if is_long else ready
+    return ready
 
 
 def aliases(tensors: Sequence[Tensor | None]) -> list[Any]:
@@ -67,16 +66,14 @@ def require_unchanged(
             require_storage(name, tensor)
 
 
-def backend_for(
+def require_backend(
     name: str, device: torch.device, dtype: torch.dtype, dims: int, kind: str
-) -> Backend:
-    """The named back end, if it has kernels for such tensors."""
-    backend = BACKENDS[name]
+) -> None:
+    """The named back end must have kernels for such tensors."""
     if dtype not in WORKING_TYPES:
         raise RuntimeError(f"kernels take float32 or float64, not {dtype}. Was a tensor cast?")
-    if refusal := backend.refusal(device, dtype, dims, kind):
+    if refusal := BACKENDS[name].refusal(device, dtype, dims, kind):
         raise RuntimeError(f"the {name} back end cannot run: {refusal}")
-    return backend
 
 
 def require_room(shape: Shape, dtype: torch.dtype, device: torch.device) -> None:

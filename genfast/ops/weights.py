@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from . import modes
-from .operator import define, map_over_batch
+from .library import define, map_over_batch
 
 
 def checked_total(weights: Tensor, given: torch.dtype) -> Tensor:

@@ -20,7 +20,6 @@ from scipy.optimize import brentq
 from torch import Tensor
 
 from genfast import functional as F
-from genfast.functional._sums import FEATURE_SUM
 
 Vector = NDArray[np.float64]
 
@@ -62,7 +61,7 @@ class Points:
         """Φ.T @ amounts. Rows with an amount of 0 cost nothing."""
         column = torch.from_numpy(amounts).to(self.rows.dtype)[:, None]
         ones = self.rows.new_ones(self.rows.shape[1])
-        return FEATURE_SUM(self.rows, self.freq, ones, column)[0][:, 0].double().numpy()
+        return F.feature_sum(self.rows, self.freq, ones, column)[:, 0].double().numpy()
 
 
 @dataclass(frozen=True)

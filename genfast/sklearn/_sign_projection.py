@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from genfast._utils.checks import require_amount, require_choice, require_count
 from genfast._utils.pickling import VersionedPickle
 from genfast._utils.tensors import viewed
-from genfast.functional._signs import project
+from genfast.functional._signs import SIGNS
 
 from ._guards import claimed_shape, require_output, unchanged_on_failure
 from ._planes.facets import MOST_DIMS
@@ -97,7 +97,7 @@ class SignProjection(VersionedPickle, TransformerMixin, BaseEstimator):
         require_output(X, sum(self.normals_.shape))
         rows = validate_data(self, X, dtype=_FLOATS, reset=False)
         x, normals, offsets = map(viewed, (rows, self.normals_, self.offsets_))
-        return project(x, normals, offsets, "appended").numpy()
+        return SIGNS(x, normals, offsets, "appended").numpy()
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[np.object_]:
         """The input's names, then signprojection0, signprojection1 and so on."""

@@ -52,7 +52,7 @@ def test_a_learned_shape_keeps_the_size_and_its_bounds():
         {"gamma": 1, "kernel": "matern"},
         {"lengthscale": 0},
         {"kernel": "rbf"},
-        {"nu": 0.1},
+        {"smoothness": 0.1},
         {"sampling": "sobol"},
     ],
     ids=str,

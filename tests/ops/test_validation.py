@@ -21,8 +21,14 @@ _OPERATORS = [
 def _spoiled(tensor):
     freed = tensor.clone()
     freed.untyped_storage().resize_(0)
-    narrow = [tensor[..., 1:]] * (tensor.ndim == 1) if tensor.ndim else []
+    narrow = [tensor[..., 1:]] if tensor.ndim == 1 else []
     return [tensor.double(), tensor.int(), tensor[None], freed, *narrow]
+
+
+def _refusal(name):
+    """Our own, and not an error from torch further on. The others are compared with x."""
+    own = rf"{name} (should be|must have shape)|storage of {name} was freed"
+    return f"{own}|(freq|normals) should be|kernels take float32" if name == "x" else own
 
 
 @pytest.mark.parametrize(("op", "keys", "options"), _OPERATORS, ids=[c[0].name for c in _OPERATORS])
@@ -30,44 +36,56 @@ def test_each_tensor_is_checked_in_both_passes(op, keys, options):
     pool = make_inputs(5, 3, 4)
     tensors = [pool[key] for key in ("x", "freq", "scale", *keys)]
     settings = [*options, [True] * len(tensors), "cpu"]
-    for call, given in (
-        (op.forward_op, tensors),
-        (op.backward_op, [op(*tensors, *options)[0], *tensors]),
+    result = op.forward_op(*tensors, *settings)
+    result = result if op.results == 1 else result[0]
+    for call, names, given in (
+        (op.forward_op, op.names, tensors),
+        (op.backward_op, ["the incoming gradient", *op.names], [result, *tensors]),
     ):
         call(*given, *settings)
-        for place, tensor in enumerate(given):
+        for place, (name, tensor) in enumerate(zip(names, given, strict=True)):
             for wrong in _spoiled(tensor):
-                with pytest.raises(RuntimeError):
+                refusal = _refusal(name)
+                if name == "x":
+                    refusal += "|values must have shape"
+                with pytest.raises(RuntimeError, match=refusal):
                     call(*given[:place], wrong, *given[place + 1 :], *settings)
 
 
 def test_what_no_kernel_takes():
     x, freq, scale, center = map(make_inputs(5, 3, 4).get, ("x", "freq", "scale", "center"))
     table, ops, none = HadamardFrequencies(3, 4).table, torch.ops.genfast, [False] * 4
-    for call in [
-        lambda: ops.ball_distance_sq(x, freq, scale, None, none, "cpu"),
-        lambda: ops.ball_distance_sq(x, freq, scale, center, none, "cuda"),
-        lambda: ops.ball_distance_sq(x, freq, scale, center, [False], "cpu"),
-        lambda: ops.ball_distance_sq(
-            x.half(), freq.half(), scale.half(), center.half(), none, "cpu"
-        ),
-        lambda: ops.ball_distance_sq(x, freq[:0], scale, center[:0], none, "cpu"),
-        lambda: ops.features(x, table[:9], scale, None, x.dtype, none, "cpu"),
-        lambda: ops.features(x, torch.ones(256 + 150), scale, None, x.dtype, none, "cpu"),
-        lambda: ops.feature_dot(x, freq, scale, torch.ones(8, 0), none, "cpu"),
-        lambda: ops.ball_distance_sq_backward(x[:, 0], x, table, scale, center, [True] * 4, "cpu"),
+    halves = [t.half() for t in (x, freq, scale, center)]
+    distances, backward = ops.ball_distance_sq, ops.ball_distance_sq_backward
+    for refusal, op, *arguments in [
+        ("center must have shape", distances, x, freq, scale, None, none, "cpu"),
+        ("cuda back end cannot run", distances, x, freq, scale, center, none, "cuda"),
+        ("needs a flag", distances, x, freq, scale, center, [False], "cpu"),
+        ("kernels take float32 or float64", distances, *halves, none, "cpu"),
+        ("freq must have shape", distances, x, freq[:0], scale, center[:0], none, "cpu"),
+        ("freq must have shape", ops.features, x, table[:9], scale, None, x.dtype, none, "cpu"),
+        ("a whole table", ops.features, x, torch.ones(406), scale, None, x.dtype, none, "cpu"),
+        ("weight must have shape", ops.feature_dot, x, freq, scale, torch.ones(8, 0), none, "cpu"),
+        ("no gradient", backward, x[:, 0], x, table, scale, center, [True] * 4, "cpu"),
     ]:
-        with pytest.raises(RuntimeError):
-            call()
+        with pytest.raises(RuntimeError, match=refusal):
+            op(*arguments)
 
 
 def test_each_tensor_of_the_signs_is_checked():
-    given = torch.randn(1, 5, 3), torch.randn(2, 9, 3), torch.randn(2, 9)
-    for place, tensor in enumerate(given):
-        for wrong in *_spoiled(tensor)[place == 0 :], tensor[..., 1:]:
-            with pytest.raises((RuntimeError, ValueError)):
+    given = {
+        "x": torch.randn(1, 5, 3),
+        "normals": torch.randn(2, 9, 3),
+        "offsets": torch.randn(2, 9),
+    }
+    torch.ops.genfast.sign_projection(**given, form="signs", backend="cpu")
+    for name, tensor in given.items():
+        # The working precision and the width are those of the normals.
+        also = "|offsets should be|kernels take|to match normals" if name == "normals" else ""
+        for wrong in *_spoiled(tensor), tensor[..., 1:]:
+            with pytest.raises(RuntimeError, match=_refusal(name) + also):
                 torch.ops.genfast.sign_projection(
-                    *given[:place], wrong, *given[place + 1 :], "signs", "cpu"
+                    **given | {name: wrong}, form="signs", backend="cpu"
                 )
 
 

@@ -209,7 +209,8 @@ def test_opcheck(op, keys, options, target):
     pool = make_inputs(5, 2, 4, device=target.device)
     tensors = [key and pool[key].clone() for key in ["x", "freq", "scale", *keys]]
     settings = [*options, [t is not None for t in tensors], target.backend]
-    result = op(*tensors, *options)[0]
+    result = op.forward_op(*tensors, *settings)
+    result = result if op.results == 1 else result[0]
     reports = [torch.library.opcheck(op.backward_op, (result, *tensors, *settings))]
     leaves = [t if t is None else t.requires_grad_() for t in tensors]
     reports.append(torch.library.opcheck(op.forward_op, (*leaves, *settings)))

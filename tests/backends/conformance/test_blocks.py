@@ -7,7 +7,7 @@ import torch
 
 from genfast import HadamardFrequencies
 from genfast.backends import BACKENDS
-from genfast.functional._sums import COSINE_DOT, FEATURE_DOT, cosine_dot
+from genfast.functional._sums import COSINE_DOT, FEATURE_DOT
 from tests.support import formulas
 from tests.support.accuracy import assert_accurate, error, evaluate
 from tests.support.formulas import CASES, Case, dense, make_inputs
@@ -15,7 +15,8 @@ from tests.support.formulas import CASES, Case, dense, make_inputs
 
 class _CosineDot(Case):
     def ours(self, **inputs):
-        return cosine_dot(**inputs, **({"freq": self.hadamard} if self.hadamard else {}))
+        inputs |= {"freq": self.hadamard} if self.hadamard else {}
+        return COSINE_DOT(*(inputs[name] for name in COSINE_DOT.names))
 
 
 def _cosine_dot(x, freq, scale, offsets, weight):

@@ -1,6 +1,7 @@
 """Whatever happens to tensors between the passes, the result is right gradients or an error."""
 
 import contextlib
+import re
 from dataclasses import replace
 
 import pytest
@@ -32,6 +33,8 @@ _REPLACEMENTS = {
     "copied": lambda t: t.clone(),
 }
 _HARMLESS = "strided", "copied"
+# The last two are autograd's, for a leaf that has taken another shape or type.
+_REFUSALS = "should be .* but is|was freed or shrunk|invalid gradient|not have been used"
 _HOOKS = _REPLACEMENTS | {"meta": lambda t: t.to("meta"), "integer": lambda t: t.int()}
 # These leave part of their work to torch's own operators, which crash on storage that is gone.
 _ONE_OPERATOR = "features", "cosines", "dot_3", "sum_2", "distance", "hinge", "generator"
@@ -90,8 +93,12 @@ def test_right_gradients_or_an_error(target):
             found = torch.autograd.grad(
                 result.sum(), list(leaves.values()), create_graph=create_graph
             )
-        except RuntimeError:
+        except RuntimeError as error:
+            found = str(error)
+        if isinstance(found, str):
             assert change not in _HARMLESS
+            # Where torch's own operators take part, they may be the first to refuse.
+            assert name not in _ONE_OPERATOR or re.search(_REFUSALS, found), found
             return
         # torch's own operators around ours take half-precision tensors as they come.
         tolerance = 0.02 if name not in _ONE_OPERATOR and change in ("half", "bfloat16") else 1e-3
@@ -179,7 +186,8 @@ def test_an_incoming_gradient_with_freed_storage(device):
 def test_signs_refuse_changed_tensors(change, device):
     layer = SignProjection(3, 5, straight_through=True, device=device)
     with saved_tensors_hooks(torch.detach, _HOOKS[change]):
-        result = layer(torch.randn(9, 3, device=device, requires_grad=True))
+        # No leaf, for which autograd itself would refuse integers.
+        result = layer(torch.randn(9, 3, device=device, requires_grad=True).clone())
     with pytest.raises(RuntimeError, match=r"should be|storage of"):
         result.sum().backward()
 

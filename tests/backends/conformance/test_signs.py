@@ -117,7 +117,7 @@ def test_threads_share_sets_groups_and_rows(threads, target):
 
 @pytest.mark.parametrize("half", [torch.float16, torch.bfloat16])
 def test_half_precision_is_computed_in_float32(half, device, monkeypatch):
-    monkeypatch.setattr("genfast.ops.signs._CHUNK_ELEMENTS", 100)
+    monkeypatch.setattr("genfast.functional._signs._CHUNK_ELEMENTS", 100)
     assert_exact(*(whole(*s, device=device, dtype=half) for s in [(9, 3), (2, 11, 3), (2, 11)]))
     # In half precision 4096 - 1 is 4096.
     x = torch.tensor([4096.0, -1.0], device=device)

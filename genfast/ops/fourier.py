@@ -1,0 +1,252 @@
+"""What the operators on Fourier features share: x, freq and scale, and fused gradients.
+
+First derivatives come from the kernels. Second and forward-mode derivatives come from torch's own
+differentiation of the reference back end.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from genfast._utils.tensors import require_storage, without_autocast
+from genfast.backends import BACKENDS
+from genfast.backends.protocol import Backend, Gradients, Projection, empty_gradients
+from genfast.frequencies import kind_of, require_matrix_shape
+
+from . import modes
+from .library import define, map_over_batch
+from .operator import Argument, Call, Operator, Plan, Results, Settings
+from .promotion import promoted
+from .shapes import Shapes, require_shape, require_width
+from .signature import signature
+from .validation import aliases, layouts, require_backend, require_unchanged
+
+_PROJECTION = (
+    Argument("x", is_per_row=True),
+    Argument("freq", "a whole table"),
+    Argument("scale", "or be one number"),
+)
+
+
+class FourierOperator(Operator):
+    """A subclass names its further tensors, and gives three methods.
+
+    - `further_shapes` takes the leading dimensions of x, D, and the further tensors' shapes. It
+      gives the shapes that those must have, and then the result's, without its rows if `rowwise`.
+    - `forward` takes the back end, the Projection and `wanted`; then the further tensors and the
+      options.
+    - `backward` takes the same, with the incoming gradient after `wanted`.
+    """
+
+    further: tuple[Argument, ...]
+    further_shapes: Callable[..., Sequence[Any]]
+    forward: Callable[..., Results]
+    backward: Callable[..., Gradients]
+
+    def __init__(self) -> None:
+        self.arguments = *_PROJECTION, *self.further
+        super().__init__()
+        kernels = self._run_backward, self._fake_backward, self._vmap_backward
+        schema = f"Tensor grad, {self.schema}"
+        self.backward_op = define(f"{self.name}_backward", schema, self.arity, *kernels)
+
+    def promote(self, values: Sequence[Any]) -> tuple[list[Any], torch.dtype | None, bool]:
+        pairs = list(zip(self.arguments, values, strict=True))
+        named = {each.name: v for each, v in pairs if v is not None or not each.is_optional}
+        found, dtype = promoted(**named)
+        if is_table := not isinstance(found[1], Tensor):
+            # A table does not show its own width.
+            require_width("x", found[0].shape, found[1].dims, "freq")
+            found[1] = found[1].stored
+        return [found.pop(0) if name in named else None for name in self.names], dtype, is_table
+
+    def shapes(self, given: Sequence[Any], for_kernel: bool) -> Shapes:
+        x, freq, scale = given[:3]
+        if not (for_kernel and len(freq) == 1):
+            require_matrix_shape(freq)
+        require_width("x", x, freq[1] if len(freq) == 2 else x[-1], "freq")
+        leading, dims, kind = tuple(x[:-1]), x[-1], kind_of(len(freq))
+        rows, count = math.prod(leading), kind.count_of(freq[0], dims)
+        require_matrix_shape((max(count, 0) if len(freq) == 1 else count, dims))
+        *further, result = self.further_shapes(leading, count, *given[3:])
+        needed = [x, kind.stored_shape(count, dims), (dims,), *further]
+        broadcast, kernel = [], []
+        for argument, found, shape in zip(self.arguments, given, needed, strict=True):
+            if argument.name == "scale" and len(scale) < 2 and math.prod(scale) == 1:
+                found = shape
+            # A scalar may come with any dimensions of size 1.
+            if shape is None or found is None or shape or math.prod(found) != 1:
+                require_shape(argument.name, found, shape, argument.meaning)
+            broadcast.append(found)
+            if argument.is_per_row and shape is not None:
+                shape = rows, *shape[len(leading) :]
+            kernel.append(shape)
+        restored = leading if self.rowwise and len(leading) != 1 else None
+        result = (rows, *result) if self.rowwise else result
+        return Shapes(broadcast, kernel, result, restored, rows * count * dims, kind.kind)
+
+    def plan_traced(self, args: Sequence[Any]) -> tuple[Plan, Sequence[Any], Settings]:
+        if len(wanted := args[-2]) != self.arity:
+            raise RuntimeError(f"{self.name} needs a flag in `wanted` for each of its tensors")
+        if wanted[1] and not kind_of(args[1].ndim).is_learnable:
+            raise RuntimeError(f"{self.name} has no gradient for these frequencies")
+        return super().plan_traced(args)
+
+    def kernel(self, shapes: Shapes, tensors: Sequence[Any], settings: Settings) -> Results:
+        p, backend = Projection(*tensors[:3]), BACKENDS[settings[-1]]
+        return self.forward(backend, p, settings[-2], *tensors[3:], *settings[:-2])
+
+    def formula(self, backend: Backend, *args: Any) -> Sequence[Tensor]:
+        for name, tensor in zip(self.names, args, strict=False):
+            if tensor is not None:
+                require_storage(name, tensor)
+        outputs = self.forward(backend, Projection(*args[:3]), [False] * self.arity, *args[3:])
+        first, *others = (t for t in outputs if t is not None)
+        return [first, *(t.detach() for t in others)]
+
+    def save(
+        self,
+        ctx: Any,
+        tensors: Results,
+        precomputed: Results,
+        settings: Settings,
+        plan: Plan | None,
+    ) -> None:
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*tensors, *precomputed)
+        ctx.state = settings, plan, modes.has_saved_tensor_hooks()
+
+    def gradients(self, ctx: Any, grad: Tensor | None, wanted: Sequence[bool]) -> Results:
+        # Autograd frees only saved tensors, and a loss that is logged keeps `ctx` alive.
+        features, ctx.kept = getattr(ctx, "kept", ()), ()
+        if grad is None:
+            return [None] * self.arity
+        saved, (settings, plan, has_hooks) = ctx.saved_tensors, ctx.state
+        tensors, ready = saved[: self.arity], saved[self.arity :]
+        if (wanted := list(wanted)) != settings[-2]:
+            # Nested transforms can want a gradient that the forward pass could not foresee.
+            foreseen = all(g is not None for g, want in zip(ready, wanted, strict=False) if want)
+            settings, ready = [*settings[:-2], wanted, settings[-1]], ready if foreseen else ()
+        is_recorded = torch.is_grad_enabled()
+        # The fast exit again: the tensors are as the plan found them, and so is the gradient.
+        if plan and not (ready or is_recorded) and (found := signature((grad, *tensors))):
+            shape, dtype = self.result_layout(plan.shapes, tensors[0], settings)
+            if found[1:] == plan.signature and found[0][:3] == (shape, dtype, plan.choice[0]):
+                require_backend(settings[-1], *plan.choice)
+                grad, *tensors = aliases([grad, *tensors]) if plan.is_long else (grad, *tensors)
+                return self._backward_kernel(grad, [*tensors, *features], settings)
+        by_formula = modes.needs_formula()
+        # Assigning to .data, and saved-tensor hooks, change tensors without autograd's noticing.
+        if by_formula or is_recorded or not ready:
+            require_unchanged(self.names, tensors, ctx.layouts)
+        # Only a hook can reach the gradients that the forward pass saved.
+        if ready and has_hooks:
+            names = [f"the gradient of {name}" for name in self.names]
+            pairs = zip(ready, ctx.layouts, strict=True)
+            require_unchanged(names, ready, [None if g is None else each for g, each in pairs])
+        require_storage("the incoming gradient", grad)
+        if by_formula:
+            return self.formula_gradients(grad, *tensors, *settings)
+        if is_recorded:
+            return _Backward.apply(Call(self, settings), grad, *tensors, *ready)
+        return self.kernel_gradients(grad, tensors, ready, settings)
+
+    def formula_gradients(self, grad: Tensor, *args: Any) -> Gradients:
+        """What `backward_op` gives for the same arguments, in plain PyTorch."""
+        *inputs, wanted, _ = args
+        reference = BACKENDS["reference"]
+        return _pull_back(lambda *a: self.formula(reference, *a)[:1], inputs, wanted, [grad])
+
+    def kernel_gradients(
+        self, grad: Tensor, tensors: Results, ready: Results, settings: Settings
+    ) -> Results:
+        """`ready` has any gradients that the forward pass computed."""
+        if not ready:
+            is_plain = signature((grad, *tensors))
+            return (self._run_backward if is_plain else self.backward_op)(grad, *tensors, *settings)
+        grads = [g if want else None for g, want in zip(ready, settings[-2], strict=True)]
+        products = iter(_times([g for g in grads if g is not None], grad))
+        return tuple([g if g is None else next(products) for g in grads])
+
+    def _backward_kernel(
+        self, grad: Tensor, tensors: Sequence[Any], settings: Settings
+    ) -> Gradients:
+        p, backend = Projection(*tensors[:3]), BACKENDS[settings[-1]]
+        return self.backward(backend, p, settings[-2], grad, *tensors[3:], *settings[:-2])
+
+    def _run_backward(self, grad: Tensor, *args: Any) -> Any:
+        plan, tensors, settings = self.plan_traced(args)
+        tensors = self.ready(plan, tensors)
+        # Not made contiguous here, since it can be an expanded N × 2D matrix.
+        layout = *self.result_layout(plan.shapes, tensors[0], settings), plan.choice[0]
+        require_unchanged(["the incoming gradient"], [grad], [layout])
+        grads = self._backward_kernel(grad.detach(), tensors, settings)
+        # A compiler counts on the strides of the fake gradients.
+        return tuple(g if g is None else g.contiguous() for g in grads)
+
+    def _fake_backward(self, grad: Tensor, *args: Any) -> Any:
+        return tuple(empty_gradients(args[: self.arity], args[-2]))
+
+    def _vmap_backward(self, info: Any, in_dims: Sequence[Any], *args: Any) -> Any:
+        return map_over_batch(self.backward_op, info.batch_size, in_dims, args)
+
+
+def _times(tensors: list[Tensor], number: Tensor) -> Sequence[Tensor]:
+    if modes.in_func_transform():
+        # Over an empty batch, torch cannot compute with a tensor that has no dimensions.
+        return [(t[None] * number[None])[0] for t in tensors]
+    if len(tensors) > 1 and type(number) is Tensor and modes.has_storage(number):
+        # One launch on a GPU, since all are dense and have the number's type and device.
+        return torch._foreach_mul(tensors, number)
+    return [t * number for t in tensors]
+
+
+def _pull_back(
+    function: Any, inputs: Sequence[Any], wanted: Sequence[bool], cotangents: Results
+) -> Gradients:
+    """The wanted inputs' gradients of function(*inputs), through outputs that have a cotangent."""
+    places = [i for i, want in enumerate(wanted) if want]
+
+    def of_wanted(*values: Tensor) -> list[Tensor]:
+        replaced = dict(zip(places, values, strict=True))
+        outputs = function(*(replaced.get(i, value) for i, value in enumerate(inputs)))
+        return [out for out, c in zip(outputs, cotangents, strict=True) if c is not None]
+
+    with without_autocast(inputs[0].device):
+        pull = torch.func.vjp(of_wanted, *(inputs[i] for i in places))[1]
+        grads = dict(zip(places, pull([c for c in cotangents if c is not None]), strict=True))
+    return [grads.get(i) for i in range(len(wanted))]
+
+
+class _Backward(torch.autograd.Function):
+    """The fused backward pass as a node of the graph. torch.func.grad always builds one."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(*args: Any) -> Any:
+        call, grad, *saved = args
+        arity = call.op.arity
+        return call.op.kernel_gradients(grad, saved[:arity], saved[arity:], call.settings)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        ctx.call = inputs[0]
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*(saved := inputs[1 : 2 + ctx.call.op.arity]))
+        ctx.layouts = layouts(saved)
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Any) -> Any:
+        inputs, wanted = ctx.saved_tensors, ctx.needs_input_grad[1:]
+        if all(c is None for c in cotangents):
+            return (None,) * (1 + len(wanted))
+        require_unchanged(["the incoming gradient", *ctx.call.op.names], inputs, ctx.layouts)
+
+        def first_order(*args: Any) -> Gradients:
+            return ctx.call.op.formula_gradients(*args, *ctx.call.settings)
+
+        return None, *_pull_back(first_order, inputs, wanted, cotangents)
