@@ -77,3 +77,11 @@ def test_every_row_of_the_table_of_tools_names_a_test():
     source = "".join(path.read_text("utf-8") for path in ROOT.glob("tests/nn/test_*.py"))
     assert named
     assert [name for name in named if f"def {name}(" not in source] == []
+
+
+def test_every_source_path_in_the_manual_exists():
+    text = "".join(path.read_text("utf-8") for path in ROOT.glob("docs/**/*.md"))
+    named = set(re.findall(r"`((?:[\w.]+/)+\w+\.(?:py|h|cpp|cuh?))`", text))
+    folders = ROOT, ROOT / "genfast", ROOT / "genfast/backends", ROOT / "csrc"
+    assert named
+    assert [name for name in named if not any((each / name).exists() for each in folders)] == []
