@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 from genfast._compat.moved import keep_pickles_loading
 
 from . import functional, nn
-from ._utils.fork import keep_threads_working_after_fork
 from ._utils.version import __version__
 from .backends import backend
 from .evaluation import evaluate
@@ -29,7 +28,6 @@ __all__ = [
 # The path under which they are pickled, and which torch's safe_globals goes by.
 GEN.__module__ = HadamardFrequencies.__module__ = __name__
 keep_pickles_loading(HadamardFrequencies)
-keep_threads_working_after_fork()
 
 if not TYPE_CHECKING:
 

@@ -45,11 +45,27 @@ x.repeat(10, 1).exp()
 in_child(compare)
 """
 
-IMPORTED_IN_THE_PARENT = """
+# Importing genfast changes nothing, so each of these children inherits torch's dead pool.
+FIRST_USED_IN_THE_CHILD = """
 import genfast
 from genfast.sklearn import SVDD, RBFSampler, SignProjection
 
-X = x.numpy()
+X, F = x.numpy(), genfast.functional
+halves, strided = x.half(), torch.randn(20, 2000).T
+for first_use in [
+    lambda: F.fourier_features(x, x[:64], 1.0),
+    lambda: F.fourier_features(strided, x[:64], 1.0),
+    lambda: F.mmd_loss(halves, halves, x[:64], 1.0),
+    lambda: F.sign_projection(x, x[:64]),
+    lambda: genfast.nn.FourierFeatures(20, 4096),
+    lambda: genfast.mmd_test(x, strided),
+    lambda: genfast.GEN(ball_steps=2, generator_steps=2).fit(X),
+    lambda: RBFSampler().fit_transform(X),
+]:
+    in_child(first_use)
+"""
+
+USED_IN_THE_PARENT = """
 sampler = RBFSampler(random_state=0).fit(X)
 
 def results():
@@ -85,5 +101,5 @@ def test_a_forked_child_gives_the_parents_results():
     # One program, because starting Python takes most of the time. Idle threads need not spin.
     environment = os.environ | {"OMP_WAIT_POLICY": "passive"}
     run_python(
-        PRELUDE + IMPORTED_IN_THE_CHILD + IMPORTED_IN_THE_PARENT, timeout=180, env=environment
+        PRELUDE + IMPORTED_IN_THE_CHILD + FIRST_USED_IN_THE_CHILD + USED_IN_THE_PARENT, timeout=180, env=environment
     )

@@ -12,23 +12,48 @@ import threading
 import time
 from pathlib import Path
 
+import torch
+
 _EXTENSIONS = "torch._C", "genfast._C"
 _SOFT_PAUSE = 1  # omp_pause_soft, which keeps the settings
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC, among the flags in /proc/self/stat
+_FLAGS, _THREADS = 6, 17  # their places in what `_status` gives
 _MOST_SECONDS_WAITED = 0.5
+_IMPORTED_IN = os.getpid()
 
 
-def keep_threads_working_after_fork() -> None:
-    for runtime in _gnu_runtimes():
-        # A process that was forked before this import may hold a dead pool. Ending that would hang.
-        if hasattr(runtime, "omp_pause_resource_all") and not _was_forked():
+class _Thread(threading.local):
+    is_prepared = False
+
+
+_thread = _Thread()
+
+
+def prepare_threads() -> None:
+    """Call it before work that may be parallel. From then on, this process is safe to fork."""
+    if torch.compiler.is_compiling() or _thread.is_prepared:
+        return
+    _thread.is_prepared = True
+    for runtime in _watch_forks():
+        # The thread that forked is a child's main one, and any other has a pool of its own.
+        if threading.current_thread() is threading.main_thread():
+            _bypass_pool(runtime)
+
+
+@functools.cache
+def _watch_forks() -> list[ctypes.CDLL]:
+    """Returns the runtimes that may hold a dead pool, from a fork that came before this call."""
+    runtimes = _gnu_runtimes()
+    is_late = os.getpid() != _IMPORTED_IN or (_was_forked() and _parent_has_threads())
+    for runtime in runtimes:
+        # Ending a dead pool would hang.
+        if hasattr(runtime, "omp_pause_resource_all") and not (is_late or _was_forked()):
             # This ends the calling thread's pool alone, so other threads may be inside kernels.
             end_pool = functools.partial(runtime.omp_pause_resource_all, _SOFT_PAUSE)
             os.register_at_fork(before=end_pool)
         else:
             os.register_at_fork(after_in_child=functools.partial(_bypass_pool, runtime))
-            if _was_forked() and _parent_may_have_pool(runtime):
-                _bypass_pool(runtime)
+    return runtimes if is_late else []
 
 
 def _gnu_runtimes() -> list[ctypes.CDLL]:
@@ -36,7 +61,7 @@ def _gnu_runtimes() -> list[ctypes.CDLL]:
     files = (getattr(sys.modules.get(name), "__file__", None) for name in _EXTENSIONS)
     # LLVM's and Intel's runtimes offer GNU's entry points too, and look after forks themselves.
     found = {
-        _address(library): library
+        ctypes.cast(library.GOMP_parallel_start, ctypes.c_void_p).value: library
         for library in map(ctypes.CDLL, filter(None, files))
         if hasattr(library, "GOMP_parallel_start") and not hasattr(library, "__kmpc_fork_call")
     }
@@ -63,7 +88,7 @@ def _let_workers_end() -> None:
 
 def _was_forked() -> bool:
     fields = _status(Path("/proc/self"))
-    return bool(fields and int(fields[6]) & _FORKED_WITHOUT_EXEC)
+    return bool(fields and int(fields[_FLAGS]) & _FORKED_WITHOUT_EXEC)
 
 
 def _status(task: Path) -> list[bytes]:
@@ -74,16 +99,7 @@ def _status(task: Path) -> list[bytes]:
         return []
 
 
-def _parent_may_have_pool(runtime: ctypes.CDLL) -> bool:
-    """Whether it has several threads, and had loaded this runtime, as its address shows."""
-    parent, address = Path(f"/proc/{os.getppid()}"), _address(runtime)
-    try:
-        threads, maps = os.listdir(parent / "task"), (parent / "maps").read_bytes().splitlines()
-    except OSError:
-        return False
-    spans = (line.split()[0].split(b"-") for line in maps if b"gomp" in line)
-    return len(threads) > 1 and any(int(low, 16) <= address < int(end, 16) for low, end in spans)
-
-
-def _address(runtime: ctypes.CDLL) -> int:
-    return ctypes.cast(runtime.GOMP_parallel_start, ctypes.c_void_p).value or 0
+def _parent_has_threads() -> bool:
+    """One that has a single thread, as a fork server does, had no pool to pass on."""
+    fields = _status(Path(f"/proc/{os.getppid()}"))
+    return not fields or int(fields[_THREADS]) > 1

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from .checks import require_seed
+from .fork import prepare_threads
 
 Device = torch.device | str | None
 
@@ -54,6 +55,7 @@ def lacks_storage(tensor: Tensor) -> int:
 def seeded_generator(seed: int | None) -> torch.Generator | None:
     """None, for no seed, stands for torch's global generator."""
     require_seed(seed)
+    prepare_threads()
     return None if seed is None else torch.Generator("cpu").manual_seed(int(seed))
 
 
@@ -72,6 +74,7 @@ def standard_normal(rows: int, columns: int, rng: torch.Generator | None) -> Ten
 
 def floating(device: Device, dtype: torch.dtype | None) -> Tensor:
     """An empty tensor that carries a layer's device and type."""
+    prepare_threads()
     if dtype is not None and not dtype.is_floating_point:
         raise TypeError(f"dtype must be a floating-point type, not {dtype}")
     return torch.empty(0, device=device, dtype=dtype)
@@ -91,6 +94,7 @@ def copied(values: Tensor | ArrayLike, device: Device, dtype: torch.dtype | None
 
 def viewed(array: NDArray[Any], dtype: Any = None) -> Tensor:
     """The array's own memory where torch can take it: not read-only, nor with negative strides."""
+    prepare_threads()
     return torch.from_numpy(np.require(array, dtype, requirements=["C", "A", "W"]))
 
 

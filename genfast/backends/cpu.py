@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from genfast._utils import environ
+from genfast._utils.fork import prepare_threads
 
 from .loss import Loss
 from .protocol import Gradients, Planes, Projection, Wanted, addresses, empty_gradients, rank_of
@@ -49,6 +50,7 @@ def favors_products(rows: int, rank: int) -> bool:
 
 def _kernels(x: Tensor) -> Any:
     """csrc/bindings.cpp has their arguments."""
+    prepare_threads()
     return _KERNELS[instruction_set()][x.dtype is torch.float64]
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
+from genfast._utils.fork import prepare_threads
+
 from .report import Report
 
 
@@ -44,6 +46,7 @@ def evaluate(
         >>> report.copies, report.held_out.copies
         (1.0, 0.0)
     """
+    prepare_threads()
     from .measure import measure
 
     return measure(samples, real, train, target=target, kinds=kinds, rules=rules, seed=seed)

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from genfast._utils.checks import require_choice, require_count
 from genfast._utils.devices import repeatable_convolutions, resolved
+from genfast._utils.fork import prepare_threads
 from genfast._utils.memory import explaining_allocation_errors
 from genfast._utils.pickling import upgraded, versioned
 from genfast._utils.tensors import seeded_generator, without_autocast
@@ -175,6 +176,7 @@ class GEN(Settings):
         On one GPU, the steps are replayed from CUDA graphs unless `cuda_graphs` is False. A
         generator with Python code of your own needs True, since a replay skips that code.
         """
+        prepare_threads()
         require_choice("cuda_graphs", cuda_graphs, (None, False, True))
         declared, ignored = ([r] if isinstance(r, str) else [*r] for r in (rules, ignore_rules))
         table = TableOptions(kinds, declared, ignored, self._announce if progress else None)

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from genfast._utils.fork import prepare_threads
 from genfast._utils.precision import HALVES
 from genfast._utils.tensors import require_storage
 from genfast.backends import BACKENDS, choose
@@ -274,6 +275,7 @@ class Operator(ABC):
 @functools.lru_cache(1024)
 def _eager_plan(op: Operator, given: Signature, for_kernel: bool) -> Plan | None:
     """None for arguments whose types need promoting, or explaining."""
+    prepare_threads()
     for argument, found in zip(op.arguments, given, strict=True):
         if (found is None and not argument.is_optional) or (
             found is float and argument.name not in MAY_BE_NUMBERS

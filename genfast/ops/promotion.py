@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from genfast._utils.fork import prepare_threads
 from genfast._utils.precision import COUNTS_AS
 from genfast._utils.tensors import require_storage
 from genfast.frequencies import as_matrix
@@ -35,6 +36,7 @@ def promoted(**named: Any) -> tuple[list[Any], torch.dtype]:
 
 def promoted_type(named: Mapping[str, Any], counts_as: Mapping[str, torch.dtype]) -> torch.dtype:
     """Checks that these are dense floating-point tensors on the device of the first, x."""
+    prepare_threads()
     dtype = device = None
     for name, value in named.items():
         if not isinstance(value, Tensor):

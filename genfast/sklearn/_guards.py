@@ -9,12 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_array
 
+from genfast._utils.fork import prepare_threads
 from genfast._utils.memory import explaining_allocation_errors, require_memory
 
 
 @contextlib.contextmanager
 def unchanged_on_failure(estimator: object) -> Iterator[None]:
     """Otherwise a refit that stops would leave a mixture of old and new attributes."""
+    prepare_threads()
     before = vars(estimator).copy()
     try:
         with explaining_allocation_errors("use fewer rows or components"):

@@ -60,15 +60,21 @@ def test_a_gram_matrix_is_never_in_tf32(monkeypatch):
 
 def test_the_import_changes_no_setting():
     code = """
-        import os, signal, warnings, numpy, torch
+        import inspect, os, signal, warnings, numpy, torch
 
         def state():
             handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
             of_torch = torch.get_num_threads(), torch.get_rng_state().tolist()
             return list(warnings.filters), dict(os.environ), handlers, of_torch
 
-        before = state()
+        hooks, register = [], os.register_at_fork
+
+        def watched(**given):
+            hooks.append(inspect.stack()[1].frame.f_globals["__name__"])
+            register(**given)
+
+        before, os.register_at_fork = state(), watched
         import genfast
-        print(state() == before)
+        print(state() == before and "genfast._utils.fork" not in hooks)
     """
     assert run_python(code).split() == ["True"]
