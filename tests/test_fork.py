@@ -101,5 +101,7 @@ def test_a_forked_child_gives_the_parents_results():
     # One program, because starting Python takes most of the time. Idle threads need not spin.
     environment = os.environ | {"OMP_WAIT_POLICY": "passive"}
     run_python(
-        PRELUDE + IMPORTED_IN_THE_CHILD + FIRST_USED_IN_THE_CHILD + USED_IN_THE_PARENT, timeout=180, env=environment
+        PRELUDE + IMPORTED_IN_THE_CHILD + FIRST_USED_IN_THE_CHILD + USED_IN_THE_PARENT,
+        timeout=180,
+        env=environment,
     )

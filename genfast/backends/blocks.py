@@ -87,9 +87,9 @@ def contract_cosines(
     if backend.prefers_blocks(p, 2 * weight.shape[1], wanted):
         return contract_in_blocks(backend, p, weight, row_weight, wanted, offsets)
     turns = cosine_factors(offsets)
-    asked = [*wanted[:3], wanted[3] or wanted[5], wanted[4]]
+    needed = [*wanted[:3], wanted[3] or wanted[5], wanted[4]]
     folded = (turns * weight).flatten(0, 1).contiguous()
-    *grads, sums, dots = backend.contract(p, folded, row_weight, asked)
+    *grads, sums, dots = backend.contract(p, folded, row_weight, needed)
     if sums is None:
         return [*grads, None, dots, None]
     (cos, minus_sin), (on_cos, on_sin) = turns, sums.chunk(2)
@@ -130,7 +130,7 @@ def contract_in_blocks(
     if wanted[3]:
         is_transposed = weight is not None and weight.stride(0) < weight.stride(1)
         sums = x.new_empty(rank, width).t() if is_transposed else x.new_empty(width, rank)
-    asked = [*wanted[:3], wanted[5]]
+    needed = [*wanted[:3], wanted[5]]
     totals: Gradients = [None] * 4
     reads_features = x.is_cpu and offsets is None and p.freq.shape[1:].numel() >= WIDE
     # Slicing takes as long as a small product does, so what is whole is left alone.
@@ -157,14 +157,14 @@ def contract_in_blocks(
                     out = dots if block.x is x else dots[i]
                     add_product(out, part, _part(weight, whole), beta=int(j.start + n > 0))
             del part
-        if True in asked:
+        if True in needed:
             if not reads_features:
                 features = None
             slopes = _slopes(u, weight, pairs, size * width // count)
             if features is None:
-                parts = backend.features_backward(block, shifts, norm, slopes, asked)
+                parts = backend.features_backward(block, shifts, norm, slopes, needed)
             else:
-                parts = _from_features(block, features, slopes, asked)
+                parts = _from_features(block, features, slopes, needed)
             del slopes
             _add(totals, parts, (*p, offsets), (i, j, slice(None), j))
             del parts

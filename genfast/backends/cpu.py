@@ -75,8 +75,9 @@ class CpuBackend:
 
     def describe(self) -> str:
         threads = torch.get_num_threads() if _C.threaded else 1
+        noun = "threads" if threads > 1 else "thread"
         note = "" if _C.threaded else ", built without OpenMP"
-        return f"cpu ({instruction_set()}, {threads} thread{'s' * (threads > 1)}{note})"
+        return f"cpu ({instruction_set()}, {threads} {noun}{note})"
 
     def features(self, p: Projection, offsets: Tensor | None, norm: float) -> Tensor:
         x, arguments = p.x, _arguments(p)

@@ -68,8 +68,8 @@ def gram_gradients(
         del features
         if any(wanted[:3]):
             slopes = slopes if weights is None else slopes.mul_(weights[rows, None])
-            asked = [*wanted[:3], False]
-            found = backend.features_backward(block, None, p.frequencies**-0.5, slopes, asked)
+            needed = [*wanted[:3], False]
+            found = backend.features_backward(block, None, p.frequencies**-0.5, slopes, needed)
             for place, (total, each) in enumerate(zip(totals, found, strict=True)):
                 if total is not None and each is not None:
                     (total if place else total[rows]).add_(each)

@@ -107,5 +107,5 @@ class HadamardFrequencies(PreciseModule):
         return matrix
 
     def extra_repr(self) -> str:
-        mixture = f", scale_mixture={self._mixture}" * (self._mixture not in ((), (1.0,)))
-        return f"{self.in_features}, {self.num_frequencies}{mixture}"
+        sizes = f"{self.in_features}, {self.num_frequencies}"
+        return sizes if self._mixture in ((), (1.0,)) else f"{sizes}, scale_mixture={self._mixture}"

@@ -63,7 +63,7 @@ def _row_chunks(p: Projection, width: int) -> Iterator[tuple[slice, Projection]]
         yield rows, Projection(p.x[rows], p.freq, p.scale)
 
 
-class _Features(FourierOperator):
+class _FeatureMatrix(FourierOperator):
     further = (Argument("offsets", "one entry for each row of freq", is_optional=True),)
     options, rowwise, takes_dtype = ("ScalarType dtype",), True, True
 
@@ -114,4 +114,7 @@ class _Features(FourierOperator):
         return (None, (2 * count,)) if offsets is None else ((count,), (count,))
 
 
-FEATURES, WAVES = _Features("features", normalize=True), _Features("waves", normalize=False)
+FEATURES, WAVES = (
+    _FeatureMatrix("features", normalize=True),
+    _FeatureMatrix("waves", normalize=False),
+)

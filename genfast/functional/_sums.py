@@ -96,8 +96,8 @@ class _CosineDot(FourierOperator):
     def backward(
         self, backend: Backend, p: Projection, wanted: Wanted, grad: Tensor, *rest: Tensor
     ) -> Gradients:
-        (offsets, weight), asked = rest, [*wanted[:3], wanted[4], False, wanted[3]]
-        grads = contract_cosines(backend, p, offsets, weight, grad.contiguous(), asked)
+        (offsets, weight), needed = rest, [*wanted[:3], wanted[4], False, wanted[3]]
+        grads = contract_cosines(backend, p, offsets, weight, grad.contiguous(), needed)
         return [*grads[:3], grads[5], grads[3]]
 
     def formula(self, backend: Backend, *args: Any) -> Sequence[Tensor]:
@@ -178,8 +178,8 @@ class _FeatureSum(FourierOperator):
     def backward(
         self, backend: Backend, p: Projection, wanted: Wanted, grad: Tensor, weight: Tensor
     ) -> Gradients:
-        asked = [*wanted[:3], False, wanted[3]]
-        grads = contract(backend, p, _columns(grad.contiguous()), _columns(weight), asked)
+        needed = [*wanted[:3], False, wanted[3]]
+        grads = contract(backend, p, _columns(grad.contiguous()), _columns(weight), needed)
         return [*grads[:3], _like(weight, grads[4])]
 
     def further_shapes(self, rows: Shape, count: int, weight: Shape) -> Sequence[Any]:

@@ -32,9 +32,9 @@ def joined(carried: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
     return carried | options
 
 
-def _require(source: object, name: str, weights: str, advice: str) -> None:
+def _require(source: object, name: str, weights: str, hint: str) -> None:
     # Attributes would not do: SkewedChi2Sampler has RBFSampler's, with another formula.
     if name not in (cls.__name__ for cls in type(source).__mro__):
         raise TypeError(f"expected {name}, not {type(source).__name__}")
     if not hasattr(source, weights):
-        raise ValueError(f"the {name} has no {weights}; {advice}")
+        raise ValueError(f"the {name} has no {weights}; {hint}")

@@ -9,6 +9,7 @@ import torch
 from torch import _C
 from torch._C._functorch import TransformType, get_interpreter_stack
 from torch.autograd import forward_ad
+from torch.overrides import has_torch_function
 
 # False for the wrappers of vmap and torch.func.
 has_storage = _C._has_storage
@@ -36,8 +37,8 @@ def is_plain_eager() -> bool:
         or forward_ad._current_level >= 0
         or _C._are_functorch_transforms_active()
         or _C._len_torch_dispatch_stack()
-        or _C._is_torch_function_mode_enabled()
-        or (_C._is_tracing() and _quieten_tracer())
+        or has_torch_function((None,))  # true under any mode of that kind
+        or (torch.jit.is_tracing() and _quieten_tracer())
     )
 
 

@@ -144,3 +144,10 @@ def test_opcheck_of_signs(form):
     arguments = torch.randn(1, 5, 3), torch.randn(2, 9, 3), torch.randn(2, 9), form, "cpu"
     outcomes = torch.library.opcheck(torch.ops.genfast.sign_projection.default, arguments)
     assert set(outcomes.values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("name", ["sign_projection", "straight_through_signs"])
+def test_opcheck_of_the_signs_gradients(name):
+    leaves = [torch.randn(shape, requires_grad=True) for shape in ((5, 3), (9, 3), (9,))]
+    op = getattr(torch.ops.genfast, name).default
+    assert set(torch.library.opcheck(op, (*leaves, "appended", "cpu")).values()) == {"SUCCESS"}

@@ -55,6 +55,21 @@ def test_new_values_and_lost_storage_are_noticed(function):
             function(*given[:place], view, *given[place + 1 :])
 
 
+def test_a_function_mode_sees_the_custom_op():
+    seen = []
+
+    class Watch(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            seen.append(func)
+            return func(*args, **kwargs or {})
+
+    given = torch.randn(4, 3), torch.randn(9, 3)
+    F.sign_projection(*given)
+    with Watch():
+        F.sign_projection(*given)
+    assert torch.ops.genfast.sign_projection.default in seen
+
+
 def test_the_back_end_is_chosen_for_every_call(monkeypatch):
     inputs, calls = CASES["features"].inputs(make_inputs(2, 3, 4)), []
     original = BACKENDS["reference"].features

@@ -44,7 +44,7 @@ class Variant(NamedTuple):
 class GpuBackend(ConvertsHalves, Backend):
     kernels: Kernels
     most_dims: Mapping[str, float]  # for each kind of frequencies that it has kernels for
-    _advice = ""
+    _hint = ""
 
     @abstractmethod
     def _missing(self, device: torch.device) -> str | None:
@@ -71,7 +71,7 @@ class GpuBackend(ConvertsHalves, Backend):
             return "it has no float64 kernels"
         most = self.most_dims.get(kind)
         limit = f"takes d up to {most} with" if most else "has no kernels for"
-        return None if dims <= (most or 0) else f"it {limit} {kind!r} frequencies{self._advice}"
+        return None if dims <= (most or 0) else f"it {limit} {kind!r} frequencies{self._hint}"
 
     def warn_if_missing(
         self, name: str, device: torch.device, dtype: torch.dtype, dims: int, kind: str

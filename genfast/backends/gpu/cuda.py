@@ -11,7 +11,7 @@ from torch import Tensor
 from genfast.backends.protocol import Planes, Projection, addresses
 
 from .backend import GpuBackend, Variant
-from .kernels import MOST_SPLITS, Finish, Hinge, Kernels, Kind, Operands, Packing, Shares, Sweep
+from .kernels import MOST_SPLITS, Finish, HingeTerms, Kernels, Kind, Operands, Packing, Shares, Sweep
 from .probes import probed_once
 
 MOST_DIMS = 32
@@ -53,7 +53,7 @@ class CudaKernels(Kernels):
         assert sums.first is not None
         _extension().gather(_queue(sums.first), addresses(*sums), owners, sums.first.shape[1])
 
-    def hinge(self, o: Operands, hinge: Hinge) -> None:
+    def hinge(self, o: Operands, hinge: HingeTerms) -> None:
         h = hinge
         given = *h.dots, *h.grads, h.radius_sq, h.matching_parts
         tensors = addresses(*given, h.outside, *h.picked, h.parts, *h.terms, h.radius_grad)
@@ -91,7 +91,7 @@ def _common(o: Operands) -> tuple[Any, ...]:
 class CudaBackend(GpuBackend):
     kernels = CudaKernels()
     most_dims: Mapping[str, float] = {"dense": MOST_DIMS}
-    _advice = "; use triton"
+    _hint = "; use triton"
 
     def _missing(self, device: torch.device) -> str | None:
         return _problem(device.type, device.index)

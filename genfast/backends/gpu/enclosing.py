@@ -14,7 +14,7 @@ import torch
 from genfast.backends.loss import Loss
 from genfast.backends.protocol import Gradients, Projection, Wanted
 
-from .kernels import Hinge, Kernels, Kind, Matching, Picked
+from .kernels import HingeTerms, Kernels, Kind, Matching, Picked
 from .sweeps import NO_SHARES, Sweeper
 
 # Up to this d, carrying every row's gradient beside its distance costs less than picking out the
@@ -48,7 +48,7 @@ def enclosing_loss(
     given = dots, rows if sweeps_again else NO_SHARES, loss.radius_sq, matching.parts
     parts = new(2, s.operands.workers, dtype=torch.float64)
     options = loss.hinge_weight, int(loss.mean), int(loss.unbiased)
-    kernels.hinge(s.operands, Hinge(*given, outside, picked, parts, terms, radius_grad, *options))
+    kernels.hinge(s.operands, HingeTerms(*given, outside, picked, parts, terms, radius_grad, *options))
 
     known, columns = None, (NO_SHARES, NO_SHARES)
     if sweeps_again:

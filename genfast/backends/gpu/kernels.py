@@ -122,7 +122,7 @@ class Sweep(NamedTuple):
     matching: Matching
 
 
-class Hinge(NamedTuple):
+class HingeTerms(NamedTuple):
     """From the rows' products with the centre: the rows outside the ball, and the loss's terms."""
 
     dots: Shares
@@ -187,7 +187,7 @@ class Kernels(ABC):
         """Adds up a sweep's sums into their first share."""
 
     @abstractmethod
-    def hinge(self, o: Operands, hinge: Hinge) -> None: ...
+    def hinge(self, o: Operands, hinge: HingeTerms) -> None: ...
 
     @abstractmethod
     def finish(self, o: Operands, finish: Finish) -> None: ...

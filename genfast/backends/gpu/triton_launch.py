@@ -20,7 +20,7 @@ from .kernels import (
     MOST_RANK,
     MOST_WORKERS,
     Finish,
-    Hinge,
+    HingeTerms,
     Kernels,
     Kind,
     Operands,
@@ -164,7 +164,7 @@ class TritonKernels(Kernels):
             sums.first, null, sums.layout, owners, width, SPAN=_SPAN
         )
 
-    def hinge(self, o: Operands, hinge: Hinge) -> None:
+    def hinge(self, o: Operands, hinge: HingeTerms) -> None:
         h, (floats, doubles, longs) = hinge, _nulls(o.rows.device)
         blocks = 0 if h.matching_parts is None else len(h.matching_parts)
         kernels.hinge[(o.workers,)](
