@@ -11,7 +11,17 @@ from torch import Tensor
 from genfast.backends.protocol import Planes, Projection, addresses
 
 from .backend import GpuBackend, Variant
-from .kernels import MOST_SPLITS, Finish, HingeTerms, Kernels, Kind, Operands, Packing, Shares, Sweep
+from .kernels import (
+    MOST_SPLITS,
+    Finish,
+    HingeTerms,
+    Kernels,
+    Kind,
+    Operands,
+    Packing,
+    Shares,
+    Sweep,
+)
 from .probes import probed_once
 
 MOST_DIMS = 32

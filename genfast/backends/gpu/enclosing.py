@@ -48,7 +48,9 @@ def enclosing_loss(
     given = dots, rows if sweeps_again else NO_SHARES, loss.radius_sq, matching.parts
     parts = new(2, s.operands.workers, dtype=torch.float64)
     options = loss.hinge_weight, int(loss.mean), int(loss.unbiased)
-    kernels.hinge(s.operands, HingeTerms(*given, outside, picked, parts, terms, radius_grad, *options))
+    kernels.hinge(
+        s.operands, HingeTerms(*given, outside, picked, parts, terms, radius_grad, *options)
+    )
 
     known, columns = None, (NO_SHARES, NO_SHARES)
     if sweeps_again:
