@@ -12,8 +12,6 @@ import threading
 import time
 from pathlib import Path
 
-import torch
-
 _EXTENSIONS = "torch._C", "genfast._C"
 _SOFT_PAUSE = 1  # omp_pause_soft, which keeps the settings
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC, among the flags in /proc/self/stat
@@ -31,7 +29,7 @@ _thread = _Thread()
 
 def prepare_threads() -> None:
     """Call it before work that may be parallel. From then on, this process is safe to fork."""
-    if torch.compiler.is_compiling() or _thread.is_prepared:
+    if _thread.is_prepared:
         return
     _thread.is_prepared = True
     for runtime in _watch_forks():

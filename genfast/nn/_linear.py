@@ -22,6 +22,7 @@ from genfast._utils.tensors import (
     without_autocast,
 )
 from genfast.backends.blocks import is_one_small_block
+from genfast.functional._features import FEATURES, WAVES
 from genfast.functional._sums import COSINE_DOT
 from genfast.ops.modes import is_plain_eager
 from genfast.ops.validation import WORKING_TYPES
@@ -83,18 +84,19 @@ class FourierLinear(VersionedPickle, torch.nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         features, weight, bias = self.features, self.weight, self.bias
+        freq, scale = features._projection()
+        offsets = features.offsets if features.cosine_only else None
         if self._is_small(x, weight, bias):
-            block = FourierFeatures.forward(features, x)
+            block = (FEATURES if features.normalize else WAVES)(x, freq, scale, offsets)
             if block.dtype is weight.dtype:
                 if not torch.is_autocast_enabled("cpu"):
                     return linear(block, weight, bias)
                 with without_autocast(x.device):
                     return linear(block, weight, bias)
-        freq, scale = features._projection()
-        if features.cosine_only:
-            out = COSINE_DOT(x, freq, scale, features.offsets, weight.t())
-        else:
+        if offsets is None:
             out = F.feature_dot(x, freq, scale, weight.t())
+        else:
+            out = COSINE_DOT(x, freq, scale, offsets, weight.t())
         if not features.normalize:
             out = out * math.sqrt(features.num_frequencies / (2 if features.cosine_only else 1))
         if bias is None:

@@ -164,21 +164,19 @@ class Operator(ABC):
             shapes = self.shapes(shapes_of(values), for_kernel)
             results = self._call_traced(shapes, values, options)
         else:
-            shapes = plan.shapes
-            results = self._call_eagerly(plan, values, options)
+            shapes, _, choice, _, steps, wanted, _, may_share = plan
+            settings = self._settings(options, wanted, choose(*choice))
+            tensors = shaped(values, steps, True, may_share) if steps else values
+            if True in wanted:
+                others: list[Tensor] = []
+                results = [_apply_eagerly((self, plan, settings, others), *tensors), *others]
+            else:
+                results = self.launch(plan, tensors, settings)
         if dtype is not None:
             results = [rounded(each, dtype) for each in results[: self.results]]
         if self.results > 1:
             return tuple(results[: self.results])
         return results[0] if shapes.leading is None else unfolded(results[0], shapes)
-
-    def _call_eagerly(self, plan: Plan, values: Sequence[Any], options: Sequence[Any]) -> Any:
-        settings = self._settings(options, plan.wanted, choose(*plan.choice))
-        tensors = shaped(values, plan.steps, True, plan.may_share) if plan.steps else values
-        if True not in plan.wanted:
-            return self.launch(plan, tensors, settings)
-        others: list[Tensor] = []
-        return [_apply_eagerly((self, plan, settings, others), *tensors), *others]
 
     def _call_traced(self, shapes: Shapes, values: Sequence[Any], options: Sequence[Any]) -> Any:
         are_numbers = [not (v is None or isinstance(v, Tensor)) for v in values]

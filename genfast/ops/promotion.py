@@ -36,7 +36,8 @@ def promoted(**named: Any) -> tuple[list[Any], torch.dtype]:
 
 def promoted_type(named: Mapping[str, Any], counts_as: Mapping[str, torch.dtype]) -> torch.dtype:
     """Checks that these are dense floating-point tensors on the device of the first, x."""
-    prepare_threads()
+    if not torch.compiler.is_compiling():
+        prepare_threads()
     dtype = device = None
     for name, value in named.items():
         if not isinstance(value, Tensor):
