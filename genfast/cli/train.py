@@ -158,6 +158,8 @@ def train(
         notes["source"] = source.describe(output)
         run_folder.write(output, model, rows, notes, show_real)
         print(f"Trained on {len(rows)} rows in {seconds:.0f} s, with back end {backend}.")
+        share = model.diagnostics["share_outside"]
+        print(f"Outside the ball: {share:.1%} of new rows like these, as its radius was set.")
         if model.labels:
             print(f"Labels: {', '.join(map(repr, model.labels))}")
         print(f"Wrote {output}; see {output / run_folder.SAMPLES_PICTURE}")
