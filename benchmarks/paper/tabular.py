@@ -1,6 +1,7 @@
 """GEN's tables beside those of other methods, and beside GEN with a part taken out."""
 
 import functools
+import math
 import statistics
 import time
 import warnings
@@ -33,14 +34,21 @@ def _gen(training: pd.DataFrame, seed: int, **settings: Any) -> Callable[[int], 
     return lambda draw: model.sample(len(training), seed=draw)
 
 
+def _gen_without_trial(
+    training: pd.DataFrame, seed: int, **settings: Any
+) -> Callable[[int], pd.DataFrame]:
+    with mock.patch.object(critic, "USEFUL_SEPARATION", -math.inf):
+        return _gen(training, seed, **settings)
+
+
 def _gen_by_likelihood(training: pd.DataFrame, seed: int) -> Callable[[int], pd.DataFrame]:
     with mock.patch.object(critic, "MATCHING_WEIGHT", 0):
-        return _gen(training, seed, hinge_weight=0)
+        return _gen_without_trial(training, seed, hinge_weight=0)
 
 
 def _gen_by_fused_losses(training: pd.DataFrame, seed: int) -> Callable[[int], pd.DataFrame]:
     with mock.patch.object(likelihood.Likelihood, "forward", return_value=0):
-        return _gen(training, seed, likelihood_steps=0)
+        return _gen_without_trial(training, seed, likelihood_steps=0)
 
 
 def _rival(make: Callable[..., Cells], **options: Any) -> Method:
@@ -63,6 +71,7 @@ METHODS: dict[str, Method] = {
     "GEN": _gen,
     "start": functools.partial(_gen, generator_steps=0),
     "likelihood-steps": _gen_by_likelihood,
+    "all-steps": _gen_without_trial,
     "untrained": functools.partial(_gen, likelihood_steps=0, generator_steps=0),
     "fused-steps": _gen_by_fused_losses,
     "trees-5": _rival(sequential_trees, leaf=5),

@@ -24,7 +24,7 @@ MATCHING_WEIGHT = 6.0
 # Larger costs would drown the likelihood in their noise.
 _MOST_SEPARATION = 0.25
 # Below this, beyond chance, further steps improved none of the tables that were measured.
-_USEFUL_SEPARATION = 0.075
+USEFUL_SEPARATION = 0.075
 
 
 class Critic(nn.Module):
@@ -72,7 +72,7 @@ class Critic(nn.Module):
 
     def separates(self) -> Tensor:
         """Whether it clearly tells samples from held-out rows."""
-        return (self._beyond_chance() > _USEFUL_SEPARATION).float()
+        return (self._beyond_chance() > USEFUL_SEPARATION).float()
 
     def _beyond_chance(self) -> Tensor:
         return self.separation - len(self._held_out) ** -0.5
