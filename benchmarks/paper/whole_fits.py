@@ -16,7 +16,9 @@ _BACKENDS = {"fused": "cpu", "plain PyTorch": "reference"}
 def speed(folder: Path, data: list[Path]) -> None:
     """The seconds that a default fit takes on the 2-D mixture, and on each of DATA."""
     sets = {"2-D mixture": synthetic.mixture_2d(10_000, 0)}
-    sets |= {path.name: for_training(formats.read(path)[0]) for path in data}
+    for path in data:
+        rows = formats.read(path)[0]
+        sets[path.name] = for_training(rows) if formats.is_table(path) else rows
     lines = []
     for name, rows in sets.items():
         seconds = {}

@@ -19,7 +19,7 @@ def test_train_sample_score(command, tmp_path):
     trained = command("train data.npy -o run --seed 3 --nu 0.1")
     assert "back end cpu (" in trained.out
     assert "100%" in trained.err
-    assert [line.split()[0] for line in trained.out.splitlines()] == ["Trained", "Wrote"]
+    assert [line.split()[0] for line in trained.out.splitlines()] == ["Trained", "Outside", "Wrote"]
     model, run = genfast.load("run"), tmp_path / "run"
     assert json.loads((run / "settings.json").read_text())["settings"] == model.settings
     assert json.loads((run / "settings.json").read_text())["diagnostics"] == model.diagnostics

@@ -165,7 +165,7 @@ def test_ctrl_c_and_a_kill(tmp_path):
             assert (b"--resume goes on" in run.communicate()[1]) == (stop == signal.SIGINT)
     app([*train, str(tmp_path / "run"), "--resume"], standalone_mode=False)
     assert not checkpoint.exists()
-    seed = f"--seed={genfast.load(tmp_path / 'run').seed}"
+    seed = f"--seed={genfast.load(tmp_path / 'run').settings['seed']}"
     app([*train, str(tmp_path / "unbroken"), *settings.split(), seed], standalone_mode=False)
     _assert_same_file(*(tmp_path / name / "model.safetensors" for name in ("run", "unbroken")))
 
