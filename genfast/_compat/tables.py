@@ -60,6 +60,8 @@ class _QuantileTrainer(Trainer):
 
 
 class _Format6Trainer(TableTrainer):
+    rejection_rounds = 0
+
     def _read(self) -> tuple[TableRecipe, Tensor, Tensor]:
         layout, cells = layout_of(self.inputs.X, self.inputs.table)
         recipe, codes = TableRecipe(layout), torch.from_numpy(layout.encode(cells))

@@ -38,6 +38,14 @@ def test_groups_keep_their_shares_and_their_homes():
     assert abs(samples.wing.isna().mean() - ANIMALS.wing.isna().mean()) < 0.04
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_shares_hold_although_rules_reject_some_rows(seed):
+    model = quick(seed=seed, batch_size=256, generator_steps=0).fit(ANIMALS)
+    assert "home, mass fixes kind" in model.rules
+    shares = [f.kind.value_counts(normalize=True) for f in (model.sample(40_000, seed=0), ANIMALS)]
+    assert (shares[0] - shares[1]).abs().max() < 0.015
+
+
 def test_shares_hold_whatever_the_generator_has_learned():
     frame = ANIMALS.assign(rare=["yes"] * 3 + ["no"] * 297, letter=[*"aaaaabbbcd"] * 30)
     samples = quick(lr=0.1).fit(frame, ignore_rules="all").sample(50_000, seed=0)

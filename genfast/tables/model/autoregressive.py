@@ -98,12 +98,16 @@ class Autoregressive(BuiltIn):
 
     @torch.no_grad()
     def forward(
-        self, uniforms: Tensor, allowed: Mapping[int, Tensor] = {}, calibrate: bool = False
+        self,
+        uniforms: Tensor,
+        allowed: Mapping[int, Tensor] = {},
+        calibrate: Sequence[Tensor | None] = (),
     ) -> tuple[Tensor, Tensor]:
         """A bin for each of these numbers in 0..1, of shape (rows, columns). Where only some bins
         are `allowed`, the second result adds up the logarithms of their chances.
 
-        `calibrate` first corrects each column by these rows, so that samples have its shares.
+        `calibrate` first corrects each column by these rows, so that samples have its shares. For
+        each column it has the fraction of each bin's rows that will be kept, or None for all.
         """
         columns = [(g, at, own) for g in self.groups for at, own in enumerate(g.additions())]
         rows, gains, weights, codes = len(uniforms), self._gains(), self._weights(), []
@@ -122,7 +126,7 @@ class Autoregressive(BuiltIn):
                 in_cluster = self.in_cluster[self._clustered.index(turn), :, : group.size]
                 logits += _OUTSIDE * (possible @ in_cluster == 0)
             if calibrate:
-                group.calibrate(logits, at)
+                group.calibrate(logits, at, calibrate[turn])
             logits += group.corrections[at]
             if turn in allowed:
                 is_allowed = pad(allowed[turn], (0, group.size - len(allowed[turn])))

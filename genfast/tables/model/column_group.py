@@ -69,9 +69,15 @@ class ColumnGroup(nn.Module):
         weights = torch.cat([weights, *powers], 2)
         return torch.baddbmm(self.log_shares[own], weights, self.basis[own].mT)
 
-    def calibrate(self, logits: Tensor, at: int) -> None:
-        """Corrects a column's logits, so that on average each bin gets its share (Sinkhorn)."""
+    def calibrate(self, logits: Tensor, at: int, kept: Tensor | None) -> None:
+        """Corrects a column's logits, so that on average each bin gets its share (Sinkhorn).
+
+        `kept` is the fraction of each bin's rows that sampling will keep.
+        """
         chances, wanted = logits.softmax(1) + 1e-12, self.log_shares[at, 0].exp()
+        if kept is not None:
+            wanted[: len(kept)] /= kept
+            wanted /= wanted.sum()
         factors = torch.ones_like(wanted)
         for _ in range(_CALIBRATION_ROUNDS):
             factors = wanted * len(chances) / ((1 / (chances @ factors)) @ chances)

@@ -19,12 +19,12 @@ from genfast.gen.training.optimizer import CosineAdam
 from genfast.gen.training.summary import Dataset, Summary
 
 from ..lone import counted_cells, lone_cells
+from .calibration import calibrate
 from .critic import Critic
 from .defaults import network_size, numbers_of_a_row, recommend
 from .likelihood import Likelihood
 from .recipe import TableRecipe
 
-_ROWS_TO_CALIBRATE, _CELLS_TO_CALIBRATE = 1 << 14, 1 << 21
 _FIRST_LR, _TRIAL_STEPS = 5e-3, 200
 # The ball is fitted to as many rows as have this many numbers.
 _NUMBERS_FOR_THE_BALL, _ROWS_FOR_THE_SCALE = 1 << 23, 1024
@@ -32,6 +32,8 @@ _NUMBERS_FOR_THE_BALL, _ROWS_FOR_THE_SCALE = 1 << 23, 1024
 
 class TableTrainer(Trainer):
     """The ball encloses some rows' points. The generator learns the bins of all rows."""
+
+    rejection_rounds = 3  # of calibration
 
     def encode(self) -> tuple[Dataset, Defaults]:
         if self.settings.preset or self.settings.code_dim:
@@ -78,8 +80,7 @@ class TableTrainer(Trainer):
         history |= _match(likelihood, critic, settings, loop, is_on_trial)
         is_kept = len(history["matching"]) == settings.generator_steps
         generator.eval().zero_grad()
-        count = min(_ROWS_TO_CALIBRATE, _CELLS_TO_CALIBRATE // len(self._bins))
-        generator(generator.draw_uniforms(count, loop.rng), calibrate=True)
+        calibrate(generator, self._recipe.layout, self._bins, loop.rng, self.rejection_rounds)
         loop.split.group.follow_leader(generator)
         return Trained(generator, history, {"generator_steps_kept": is_kept})
 
