@@ -61,6 +61,7 @@ def test_scratch_memory_is_far_below_a_feature_matrix(case, backend, rows):
 
 
 @each_backend
+@pytest.mark.own_process
 def test_a_gram_matrix_needs_little_scratch_memory(backend):
     x, freq = torch.randn(2**15, 8, requires_grad=True), torch.randn(1024, 8, requires_grad=True)
     grad = torch.randn(2048, 2048)

@@ -300,6 +300,7 @@ def test_the_repeatable_gradient_of_the_warping_is_the_usual_one():
 
 
 @pytest.mark.usefixtures("briefly")
+@pytest.mark.own_process
 def test_a_memory_mapped_array_is_read_in_blocks(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("genfast.sklearn._gp.fit._MOST_ROWS_SAMPLED", 2000)
     monkeypatch.setattr("genfast.sklearn._gp.fit._MOST_ROWS_COMPARED", 2000)

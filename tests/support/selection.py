@@ -1,6 +1,10 @@
 """A pytest plugin: which tests `make test` and `make test-kernels` each run, and in what order."""
 
+import sys
+
 import pytest
+
+from .programs import run
 
 
 def pytest_addoption(parser):
@@ -9,6 +13,7 @@ def pytest_addoption(parser):
         choices=["without", "only"],
         help="leave out the tests marked `kernels`, or all others",
     )
+    parser.addoption("--in-own-process", action="store_true", help="for the marker `own_process`")
 
 
 @pytest.hookimpl(trylast=True)
@@ -31,3 +36,14 @@ def _slow_first(items, workers):
         ordered += slow[:heads] + quick[: size - heads]
         slow, quick = slow[heads:], quick[size - heads :]
     return ordered
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """A heap that earlier tests have fragmented can add 40 MiB to a peak."""
+    is_marked = pyfuncitem.get_closest_marker("own_process")
+    if not is_marked or pyfuncitem.config.getoption("in_own_process"):
+        return None
+    options = "-q", "-p", "no:cacheprovider", "--in-own-process"
+    run(sys.executable, "-m", "pytest", *options, pyfuncitem.nodeid)
+    return True
