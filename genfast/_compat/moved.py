@@ -12,6 +12,7 @@ import torch
 # among them, because a generator can be pickled by itself.
 _MOVED = {
     "_hadamard": "frequencies.module",
+    "evaluation.datasets": "evaluation.row_sets",
     "gen.autoencoder": "gen.networks.autoencoder",
     "gen.generator": "gen.networks.generators",
     "gen.mixture": "gen.networks.mixture",
@@ -21,13 +22,21 @@ _MOVED = {
     "gen.shapes": "io.image_layout",
     "gen.units": "data.standardizer",
 }
-_RENAMED = {"Units": "Standardizer"}
+# An evaluation's report keeps a table's columns, which write their values.
+_MOVED |= {
+    f"data.tabular.kinds.{name}": f"tables.columns.{folder}{name}"
+    for folder, names in [
+        ("", "category grid number number_format storage"),
+        ("times.", "calendar date date_format duration duration_format"),
+    ]
+    for name in names.split()
+}
+_RENAMED = {"Units": "Standardizer", "Column": "MeasuredColumn"}
 # Old packages, and their modules whose objects `pickles.py` only reads.
 _GONE = {
     "data.quantiles": "columns recipe trends",
     "data.tabular": "bins columns layout linear recipe schema table trends variables",
-    "data.tabular.kinds": "calendar category column date date_format duration duration_format grid "
-    "invented key_spaces number number_format storage",
+    "data.tabular.kinds": "column invented key_spaces",
     "data.tabular.rules": "expressions rule rule_set",
     "gen": "columns fitted settings table trends",
     "gp": "calibration posterior",

@@ -73,6 +73,18 @@ def test_a_pickled_model_remembers_what_was_left_out(file, tmp_path):
     assert (model.scale, given["scale"], given["batch_size"]) == (None, None, 8)
 
 
+@pytest.mark.parametrize("name", ["array", "table"])
+def test_a_released_report_opens_and_writes_its_page(name, tmp_path):
+    """They are of `evaluate` on the two halves of `X` and of `_kinds()`, in record.py."""
+    with zipfile.ZipFile(SAVED / "reports-eb3f782.zip") as archive:
+        report = pickle.loads(archive.read(f"{name}.pickle"))
+        columns, shown = json.loads(archive.read(f"{name}.json"))
+    assert [*report.columns.values()] == columns
+    assert [column.show(1.0) for column in report._details.columns] == shown
+    assert "column error" in repr(report)
+    report.to_html(tmp_path / "report.html", show_real=True)
+
+
 class _Attributes:
     """Takes a model's state as its pickle has it."""
 
