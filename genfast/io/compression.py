@@ -4,6 +4,7 @@ import bz2
 import contextlib
 import gzip
 import lzma
+import time
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -84,9 +85,12 @@ def writing(path: Path) -> Iterator[Any]:
     suffix = path.suffix.lower()
     with replacing(path) as file:
         if suffix == ".zip":
+            # A member that has only a name is dated 1980.
+            member = zipfile.ZipInfo(path.stem, time.localtime()[:6])
+            member.compress_type = zipfile.ZIP_DEFLATED
             with (
-                zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive,
-                archive.open(path.stem, "w", force_zip64=True) as stream,
+                zipfile.ZipFile(file, "w") as archive,
+                archive.open(member, "w", force_zip64=True) as stream,
             ):
                 yield stream
         elif suffix in _STREAMS:

@@ -60,6 +60,13 @@ def test_a_file_cut_short_is_refused(name, tmp_path):
         formats.read(file)
 
 
+def test_a_table_in_a_new_archive_has_the_time_of_writing(tmp_path):
+    tables.write(file := tmp_path / "birds.csv.zip", pd.DataFrame({"a": [1]}), {})
+    with zipfile.ZipFile(file) as archive:
+        written = dt.datetime(*archive.getinfo("birds.csv").date_time)
+    assert abs(dt.datetime.now() - written) < dt.timedelta(hours=2)
+
+
 def test_an_archive_holds_one_table(tmp_path):
     with zipfile.ZipFile(file := tmp_path / "birds.zip", "w") as archive:
         archive.writestr("data/birds.csv", "a\n1\n")
