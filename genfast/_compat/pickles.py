@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from genfast.gen.networks import BuiltIn
-from genfast.gen.serialization import tensors_of
+from genfast.gen.serialization import tensors_of, with_changed_networks
 
 from . import models
 
@@ -115,7 +115,8 @@ def _stored(fit: State) -> State:
         about["own_encoder"] = {"class": type(network).__name__, "dims": len(encoder.units.mean)}
     models.migrate(about := _as_json(about), version=1)
     tensors = tensors_of(units, fit["ball"], generator, encoder, fit["history"])
-    return {"about": about, "tensors": tensors, "own": own}
+    stored = {"about": about, "tensors": tensors, "own": own}
+    return with_changed_networks(stored, generator, fit["ball"])
 
 
 def _table(recipe: Mapping[str, Any]) -> State | None:

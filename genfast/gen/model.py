@@ -128,7 +128,7 @@ class GEN(Settings):
         self.generator = fitted.generator if fitted else None
         vars(self).update(state, _fitted=fitted)
 
-    # Unlike a pickle, a copy keeps the networks as they are, with any hooks.
+    # Unlike a pickle, a copy does not build the networks again.
     def __copy__(self) -> Self:
         vars(twin := object.__new__(type(self))).update(vars(self))
         return twin

@@ -1,5 +1,6 @@
 """All that a fit produces, and how a file or a pickle holds it as tensors and a description."""
 
+import contextlib
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -23,6 +24,7 @@ from .networks import (
     Encoder,
     FrozenEncoder,
     MixtureGenerator,
+    has_own_code,
     presets,
 )
 
@@ -60,7 +62,7 @@ class Fitted:
 
 
 def save(fitted: Fitted, path: Path) -> None:
-    stored = pickled(fitted)
+    stored = _stored(fitted)
     own = _joined({role: network.state_dict() for role, network in stored["own"].items()})
     write(path, stored["tensors"] | own, stored["about"])
 
@@ -85,6 +87,33 @@ def load(path: Path, own: dict[str, nn.Module], device: torch.device) -> Fitted:
 
 
 def pickled(fitted: Fitted) -> dict[str, Any]:
+    return with_changed_networks(_stored(fitted), fitted.generator, fitted.ball)
+
+
+def with_changed_networks(
+    stored: dict[str, Any], generator: nn.Module, ball: EnclosingBall
+) -> dict[str, Any]:
+    """A network that the user has pruned, cast, frozen or hooked would not be rebuilt as it is,
+    so it stays whole, as the user's own do."""
+    changed = {"generator": generator, "ball": ball}
+    # Its tensors may not even fit.
+    with contextlib.suppress(KeyError, TypeError, RuntimeError):
+        twin = unpickled(stored)
+        changed = {
+            role: network
+            for role, network in changed.items()
+            if _outline(network) != _outline(getattr(twin, role))
+        }
+    return stored | {"own": stored["own"] | changed}
+
+
+def _outline(network: nn.Module) -> object:
+    tensors = [*network.named_parameters(), *network.named_buffers()]
+    types = {name: (tensor.dtype, tensor.requires_grad) for name, tensor in tensors}
+    return repr(network), types, has_own_code(network)
+
+
+def _stored(fitted: Fitted) -> dict[str, Any]:
     """What a file holds, as plain data. The user's networks stay whole."""
     generator, encoder, recipe = fitted.generator, fitted.encoder, fitted.recipe
     own_encoder = None
@@ -117,7 +146,7 @@ def unpickled(stored: dict[str, Any]) -> Fitted:
     fitted = _rebuilt(stored["tensors"], stored["about"], stored["own"], assign=True)
     if isinstance(fitted.generator, BuiltIn):
         # For the buffers that are not stored.
-        fitted.generator.to(fitted.ball.center.device)
+        fitted.generator.to(next(fitted.generator.parameters()).device)
     return fitted
 
 
@@ -181,8 +210,9 @@ def _rebuilt(
     standardizer = Standardizer(tuple(about["row_shape"]), tensors["units.mean"].dtype)
     fill(standardizer, group(tensors, "units"), assign)
     recipe = recipe_of(standardizer, about)
-    ball = make_ball(settings, encoded or settings.code_dim or len(standardizer.mean), seed=0)
-    fill(ball.requires_grad_(False), group(tensors, "ball"), assign)
+    if not isinstance(ball := own.get("ball"), EnclosingBall):
+        ball = make_ball(settings, encoded or settings.code_dim or len(standardizer.mean), seed=0)
+        fill(ball.requires_grad_(False), group(tensors, "ball"), assign)
     encoder: Encoder | FrozenEncoder | None = None
     with seeded_weights(0):
         if settings.code_dim:

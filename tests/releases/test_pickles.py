@@ -10,6 +10,7 @@ import zipfile
 
 import pytest
 import torch
+from torch.nn.utils import prune
 
 import genfast
 from genfast._utils import pickling
@@ -151,3 +152,44 @@ def test_a_pickled_model_keeps_its_generators_type_and_the_users_attributes():
     assert (twin.note, twin.generator.layers[0].weight.dtype) == ("mine", torch.float64)
     assert twin.generator is twin._fitted.generator
     assert repr(pickle.loads(pickle.dumps(genfast.GEN(nu=0.1)))) == repr(genfast.GEN(nu=0.1))
+
+
+def _doubled(module, inputs, output):
+    return 2 * output
+
+
+CHANGES = {
+    "hook": lambda model: model.generator.register_forward_hook(_doubled),
+    "ball-hook": lambda model: model.ball.register_forward_hook(_doubled),
+    "pruned": lambda model: prune.l1_unstructured(model.generator.layers[0], "weight", 0.5),
+    "frozen": lambda model: model.generator.requires_grad_(False),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_pickled_model_keeps_what_the_user_did_to_its_networks(change):
+    CHANGES[change](model := makers()["GEN-array"]())
+    twin = pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(model))))
+    assert outputs(twin) == outputs(model)
+    assert next(twin.generator.parameters()).requires_grad == (change != "frozen")
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_released_pickle_keeps_what_the_user_did_to_its_networks(change):
+    content = zipfile.Path(SAVED / "pickles-eb3f782.zip", "GEN-array.pickle").read_bytes()
+    state = vars(_WithoutMigration(io.BytesIO(content)).load())
+    CHANGES[change](state["_fitted"])
+    CHANGES[change](expected := pickle.loads(content))
+    (model := genfast.GEN.__new__(genfast.GEN)).__setstate__(state)
+    assert outputs(model) == outputs(expected)
+
+
+def test_a_pickled_model_of_a_table_keeps_its_generators_type():
+    (model := makers()["GEN-table"]()).generator.double()
+    assert outputs(pickle.loads(pickle.dumps(model))) == outputs(model)
+
+
+@each_saved("GEN", ".pickle")
+def test_an_unchanged_model_of_a_release_pickles_again_as_plain_data(file):
+    named = _classes_named(pickle.dumps(pickle.loads(file.read_bytes()), protocol=2))
+    assert {path for path in named if path[0].startswith("genfast")} <= PUBLIC

@@ -9,6 +9,7 @@ from .generators import (
     as_rows,
     draw_noise,
     generate,
+    has_own_code,
     one_hot,
     outputs_of,
 )

@@ -17,6 +17,7 @@ from ..config import ResolvedSettings
 _MIXED_DEVIATION = 0.3
 # Data with more columns gets a wider perceptron.
 WIDE = 16
+_HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
 
 
 def draw_noise(settings: ResolvedSettings, rows: int, rng: torch.Generator | None) -> Tensor:
@@ -87,6 +88,16 @@ def as_rows(samples: Tensor, noise: Tensor, shape: tuple[int, ...], adapter: Ada
     if (adapter.factor, adapter.shift) != (1, 0):
         samples = samples * adapter.factor + adapter.shift
     return samples.reshape(expected)
+
+
+def has_own_code(network: nn.Module) -> bool:
+    """Whether it is more than torch's layers and ours: a class, a function or a hook."""
+    return any(
+        not type(module).__module__.startswith(("torch.nn.modules.", "genfast."))
+        or any(map(callable, vars(module).values()))
+        or any(getattr(module, hooks) for hooks in _HOOKS)
+        for module in network.modules()
+    ) or any(parameter._backward_hooks for parameter in network.parameters())
 
 
 class BuiltIn(nn.Module):

@@ -1,4 +1,4 @@
-"""Finds what a CUDA graph cannot replay: waits for the device, and Python code that may vary."""
+"""Finds waits for the device, which a CUDA graph cannot replay."""
 
 from typing import Any
 
@@ -8,7 +8,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 _aten = torch.ops.aten
 _READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
-_HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
 
 
 class HostWatch(TorchDispatchMode):
@@ -37,13 +36,3 @@ class HostWatch(TorchDispatchMode):
             return any(index is not None and index.dtype == torch.bool for index in args[1])
         is_there = any(isinstance(arg, Tensor) and arg.device == self._device for arg in args)
         return is_there and not _READS_VALUES.isdisjoint(op.tags)
-
-
-def has_own_code(network: torch.nn.Module) -> bool:
-    """Whether it is more than torch's layers and ours: a class, a function or a hook."""
-    return any(
-        not type(module).__module__.startswith(("torch.nn.modules.", "genfast."))
-        or any(map(callable, vars(module).values()))
-        or any(getattr(module, hooks) for hooks in _HOOKS)
-        for module in network.modules()
-    ) or any(parameter._backward_hooks for parameter in network.parameters())

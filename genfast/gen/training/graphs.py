@@ -18,7 +18,8 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from .capturable import HostWatch, has_own_code
+from ..networks import has_own_code
+from .capturable import HostWatch
 
 Step = Callable[..., Sequence[Tensor]]
 

@@ -10,8 +10,9 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
+from genfast.gen.networks import has_own_code
 from genfast.gen.training import checkpoints
-from genfast.gen.training.capturable import HostWatch, has_own_code
+from genfast.gen.training.capturable import HostWatch
 from genfast.gen.training.splits import Shard, Unsplit
 from genfast.nn import EnclosingBall, FourierFeatures
 from tests.gen.pictures import CLASSES, MODES, PICTURES, Apply, painter, reader
