@@ -102,13 +102,13 @@ class _Signs(Operator):
         (x, normals, offsets), (form, name) = tensors, settings
         backend, planes = BACKENDS[name], Planes(normals, offsets)
         shape, dtype = self.result_layout(shapes, x, settings)
-        out = signs = x.new_empty(*shape, dtype=dtype)
+        given, working = x.dtype, normals.dtype
+        out = signs = x.new_empty(*shape) if dtype is given else x.new_empty(*shape, dtype=dtype)
         if 0 in shape:
             return [out]
         if form == "appended":
             front, signs = out.tensor_split((x.shape[-1],), -1)
             front.copy_(x)
-        given, working = x.dtype, normals.dtype
         if given is working or (given in HALVES and isinstance(backend, ConvertsHalves)):
             backend.signs(x, planes, signs)
         elif form == "packed":

@@ -1,6 +1,7 @@
 """Features and a linear layer in one operation."""
 
 import math
+from typing import cast
 
 import numpy as np
 import torch
@@ -83,16 +84,11 @@ class FourierLinear(VersionedPickle, torch.nn.Module):
             fill(parameter, drawn.uniform_(-bound, bound, generator=rng))
 
     def forward(self, x: Tensor) -> Tensor:
+        if (out := self._in_one_block(x)) is not None:
+            return out
         features, weight, bias = self.features, self.weight, self.bias
         freq, scale = features._projection()
         offsets = features.offsets if features.cosine_only else None
-        if self._is_small(x, weight, bias):
-            block = (FEATURES if features.normalize else WAVES)(x, freq, scale, offsets)
-            if block.dtype is weight.dtype:
-                if not torch.is_autocast_enabled("cpu"):
-                    return linear(block, weight, bias)
-                with without_autocast(x.device):
-                    return linear(block, weight, bias)
         if offsets is None:
             out = F.feature_dot(x, freq, scale, weight.t())
         else:
@@ -104,22 +100,38 @@ class FourierLinear(VersionedPickle, torch.nn.Module):
         require_storage("bias", bias)
         return out + bias
 
-    def _is_small(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
-        """Whether torch's own linear map serves: for inference on a few rows, on a CPU.
+    def _in_one_block(self, x: Tensor) -> Tensor | None:
+        """The result by torch's own linear map, for inference on a few rows on a CPU; or else None.
 
         It is the product that feature_dot would take, without the transposition and the separate
         sum, which would add a third to one row's time.
         """
-        if (weight.requires_grad and torch.is_grad_enabled()) or not is_plain_eager():
-            return False
-        dtype = weight.dtype
+        if not is_plain_eager() or type(x) is not Tensor:
+            return None
+        # Module.__getattr__ would take a tenth of this call. A pruned weight is not among these.
+        own, features = self._parameters, cast(FourierFeatures, self._modules["features"])
+        weight, bias, dtype = own.get("weight"), own.get("bias"), x.dtype
+        if weight is None or "bias" not in own or dtype not in WORKING_TYPES:
+            return None
+        if weight.requires_grad and torch.is_grad_enabled():
+            return None
+        outputs, width = weight.shape
+        if not is_one_small_block(x.numel() // self.in_features, width, outputs):
+            return None
         for t in (weight,) if bias is None else (weight, bias):
             if type(t) is not Parameter or t.dtype is not dtype or not t.is_cpu or lacks_storage(t):
-                return False
-        if type(x) is not Tensor or x.dtype is not dtype or dtype not in WORKING_TYPES:
-            return False
-        rows, (outputs, width) = x.numel() // self.in_features, weight.shape
-        return is_one_small_block(rows, width, outputs) and not allows_bfloat16(weight)
+                return None
+        if allows_bfloat16(weight):
+            return None
+        freq, scale = features._projection()
+        offsets = features.offsets if features.cosine_only else None
+        block = (FEATURES if features.normalize else WAVES)(x, freq, scale, offsets)
+        if block.dtype is not dtype:
+            return None
+        if not torch.is_autocast_enabled("cpu"):
+            return linear(block, weight, bias)
+        with without_autocast(x.device):
+            return linear(block, weight, bias)
 
     def extra_repr(self) -> str:
         return f"out_features={self.out_features}, bias={self.bias is not None}"
