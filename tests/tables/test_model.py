@@ -178,14 +178,15 @@ def test_the_fused_losses_alone_teach_the_generator(monkeypatch):
 
 
 @pytest.mark.parametrize(("likelihood_steps", "is_kept"), [(0, True), (300, False)])
-def test_held_out_rows_decide_whether_the_fused_steps_go_on(likelihood_steps, is_kept):
+def test_held_out_rows_decide_whether_the_fused_steps_go_on(likelihood_steps, is_kept, capsys):
     rng = np.random.default_rng(0)
     first = rng.integers(3, size=20_000)
     frame = pd.DataFrame({"x": first, "y": (first + (rng.random(20_000) < 0.1)) % 3})
     frame = frame.map("v{}".format)
     small = {"likelihood_steps": likelihood_steps, "trained_frequencies": 32, "batch_size": 128}
     # So slowly that an untrained network is still far from the data at the end of the trial.
-    model = quick(generator_steps=None, lr=1e-5, **small).fit(frame)
+    model = quick(generator_steps=None, lr=1e-5, **small).fit(frame, progress=True)
+    assert ("ended early" in capsys.readouterr().err) != is_kept
     assert model.diagnostics["generator_steps_kept"] == is_kept
     assert len(model.history["matching"]) == (model.settings["generator_steps"] if is_kept else 200)
     start = quick(generator_steps=0, **small).fit(frame).generator

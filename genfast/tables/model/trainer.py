@@ -63,8 +63,7 @@ class TableTrainer(Trainer):
         needed = 4 * settings.batch_size * numbers_of_a_row(self._bins, len(self._codes))
         what = f"a fit with batch_size={settings.batch_size} on this table"
         require_memory(needed, what, self.inputs.device)
-        if self.inputs.table.announce and self.loop.split.group.is_leader:
-            self.inputs.table.announce(self._recipe.reading())
+        self._announce(self._recipe.reading())
 
     def train(self, dataset: Dataset, summary: Summary, examples: Rows) -> Trained:
         settings, codes, loop = summary.settings, self._codes, self.loop
@@ -79,10 +78,16 @@ class TableTrainer(Trainer):
         is_on_trial = self.settings.generator_steps is None
         history |= _match(likelihood, critic, settings, loop, is_on_trial)
         is_kept = len(history["matching"]) == settings.generator_steps
+        if not is_kept:
+            self._announce("The generator's steps found nothing to correct, so they ended early.")
         generator.eval().zero_grad()
         calibrate(generator, self._recipe.layout, self._bins, loop.rng, self.rejection_rounds)
         loop.split.group.follow_leader(generator)
         return Trained(generator, history, {"generator_steps_kept": is_kept})
+
+    def _announce(self, text: str) -> None:
+        if self.inputs.table.announce and self.loop.split.group.is_leader:
+            self.inputs.table.announce(text)
 
     def _read(self) -> tuple[TableRecipe, Tensor, Tensor]:
         """The recipe, each row's bins, and which of those are lone."""
