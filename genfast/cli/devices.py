@@ -36,5 +36,7 @@ def launched(name: str | None, split: str | None) -> Iterator[tuple[torch.device
         torch.cuda.set_device(device)
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     yield device, ProcessGroup.default(device)
-    # Not after an error, when it could wait for ranks that are gone.
+    # Not after an error, when these could wait for ranks that are gone. A rank that exits right
+    # after its last exchange can abort, if gloo's thread still has a tensor to release.
+    dist.barrier()
     dist.destroy_process_group()
