@@ -44,8 +44,8 @@ def train_generator(
     total, batch_size, center = settings.generator_steps, settings.batch_size, summary.ball.center
     matching, hinge = center.new_zeros(total), center.new_full((total,), math.nan)
     history, device = {"matching": matching, "hinge": hinge}, center.device
-    group.follow_leader(generator.eval())
     if not total:
+        group.follow_leader(generator.eval())
         return history
     momentum = {"momentum": _MOMENTUM_IF_TRAINED} if examples else {}
     adam = CosineAdam(generator, settings.lr, "generator", **momentum)

@@ -29,8 +29,7 @@ def calibrate(
     for _ in range(rounds):
         drawn = layout.drawn(codes[:, -len(layout.variables) :], np.random.default_rng(0))
         cells, is_kept = layout.completed(drawn)
-        for rule in layout.rules:
-            is_kept &= rule.holds(cells)
+        is_kept &= layout.rules.hold(cells)
         if not _LEAST_REJECTED < 1 - (usual := is_kept.mean()) < _MOST_REJECTED:
             return
         fractions = []

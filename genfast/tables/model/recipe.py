@@ -17,7 +17,7 @@ from genfast.data.standardizer import Standardizer
 
 from ..bins import Bins
 from ..columns import Category, Cells
-from ..lone import counted_cells
+from ..lone import Flags, counted_cells
 from ..rules import choose_rules
 from ..schema import Schema
 from .autoregressive import Autoregressive
@@ -48,13 +48,13 @@ class TableRecipe(ArrayRecipe):
         ]
 
     @classmethod
-    def of(cls, table: Any, options: TableOptions) -> tuple[Self, Cells]:
-        """The recipe, and the table's cells."""
+    def of(cls, table: Any, options: TableOptions) -> tuple[Self, Cells, Flags]:
+        """The recipe, the table's cells, and which of those count as more than a repeat."""
         schema, cells = Schema.of(table, options.kinds)
         require_few_values(schema)
         counted = counted_cells(schema.columns, cells, table)
         rules = choose_rules(schema, cells, options.rules, options.ignore_rules, counted)
-        return cls(Layout.of(schema, cells, rules, counted)), cells
+        return cls(Layout.of(schema, cells, rules, counted)), cells, counted
 
     @classmethod
     def from_description(cls, about: Any, standardizer: Standardizer | None = None) -> Self:

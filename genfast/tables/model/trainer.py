@@ -98,11 +98,11 @@ class TableTrainer(Trainer):
         if "table" in resolved:
             recipe = TableRecipe.from_description(resolved["table"])
             cells = recipe.schema.encode(table)
+            counted = counted_cells(recipe.schema.columns, cells, table)
         else:
-            recipe, cells = TableRecipe.of(table, options)
+            recipe, cells, counted = TableRecipe.of(table, options)
             resolved["table"] = recipe.layout.describe()
         codes = recipe.layout.encode(cells)
-        counted = counted_cells(recipe.schema.columns, cells, table)
         is_lone = lone_cells(codes, counted[:, [each.place for each in recipe.layout.variables]])
         return recipe, torch.from_numpy(codes), torch.from_numpy(is_lone)
 
