@@ -30,7 +30,8 @@ endfunction()
 add_instruction_set(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_instruction_set(avx2 -mavx2 -mfma)
-  add_instruction_set(avx512 -mavx512f -mavx512dq -mavx512vl -mfma)
+  # The compiler never chooses a bfloat16 instruction, so those run only where a kernel asks.
+  add_instruction_set(avx512 -mavx512f -mavx512dq -mavx512vl -mavx512bw -mavx512bf16 -mfma)
   target_compile_definitions(cpu_kernels INTERFACE GENFAST_X86_KERNELS)
 endif()
 

@@ -10,6 +10,7 @@
 #include <tuple>
 
 #include "cpu/dispatch.h"
+#include "cpu/rounding.h"
 
 namespace py = pybind11;
 
@@ -17,8 +18,9 @@ namespace genfast {
 namespace {
 
 using Address = std::uintptr_t;
-// x, freq, scale, N, d, D, threads, Hadamard block
-using ProjectionArgs = std::tuple<Address, Address, Address, Index, Index, Index, int, Index>;
+// x, freq, scale, N, d, D, threads, Hadamard block, whether bfloat16 will do, and the Groups
+using ProjectionArgs =
+    std::tuple<Address, Address, Address, Index, Index, Index, int, Index, bool, Index, bool, bool>;
 using Three = std::array<Address, 3>;
 
 template <class T>
@@ -26,8 +28,12 @@ struct Binding {
   static T* at(Address address) { return reinterpret_cast<T*>(address); }
 
   static Projection<T> projection(const ProjectionArgs& args) {
-    const auto& [x, freq, scale, rows, dims, frequencies, threads, block] = args;
-    return {at(x), at(freq), at(scale), rows, dims, frequencies, threads, block};
+    const auto& [x, freq, scale, rows, dims, frequencies, threads, block, is_half, groups, own_x,
+                 own_freq] = args;
+    Projection<T> p{at(x), at(freq), at(scale), rows, dims, frequencies, threads, block};
+    p.groups = {groups, own_x, own_freq};
+    p.rounds_operands = is_half && vectors_gain_by_bfloat16() && suits_bfloat16(p);
+    return p;
   }
 
   static ProjectionGrads<T> grads(const Three& to) { return {at(to[0]), at(to[1]), at(to[2])}; }
@@ -53,11 +59,22 @@ struct Binding {
             without_gil)
         .def(
             "contract",
-            [](K k, P p, Index rank, Address weight, Address row_weight, Address row_sums,
-               Address column_sums, Three to) {
+            [](K k, P p, Index rank, bool harmonics, Address weight, Address row_weight,
+               Address row_sums, Address column_sums, Address phases, bool are_filled, Three to) {
               k.contract(projection(p),
-                         {rank, at(weight), at(row_weight), at(row_sums), at(column_sums)},
+                         {rank, at(weight), at(row_weight), at(row_sums), at(column_sums),
+                          harmonics, at(phases), are_filled},
                          grads(to));
+            },
+            without_gil)
+        .def("phases_to_keep",
+             [](K k, P p, Index rank) { return k.phases_to_keep(projection(p), rank); })
+        .def(
+            "matching_loss",
+            [](K k, P p, bool unbiased, Address target, Address loss, Address grad_x,
+               Address grad_target) {
+              k.matching_loss(projection(p),
+                              {at(target), unbiased, at(loss), at(grad_x), at(grad_target)});
             },
             without_gil)
         .def(
@@ -135,5 +152,6 @@ PYBIND11_MODULE(_C, module) {
   genfast::Binding<float>::define(module, "Float32Kernels");
   genfast::Binding<double>::define(module, "Float64Kernels");
   module.def("cpu_kernels", &genfast::cpu_kernels);
+  module.attr("has_bfloat16") = genfast::has_bfloat16();
   module.attr("threaded") = bool(GENFAST_THREADED);
 }

@@ -16,6 +16,15 @@ using Index = std::int64_t;
 inline bool (*is_interrupted)() = nullptr;
 struct Interrupted {};
 
+// Several problems of one size. Each has its own x, its own dense freq, or both; the gradient of
+// what they share is the sum of theirs. They share `scale`, and offsets if they share freq. Every
+// other array has a part for each group. Only features, their gradients, `contract` and
+// `matching_loss` take more than one.
+struct Groups {
+  Index count = 1;
+  bool own_x = false, own_freq = false;
+};
+
 // The phases P = (x * scale) @ freq.T, and the features Φ = [cos P | sin P] / √D.
 template <class T>
 struct Projection {
@@ -25,6 +34,9 @@ struct Projection {
   Index rows, dims, frequencies;
   int threads;
   Index hadamard_block = 0;  // 0 for a dense freq
+  // Whether products may round their operands to bfloat16. The processor must have AVX512-BF16.
+  bool rounds_operands = false;
+  Groups groups = {};
 };
 
 template <class T>
@@ -42,6 +54,23 @@ struct Contraction {
   const T* row_weight;  // N × rank
   T* row_sums;          // Φ @ weight
   T* column_sums;       // Φ.T @ row_weight
+  // If set, column h - 1 of the weights and of the column sums is for [cos hP | sin hP] / N, in
+  // place of Φ. Then there are no row weights or row sums, and freq is dense.
+  bool harmonics = false;
+  // Null, or room for `phases_to_keep` numbers, which one call fills and a later one reads.
+  T* phases = nullptr;
+  bool phases_are_filled = false;
+};
+
+// For each group, ‖m - target‖², where m is the mean of Φ over its own rows. Unbiased, it is less
+// (1 - ‖m‖²) / (N - 1).
+template <class T>
+struct MatchingLoss {
+  const T* target;  // 2D
+  bool unbiased;
+  T* loss;
+  T* grad_x;
+  T* grad_target;
 };
 
 // hinge_weight * hinge + matching, where hinge = Σ relu(distance² - R²) / hinge_divisor.
@@ -82,6 +111,8 @@ struct Kernels {
   void (*features_backward)(const Projection<T>&, const T* offsets, T norm, const T* grad_out,
                             const ProjectionGrads<T>&, T* grad_offsets);
   void (*contract)(const Projection<T>&, const Contraction<T>&, const ProjectionGrads<T>&);
+  Index (*phases_to_keep)(const Projection<T>&, Index rank);
+  void (*matching_loss)(const Projection<T>&, const MatchingLoss<T>&);
   void (*ball_distance_sq)(const Projection<T>&, const T* center, T* out);
   void (*enclosing_loss)(const Projection<T>&, const EnclosingLoss<T>&, const ProjectionGrads<T>&);
   void (*signs)(const Signs<T>&);

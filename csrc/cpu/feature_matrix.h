@@ -128,7 +128,6 @@ Sweep<T> matrix_sweep(const Projection<T>& p) {
 template <class T>
 void features(const Projection<T>& p, const T* offsets, T norm, T* out) {
   const FeatureMatrix<T> matrix(p.frequencies, offsets, norm);
-  prefer_huge_pages(out, p.rows * matrix.width() * sizeof(T));
   run_sweep(matrix_sweep(p), [&](Worker<T>& worker) {
     for (Index panel = 0; panel < worker.panels(); ++panel) {
       const Tile tile = worker.tile(panel);

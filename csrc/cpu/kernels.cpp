@@ -1,14 +1,14 @@
 // Compiled once for each instruction set, with GENFAST_KERNEL_SET naming the table to define.
-#include "feature_matrix.h"
-#include "loss.h"
+#include "groups.h"
 #include "signs.h"
 
 namespace genfast {
 namespace {
 
 template <class T>
-constexpr Kernels<T> kKernels{features<T>,         features_backward<T>, contract<T>,
-                              ball_distance_sq<T>, enclosing_loss<T>,    signs<T>};
+constexpr Kernels<T> kKernels{
+    grouped_features<T>, grouped_features_backward<T>, grouped_contract<T>, phases_to_keep<T>,
+    matching_loss<T>,    ball_distance_sq<T>,          enclosing_loss<T>,   signs<T>};
 
 }  // namespace
 

@@ -7,9 +7,6 @@
 namespace genfast {
 namespace {
 
-// From this d on, storing a phase and reading it back is cheaper than computing it twice.
-constexpr Index kLeastDimsToKeepPhases = 64;
-
 template <class T>
 class LossEvaluation {
  public:

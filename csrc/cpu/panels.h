@@ -5,7 +5,7 @@
 // holds one value for each stream row of a block and each lane of a panel.
 #pragma once
 
-#include "matmul.h"
+#include "bfloat16.h"
 
 namespace genfast {
 namespace {
@@ -23,6 +23,7 @@ struct Operand {
   const T* scale = nullptr;
   const Index* pick = nullptr;
   Index hadamard_block = 0;  // if `data` is a table of Hadamard frequencies, which has no rows
+  bool is_rounded = false;   // whether products with it may be in bfloat16
 
   Index source(Index i) const { return pick ? pick[i] : i; }
   const T* row(Index i) const { return data + source(i) * row_step; }
@@ -203,8 +204,9 @@ class LaneTotals {
   T* panel(Index p) const { return recent_ + p * width_ * kPanel<T>; }
 
   // Adds weights.T @ values, where `weights` has a row of `width` entries for each stream row.
-  void add(const Tile& tile, const T* values, Scalars<T> weights, Upcoming upcoming = {}) {
-    multiply<T>(weights, {values, kPanel<T>}, width_, tile.block.size(), tile.vectors,
+  void add(const Tile& tile, const T* values, Scalars<T> weights, bool rounds = false,
+           Upcoming upcoming = {}) {
+    multiply<T>(rounds, weights, {values, kPanel<T>}, width_, tile.block.size(), tile.vectors,
                 {panel(tile.panel), kPanel<T>}, true, upcoming);
   }
 
@@ -260,11 +262,11 @@ class StreamTotals {
   }
 
   // Adds values @ weights. A block's tiles come in order, and its first one restarts the totals.
-  void add(const Tile& tile, const T* values, const Panels<T>& weights) {
+  void add(const Tile& tile, const T* values, const Panels<T>& weights, bool rounds = false) {
     if (is_wide<T>(width_)) {
-      return multiply<T>({values, kPanel<T>, 1}, weights.panel_rows(tile.panel), tile.block.size(),
-                         tile.lanes.size(), row_step_ / kLanes<T>, {totals_, row_step_},
-                         tile.panel > 0);
+      return multiply<T>(rounds, {values, kPanel<T>, 1}, weights.panel_rows(tile.panel),
+                         tile.block.size(), tile.lanes.size(), row_step_ / kLanes<T>,
+                         {totals_, row_step_}, tile.panel > 0);
     }
     with_pack<T>(tile, [&](auto pack) {
       using P = decltype(pack);
@@ -294,6 +296,9 @@ class StreamTotals {
   Column column(const Tile& tile, Index k) const {
     return {totals_ + k * kLanes<T>, row_step_, tile.panel == 0};
   }
+
+  // Of one column: the totals of stream row j, still spread over a vector's lanes.
+  Vec<T> spread(Index j) const { return load<T>(totals_ + j * row_step_); }
 
   template <class Sum>
   void add_block_to(Span block, Sum* out) const {

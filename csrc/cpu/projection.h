@@ -13,7 +13,8 @@ Operand<T> scaled_rows(const Projection<T>& p) {
 
 template <class T>
 Operand<T> frequency_rows(const Projection<T>& p) {
-  return {p.freq, p.frequencies, p.dims, p.dims, nullptr, nullptr, p.hadamard_block};
+  return {p.freq,  p.frequencies, p.dims,           p.dims,
+          nullptr, nullptr,       p.hadamard_block, p.rounds_operands};
 }
 
 template <class T>

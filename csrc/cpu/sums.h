@@ -8,6 +8,9 @@
 namespace genfast {
 namespace {
 
+// From this d on, storing a phase and reading it back is cheaper than computing it twice.
+constexpr Index kLeastDimsToKeepPhases = 64;
+
 // The phases of x's first rows, as [panel][frequency][lane]. A forward sweep fills them in, and
 // spares the backward sweep its projection.
 template <class T>
@@ -15,7 +18,14 @@ class KeptPhases {
  public:
   KeptPhases() = default;
   KeptPhases(Index rows, Index frequencies)
-      : rows_(rows), frequencies_(frequencies), data_(round_up(rows, kPanel<T>) * frequencies) {}
+      : rows_(rows),
+        frequencies_(frequencies),
+        own_(round_up(rows, kPanel<T>) * frequencies),
+        data_(own_) {}
+
+  // In the caller's memory, which has `size` numbers.
+  KeptPhases(T* data, Index size, Index frequencies)
+      : rows_(data ? size / frequencies : 0), frequencies_(frequencies), data_(data) {}
 
   static Index most_rows(Index frequencies) {
     return kScratchBytes / Index(frequencies * kPanel<T> * sizeof(T)) * kPanel<T>;
@@ -48,7 +58,8 @@ class KeptPhases {
   }
 
   Index rows_ = 0, frequencies_ = 0;
-  Buffer<T> data_;
+  Buffer<T> own_;
+  T* data_ = nullptr;
 };
 
 // Weights on the features of one block: `rank` for each cosine, and for each sine.
@@ -218,38 +229,6 @@ class PickedRows {
  private:
   Buffer<Index> rows_;
 };
-
-template <class T>
-void contract(const Projection<T>& p, const Contraction<T>& c, const ProjectionGrads<T>& out) {
-  const Gradients<T> grads(p, out);
-  Buffer<double> column_sums(c.column_sums ? 2 * p.frequencies * c.rank : 0);
-  column_sums.zero();
-  fill_zero(c.row_sums, p.rows * c.rank);
-
-  Sweep<T> sweep{scaled_rows(p), frequency_rows(p), p.threads, c.rank};
-  sweep.lane_weights = {c.row_weight, p.rows, c.rank, c.rank};
-  sweep.lane_sums = c.row_sums;
-  sweep.stream_sums = column_sums;
-  sweep.lane_grad = grads.scaled_rows();
-  sweep.stream_grad = grads.freq();
-  // Rows of weight zero, such as those inside the ball under a hinge, cost nothing. Those that
-  // hold NaN or inf stay in, since they must still spoil the sums.
-  const PickedRows<T> picked(sweep, [&](Index i) {
-    if (c.row_sums) return true;
-    for (Index k = 0; k < c.rank; ++k) {
-      if (c.row_weight[i * c.rank + k] != 0) return true;
-    }
-    int finite = 1;
-    for (Index k = 0; k < p.dims; ++k) finite &= p.x[i * p.dims + k] * 0 == 0;
-    return !finite;
-  });
-  const double norm = feature_norm(p);
-  sweep_sums(sweep, c.weight, norm);
-
-  for (Index i = 0; c.row_sums && i < p.rows * c.rank; ++i) c.row_sums[i] = T(c.row_sums[i] * norm);
-  for (Index j = 0; j < column_sums.size(); ++j) c.column_sums[j] = T(column_sums[j] * norm);
-  grads.finish();
-}
 
 }  // namespace
 }  // namespace genfast

@@ -40,11 +40,18 @@ struct Sweep {
   // Each block of the stream is a whole Hadamard block.
   bool whole_blocks = false;
 
+  // If set, a worker takes exactly so many lane rows at a time, and sees the whole stream.
+  Index bundle = 0;
+  // Whether `rank` counts multiples of the phases, each with one column of weights.
+  bool harmonics = false;
+
   // If set, the work is divided as for so many lane rows. A picked row's sums then keep their bits.
   Index planned_lanes = 0;
 
   // Workers' ranges of the stream start at multiples of this.
   Index grain() const { return max(kProductRows, stream.hadamard_block); }
+
+  bool rounds() const { return lanes.is_rounded || stream.is_rounded; }
 
   bool packs_lanes() const {
     return stream.count > kMostUnpackedRows || lanes.width <= kMostShallowDepth || stream_grad ||
@@ -90,13 +97,14 @@ class Worker {
     tiles_.allocate(2 * block_rows * kPanel<T> * (sweep.whole_columns ? panels : 1));
     if (is_hadamard()) hadamard.allocate(sweep.stream, panels);
     if (sweep.stream.scale) scaled_block_.allocate(block_rows * depth);
-    if (sweep.lane_weights.data) lane_weights.allocate(panels, sweep.rank, sweep.stream_sums);
+    const Index columns = sweep.lane_weights.width;
+    if (sweep.lane_weights.data) lane_weights.allocate(panels, columns, sweep.stream_sums);
     if (sweep.lane_sums) lane_sums.allocate(panels, sweep.rank, blocks);
     if (sweep.lane_grad) lane_grad.allocate(panels, depth, blocks);
     if (sweep.stream_grad) block_grad_.allocate(block_rows, depth);
-    if (sweep.stream_sums) {
-      cos_sums.allocate(block_rows, sweep.rank);
-      sin_sums.allocate(block_rows, sweep.rank);
+    if (sweep.stream_sums || sweep.bundle) {
+      cos_sums.allocate(block_rows * multiples(), sweep.rank / multiples());
+      sin_sums.allocate(block_rows * multiples(), sweep.rank / multiples());
     }
   }
 
@@ -128,6 +136,7 @@ class Worker {
   const Sweep<T>& sweep() const { return *sweep_; }
   Index depth() const { return sweep_->lanes.width; }
   bool is_hadamard() const { return sweep_->stream.hadamard_block; }
+  Span lanes() const { return lanes_; }
   Span block() const { return block_; }
   const T* block_data() const { return block_data_; }
   const T* lane_rows(Index panel) const { return packed_.panel(panel); }
@@ -156,8 +165,9 @@ class Worker {
     }
     const Index rows = block_.size();
     if (sweep_->packs_lanes()) {
-      multiply<T>({block_data_, depth(), 1}, {packed_.panel(tile.panel), kPanel<T>}, rows, depth(),
-                  tile.vectors, {phases, kPanel<T>}, false, take_upcoming());
+      multiply<T>(sweep_->rounds(), {block_data_, depth(), 1},
+                  {packed_.panel(tile.panel), kPanel<T>}, rows, depth(), tile.vectors,
+                  {phases, kPanel<T>}, false, take_upcoming());
     } else {
       multiply_unpacked(block_data_, rows, sweep_->lanes, tile.lanes, phases);
     }
@@ -176,14 +186,18 @@ class Worker {
       if (sweep_->lane_grad) hadamard.pull_back(tile, slopes, lane_grad.panel(tile.panel));
       return;
     }
-    if (sweep_->lane_grad) lane_grad.add(tile, slopes, {block_data_, 1, depth()}, take_upcoming());
-    if (stream_grad) block_grad_.add(tile, slopes, packed_);
+    const bool rounds = sweep_->rounds();
+    if (sweep_->lane_grad) {
+      lane_grad.add(tile, slopes, {block_data_, 1, depth()}, rounds, take_upcoming());
+    }
+    if (stream_grad) block_grad_.add(tile, slopes, packed_, rounds);
   }
 
   // Once all of a block's tiles are in cos_sums and sin_sums.
   void write_stream_sums() const {
-    cos_sums.add_block_to(block_, stream_sums);
-    sin_sums.add_block_to(block_, stream_sums + sweep_->stream.count * sweep_->rank);
+    const Span rows{block_.begin * multiples(), block_.end * multiples()};
+    cos_sums.add_block_to(rows, stream_sums);
+    sin_sums.add_block_to(rows, stream_sums + sweep_->stream.count * sweep_->rank);
   }
 
   // Adds one of `parts` shares of this worker's lane totals to the sweep's outputs.
@@ -197,6 +211,9 @@ class Worker {
   }
 
  private:
+  // Each harmonic of a stream row has a row of its own in cos_sums and sin_sums.
+  Index multiples() const { return sweep_->harmonics ? sweep_->rank : 1; }
+
   // Up to this depth, bounding the phases from the operands is cheaper than scanning them.
   bool is_bounded() const { return depth() <= 64 && sweep_->packs_lanes(); }
 
@@ -255,10 +272,14 @@ Grid plan_grid(const Sweep<T>& sweep) {
   const Index hadamard = sweep.stream.hadamard_block,
               grains = ceil_div(sweep.stream.count, sweep.grain());
   const double work = double(ceil_div(lanes, kLanes<T>)) * (sweep.stream.count + kPackingRows) *
-                      ((hadamard ? 32 : depth) + 16);
+                      ((hadamard ? 32 : depth) + 16 + 4 * (sweep.rank - 1));
   const Index threads = max(1, Index(__builtin_fmin(sweep.threads, work / kLeastWork)));
   const Index column_bytes = all_panels * kPanel<T> * sizeof(T);
 
+  if (sweep.bundle) {
+    return {min(threads, lanes / sweep.bundle), 1, ceil_div(sweep.bundle, kPanel<T>),
+            min(kBlockRows, sweep.stream.count)};
+  }
   if (sweep.whole_columns) {
     const Index rows = kStripeBytes / 2 / (2 * column_bytes) / kProductRows * kProductRows;
     return {1, min(threads, grains), all_panels, min(kBlockRows, max(2 * kProductRows, rows))};
@@ -324,10 +345,11 @@ void run_sweep(const Sweep<T>& sweep, const Work& work) {
   }
 
   Interruption interruption;
-  const Index stripe_rows = grid.lane_groups * grid.panels * kPanel<T>;
+  const Index grain = sweep.bundle ? sweep.bundle : kPanel<T>;
+  const Index stripe_rows = grid.lane_groups * (sweep.bundle ? grain : grid.panels * grain);
   const auto sweep_stripe = [&](Index w, Index first) {
     const Span stripe{first, min(first + stripe_rows, sweep.lanes.count)};
-    team.workers[w].run(stripe.piece(w / grid.stream_groups, grid.lane_groups, kPanel<T>),
+    team.workers[w].run(stripe.piece(w / grid.stream_groups, grid.lane_groups, grain),
                         stream.piece(w % grid.stream_groups, grid.stream_groups, sweep.grain()),
                         interruption, work);
   };

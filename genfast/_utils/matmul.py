@@ -27,8 +27,11 @@ def allows_tf32(device: torch.device) -> bool:
 def add_product(out: Tensor, a: Tensor, b: Tensor, beta: int = 1, tf32: bool = True) -> Tensor:
     """out = beta · out + a @ b, for a beta of 0 or 1, whatever autocast would do.
 
-    It is never in bfloat16, and in TF32 only if both `tf32` and torch's setting allow that.
+    It is in half precision only if a and b are, and in TF32 only if both `tf32` and torch's
+    setting allow that.
     """
+    if a.itemsize == 2:
+        return _add_half_product(out, a, b, beta)
     is_too_coarse = allows_bfloat16(out) or (not tf32 and allows_tf32(out.device))
     if not is_too_coarse or out.dtype == torch.float64:
         return out.addmm_(a, b, beta=beta)
@@ -37,6 +40,15 @@ def add_product(out: Tensor, a: Tensor, b: Tensor, beta: int = 1, tf32: bool = T
     for i, j, k in itertools.product(*map(_parts, (*out.shape, len(b)))):
         out[i, j] += a[i, k].double() @ b[k, j].double()
     return out
+
+
+def _add_half_product(out: Tensor, a: Tensor, b: Tensor, beta: int) -> Tensor:
+    if out.dtype == a.dtype:
+        return out.addmm_(a, b, beta=beta)
+    if out.stride(0) < out.stride(1):  # Transposing the product would take as long as making it.
+        return _add_half_product(out.t(), b.t(), a.t(), beta).t()
+    product = a.new_empty(out.shape).addmm_(a, b, beta=0)
+    return out.add_(product) if beta else out.copy_(product)
 
 
 def _parts(size: int) -> list[slice]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import torch
 
 from genfast._utils import environ
+from genfast._utils.precision import HALVES
 
 from .cpu import CPU, CpuBackend
 from .gpu.automatic import AutomaticBackend, preferred
@@ -26,6 +27,22 @@ BACKENDS: dict[str, Backend] = {
     "reference": _REFERENCE,
     "automatic": _AUTOMATIC,
 }
+
+
+def mixed(name: str, half: torch.dtype) -> str:
+    """The name of that back end's twin, which may round the operands of products to `half`."""
+    return f"{name}+{'bfloat16' if half is torch.bfloat16 else 'float16'}"
+
+
+def _twins(half: torch.dtype) -> dict[str, Backend]:
+    on_gpu = {"triton": TritonBackend(half), "cuda": CudaBackend(half)}
+    automatic = AutomaticBackend(on_gpu, _REFERENCE, half)
+    twins = {"cpu": CpuBackend(half), **on_gpu, "reference": ReferenceBackend()}
+    return {mixed(name, half): twin for name, twin in {**twins, "automatic": automatic}.items()}
+
+
+for _half in HALVES:
+    BACKENDS |= _twins(_half)
 
 
 class _Choice(threading.local):

@@ -10,16 +10,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from genfast._utils.matmul import add_product
+from genfast._utils.matmul import add_product, allows_bfloat16
+from genfast._utils.tensors import without_autocast
 
 from .cpu import WIDE, CpuBackend, favors_products
-from .protocol import Backend, Gradients, Projection, Wanted, rank_of
+from .protocol import Backend, Gradients, Kept, Projection, Wanted, rank_of
 
 # The phases of a block. Its features and their gradient take twice as many numbers each. On a CPU
 # the next block's can reuse their pages; on a GPU each block costs launches.
 _CPU_PHASES, _GPU_PHASES = 1 << 20, 1 << 22
-# What `contract` is asked for in a forward pass.
-SUMS, DOTS = (False, False, False, True, False), (False, False, False, False, True)
+# A forward pass on a CPU keeps so many blocks of features for the backward pass.
+_KEPT_BLOCKS = 4
+# With fewer rows, rounding the weights to half precision takes longer than it saves.
+_LEAST_HALF_ROWS = 64
 # Runs of a block's features, each with its rows of the weight. None stands for all.
 _Pairs = Sequence[tuple[slice | None, slice | None]]
 
@@ -40,34 +43,66 @@ def contract(
     weight: Tensor | None,
     row_weight: Tensor | None,
     wanted: Wanted,
+    kept: Kept = None,
 ) -> Gradients:
     """`Backend.contract` in the faster way, for a weight with any strides."""
+    if not isinstance(backend, CpuBackend):
+        kept = None
     if backend.prefers_blocks(p, rank_of(weight, row_weight), wanted):
-        return contract_in_blocks(backend, p, weight, row_weight, wanted)[:5]
-    return backend.contract(
-        p, weight if weight is None else weight.contiguous(), row_weight, wanted
-    )
+        if p.groups:
+            return contract_groups_in_blocks(backend, p, weight, row_weight, wanted)
+        return contract_in_blocks(backend, p, weight, row_weight, wanted, kept=kept)[:5]
+    weight = weight if weight is None else weight.contiguous()
+    if kept is not None and isinstance(backend, CpuBackend):
+        return backend.contract(p, weight, row_weight, wanted, kept)
+    return backend.contract(p, weight, row_weight, wanted)
 
 
-def contract_keeping(
+def contract_groups_in_blocks(
     backend: Backend,
     p: Projection,
-    weight: Tensor,
+    weight: Tensor | None,
     row_weight: Tensor | None,
     wanted: Wanted,
-    kept: list[Tensor] | None,
 ) -> Gradients:
-    """`contract`, whose forward pass leaves its features in `kept` if they are one block on a CPU.
+    """A block holds several whole groups, or else a part of one."""
+    (groups,), rows, rank = p.groups, p.x.shape[-2], rank_of(weight, row_weight)
+    shapes = *(t.shape for t in p), (groups, 2 * p.frequencies, rank), (groups, rows, rank)
+    totals = [p.x.new_zeros(s) if want else None for s, want in zip(shapes, wanted, strict=True)]
+    step = max(1, phases(p.x.device) // max(1, rows * p.frequencies))
+    for first in range(0, groups, step):
+        at = slice(first, first + step) if step > 1 else first
+        x, freq, scale, w, u = (_of_groups(t, at) for t in (*p, weight, row_weight))
+        method = _contract_one_block if step > 1 else contract_in_blocks
+        parts = method(backend, Projection(x, freq, scale), w, u, wanted)
+        for total, part in zip(totals, parts, strict=False):
+            if total is not None:
+                _of_groups(total, at).add_(part)
+    return totals
 
-    The backward pass takes them out, and is spared a projection. It has the same bits without.
-    """
-    rows, dims = p.x.shape
-    if not isinstance(backend, CpuBackend) or rows * p.frequencies > _CPU_PHASES:
-        return contract(backend, p, weight, row_weight, wanted)
-    is_wide = dims >= WIDE and p.freq.ndim == 2
-    if is_wide or backend.prefers_blocks(p, weight.shape[1], wanted):
-        return contract_in_blocks(backend, p, weight, row_weight, wanted, kept=kept)[:5]
-    return backend.contract(p, weight.contiguous(), row_weight, wanted)
+
+def _of_groups(tensor: Any, at: slice | int) -> Any:
+    return tensor if tensor is None or tensor.ndim < 3 else tensor[at]
+
+
+def _contract_one_block(
+    backend: Backend, p: Projection, weight: Any, row_weight: Any, wanted: Wanted
+) -> Gradients:
+    norm, dtype = p.frequencies**-0.5, p.x.dtype
+    grads: Gradients = [None] * 5
+    # As in `add_product`, torch's setting must not round float32 to bfloat16.
+    operands = backend.half or (torch.float64 if allows_bfloat16(p.x) else dtype)
+    w: Any = weight if weight is None else weight.to(operands)
+    u: Any = row_weight if row_weight is None else row_weight.to(operands)
+    with without_autocast(p.x.device):
+        if any(wanted[:3]):
+            slopes = (u @ w.mT).to(dtype)
+            grads[:3] = backend.features_backward(p, None, norm, slopes, [*wanted[:3], False])[:3]
+            del slopes
+        if wanted[3] or wanted[4]:
+            features = backend.features(p, None, norm).to(operands)
+            grads[3:] = features.mT @ u if wanted[3] else None, features @ w if wanted[4] else None
+    return grads
 
 
 def cosine_factors(offsets: Tensor) -> Tensor:
@@ -105,27 +140,31 @@ def contract_in_blocks(
     row_weight: Tensor | None,
     wanted: Wanted,
     offsets: Tensor | None = None,
-    kept: list[Tensor] | None = None,
+    kept: Kept = None,
 ) -> Gradients:
     """The five gradients of `Backend.contract`, and then that of `offsets`, if a sixth is wanted.
 
     With offsets the features are √(2/D) cos(P + offsets), and `weight` has D rows. Its gradient
-    is transposed if `weight` is. `kept` is that of `contract_keeping`.
+    is transposed if `weight` is.
     """
     x, count, wanted = p.x, p.frequencies, [*wanted, False]
     rows, rank = x.shape[0], rank_of(weight, row_weight)
     width, norm = (2 * count, count**-0.5) if offsets is None else (count, (2 / count) ** 0.5)
     most = phases(x.device)
     is_one_block, sums, dots = rows * count <= most, None, None
+    operands = backend.half if backend.half and rows >= _LEAST_HALF_ROWS else x.dtype
+    if operands is not x.dtype:
+        weight, row_weight = (t if t is None else t.to(operands) for t in (weight, row_weight))
+    is_forward = weight is None or row_weight is None
     if wanted[4]:
         dots = x.new_empty(rows, rank)
         if is_one_block and row_weight is None:
             # A layer's forward pass on a few rows, for which the loop below would take longest.
             assert weight is not None
-            whole_features = backend.features(p, offsets, norm)
+            whole_features = backend.features(p, offsets, norm).to(operands)
             add_product(dots, whole_features, weight, beta=0)
             if kept is not None:
-                kept.append(whole_features)
+                kept[0, rows, 0, count] = whole_features
             return [None, None, None, None, dots, None]
     if wanted[3]:
         is_transposed = weight is not None and weight.stride(0) < weight.stride(1)
@@ -133,6 +172,7 @@ def contract_in_blocks(
     needed = [*wanted[:3], wanted[5]]
     totals: Gradients = [None] * 4
     reads_features = x.is_cpu and offsets is None and p.freq.shape[1:].numel() >= WIDE
+    reads_features &= not is_forward
     # Slicing takes as long as a small product does, so what is whole is left alone.
     tiles: Iterable[tuple[slice, slice]] = [(slice(0, rows), slice(0, count))]
     if not is_one_block:
@@ -148,7 +188,11 @@ def contract_in_blocks(
             shifts, sines = _part(offsets, j), slice(j.start + count, j.stop + count)
             pairs = [(slice(size), j), (slice(size, None), sines)][: width // count]
         if sums is not None or dots is not None or reads_features:
-            features = kept.pop() if kept else backend.features(block, shifts, norm)
+            key = i.start, i.stop, j.start, j.stop
+            if not kept or (features := kept.pop(key, None)) is None:
+                features = backend.features(block, shifts, norm).to(operands)
+            if is_forward and kept is not None and len(kept) < _KEPT_BLOCKS:
+                kept[key] = features
             for n, (own, whole) in enumerate(pairs):
                 part = features if own is None else features[:, own]
                 if sums is not None and u is not None:
@@ -162,7 +206,7 @@ def contract_in_blocks(
                 features = None
             slopes = _slopes(u, weight, pairs, size * width // count)
             if features is None:
-                parts = backend.features_backward(block, shifts, norm, slopes, needed)
+                parts = backend.features_backward(block, shifts, norm, slopes.to(x.dtype), needed)
             else:
                 parts = _from_features(block, features, slopes, needed)
             del slopes
@@ -189,9 +233,10 @@ def _from_features(p: Projection, features: Tensor, slopes: Tensor, wanted: Want
     on_phases = on_sin.mul_(cos).addcmul_(on_cos, sin, value=-1)
     scaled = freq = None
     if wanted[0] or wanted[2]:
-        scaled = add_product(torch.empty_like(p.x), on_phases, p.freq, beta=0)
+        scaled = add_product(torch.empty_like(p.x), on_phases, p.freq.to(slopes), beta=0)
     if wanted[1]:
-        freq = add_product(torch.empty_like(p.freq), on_phases.t(), p.x * p.scale, beta=0)
+        rows = (p.x * p.scale).to(slopes)
+        freq = add_product(torch.empty_like(p.freq), on_phases.t(), rows, beta=0)
     return [*p.gradients(scaled, freq, wanted), None]
 
 

@@ -20,14 +20,14 @@ class FormulaBackend(ReferenceBackend):
             phases = p.matrix.project(p.x * p.scale)
         if offsets is None:
             return torch.cat([phases.cos(), phases.sin()], -1) * norm
-        return (phases + offsets).cos() * norm
+        return (phases + offsets.unsqueeze(-2)).cos() * norm
 
     def contract(
         self, p: Projection, weight: Tensor | None, row_weight: Tensor | None, wanted: Wanted
     ) -> Gradients:
         features = self.features(p, None, p.frequencies**-0.5)
         with without_autocast(p.x.device):
-            sums = None if row_weight is None else features.t() @ row_weight
+            sums = None if row_weight is None else features.transpose(-2, -1) @ row_weight
             return [None, None, None, sums, None if weight is None else features @ weight]
 
     def ball_distance_sq(self, p: Projection, center: Tensor) -> Tensor:
@@ -38,11 +38,7 @@ class FormulaBackend(ReferenceBackend):
     ) -> tuple[list[Tensor], Gradients]:
         features, matching = self.features(p, None, p.frequencies**-0.5).flatten(0, -2), None
         if loss.target is not None:
-            mean = features.mean(0)
-            matching = (mean - loss.target).square().sum(0, keepdim=True)
-            if loss.unbiased:
-                # Loss.matching would record the number of rows as a constant.
-                matching = matching - (1 - mean.square().sum()) / (features.shape[0] - 1)
+            matching = loss.matching.value(features.mean(0), features.shape[0])
         hinge, _ = loss.hinge(_distances(features, loss.center))
         return [term.sum() for term in loss.terms(hinge, matching)], [None] * 6
 

@@ -11,6 +11,28 @@ import torch
 from torch import Tensor
 
 
+class MatchingTerm(NamedTuple):
+    """‖mean - target‖² along the last dimension, less the rows' own variance if it is unbiased."""
+
+    target: Tensor
+    unbiased: bool
+
+    def value(self, mean: Tensor, rows: int) -> Tensor:
+        # Subtracting before squaring keeps the digits of a small discrepancy.
+        distance = (mean - self.target).square().sum(-1, keepdim=True)
+        return distance - own_variance(mean, rows) if self.unbiased else distance
+
+    def slopes(self, mean: Tensor, rows: int) -> Tensor:
+        """Its derivative by each row's features."""
+        bias = 1 / (rows - 1) if self.unbiased else 0
+        return (mean - self.target).add(mean, alpha=bias) * (2 / max(rows, 1))
+
+
+def own_variance(mean: Tensor, rows: int) -> Tensor:
+    """An unbiased estimate of the variance of a mean embedding, summed over its features."""
+    return (1 - mean.square().sum(-1, keepdim=True)) / (rows - 1)
+
+
 class Loss(NamedTuple):
     """hinge_weight · hinge + matching. Without a target the matching term is zero."""
 
@@ -23,13 +45,13 @@ class Loss(NamedTuple):
 
     def hinge(self, distances: Tensor) -> tuple[Tensor, Tensor]:
         """The term, and which rows are outside. NaN counts as outside, so that it is not lost."""
-        excess = torch.relu(distances - self.radius_sq)
+        excess = torch.relu(distances - self.radius_sq[None])
         return (excess.mean if self.mean else excess.sum)(0, keepdim=True), excess != 0
 
-    def matching(self, mean: Tensor, rows: int) -> Tensor:
+    @property
+    def matching(self) -> MatchingTerm:
         assert self.target is not None
-        distance = (mean - self.target).square().sum(0, keepdim=True)
-        return distance.add(mean.square().sum(0, keepdim=True) - 1, alpha=self._bias(rows))
+        return MatchingTerm(self.target, self.unbiased)
 
     def terms(self, hinge: Tensor, matching: Tensor | None) -> list[Tensor]:
         matching = torch.zeros_like(hinge) if matching is None else matching
@@ -38,11 +60,6 @@ class Loss(NamedTuple):
     def hinge_slope(self, rows: int) -> float:
         """The total's derivative by the distance of a row outside."""
         return self.hinge_weight / (max(rows, 1) if self.mean else 1)
-
-    def matching_slopes(self, mean: Tensor, rows: int) -> Tensor:
-        """The total's derivative by each row's features, through the matching term."""
-        assert self.target is not None
-        return (mean - self.target).add(mean, alpha=self._bias(rows)) * (2 / max(rows, 1))
 
     def gradients(
         self, outside: Tensor, sums: Tensor | None, mean: Tensor | None, wanted: Sequence[bool]
@@ -56,6 +73,3 @@ class Loss(NamedTuple):
             2 * (target - mean) if wanted[2] and mean is not None and target is not None else None,
         ]
         return [None if grad is None else grad.to(dtype) for grad in grads]
-
-    def _bias(self, rows: int) -> float:
-        return 1 / (rows - 1) if self.unbiased else 0

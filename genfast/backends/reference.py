@@ -1,7 +1,7 @@
 """Plain PyTorch, a tile at a time, on any device.
 
-Its forward results are differentiable to any order, so it also supplies the second and
-forward-mode derivatives of every other back end.
+torch can differentiate its forward results, so it also supplies every back end's derivatives in
+forward mode.
 """
 
 import itertools
@@ -13,7 +13,7 @@ from torch import Tensor
 from genfast._utils.tensors import without_autocast
 
 from .loss import Loss
-from .protocol import Gradients, Planes, Projection, Wanted, rank_of, stacked
+from .protocol import Backend, Gradients, Planes, Projection, Wanted, rank_of, stacked
 
 # About eight temporaries of this size are alive at once.
 _TILE_ELEMENTS = 1 << 20
@@ -23,7 +23,7 @@ _LEAST_PLANES = 2048
 def _tiles(p: Projection) -> Iterator[tuple[slice, slice, Tensor]]:
     """The rows, columns and phases of each tile."""
     for rows, columns in p.tiles(_TILE_ELEMENTS):
-        yield rows, columns, p.matrix[columns].project(p.x[rows] * p.scale)
+        yield rows, columns, p.matrix[columns].project(p.x[..., rows, :] * p.scale)
 
 
 def _sines(columns: slice, p: Projection) -> slice:
@@ -37,10 +37,11 @@ class _Total:
         self.shape = shape
         self.value: Tensor | None = None
 
-    def add(self, where: slice | tuple[slice, slice], part: Tensor) -> None:
+    def add(self, rows: slice, part: Tensor, columns: slice = slice(None)) -> None:
+        """The part's groups are added up if the total has none."""
         if self.value is None:
             self.value = part.new_zeros(self.shape)
-        self.value[where].add_(part)
+        self.value[..., rows, columns].add_(part.sum(0) if part.ndim > len(self.shape) else part)
 
 
 class _ProjectionGradients:
@@ -54,13 +55,16 @@ class _ProjectionGradients:
         if self.wanted[0] or self.wanted[2]:
             self.scaled_rows.add(rows, self.p.matrix[columns].pull_back(slopes))
         if self.wanted[1]:
-            self.freq.add(columns, slopes.T @ (self.p.x[rows] * self.p.scale))
+            scaled = self.p.x[..., rows, :] * self.p.scale
+            if self.p.freq.ndim == 2:
+                slopes, scaled = slopes.flatten(0, -2), scaled.flatten(0, -2)
+            self.freq.add(columns, slopes.mT @ scaled)
 
     def finish(self) -> Gradients:
         return self.p.gradients(self.scaled_rows.value, self.freq.value, self.wanted)
 
 
-class ReferenceBackend:
+class ReferenceBackend(Backend):
     def refusal(self, device: torch.device, dtype: torch.dtype, dims: int, kind: str) -> str | None:
         return None
 
@@ -69,58 +73,58 @@ class ReferenceBackend:
 
     def features(self, p: Projection, offsets: Tensor | None, norm: float) -> Tensor:
         width = p.frequencies * (2 if offsets is None else 1)
-        out = _Total(p.x.shape[0], width)
+        out = _Total(*p.groups, p.x.shape[-2], width)
         with without_autocast(p.x.device):
             for rows, columns, phases in _tiles(p):
                 if offsets is None:
-                    out.add((rows, columns), phases.cos() * norm)
-                    out.add((rows, _sines(columns, p)), phases.sin() * norm)
+                    out.add(rows, phases.cos() * norm, columns)
+                    out.add(rows, phases.sin() * norm, _sines(columns, p))
                 else:
-                    out.add((rows, columns), (phases + offsets[columns]).cos() * norm)
+                    out.add(rows, (phases + offsets[..., None, columns]).cos() * norm, columns)
         assert out.value is not None
         return out.value
 
     def features_backward(
         self, p: Projection, offsets: Tensor | None, norm: float, grad: Tensor, wanted: Wanted
     ) -> Gradients:
-        grads, grad_offsets = _ProjectionGradients(p, wanted), _Total(p.frequencies)
+        grads = _ProjectionGradients(p, wanted)
+        shifts = _Total(*p.freq.shape[:-2], p.frequencies, 1)
         with without_autocast(p.x.device):
             for rows, columns, phases in _tiles(p):
-                on_cos = grad[rows, columns]
+                on_cos = grad[..., rows, columns]
                 if offsets is None:
-                    on_sin = grad[rows, _sines(columns, p)]
+                    on_sin = grad[..., rows, _sines(columns, p)]
                     slopes = (phases.cos() * on_sin - phases.sin() * on_cos) * norm
                 else:
-                    slopes = (phases + offsets[columns]).sin() * on_cos * -norm
+                    slopes = (phases + offsets[..., None, columns]).sin() * on_cos * -norm
                 grads.add(rows, columns, slopes)
                 if wanted[3]:
-                    grad_offsets.add(columns, slopes.sum(0))
-        return [*grads.finish(), grad_offsets.value]
+                    shifts.add(columns, slopes.sum(-2)[..., None])
+        return [*grads.finish(), None if shifts.value is None else shifts.value[..., 0]]
 
     def contract(
         self, p: Projection, weight: Tensor | None, row_weight: Tensor | None, wanted: Wanted
     ) -> Gradients:
-        rank = rank_of(weight, row_weight)
-        norm = p.frequencies**-0.5
+        rank, norm = rank_of(weight, row_weight), p.frequencies**-0.5
         grads = _ProjectionGradients(p, wanted)
-        column_sums, row_sums = _Total(2 * p.frequencies, rank), _Total(p.x.shape[0], rank)
+        column_sums = _Total(*p.groups, 2 * p.frequencies, rank)
+        row_sums = _Total(*p.groups, p.x.shape[-2], rank)
         with without_autocast(p.x.device):
             for rows, columns, phases in _tiles(p):
                 cos, sin, sines = phases.cos(), phases.sin(), _sines(columns, p)
-                if weight is not None and wanted[4]:
-                    dots = _product(cos, weight[columns]) + _product(sin, weight[sines])
-                    row_sums.add(rows, dots * norm)
-                if row_weight is not None and wanted[3]:
-                    column_sums.add(columns, _product(cos.T, row_weight[rows]) * norm)
-                    column_sums.add(sines, _product(sin.T, row_weight[rows]) * norm)
-                if weight is not None and row_weight is not None and any(wanted[:3]):
-                    u = row_weight[rows] * norm
-                    slopes = cos * (u @ weight[sines].T) - sin * (u @ weight[columns].T)
-                    grads.add(rows, columns, slopes)
+                if weight is not None:
+                    on_cos, on_sin = weight[..., columns, :], weight[..., sines, :]
+                if row_weight is not None:
+                    u = row_weight[..., rows, :]
+                if wanted[4]:
+                    row_sums.add(rows, (_product(cos, on_cos) + _product(sin, on_sin)) * norm)
+                if wanted[3]:
+                    column_sums.add(columns, _product(cos.mT, u) * norm)
+                    column_sums.add(sines, _product(sin.mT, u) * norm)
+                if any(wanted[:3]):
+                    u = u * norm
+                    grads.add(rows, columns, cos * (u @ on_sin.mT) - sin * (u @ on_cos.mT))
         return [*grads.finish(), column_sums.value, row_sums.value]
-
-    def prefers_blocks(self, p: Projection, rank: int, wanted: Wanted) -> bool:
-        return False
 
     def ball_distance_sq(self, p: Projection, center: Tensor) -> Tensor:
         return self._distances_and_mean(p, center, with_mean=False)[0]
@@ -131,13 +135,13 @@ class ReferenceBackend:
         rows = p.x.shape[0]
         distances, mean = self._distances_and_mean(p, loss.center, loss.target is not None)
         hinge, outside = loss.hinge(distances)
-        matching = None if mean is None else loss.matching(mean, rows)
+        matching = None if mean is None else loss.matching.value(mean, rows)
         terms = [term.sum() for term in loss.terms(hinge, matching)]
         if not any(wanted):
             return terms, [None] * 6
         pulls = [(-2 * loss.hinge_slope(rows) * loss.center, outside.to(distances))]
         if mean is not None:
-            pulls.append((loss.matching_slopes(mean, rows), torch.ones_like(distances)))
+            pulls.append((loss.matching.slopes(mean, rows), torch.ones_like(distances)))
         weight, row_weight = (torch.stack(columns, 1) for columns in zip(*pulls, strict=True))
         *grads, sums, _ = self.contract(p, weight, row_weight, [*wanted[:4], False])
         sums = None if sums is None else sums[:, 0]
@@ -182,4 +186,4 @@ def packed(flags: Tensor) -> Tensor:
 
 def _product(a: Tensor, b: Tensor) -> Tensor:
     """a @ b. For one column, torch's pairwise sum loses fewer digits than a BLAS's running one."""
-    return (a * b.T).sum(1, keepdim=True) if b.shape[1] == 1 else a @ b
+    return (a * b.mT).sum(-1, keepdim=True) if b.shape[-1] == 1 else a @ b

@@ -15,11 +15,11 @@ from .module import HadamardFrequencies
 Frequencies = Tensor | HadamardFrequencies | FrequencyMatrix
 
 
-def as_matrix(freq: Any) -> FrequencyMatrix:
+def as_matrix(freq: Any, may_be_batch: bool = False) -> FrequencyMatrix:
     """A public function's `freq`, checked."""
     if isinstance(freq, Tensor):
-        require_matrix_shape(shape := freq.shape)
-        return FrequencyMatrix(freq, shape[1])
+        require_matrix_shape(freq.shape[-2:] if may_be_batch else freq.shape)
+        return FrequencyMatrix(freq, freq.shape[-1])
     if isinstance(freq, HadamardFrequencies):
         return freq._matrix()
     if isinstance(freq, FrequencyMatrix):

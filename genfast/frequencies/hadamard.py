@@ -67,7 +67,7 @@ class HadamardMatrix(FrequencyMatrix):
 
     def pull_back(self, slopes: Tensor) -> Tensor:
         blocks, padded = self.blocks(), pad(slopes, (0, -self.count % self.block))
-        return self._through(padded.unflatten(1, (blocks.shape[0], self.block)), blocks).sum(1)
+        return self._through(padded.unflatten(-1, (blocks.shape[0], self.block)), blocks).sum(-2)
 
     def lowest_first(self) -> Tensor:
         return torch.arange(self.count, device=self.stored.device)

@@ -1,4 +1,4 @@
-"""A D × d matrix of frequencies. Structured kinds store it in other ways, behind this interface."""
+"""A D × d matrix of frequencies, or a batch of them. Structured kinds have this interface too."""
 
 from collections.abc import Mapping
 from typing import Any, Self
@@ -17,7 +17,7 @@ class FrequencyMatrix:
 
     def __init__(self, stored: Tensor, dims: int) -> None:
         """`stored` is the one tensor that operators and kernels take."""
-        self.stored, self.count, self.dims = stored, length(stored), dims
+        self.stored, self.count, self.dims = stored, length(stored, -2), dims
 
     @staticmethod
     def count_of(size: int, dims: int) -> int:
@@ -30,10 +30,10 @@ class FrequencyMatrix:
 
     def __getitem__(self, rows: slice | Tensor) -> Self:
         """Whole blocks, of which only the matrix's last may be short."""
-        return type(self)(self.stored[rows], self.dims)
+        return type(self)(self.stored[..., rows, :], self.dims)
 
     def project(self, x: Tensor) -> Tensor:
-        return x @ self.stored.T
+        return x @ self.stored.transpose(-2, -1)
 
     def pull_back(self, slopes: Tensor) -> Tensor:
         return slopes @ self.stored
@@ -49,7 +49,7 @@ class FrequencyMatrix:
         return freq.norm(dim=1), self.dims, rank == self.dims
 
 
-def length(stored: Tensor) -> int:
+def length(stored: Tensor, dim: int = 0) -> int:
     """torch.jit.trace makes sizes tensors, with which 1/√D would be computed in float32."""
-    size: Any = stored.shape[0]
+    size: Any = stored.shape[dim]
     return int(size) if type(size) is Tensor else size

@@ -9,11 +9,10 @@ from genfast._utils.tensors import without_autocast
 from genfast.backends.gram import gram, gram_gradients
 from genfast.backends.protocol import Backend, Gradients, Projection, Wanted
 from genfast.frequencies import Frequencies
-from genfast.ops.fourier import FourierOperator
+from genfast.ops.composite import Composite
+from genfast.ops.features import FEATURES
 from genfast.ops.operator import Argument, Results
 from genfast.ops.shapes import Shape
-
-from ._features import FEATURES
 
 
 def feature_gram(
@@ -32,8 +31,10 @@ def feature_gram(
     return FEATURE_GRAM(x, freq, scale, weights)
 
 
-class _FeatureGram(FourierOperator):
-    name = "feature_gram"
+class _FeatureGram(Composite):
+    name, mixes_precision = "feature_gram", False
+    # Its matrix products are large enough as they are, and its formula holds all the features.
+    batches_as_primitives = False
     further = (
         Argument("weights", "one entry for each row of x", is_optional=True, is_per_row=True),
     )

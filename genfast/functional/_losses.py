@@ -1,4 +1,4 @@
-"""Distances from the centre of a ball in feature space, and the losses on features."""
+"""Distances from the centre of a ball in feature space, and the losses that use them."""
 
 import numbers
 from collections.abc import Sequence
@@ -11,12 +11,13 @@ from genfast._utils.tensors import require_storage
 from genfast.backends.loss import Loss
 from genfast.backends.protocol import Backend, Gradients, Projection, Wanted
 from genfast.frequencies import Frequencies
-from genfast.ops.fourier import FourierOperator
+from genfast.ops.composite import Composite
 from genfast.ops.operator import Argument, Results
 from genfast.ops.promotion import not_a_tensor, promoted, rounded
-from genfast.ops.shapes import Shape, require_shape, require_width
+from genfast.ops.shapes import Shape, require_shape
 
-from ._sums import count_rows, mean_of_rows
+from ._discrepancy import require_two_rows
+from ._sums import count_rows
 
 _PER_FEATURE = "two entries for each row of freq"
 
@@ -64,7 +65,7 @@ def ball_hinge_loss(
         require_storage("radius_sq", radius_sq)
         radius_sq = radius_sq.reshape(1)
     # With a dimension, as the terms of a Loss have one.
-    excess = BALL_DISTANCE_SQ(*ball).reshape(count_rows(x)) - radius_sq
+    excess = BALL_DISTANCE_SQ(*ball, promoted_from=dtype).reshape(count_rows(x)) - radius_sq
     return rounded(torch.relu(excess), dtype).reshape(x.shape[:-1])
 
 
@@ -112,8 +113,8 @@ def generator_loss(
     """
     if target is None:
         raise not_a_tensor("target", target)
-    if unbiased := bool(unbiased):
-        _require_two_rows("x", x)
+    if (unbiased := bool(unbiased)) and isinstance(x, Tensor):
+        require_two_rows("x", count_rows(x))
     if isinstance(hinge_weight, (float, numbers.Real)):
         options = float(hinge_weight), True, unbiased
         terms = ENCLOSING_LOSS(x, freq, scale, center, radius_sq, target, *options)
@@ -124,8 +125,8 @@ def generator_loss(
     (*ball, target), dtype = promoted(
         x=x, freq=freq, scale=scale, center=center, radius_sq=radius_sq, target=target
     )
-    matching = ENCLOSING_LOSS(*ball, target, 0.0, True, unbiased)[0]
-    hinge = ENCLOSING_LOSS(*ball, None, 1.0, True, False)[0]
+    matching = ENCLOSING_LOSS(*ball, target, 0.0, True, unbiased, promoted_from=dtype)[0]
+    hinge = ENCLOSING_LOSS(*ball, None, 1.0, True, False, promoted_from=dtype)[0]
     require_storage("hinge_weight", hinge_weight)
     # Autograd saves a copy, whose storage nobody can free.
     loss = rounded(hinge_weight.reshape(()).clone() * hinge + matching, dtype)
@@ -134,44 +135,7 @@ def generator_loss(
     return loss
 
 
-def mmd_loss(
-    x: Tensor, y: Tensor, freq: Frequencies, scale: Tensor | float, *, unbiased: bool = True
-) -> Tensor:
-    """The squared maximum mean discrepancy between the rows of `x` and of `y`, in linear time.
-
-    Both have shape (..., d), with any numbers of rows, and the result is one number. The biased
-    estimate is the squared distance between their mean embeddings. The unbiased one leaves out
-    each row's product with itself, needs two rows on each side, and can be negative.
-
-    Examples:
-        >>> mmd_loss(torch.zeros(4, 1), torch.ones(3, 1), torch.ones(1, 1), 1.0)
-        tensor(0.9194)
-    """
-    (x, y, freq, scale), dtype = promoted(x=x, y=y, freq=freq, scale=scale)
-    if unbiased:
-        _require_two_rows("x", x)
-        _require_two_rows("y", y)
-    mean_x = mean_of_rows(x, freq, scale)
-    require_width("y", y.shape, x.shape[-1], "freq")
-    mean_y = mean_of_rows(y, freq, scale)
-    # Subtracting before squaring keeps the digits of a small discrepancy.
-    loss = (mean_x - mean_y).square().sum(0, keepdim=True)
-    if unbiased:
-        for rows, mean in (x, mean_x), (y, mean_y):
-            loss = loss - (1 - mean.square().sum(0, keepdim=True)) / (count_rows(rows) - 1)
-    return rounded(loss.squeeze(0), dtype)
-
-
-def _require_two_rows(name: str, x: Tensor) -> None:
-    """What is no tensor is left for the operator to refuse."""
-    if isinstance(x, Tensor) and (rows := count_rows(x)) < 2:
-        raise ValueError(
-            f"the unbiased estimate needs at least 2 rows in {name}, not {rows}; "
-            "pass unbiased=False"
-        )
-
-
-class _BallDistanceSq(FourierOperator):
+class _BallDistanceSq(Composite):
     name, further, rowwise = "ball_distance_sq", (Argument("center", _PER_FEATURE),), True
 
     def forward(self, backend: Backend, p: Projection, wanted: Wanted, center: Tensor) -> Results:
@@ -188,7 +152,7 @@ class _BallDistanceSq(FourierOperator):
         return (2 * count,), ()
 
 
-class _EnclosingLoss(FourierOperator):
+class _EnclosingLoss(Composite):
     """The total, hinge and matching terms of a Loss."""
 
     name, results, precomputes = "enclosing_loss", 3, True
@@ -207,7 +171,7 @@ class _EnclosingLoss(FourierOperator):
         self, backend: Backend, p: Projection, wanted: Wanted, grad: Tensor, *rest: Any
     ) -> Gradients:
         grads = backend.enclosing_loss(p, Loss(*rest), wanted)[1]
-        return [None if g is None else g.mul_(grad) for g in grads]
+        return [None if g is None else g * grad for g in grads]
 
     def further_shapes(self, rows: Shape, count: int, *given: Shape | None) -> Sequence[Any]:
         return (2 * count,), (), None if given[2] is None else (2 * count,), ()

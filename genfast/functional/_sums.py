@@ -4,86 +4,151 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from genfast._utils.tensors import require_storage
-from genfast.backends.blocks import (
-    DOTS,
-    SUMS,
-    contract,
-    contract_cosines,
-    contract_keeping,
-    cosine_factors,
-)
-from genfast.backends.protocol import Backend, Gradients, Projection, Wanted
+from genfast.backends.blocks import contract_cosines, cosine_factors
+from genfast.backends.protocol import DOTS, Backend, Gradients, Projection, Wanted
 from genfast.frequencies import Frequencies
-from genfast.ops.fourier import FourierOperator
+from genfast.ops.composite import Composite
+from genfast.ops.groups import Dim, in_groups, with_rows_last
 from genfast.ops.operator import Argument, Results
-from genfast.ops.promotion import promoted, rounded
+from genfast.ops.promotion import not_a_tensor, promoted, rounded
 from genfast.ops.shapes import Shape, require_shape
+from genfast.ops.sums import FEATURE_DOT, FEATURE_SUM, column_count
 from genfast.ops.weights import checked_total
-
-# Where a forward pass can leave its features for the backward pass.
-Kept = list[Tensor] | None
-
-_OR_COLUMNS = "or that shape and a last dimension of k ≥ 1"
 
 
 def feature_dot(x: Tensor, freq: Frequencies, scale: Tensor | float, weight: Tensor) -> Tensor:
     """Φ(x) @ weight: shape (...,) for `weight` of shape (2D,), and (..., k) for (2D, k).
 
+    `freq` may be a batch of matrices, (B, D, d), and so may `weight`, (B, 2D, k). Then `x` of shape
+    (N, d) or (B, N, d) gives (B, N, k). Leading dimensions broadcast as in torch.matmul.
+
     Examples:
         >>> feature_dot(torch.randn(5, 3), torch.randn(64, 3), 1.0, torch.randn(128, 10)).shape
         torch.Size([5, 10])
+        >>> feature_dot(torch.randn(5, 3), torch.randn(7, 64, 3), 1.0, torch.randn(7, 128, 1)).shape
+        torch.Size([7, 5, 1])
     """
-    return FEATURE_DOT(x, freq, scale, weight)
+    if not (is_batch(freq) or is_batch(weight)):
+        return FEATURE_DOT(x, freq, scale, weight)
+    _require_tensors(x=x, weight=weight)
+    if x.ndim == 1:
+        return feature_dot(x[None], freq, scale, weight).squeeze(-1 if weight.ndim == 1 else -2)
+    if weight.ndim == 1:
+        return feature_dot(x, freq, scale, weight[:, None]).squeeze(-1)
+    if x.ndim == 2 and not is_batch(freq) and weight.numel():
+        # All the weights meet the same features, and so are further columns.
+        columns = weight.movedim(-2, 0)
+        dots = FEATURE_DOT(x, freq, scale, columns.flatten(1))
+        return dots.unflatten(1, columns.shape[1:]).movedim(0, -2).contiguous()
+    return in_groups(FEATURE_DOT.grouped, x, freq, scale, weight)
 
 
-def _column_count(trailing: Shape) -> Shape:
-    """(k,) for a matrix with k ≥ 1 columns. Anything else must be a vector."""
-    return tuple(trailing) if len(trailing) == 1 and trailing[0] != 0 else ()
+def feature_sum(
+    x: Tensor, freq: Frequencies, scale: Tensor | float, values: Tensor, *, dim: Dim | None = None
+) -> Tensor:
+    """Φ(x)ᵀ @ values: shape (2D,) for `values` of shape (...,), and (2D, k) for (..., k).
+
+    It adds up the rows' features, each times its value, and is the transpose of `feature_dot`.
+    With `dim` it sums over those dimensions of x only, and the other leading ones stay, as groups.
+    A batch of frequency matrices, (B, D, d), broadcasts against the groups, and implies dim=-2.
+
+    Examples:
+        >>> x, signs = torch.tensor([[1.0], [-1.0]]), torch.tensor([1.0, -1.0])
+        >>> feature_sum(x, torch.ones(1, 1), 1.0, signs)
+        tensor([0.0000, 1.6829])
+        >>> feature_sum(torch.ones(7, 5, 3), torch.ones(64, 3), 1.0, torch.ones(7, 5), dim=-2).shape
+        torch.Size([7, 128])
+    """
+    if dim is None and not is_batch(freq):
+        return FEATURE_SUM(x, freq, scale, values)
+    _require_tensors(x=x, values=values)
+    is_vector = values.ndim < x.ndim
+    columns = values[..., None] if is_vector else values
+    columns = columns[(None,) * (x.ndim - columns.ndim)]
+    x, columns = with_rows_last("x", x, -2 if dim is None else dim, columns)
+    sums = in_groups(FEATURE_SUM.grouped, x, freq, scale, columns)
+    return sums.squeeze(-1) if is_vector else sums
 
 
-def _columns(t: Tensor) -> Tensor:
-    """Kernels take a vector as a matrix of one column."""
-    return t if t.ndim == 2 else t.unsqueeze(1)
+def mean_embedding(
+    x: Tensor,
+    freq: Frequencies,
+    scale: Tensor | float,
+    *,
+    weights: Tensor | None = None,
+    dim: Dim | None = None,
+) -> Tensor:
+    """The mean of Φ(x) over all leading dimensions, of shape (2D,).
+
+    With `dim` it is the mean over those dimensions only: `dim=-2` takes x of shape (..., N, d) to
+    (..., 2D). A batch of frequency matrices is taken as by `feature_sum`.
+
+    `weights`, of shape (...,), gives Σ wΦ(x) / Σ w, as numpy.average does. Weights that add up to
+    zero are refused; `feature_sum` takes those. The mean of no rows is NaN, as in torch.
+
+    Examples:
+        >>> mean_embedding(torch.tensor([[-1.0], [1.0]]), torch.ones(1, 1), 1.0)
+        tensor([0.5403, 0.0000])
+    """
+    dim = -2 if dim is None and is_batch(freq) else dim
+    if weights is None:
+        (x, freq, scale), dtype = promoted(x=x, freq=freq, scale=scale)
+        return rounded(mean_of_rows(in_rows("x", x, dim), freq, scale, dtype), dtype)
+    (x, freq, scale, values), dtype = promoted(x=x, freq=freq, scale=scale, weights=weights)
+    require_shape("weights", weights.shape, x.shape[:-1], "one entry for each row of x")
+    require_storage("weights", weights)
+    x, values = in_rows("x", x, dim), in_rows("weights", values[..., None], dim)
+    total = checked_total(values, weights.dtype)
+    return rounded(_sums(x, freq, scale, values, dtype) / total, dtype)
 
 
-def _like(given: Tensor, columns: Tensor | None) -> Tensor | None:
-    return columns if columns is None or given.ndim == 2 else columns.squeeze(1)
+def is_batch(matrices: object) -> bool:
+    return isinstance(matrices, Tensor) and matrices.ndim > 2
 
 
-class _FeatureDot(FourierOperator):
-    name, rowwise, any_strides, keeps = "feature_dot", True, "weight", True
-    further = (Argument("weight", f"two entries for each row of freq, {_OR_COLUMNS}"),)
-
-    def forward(
-        self, backend: Backend, p: Projection, wanted: Wanted, weight: Tensor, kept: Kept = None
-    ) -> Results:
-        return [_like(weight, contract_keeping(backend, p, _columns(weight), None, DOTS, kept)[4])]
-
-    def backward(
-        self,
-        backend: Backend,
-        p: Projection,
-        wanted: Wanted,
-        grad: Tensor,
-        weight: Tensor,
-        kept: Kept = None,
-    ) -> Gradients:
-        columns = _columns(weight), _columns(grad.contiguous())
-        grads = contract_keeping(backend, p, *columns, [*wanted, False], kept)
-        return [*grads[:3], _like(weight, grads[3])]
-
-    def further_shapes(self, rows: Shape, count: int, weight: Shape) -> Sequence[Any]:
-        k = _column_count(weight[1:])
-        return (2 * count, *k), k
+def count_rows(x: Tensor) -> int:
+    return x.shape[0] if x.ndim == 2 else math.prod(x.shape[:-1])
 
 
-class _CosineDot(FourierOperator):
+def in_rows(name: str, x: Tensor, dim: Dim | None) -> Tensor:
+    """x as (..., N, d), where the leading dimensions are groups. Without `dim` there are none."""
+    if dim is not None:
+        return with_rows_last(name, x, dim)[0]
+    if x.ndim in (0, 2):  # The operator refuses the first.
+        return x
+    require_storage(name, x)
+    return x.reshape(count_rows(x), x.shape[-1])
+
+
+def mean_of_rows(x: Tensor, freq: Any, scale: Any, dtype: torch.dtype) -> Tensor:
+    """Each group's, for arguments that were promoted from `dtype`."""
+    return _sums(x, freq, scale, x.new_ones(*x.shape[:-1], 1), dtype) / x.shape[-2]
+
+
+def _sums(x: Tensor, freq: Any, scale: Any, column: Tensor, dtype: torch.dtype) -> Tensor:
+    if is_batch(x) or is_batch(freq):
+        sums = in_groups(FEATURE_SUM.grouped, x, freq, scale, column, promoted_from=dtype)
+    else:
+        sums = FEATURE_SUM(x, freq, scale, column, promoted_from=dtype)
+    return sums.squeeze(-1)
+
+
+def _require_tensors(**named: object) -> None:
+    for name, value in named.items():
+        if not isinstance(value, Tensor):
+            raise not_a_tensor(name, value)
+        require_storage(name, value)
+
+
+class _CosineDot(Composite):
     """cosine_features(x, freq, scale, offsets) @ weight, for FourierLinear."""
 
     name, rowwise, any_strides = "cosine_dot", True, "weight"
+    follows_autocast = True
     further = (
         Argument("offsets", "one entry for each row of freq"),
         Argument("weight", "a row for each feature and any k ≥ 1 columns"),
@@ -111,80 +176,8 @@ class _CosineDot(FourierOperator):
     def further_shapes(
         self, rows: Shape, count: int, offsets: Shape, weight: Shape
     ) -> Sequence[Any]:
-        k = _column_count(weight[1:]) or (1,)
+        k = column_count(weight[1:]) or (1,)
         return (count,), (count, *k), k
 
 
-def feature_sum(x: Tensor, freq: Frequencies, scale: Tensor | float, values: Tensor) -> Tensor:
-    """Φ(x)ᵀ @ values: shape (2D,) for `values` of shape (...,), and (2D, k) for (..., k).
-
-    It adds up the rows' features, each times its value, and is the transpose of `feature_dot`.
-
-    Examples:
-        >>> x, signs = torch.tensor([[1.0], [-1.0]]), torch.tensor([1.0, -1.0])
-        >>> feature_sum(x, torch.ones(1, 1), 1.0, signs)
-        tensor([0.0000, 1.6829])
-    """
-    return FEATURE_SUM(x, freq, scale, values)
-
-
-def mean_embedding(
-    x: Tensor, freq: Frequencies, scale: Tensor | float, *, weights: Tensor | None = None
-) -> Tensor:
-    """The mean of Φ(x) over all leading dimensions, of shape (2D,).
-
-    `weights`, of shape (...,), gives Σ wΦ(x) / Σ w, as numpy.average does. Weights that add up to
-    zero are refused; `feature_sum` takes those. The mean of no rows is NaN, as in torch.
-
-    Examples:
-        >>> mean_embedding(torch.tensor([[-1.0], [1.0]]), torch.ones(1, 1), 1.0)
-        tensor([0.5403, 0.0000])
-    """
-    if weights is None:
-        projection, dtype = promoted(x=x, freq=freq, scale=scale)
-        return rounded(mean_of_rows(*projection), dtype)
-    (*projection, values), dtype = promoted(x=x, freq=freq, scale=scale, weights=weights)
-    require_shape("weights", weights.shape, x.shape[:-1], "one entry for each row of x")
-    require_storage("weights", weights)
-    total = checked_total(values.reshape(count_rows(x), 1), weights.dtype)
-    return rounded(FEATURE_SUM(*projection, values) / total, dtype)
-
-
-def count_rows(x: Tensor) -> int:
-    return x.shape[0] if x.ndim == 2 else math.prod(x.shape[:-1])
-
-
-def mean_of_rows(x: Tensor, freq: Frequencies, scale: Tensor | float) -> Tensor:
-    """For arguments in the working precision."""
-    return FEATURE_SUM(x, freq, scale, x.new_ones(tuple(x.shape)[:-1])) / count_rows(x)
-
-
-class _FeatureSum(FourierOperator):
-    """Φ.T @ values."""
-
-    name = "feature_sum"
-    further = (
-        Argument(
-            "values",
-            f"one entry for each row of x, {_OR_COLUMNS}",
-            is_per_row=True,
-            schema_name="row_weight",
-        ),
-    )
-
-    def forward(self, backend: Backend, p: Projection, wanted: Wanted, weight: Tensor) -> Results:
-        return [_like(weight, contract(backend, p, None, _columns(weight), SUMS)[3])]
-
-    def backward(
-        self, backend: Backend, p: Projection, wanted: Wanted, grad: Tensor, weight: Tensor
-    ) -> Gradients:
-        needed = [*wanted[:3], False, wanted[3]]
-        grads = contract(backend, p, _columns(grad.contiguous()), _columns(weight), needed)
-        return [*grads[:3], _like(weight, grads[4])]
-
-    def further_shapes(self, rows: Shape, count: int, weight: Shape) -> Sequence[Any]:
-        k = _column_count(weight[len(rows) :])
-        return (*rows, *k), (2 * count, *k)
-
-
-FEATURE_DOT, COSINE_DOT, FEATURE_SUM = _FeatureDot(), _CosineDot(), _FeatureSum()
+COSINE_DOT = _CosineDot()

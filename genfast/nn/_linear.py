@@ -9,7 +9,6 @@ from torch import Tensor
 from torch.nn import Parameter
 from torch.nn.functional import linear
 
-from genfast import functional as F
 from genfast._utils.checks import require_count, require_seed
 from genfast._utils.matmul import allows_bfloat16
 from genfast._utils.memory import require_memory
@@ -20,12 +19,13 @@ from genfast._utils.tensors import (
     lacks_storage,
     require_storage,
     seeded_generator,
-    without_autocast,
 )
 from genfast.backends.blocks import is_one_small_block
-from genfast.functional._features import FEATURES, WAVES
 from genfast.functional._sums import COSINE_DOT
-from genfast.ops.modes import is_plain_eager
+from genfast.ops.features import FEATURES, WAVES
+from genfast.ops.modes import in_autocast, is_plain_eager
+from genfast.ops.promotion import autocast_type, promoted, rounded
+from genfast.ops.sums import FEATURE_DOT
 from genfast.ops.validation import WORKING_TYPES
 
 from ._features import FourierFeatures, adopted, reset_if_blank
@@ -86,19 +86,17 @@ class FourierLinear(VersionedPickle, torch.nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if (out := self._in_one_block(x)) is not None:
             return out
-        features, weight, bias = self.features, self.weight, self.bias
+        features, bias = self.features, self.bias
         freq, scale = features._projection()
-        offsets = features.offsets if features.cosine_only else None
-        if offsets is None:
-            out = F.feature_dot(x, freq, scale, weight.t())
-        else:
-            out = COSINE_DOT(x, freq, scale, offsets, weight.t())
+        offsets = {"offsets": features.offsets} if features.cosine_only else {}
+        values, dtype = promoted(x=x, freq=freq, scale=scale, **offsets, weight=self.weight.t())
+        out = (COSINE_DOT if offsets else FEATURE_DOT)(*values, promoted_from=dtype)
         if not features.normalize:
             out = out * math.sqrt(features.num_frequencies / (2 if features.cosine_only else 1))
-        if bias is None:
-            return out
-        require_storage("bias", bias)
-        return out + bias
+        if bias is not None:
+            require_storage("bias", bias)
+            out = out + bias
+        return rounded(out, autocast_type(dtype, out.device))
 
     def _in_one_block(self, x: Tensor) -> Tensor | None:
         """The result by torch's own linear map, for inference on a few rows on a CPU; or else None.
@@ -106,7 +104,7 @@ class FourierLinear(VersionedPickle, torch.nn.Module):
         It is the product that feature_dot would take, without the transposition and the separate
         sum, which would add a third to one row's time.
         """
-        if not is_plain_eager() or type(x) is not Tensor:
+        if not is_plain_eager() or in_autocast() or type(x) is not Tensor:
             return None
         # Module.__getattr__ would take a tenth of this call. A pruned weight is not among these.
         own, features = self._parameters, cast(FourierFeatures, self._modules["features"])
@@ -126,12 +124,7 @@ class FourierLinear(VersionedPickle, torch.nn.Module):
         freq, scale = features._projection()
         offsets = features.offsets if features.cosine_only else None
         block = (FEATURES if features.normalize else WAVES)(x, freq, scale, offsets)
-        if block.dtype is not dtype:
-            return None
-        if not torch.is_autocast_enabled("cpu"):
-            return linear(block, weight, bias)
-        with without_autocast(x.device):
-            return linear(block, weight, bias)
+        return linear(block, weight, bias) if block.dtype is dtype else None
 
     def extra_repr(self) -> str:
         return f"out_features={self.out_features}, bias={self.bias is not None}"

@@ -1,33 +1,36 @@
 """What the operators on Fourier features share: x, freq and scale, and fused gradients.
 
-First derivatives come from the kernels. Second and forward-mode derivatives come from torch's own
-differentiation of the reference back end.
+Derivatives of any order come from the kernels, by way of `second_gradients`. Those in forward mode
+come from torch's own differentiation of the reference back end.
 """
 
+import functools
 import math
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from genfast._utils.tensors import require_storage, without_autocast
+from genfast._utils.tensors import require_storage
 from genfast.backends import BACKENDS
 from genfast.backends.protocol import Backend, Gradients, Projection, empty_gradients
 from genfast.frequencies import kind_of, require_matrix_shape
 
 from . import modes
+from .differentiate import pull_back
 from .library import define, map_over_batch
 from .operator import Argument, Call, Operator, Plan, Results, Settings
 from .promotion import promoted
-from .shapes import Shapes, require_shape, require_width
+from .shapes import Shapes, differ, require_shape, require_width
 from .signature import signature
 from .validation import aliases, layouts, require_backend, require_unchanged
 
 _PROJECTION = (
     Argument("x", is_per_row=True),
     Argument("freq", "a whole table"),
-    Argument("scale", "or be one number"),
+    Argument("scale", "or be one number", dims=1),
 )
 
 
@@ -41,6 +44,7 @@ class FourierOperator(Operator):
     - `backward` takes the same, with the incoming gradient after `wanted`.
     """
 
+    mixes_precision = True
     further: tuple[Argument, ...]
     further_shapes: Callable[..., Sequence[Any]]
     forward: Callable[..., Results]
@@ -53,6 +57,17 @@ class FourierOperator(Operator):
         schema = f"Tensor grad, {self.schema}"
         self.backward_op = define(f"{self.name}_backward", schema, self.arity, *kernels)
 
+    @abstractmethod
+    def second_gradients(
+        self, inputs: Sequence[Any], settings: Settings, tangents: Results, wanted: Sequence[bool]
+    ) -> Gradients:
+        """The gradients of Σ tangent ⊙ first gradient, for `inputs`: the incoming gradient, and
+        then the tensors. Autograd can differentiate them again."""
+
+    def batched_backward(self, size: int, in_dims: Sequence[Any], args: Sequence[Any]) -> Any:
+        """vmap's rule for `backward_op`."""
+        return map_over_batch(self.backward_op, size, in_dims, args)
+
     def promote(self, values: Sequence[Any]) -> tuple[list[Any], torch.dtype | None, bool]:
         pairs = list(zip(self.arguments, values, strict=True))
         named = {each.name: v for each, v in pairs if v is not None or not each.is_optional}
@@ -64,6 +79,27 @@ class FourierOperator(Operator):
         return [found.pop(0) if name in named else None for name in self.names], dtype, is_table
 
     def shapes(self, given: Sequence[Any], for_kernel: bool) -> Shapes:
+        if not self.takes_groups:
+            return self._shapes_of_one(given, for_kernel)
+        of_x, of_freq = tuple(given[0][:-2]), tuple(given[1][:-2])
+        groups = of_x or of_freq
+        if len(groups) != 1 or len(given[0]) < 2:
+            raise ValueError(f"{self.name} needs one dimension of groups")
+        further = [of_freq if each.name == "offsets" else groups for each in self.further]
+        fronts = [of_x, of_freq and groups, (), *further]
+        for name, shape, front in zip(self.names, given, fronts, strict=True):
+            if shape is not None and differ(shape[: len(front)], front):
+                raise ValueError(f"{name} must have {front[0]} groups, not shape {tuple(shape)}")
+        pairs = zip(given, fronts, strict=True)
+        one = self._shapes_of_one([s if s is None else s[len(f) :] for s, f in pairs], for_kernel)
+        broadcast, kernel = (
+            [s if s is None else (*front, *s) for s, front in zip(shapes, fronts, strict=True)]
+            for shapes in (one.broadcast, one.kernel)
+        )
+        result = *groups, *one.result
+        return Shapes(broadcast, kernel, result, None, groups[0] * one.work, one.kind)
+
+    def _shapes_of_one(self, given: Sequence[Any], for_kernel: bool) -> Shapes:
         x, freq, scale = given[:3]
         if not (for_kernel and len(freq) == 1):
             require_matrix_shape(freq)
@@ -138,7 +174,7 @@ class FourierOperator(Operator):
                 require_backend(settings[-1], *plan.choice)
                 grad, *tensors = aliases([grad, *tensors]) if plan.is_long else (grad, *tensors)
                 return self._backward_kernel(grad, [*tensors, *features], settings)
-        by_formula = modes.needs_formula()
+        by_formula = modes.needs_formula() or (is_recorded and modes.are_grads_batched(grad))
         # Assigning to .data, and saved-tensor hooks, change tensors without autograd's noticing.
         if by_formula or is_recorded or not ready:
             require_unchanged(self.names, tensors, ctx.layouts)
@@ -149,16 +185,34 @@ class FourierOperator(Operator):
             require_unchanged(names, ready, [None if g is None else each for g, each in pairs])
         require_storage("the incoming gradient", grad)
         if by_formula:
-            return self.formula_gradients(grad, *tensors, *settings)
+            return self.formula_gradients(BACKENDS["reference"], settings, grad, *tensors)
         if is_recorded:
-            return _Backward.apply(Call(self, settings), grad, *tensors, *ready)
+            return self.recorded_gradients(grad, [*tensors, *ready], settings)
         return self.kernel_gradients(grad, tensors, ready, settings)
 
-    def formula_gradients(self, grad: Tensor, *args: Any) -> Gradients:
-        """What `backward_op` gives for the same arguments, in plain PyTorch."""
-        *inputs, wanted, _ = args
-        reference = BACKENDS["reference"]
-        return _pull_back(lambda *a: self.formula(reference, *a)[:1], inputs, wanted, [grad])
+    def recorded_gradients(self, grad: Tensor, tensors: Results, settings: Settings) -> Gradients:
+        """The fused backward pass, as a node of the graph."""
+        return list(_Backward.apply(Call(self, settings), grad, *tensors))
+
+    def formula_gradients(
+        self, backend: Backend, settings: Settings, grad: Tensor, *tensors: Any
+    ) -> Gradients:
+        """What `backward_op` gives, by torch's differentiation of the formula on that back end."""
+        *options, wanted, _ = settings
+        return pull_back(
+            lambda *given: self.formula(backend, *given, *options)[:1], tensors, wanted, [grad]
+        )
+
+    def second_formula_gradients(
+        self,
+        backend: Backend,
+        inputs: Sequence[Any],
+        settings: Settings,
+        tangents: Results,
+        wanted: Sequence[bool],
+    ) -> Gradients:
+        first = functools.partial(self.formula_gradients, backend, settings)
+        return pull_back(first, inputs, wanted, tangents)
 
     def kernel_gradients(
         self, grad: Tensor, tensors: Results, ready: Results, settings: Settings
@@ -191,10 +245,12 @@ class FourierOperator(Operator):
         return tuple(empty_gradients(args[: self.arity], args[-2]))
 
     def _vmap_backward(self, info: Any, in_dims: Sequence[Any], *args: Any) -> Any:
-        return map_over_batch(self.backward_op, info.batch_size, in_dims, args)
+        return self.batched_backward(info.batch_size, in_dims, args)
 
 
 def _times(tensors: list[Tensor], number: Tensor) -> Sequence[Tensor]:
+    if number.ndim:  # one for each group
+        return [t * number.reshape(len(number), *[1] * (t.ndim - 1)) for t in tensors]
     if modes.in_func_transform():
         # Over an empty batch, torch cannot compute with a tensor that has no dimensions.
         return [(t[None] * number[None])[0] for t in tensors]
@@ -204,25 +260,8 @@ def _times(tensors: list[Tensor], number: Tensor) -> Sequence[Tensor]:
     return [t * number for t in tensors]
 
 
-def _pull_back(
-    function: Any, inputs: Sequence[Any], wanted: Sequence[bool], cotangents: Results
-) -> Gradients:
-    """The wanted inputs' gradients of function(*inputs), through outputs that have a cotangent."""
-    places = [i for i, want in enumerate(wanted) if want]
-
-    def of_wanted(*values: Tensor) -> list[Tensor]:
-        replaced = dict(zip(places, values, strict=True))
-        outputs = function(*(replaced.get(i, value) for i, value in enumerate(inputs)))
-        return [out for out, c in zip(outputs, cotangents, strict=True) if c is not None]
-
-    with without_autocast(inputs[0].device):
-        pull = torch.func.vjp(of_wanted, *(inputs[i] for i in places))[1]
-        grads = dict(zip(places, pull([c for c in cotangents if c is not None]), strict=True))
-    return [grads.get(i) for i in range(len(wanted))]
-
-
 class _Backward(torch.autograd.Function):
-    """The fused backward pass as a node of the graph. torch.func.grad always builds one."""
+    """torch.func.grad always builds one, and `create_graph=True` does."""
 
     generate_vmap_rule = True
 
@@ -245,8 +284,10 @@ class _Backward(torch.autograd.Function):
         if all(c is None for c in cotangents):
             return (None,) * (1 + len(wanted))
         require_unchanged(["the incoming gradient", *ctx.call.op.names], inputs, ctx.layouts)
-
-        def first_order(*args: Any) -> Gradients:
-            return ctx.call.op.formula_gradients(*args, *ctx.call.settings)
-
-        return None, *_pull_back(first_order, inputs, wanted, cotangents)
+        op, settings = ctx.call.op, ctx.call.settings
+        given = inputs, settings, cotangents, wanted[: len(inputs)]
+        if modes.needs_formula() or modes.are_grads_batched(*cotangents):
+            grads = op.second_formula_gradients(BACKENDS["reference"], *given)
+        else:
+            grads = op.second_gradients(*given)
+        return None, *grads, *[None] * (len(wanted) - len(grads))

@@ -7,13 +7,14 @@ import warnings
 
 import torch
 from torch import _C
-from torch._C._functorch import TransformType, get_interpreter_stack
+from torch._C._functorch import TransformType, get_interpreter_stack, is_legacy_batchedtensor
 from torch.autograd import forward_ad
 from torch.overrides import has_torch_function
 
 # False for the wrappers of vmap and torch.func.
 has_storage = _C._has_storage
 is_view = torch.Tensor._is_view
+in_autocast = _C._is_any_autocast_enabled
 
 
 def needs_standard_operators() -> bool:
@@ -27,7 +28,14 @@ def needs_formula() -> bool:
     """Whether torch would pass over a hand-written derivative here, or refuse it."""
     if in_forward_mode():
         return True
-    return in_func_transform() and (torch.compiler.is_compiling() or _in_functionalize())
+    return in_func_transform() and (
+        torch.compiler.is_compiling() or _is_active(TransformType.Functionalize)
+    )
+
+
+def are_grads_batched(*grads: torch.Tensor | None) -> bool:
+    """By `is_grads_batched`, under which an autograd Function silently drops out of the graph."""
+    return any(grad is not None and is_legacy_batchedtensor(grad) for grad in grads)
 
 
 def is_plain_eager() -> bool:
@@ -60,5 +68,9 @@ def in_func_transform() -> bool:
     return _C._are_functorch_transforms_active()
 
 
-def _in_functionalize() -> bool:
-    return any(level.key() == TransformType.Functionalize for level in get_interpreter_stack())
+def in_vmap() -> bool:
+    return in_func_transform() and _is_active(TransformType.Vmap)
+
+
+def _is_active(transform: TransformType) -> bool:
+    return any(level.key() == transform for level in get_interpreter_stack())

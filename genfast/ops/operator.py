@@ -22,13 +22,13 @@ from torch import Tensor
 from genfast._utils.fork import prepare_threads
 from genfast._utils.precision import HALVES
 from genfast._utils.tensors import require_storage
-from genfast.backends import BACKENDS, choose
+from genfast.backends import BACKENDS, choose, mixed
 from genfast.backends.formula import FORMULA
 from genfast.backends.protocol import Backend, empty_gradients
 
 from . import modes
 from .library import define, map_over_batch
-from .promotion import MAY_BE_NUMBERS, rounded
+from .promotion import MAY_BE_NUMBERS, autocast_type, rounded
 from .shapes import Shape, Shapes, Step, shaped, shapes_of, steps_for, unfolded
 from .signature import Signature, signature
 from .validation import (
@@ -55,6 +55,7 @@ class Argument(NamedTuple):
     is_optional: bool = False
     is_per_row: bool = False  # whether its shape starts with the leading dimensions of x
     schema_name: str = ""  # if that is not the name that users know
+    dims: int = 2  # of one group's, where the operator takes groups
 
 
 class Plan(NamedTuple):
@@ -82,6 +83,8 @@ class Operator(ABC):
     results = 1  # only the first is differentiable
     # Whether row i of the result depends on row i of x alone.
     rowwise = False
+    # Whether its tensors have groups, as backends/protocol.py describes them.
+    takes_groups = False
     # Whether the kernel is told which gradients will be wanted.
     takes_wanted = True
     # Whether its one option is the result's type, to which the kernel rounds.
@@ -92,8 +95,12 @@ class Operator(ABC):
     precomputes = False
     # A tensor that is taken with whatever strides it has. Its gradient may have them too.
     any_strides = ""
-    # Whether an eager call gets a list after its tensors, in which the forward pass can leave
-    # scratch for one backward pass. It is for operators without options.
+    # Whether its products may be in half precision, under autocast or for such arguments.
+    mixes_precision = False
+    # Whether its result then has autocast's type, as that of torch's matrix product does.
+    follows_autocast = False
+    # Whether an eager call gets a dictionary after its tensors, in which the forward pass can
+    # leave scratch for one backward pass. It is for operators without options.
     keeps = False
 
     def __init__(self) -> None:
@@ -150,22 +157,31 @@ class Operator(ABC):
     ) -> tuple[Shape, torch.dtype]:
         return shapes.result, settings[0] if self.takes_dtype else x.dtype
 
-    def __call__(self, *args: Any) -> Any:
-        """The result, or several, for a user's arguments followed by the options."""
+    def __call__(self, *args: Any, promoted_from: torch.dtype | None = None) -> Any:
+        """The result, or several, for a user's arguments followed by the options.
+
+        A caller that has promoted the arguments gives their type, and rounds the result itself.
+        """
         values: Sequence[Any] = args[: self.arity]
         # The fast exit: an eager call that needs no cast skips the checks that one like it passed.
         plan = _eager_plan(self, given, False) if (given := signature(values)) else None
-        dtype = None
+        dtype = half = None
         if plan is None:
             values, dtype, for_kernel = self.promote(values)
             plan = _eager_plan(self, given, for_kernel) if (given := signature(values)) else None
+        if self.mixes_precision and (dtype or promoted_from or modes.in_autocast()):
+            x = values[0]
+            product = autocast_type(promoted_from or dtype or x.dtype, x.device)
+            half = product if product in HALVES else None
+            dtype = None if promoted_from else product if self.follows_autocast else dtype
         options = (dtype or values[0].dtype,) if self.takes_dtype else args[self.arity :]
         if plan is None:
             shapes = self.shapes(shapes_of(values), for_kernel)
-            results = self._call_traced(shapes, values, options)
+            results = self._call_traced(shapes, values, options, half)
         else:
             shapes, _, choice, _, steps, wanted, _, may_share = plan
-            settings = self._settings(options, wanted, choose(*choice))
+            backend = choose(*choice)
+            settings = self._settings(options, wanted, mixed(backend, half) if half else backend)
             tensors = shaped(values, steps, True, may_share) if steps else values
             if True in wanted:
                 others: list[Tensor] = []
@@ -178,7 +194,9 @@ class Operator(ABC):
             return tuple(results[: self.results])
         return results[0] if shapes.leading is None else unfolded(results[0], shapes)
 
-    def _call_traced(self, shapes: Shapes, values: Sequence[Any], options: Sequence[Any]) -> Any:
+    def _call_traced(
+        self, shapes: Shapes, values: Sequence[Any], options: Sequence[Any], half: Any
+    ) -> Any:
         are_numbers = [not (v is None or isinstance(v, Tensor)) for v in values]
         steps = steps_for(shapes_of(values), are_numbers, shapes)
         for step in steps:
@@ -187,10 +205,15 @@ class Operator(ABC):
         tensors = shaped(values, steps)
         if modes.needs_standard_operators():
             return self.formula(FORMULA, *tensors, *options)
-        x, recording = tensors[0], torch.is_grad_enabled()
+        x = tensors[0]
         backend = choose(x.device, tensors[1].dtype, x.shape[-1], shapes.kind)
         if modes.needs_formula():
             return self.formula(BACKENDS["reference"], *tensors, *options)
+        return self.recorded(tensors, options, mixed(backend, half) if half else backend)
+
+    def recorded(self, tensors: Sequence[Any], options: Sequence[Any], backend: str) -> Any:
+        """The results by way of the custom op, for tensors that have the kernel's shapes."""
+        recording = torch.is_grad_enabled()
         wanted = [recording and t is not None and t.requires_grad for t in tensors]
         settings = self._settings(options, wanted, backend)
         if modes.in_func_transform():
@@ -250,13 +273,18 @@ class Operator(ABC):
         grads = empty_gradients(tensors, settings[-2]) if self.precomputes else []
         return _as_returned([*results, *grads])
 
+    def batched(self, size: int, in_dims: Sequence[Any], args: Sequence[Any]) -> Any:
+        """vmap's rule for the forward pass, unless the examples can be further rows."""
+        return map_over_batch(self.forward_op, size, in_dims, args)
+
     def _vmap(self, info: Any, in_dims: Sequence[Any], x: Tensor, *args: Any) -> Any:
-        if self.rowwise and all(dim is None for dim in in_dims[1 : self.arity]):
+        others = in_dims[1 : self.arity]
+        if self.rowwise and not self.takes_groups and all(dim is None for dim in others):
             at = x.ndim - 3  # The examples become further rows.
             x = x.movedim(in_dims[0], at)
             result = self.forward_op(x.flatten(at, at + 1), *args)
             return result.unflatten(at, x.shape[at : at + 2]), at
-        return map_over_batch(self.forward_op, info.batch_size, in_dims, (x, *args))
+        return self.batched(info.batch_size, in_dims, (x, *args))
 
     def setup_context(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         others = () if isinstance(output, Tensor) else output[1:]
@@ -319,7 +347,7 @@ class _Eager(torch.autograd.Function):
         """Results after the first go into a list: autograd takes time over each of its outputs."""
         op, plan, settings, others = call
         # Hooks are there to save memory, and could not reach what is kept.
-        ctx.kept = [[]] if op.keeps and not modes.has_saved_tensor_hooks() else []
+        ctx.kept = [{}] if op.keeps and not modes.has_saved_tensor_hooks() else []
         outputs = op.launch(plan, tensors, settings, *ctx.kept)
         others += outputs[1 : op.results]
         ctx.op, ctx.layouts = op, plan.layouts

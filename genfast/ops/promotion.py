@@ -23,7 +23,7 @@ def promoted(**named: Any) -> tuple[list[Any], torch.dtype]:
 
     Frequencies that are not dense come back as a FrequencyMatrix.
     """
-    matrix = as_matrix(named["freq"])
+    matrix = as_matrix(named["freq"], may_be_batch=True)
     named["freq"] = matrix.stored
     dtype = promoted_type(named, matrix.counts_as)
     device, working = named["x"].device, working_type(dtype)
@@ -67,6 +67,14 @@ def not_a_tensor(name: str, value: object) -> TypeError:
 
 def working_type(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def autocast_type(dtype: torch.dtype, device: torch.device) -> torch.dtype:
+    """The type of torch's matrix product of such tensors, here and now."""
+    kind = device.type
+    if dtype is torch.float64 or kind == "meta" or not torch.is_autocast_enabled(kind):
+        return dtype
+    return torch.get_autocast_dtype(kind)
 
 
 def cast(name: str, value: Any, dtype: torch.dtype, device: torch.device) -> Any:

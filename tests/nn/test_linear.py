@@ -20,8 +20,6 @@ def test_it_equals_features_and_a_linear_layer(options, bias, leading):
     expected = torch.nn.functional.linear(layer.features(x), layer.weight, layer.bias)
     with torch.no_grad():
         found = layer(x)
-        with torch.autocast("cpu", torch.bfloat16):
-            assert torch.equal(layer(x), found)
     assert_close(found, expected)
 
 

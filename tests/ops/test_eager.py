@@ -120,6 +120,6 @@ def test_a_vector_result_can_be_changed_in_place(function, size):
 def test_a_result_holds_no_features_after_its_backward_pass(create_graph):
     x = torch.randn(8, 3, requires_grad=True)
     result = F.feature_dot(x, torch.randn(64, 3), 1.0, torch.randn(128, 200))
-    features = weakref.ref(result.grad_fn.kept[0][0])
+    features = weakref.ref(*result.grad_fn.kept[0].values())
     torch.autograd.grad(result.sum(), x, create_graph=create_graph)
     assert features() is None

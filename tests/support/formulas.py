@@ -43,7 +43,8 @@ def feature_dot(x, freq, scale, weight):
 
 
 def feature_sum(x, freq, scale, values):
-    return torch.tensordot(fourier_features(x, freq, scale), values, [[*range(x.ndim - 1)]] * 2)
+    features = fourier_features(x, freq, scale).reshape(-1, 2 * len(freq))
+    return features.T @ values.reshape(len(features), *values.shape[x.ndim - 1 :])
 
 
 def feature_gram(x, freq, scale, *, weights=None):

@@ -43,8 +43,13 @@ def preferred(dims: int) -> tuple[str, str]:
 
 
 class AutomaticBackend(ConvertsHalves, Backend):
-    def __init__(self, candidates: dict[str, GpuBackend], reference: ReferenceBackend) -> None:
-        self._candidates, self._reference = candidates, reference
+    def __init__(
+        self,
+        candidates: dict[str, GpuBackend],
+        reference: ReferenceBackend,
+        half: torch.dtype | None = None,
+    ) -> None:
+        self._candidates, self._reference, self.half = candidates, reference, half
         self._verdicts: dict[tuple[Any, ...], bool] = {}
         self._failed: set[tuple[str, torch.device]] = set()
         self._lock = threading.RLock()

@@ -46,6 +46,9 @@ class GpuBackend(ConvertsHalves, Backend):
     most_dims: Mapping[str, float]  # for each kind of frequencies that it has kernels for
     _hint = ""
 
+    def __init__(self, half: torch.dtype | None = None) -> None:
+        self.half = half
+
     @abstractmethod
     def _missing(self, device: torch.device) -> str | None:
         """What it lacks to run on this device at all, and what to do about that."""

@@ -171,12 +171,12 @@ class BatchSplit(Unsplit):
     def terms(self, shard: Shard, x: Tensor, batch_size: int) -> tuple[Tensor, ...]:
         excess = F.ball_hinge_loss(x, shard.freq, shard.scale, *shard.loss[:2], reduction="sum")
         means = self.group.summed(torch.cat([shard.feature_sum(x), excess[None]])) / batch_size
-        matching = shard.loss.matching(means[:-1], batch_size)
+        matching = shard.loss.matching.value(means[:-1], batch_size)
         return torch.cat(shard.loss.terms(means[-1:], matching)).unbind()
 
     def matching(self, shard: Shard, x: Tensor, batch_size: int) -> Tensor:
         mean = self.group.summed(shard.feature_sum(x)) / batch_size
-        return shard.share * shard.loss.matching(mean, batch_size)[0]
+        return shard.share * shard.loss.matching.value(mean, batch_size)[0]
 
     def sum_gradients(self, parameters: list[Tensor]) -> None:
         self.group.sum_gradients(parameters)

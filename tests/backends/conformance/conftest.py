@@ -77,8 +77,9 @@ def target(request, monkeypatch, _clean_state):
     for name, value in target.environment.items():
         monkeypatch.setenv(name, value)
     for name, backend in BACKENDS.items():
+        own = name.partition("+")[0]  # Its twins for mixed precision count as the same.
         for kernel in _KERNELS:
-            monkeypatch.setattr(backend, kernel, _watched(backend, kernel, name, target.ran))
+            monkeypatch.setattr(backend, kernel, _watched(backend, kernel, own, target.ran))
     # Fresh memory is filled with NaN, so that a kernel must write every output.
     torch.use_deterministic_algorithms(True, warn_only=target.device != "cpu")
     with genfast.backend(target.backend):
@@ -107,8 +108,8 @@ def device(target):
 def _watched(backend, kernel, name, ran):
     original = getattr(backend, kernel)
 
-    def run(*args):
+    def run(*args, **options):
         ran.add(name)
-        return original(*args)
+        return original(*args, **options)
 
     return run

@@ -124,7 +124,7 @@ def test_expanded_inputs(target):
 @each_case("features", "cosines", "dot_3", "mean", "distance")
 @pytest.mark.parametrize("layout", ["sliced", "transposed", "expanded"])
 def test_strided_incoming_gradient(case, layout, device, monkeypatch):
-    monkeypatch.setattr("genfast.functional._features._CHUNK_ELEMENTS", 500)
+    monkeypatch.setattr("genfast.ops.features._CHUNK_ELEMENTS", 500)
     inputs = case.inputs(make_inputs(33, 3, 21, device=device))
     leaves = [t.requires_grad_() for t in inputs.values()]
     result = case.ours(**inputs)
@@ -133,21 +133,6 @@ def test_strided_incoming_gradient(case, layout, device, monkeypatch):
         incoming = incoming[:1].expand_as(result)
     expected = torch.autograd.grad(result, leaves, incoming.contiguous(), retain_graph=True)
     torch.testing.assert_close(torch.autograd.grad(result, leaves, incoming), expected)
-
-
-def test_phases_stay_in_float32_under_autocast(device):
-    with torch.autocast(device, dtype=torch.bfloat16):
-        features = F.fourier_features(torch.tensor([[257.0]], device=device), **unit_circle(device))
-    assert features.dtype == torch.float32
-    assert features[0, 0].item() == pytest.approx(0.8193, abs=5e-5)
-
-
-@each_case()
-def test_autocast_changes_nothing(case, device):
-    inputs = case.inputs(make_inputs(20, 8, 30, device=device))
-    expected = evaluate(case.ours, inputs)
-    with torch.autocast(device, dtype=torch.bfloat16):
-        torch.testing.assert_close(evaluate(case.ours, inputs), expected, rtol=0, atol=0)
 
 
 def test_half_rows_against_float32_frequencies(device):

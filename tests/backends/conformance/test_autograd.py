@@ -5,7 +5,9 @@ from torch.testing import assert_close
 
 import genfast
 from genfast import functional as F
-from genfast.functional import _features, _losses, _sums
+from genfast.functional import _losses
+from genfast.ops.features import FEATURES
+from genfast.ops.sums import FEATURE_DOT, FEATURE_SUM
 from tests.support.formulas import each_case, make_inputs
 from tests.support.worked_examples import unit_circle, worked_example
 
@@ -71,7 +73,6 @@ def test_second_and_forward_mode_derivatives(case, target):
     assert torch.autograd.gradgradcheck(ours, leaves, check_fwd_over_rev=True, fast_mode=True)
 
 
-@pytest.mark.reaches_reference
 def test_second_and_third_derivative_of_the_features(device):
     x = torch.zeros(1, 1, device=device, requires_grad=True)
     derivatives = [F.fourier_features(x, **unit_circle(device)).sum()]
@@ -125,6 +126,14 @@ def test_nested_transforms(case, target):
             torch.func.jvp(f, values, tuple(v.cos() for v in values)),
             *(outer(inner(total, 0), (0, 1, 2))(*values) for outer, inner in nestings),
             torch.autograd.functional.hessian(total, values, vectorize=True),
+            torch.autograd.grad(
+                torch.autograd.functional.jacobian(
+                    lambda x: f(x, *values[1:]), x := _leaves(values)[0], True, vectorize=True
+                )
+                .square()
+                .sum(),
+                x,
+            ),
         ]
 
     assert_close(transformed(ours), transformed(plain), **_tolerance(target))
@@ -195,10 +204,10 @@ def test_terms_and_a_learned_hinge_weight(target):
 @pytest.mark.parametrize(
     ("op", "keys", "options"),
     [
-        (_features.FEATURES, [None], [torch.float32]),
-        (_features.FEATURES, ["offsets"], [torch.float16]),
-        (_sums.FEATURE_DOT, ["narrow"], []),
-        (_sums.FEATURE_SUM, ["x"], []),
+        (FEATURES, [None], [torch.float32]),
+        (FEATURES, ["offsets"], [torch.float16]),
+        (FEATURE_DOT, ["narrow"], []),
+        (FEATURE_SUM, ["x"], []),
         (_losses.BALL_DISTANCE_SQ, ["center"], []),
         (_losses.ENCLOSING_LOSS, ["center", "radius_sq", None], [1.0, False, False]),
         (_losses.ENCLOSING_LOSS, ["center", "radius_sq", "target"], [0.5, True, True]),

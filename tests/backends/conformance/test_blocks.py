@@ -7,7 +7,8 @@ import torch
 
 from genfast import HadamardFrequencies
 from genfast.backends import BACKENDS
-from genfast.functional._sums import COSINE_DOT, FEATURE_DOT
+from genfast.functional._sums import COSINE_DOT
+from genfast.ops.sums import FEATURE_DOT
 from tests.support import formulas
 from tests.support.accuracy import assert_accurate, error, evaluate
 from tests.support.formulas import CASES, Case, dense, make_inputs
@@ -90,11 +91,10 @@ def test_no_rows(name, device):
 
 
 @contextlib.contextmanager
-def _low_precision(device):
+def _low_precision():
     torch.set_float32_matmul_precision("medium")
     try:
-        with torch.autocast(device, torch.bfloat16):
-            yield
+        yield
         assert torch.get_float32_matmul_precision() == "medium"
         assert torch.backends.mkldnn.matmul.fp32_precision == "bf16"
     finally:
@@ -120,7 +120,7 @@ def test_torchs_setting_is_untouched_and_bfloat16_is_not_used(name, target, devi
 
     for method in "addmm_", "__matmul__":
         monkeypatch.setattr(torch.Tensor, method, watched(getattr(torch.Tensor, method)))
-    with _low_precision(device):
+    with _low_precision():
         found = evaluate(case.ours, inputs)
     assert seen == {(torch.float64, "bf16")}
     assert max(error(found[key], expected[key].double()) for key in expected) < 1e-6

@@ -1,0 +1,105 @@
+"""The operator whose result is the feature matrix itself."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from genfast._utils.precision import HALVES
+from genfast.backends.formula import FORMULA
+from genfast.backends.protocol import (
+    Backend,
+    ConvertsHalves,
+    Gradients,
+    Projection,
+    Wanted,
+    empty_gradients,
+)
+from genfast.frequencies import from_stored
+
+from .operator import Argument, Results
+from .primitive import Primitive, phase_tangents
+from .shapes import Shape
+
+# Features are cast to half precision, and their gradients made contiguous, this many at a time.
+_CHUNK_ELEMENTS = 1 << 22
+
+
+def _row_chunks(p: Projection, width: int) -> Iterator[tuple[slice, Projection]]:
+    height = max(1, _CHUNK_ELEMENTS // max(1, width * math.prod(p.groups)))
+    for first in range(0, max(p.x.shape[-2], 1), height):
+        rows = slice(first, first + height)
+        yield rows, Projection(p.x[..., rows, :].contiguous(), p.freq, p.scale)
+
+
+class _FeatureMatrix(Primitive):
+    further = (Argument("offsets", "one entry for each row of freq", is_optional=True, dims=1),)
+    options, rowwise, takes_dtype, follows_autocast = ("ScalarType dtype",), True, True, True
+
+    def __init__(self, name: str, normalize: bool, *, takes_groups: bool = False) -> None:
+        self.normalize = normalize
+        super().__init__(name, normalize, takes_groups=takes_groups)
+
+    def _norm(self, p: Projection, offsets: Tensor | None) -> float:
+        return ((1 if offsets is None else 2) / p.frequencies) ** 0.5 if self.normalize else 1.0
+
+    def forward(self, backend: Backend, p: Projection, wanted: Wanted, *rest: Any) -> Results:
+        offsets, dtype = rest
+        norm = self._norm(p, offsets)
+        if dtype == p.x.dtype:
+            return [backend.features(p, offsets, norm)]
+        if dtype in HALVES and isinstance(backend, ConvertsHalves):
+            return [backend.features(p, offsets, norm, dtype)]
+        if backend is FORMULA:
+            return [backend.features(p, offsets, norm).to(dtype)]
+        out = None
+        for rows, chunk in _row_chunks(p, 2 * p.frequencies):
+            part = backend.features(chunk, offsets, norm)
+            if out is None:
+                out = part.new_empty(*p.groups, p.x.shape[-2], part.shape[-1], dtype=dtype)
+            out[..., rows, :] = part.to(dtype)
+        return [out]
+
+    def backward(
+        self, backend: Backend, p: Projection, wanted: Wanted, grad: Tensor, *rest: Any
+    ) -> Gradients:
+        offsets = rest[0]
+        norm = self._norm(p, offsets)
+        if grad.is_contiguous() and (
+            grad.dtype == p.x.dtype
+            or (grad.dtype in HALVES and isinstance(backend, ConvertsHalves))
+        ):
+            return backend.features_backward(p, offsets, norm, grad, wanted)
+        totals = [t if t is None else t.zero_() for t in empty_gradients((*p, offsets), wanted)]
+        for rows, chunk in _row_chunks(p, grad.shape[-1]):
+            part = grad[..., rows, :].to(p.x.dtype).contiguous()
+            found = backend.features_backward(chunk, offsets, norm, part, wanted)
+            for i, (total, each) in enumerate(zip(totals, found, strict=True)):
+                if total is not None and each is not None:
+                    (total if i else total[..., rows, :]).add_(each)
+        return totals
+
+    def slope(
+        self, backend: str, grad: Tensor, p: Projection, further: Any, tangents: Results
+    ) -> Tensor:
+        dims = p.x.shape[-1]
+        terms = [from_stored(freq, dims).project(x) for x, freq in phase_tangents(p, tangents)]
+        if tangents[3] is not None:
+            terms.append(tangents[3].unsqueeze(-2))
+        tangent = sum(terms[1:], terms[0])
+        if further is not None:
+            return self.paired(backend, grad * tangent, *p, further + math.pi / 2)
+        # The derivative of [cos | sin] is [-sin | cos].
+        on_cos, on_sin = grad.chunk(2, -1)
+        return self.paired(backend, torch.cat([on_sin * tangent, on_cos * -tangent], -1), *p, None)
+
+    def further_shapes(self, rows: Shape, count: int, offsets: Shape | None) -> Sequence[Any]:
+        return (None, (2 * count,)) if offsets is None else ((count,), (count,))
+
+
+FEATURES, WAVES = (
+    _FeatureMatrix("features", normalize=True),
+    _FeatureMatrix("waves", normalize=False),
+)

@@ -1,0 +1,80 @@
+"""Derivatives beyond the first, which must reach no back end but that of the forward pass."""
+
+import dataclasses
+
+import pytest
+import torch
+
+from genfast import HadamardFrequencies
+from genfast import functional as F
+from genfast.backends import BACKENDS
+from tests.support.accuracy import assert_accurate
+from tests.support.formulas import dense, each_case, make_inputs
+from tests.support.groups import GroupedCase, each_grouped_case, make_groups
+
+
+def _with_gradients(function, names):
+    """The gradients themselves, as one result, so that its own are second derivatives."""
+
+    def gradients(**inputs):
+        result = function(**inputs)
+        leaves = [inputs[name] for name in names if name in inputs]
+        total = (result + 0.1 * result.square()).sum()
+        grads = torch.autograd.grad(total, leaves, create_graph=True)
+        return torch.cat([grad.flatten() for grad in grads])
+
+    return gradients
+
+
+def _differentiated(case, names):
+    return GroupedCase(*(_with_gradients(f, names) for f in (case.ours, case.plain)), {})
+
+
+@each_case()
+@pytest.mark.parametrize("dims", [2, 50])
+@pytest.mark.parametrize("first", ["x", "all"])
+def test_second_derivatives(case, dims, first, target, monkeypatch):
+    if target.emulated and (dims, first) != (2, "all"):
+        pytest.skip("too slow when emulated")
+    monkeypatch.setattr("genfast.ops.primitive.BLOCK_PHASES", 500)
+    inputs = case.inputs(make_inputs(23, target.dims(dims), 37, device=target.device))
+    assert_accurate(_differentiated(case, ["x"] if first == "x" else list(inputs)), inputs)
+
+
+@each_grouped_case()
+def test_second_derivatives_of_groups(case, target, monkeypatch):
+    monkeypatch.setattr("genfast.ops.primitive.BLOCK_PHASES", 200)
+    inputs = case.inputs(make_groups(3, 7, 8, 13, device=target.device))
+    assert_accurate(_differentiated(case, list(inputs)), inputs)
+
+
+@each_case("features", "cosines", "dot", "dot_19", "sum_2", "mmd")
+def test_third_derivatives(case, target, monkeypatch):
+    monkeypatch.setattr("genfast.ops.primitive.BLOCK_PHASES", 100)
+    inputs = case.inputs(make_inputs(11, 3, 13, device=target.device))
+    assert_accurate(_differentiated(_differentiated(case, ["x"]), ["x", "freq"]), inputs)
+
+
+@each_case("features", "dot_3", "mean")
+def test_hadamard_frequencies(case, target):
+    if target.backend == "cuda":
+        pytest.skip("no Hadamard kernels")
+    hadamard = HadamardFrequencies(5, 70, seed=0).to(target.device)
+    case = dataclasses.replace(case, hadamard=hadamard)
+    inputs = case.inputs(make_inputs(9, 5, 70, device=target.device, freq=dense(hadamard)))
+    assert_accurate(_differentiated(case, list(inputs)), inputs)
+
+
+def test_a_laplacian_is_made_of_sums_alone(target, device, monkeypatch):
+    monkeypatch.setattr(BACKENDS[target.backend], "features", None)
+    x, freq = torch.rand(60, 2, device=device).requires_grad_(), torch.randn(70, 2, device=device)
+    weight = torch.randn(140, device=device, requires_grad=True)
+    (slopes,) = torch.autograd.grad(F.feature_dot(x, freq, 1.0, weight).sum(), x, create_graph=True)
+    laplacian = sum(
+        torch.autograd.grad(slopes[:, i].sum(), x, create_graph=True)[0][:, i] for i in range(2)
+    )
+    (grad,) = torch.autograd.grad(laplacian.sum(), weight)
+    factors = -freq.square().sum(1).repeat(2)
+    close = {"rtol": 1e-4, "atol": 1e-4}
+    torch.testing.assert_close(laplacian, F.feature_dot(x, freq, 1.0, factors * weight), **close)
+    torch.testing.assert_close(grad, 60 * factors * F.mean_embedding(x, freq, 1.0), **close)
