@@ -84,9 +84,9 @@ def evaluate(
             real,
             known,
             target=None if target is None else _column_named(target, model, real),
-            rules=getattr(recipe, "rules", None),
+            rules=recipe.rules,
             seed=seed,
-            schema=getattr(recipe, "schema", None),
+            schema=recipe.schema,
         )
         print(f"{report}\n", flush=True)
         report.to_html(page, show_real=show_real)

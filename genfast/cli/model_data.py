@@ -85,14 +85,13 @@ def read_for(
 ) -> tuple[Any, dict[str, Any]]:
     """Rows in the model's own units, and where in `path` each is."""
     recipe = model._require_fitted().recipe
-    text_columns = getattr(recipe, "text_columns", ())
     rows, places = formats.read(
         path,
         key,
         drop or (),
         shape=recipe.standardizer.shape,
         levels=recipe.file_levels() if path.is_dir() else None,
-        known=[*text_columns, *(recipe.column_names or ())],
+        known=[*recipe.text_columns, *(recipe.column_names or ())],
         skip=run_folder.is_part_of_a_run,
         encoding=encoding,
         header=header,
@@ -104,6 +103,6 @@ def read_for(
     elif formats.is_table(path):
         from genfast.tables.files import csv_values
 
-        schema = getattr(recipe, "schema", None)
-        rows = csv_values.for_model(rows, text_columns, schema.columns if schema else ())
+        trained = recipe.schema.columns if recipe.schema else ()
+        rows = csv_values.for_model(rows, recipe.text_columns, trained)
     return rows, places

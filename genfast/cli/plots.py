@@ -56,7 +56,7 @@ def samples_beside_data(model: GEN, data: Any, show_real: bool = True) -> Figure
     if is_frame(data):
         from genfast.tables import plots
 
-        schema = getattr(model._require_fitted().recipe, "schema", None)
+        schema = model._require_fitted().recipe.schema
         return plots.columns(model.sample(_POINTS, seed=0), data, schema, show_real)
     most = max(_TILES**2, min(_POINTS, _MOST_NUMBERS // math.prod(data.shape[1:])))
     chosen = np.random.default_rng(0).choice(len(data), min(len(data), most), replace=False)

@@ -81,7 +81,7 @@ def _write(model: GEN, samples: Any, form: formats.Form, output: Path) -> None:
     if form == "table":
         from genfast.tables.files import frames as tables
 
-        tables.write(output, samples, getattr(recipe, "decimals", {}))
+        tables.write(output, samples, recipe.decimals)
     elif form == "grid":
         images.write(output, images.grid(samples))
     else:

@@ -2,13 +2,12 @@
 
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
-from genfast._utils.memory import require_memory
 from genfast.io.image_depth import Levels
 from genfast.io.image_layout import ImageLayout
 
@@ -36,15 +35,19 @@ class Defaults(NamedTuple):
     code_dim: int = 0
     hadamard_frequencies: int | None = None  # D, if the frequencies are of that kind
     settings: Mapping[str, Any] = {}  # any others
-    own_loss: bool = False  # whether the trainer has its own loss, and so needs only the ball
+    own_loss: bool = False  # whether the recipe has its own loss, and so needs only the ball
 
 
 class ArrayRecipe:
     """Takes data to rows of numbers, and generated rows back to that kind of data."""
 
     as_bytes, code_dim = False, 32
-    own_sampler: Any = None  # for a generator that does not map noise to rows
     column_names: list[str] | None = None  # of a frame that was taken as an array
+    # Only tables have these. Their types are in `genfast.tables`, which lies above this package.
+    schema: Any = None
+    rules: Sequence[Any] | None = None
+    text_columns: Sequence[str] = ()
+    decimals: Mapping[Any, int] = {}
 
     def __init__(self, standardizer: Standardizer, as_tensors: bool = False) -> None:
         self.standardizer, self.as_tensors = standardizer, as_tensors
@@ -96,14 +99,8 @@ class ArrayRecipe:
         """To the type and device of samples."""
         return generated.to(self.standardizer.mean)
 
-    def require_room(self, count: int) -> None:
-        """Refuses more samples than memory can hold."""
-        device = self.standardizer.mean.device if self.as_tensors else None
-        require_memory(int(count) * self._bytes_to_sample(), f"{count:,} samples", device)
-
-    def _bytes_to_sample(self) -> int:
-        """The least that a row takes, at the peak of decoding."""
-        return len(self.standardizer.mean) * self.cast(torch.empty(0, device="cpu")).itemsize
+    def calibrate(self, generated: Callable[[int], Tensor]) -> None:
+        """Learns what `decode` must know of the trained generator, from any number of its rows."""
 
     def decode(self, rows: Tensor) -> Any:
         return rows if self.as_tensors else rows.cpu().numpy()

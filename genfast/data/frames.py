@@ -1,7 +1,7 @@
 """The frames of pandas, polars and Arrow. None of these libraries is imported until it is met."""
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,12 +10,11 @@ _FRAME_CLASSES = {"pandas": "DataFrame", "polars": "DataFrame", "pyarrow": "Tabl
 
 @dataclass(frozen=True)
 class TableOptions:
-    """What a user says about a table. `announce` is told how it was read, before training."""
+    """What a user says about a table."""
 
     kinds: Mapping[Any, str] | None = None
     rules: Sequence[str] = ()
     ignore_rules: Sequence[str] = ()
-    announce: Callable[[str], None] | None = None
 
     def __bool__(self) -> bool:
         return bool(self.kinds or self.rules or self.ignore_rules)

@@ -64,16 +64,18 @@ class Labels:
         for cell in values.ravel().tolist():
             key = cell if isinstance(cell, (int, float)) and cell in known else str(cell)
             if key not in known:
-                more = len(self) - _LISTED
                 listed = ", ".join(map(repr, self.names[:_LISTED]))
-                listed += f" and {more} more, in the model's `labels`" * (more > 0)
+                if len(self) > _LISTED:
+                    listed += f" and {len(self) - _LISTED} more, in the model's `labels`"
                 raise ValueError(f"{cell!r} is not a known label; the labels are {listed}")
             places.append(known[key])
         return torch.tensor(places, dtype=torch.int64, device="cpu").expand(count)
 
-    def draw(self, count: int, rng: torch.Generator | None) -> Tensor:
-        """Places, each as often as in the training rows."""
+    def draw(self, count: int, rng: torch.Generator | None, only: int | None = None) -> Tensor:
+        """Places, each as often as in the training rows, or `only` that one."""
         device = rng.device if rng else "cpu"
+        if only is not None:
+            return torch.full((count,), only, device=device)
         ends = torch.tensor(self.counts, device="cpu").cumsum(0).to(device, non_blocking=True)
         rows = torch.randint(sum(self.counts), (count,), generator=rng, device=device)
         return torch.bucketize(rows, ends, right=True)

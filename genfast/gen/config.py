@@ -95,7 +95,7 @@ class FitPlan:
     """What a fit resolves besides its settings. No argument sets these."""
 
     clustered: bool  # whether the generator is a mixture that starts from clusters
-    own_loss: bool  # whether the trainer has its own loss, and so needs only the ball
+    own_loss: bool  # whether the recipe has its own loss, and so needs only the ball
     views: int  # how many of the recipe's views the loss has, beside what the ball sees
     view_code_dim: int  # of an autoencoder whose codes are one more view
     usual_mixture: Sequence[float]  # of scales, for points that have no fine structure

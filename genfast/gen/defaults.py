@@ -9,13 +9,14 @@ import torch
 from torch import nn
 from torch.nn.modules.batchnorm import _NormBase
 
-from genfast.data import ArrayRecipe, Defaults, Rows
+from genfast.data import Defaults, Rows
 
 from .config import FitPlan, ResolvedSettings, Settings, filled
 from .kernel import sampling_for
 from .networks import presets
 from .networks.autoencoder import BATCH_SIZE
 from .networks.generators import WIDE
+from .training.summary import Dataset
 
 # In many dimensions nearly all distances are alike, so the kernel has one useful bandwidth. These
 # multiples of it were the best for images, and for a mixture, which starts close to the data.
@@ -37,14 +38,10 @@ _NORMALIZATIONS = _NormBase, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm
 
 
 def resolve(
-    settings: Settings,
-    recommended: Defaults,
-    recipe: ArrayRecipe,
-    rows: Rows,
-    generator: nn.Module | None,
-    encoded: int | None,
+    settings: Settings, dataset: Dataset, generator: nn.Module | None
 ) -> tuple[ResolvedSettings, FitPlan]:
-    """All but the kernel's scales. `encoded` is the width of a given encoder's output."""
+    """All but the kernel's scales."""
+    rows, recommended, encoded = dataset.rows, dataset.defaults, dataset.encoded_width
     clustered, own_loss, views, view_code_dim = recommended.clustered, recommended.own_loss, 0, 0
     if settings.preset and settings.num_frequencies is None:
         settings = filled(settings, sampling="independent")
@@ -54,7 +51,7 @@ def resolve(
         # A mixture of codes starts as close to the data as steps would bring it.
         settings = filled(settings, generator_steps=None if settings.trained_frequencies else 0)
     elif generator is not None or encoded or (settings.trained_frequencies and not own_loss):
-        views = len(recipe.views(rows))
+        views = len(dataset.recipe.views(rows))
     if generator is not None:
         settings = _for_own_generator(settings, rows, generator, is_image=views > 1)
         view_code_dim = _VIEW_CODE_DIM if views > 1 and not settings.trained_frequencies else 0

@@ -3,14 +3,17 @@
 import pkgutil
 from dataclasses import replace
 
+import torch
+
 from genfast.data import is_table
 
-from . import defaults
-from .config import Settings, filled
+from . import defaults, sizes, trainer
+from .config import Settings, filled, seed_of
+from .recipe import GeneratorRecipe
 from .serialization import Fitted
-from .trainer import Inputs, Trainer
+from .trainer import Inputs
 from .training.checkpoints import TrainingLoop
-from .training.summary import summarize
+from .training.summary import Dataset, summarize
 
 
 def fit(inputs: Inputs, requested: Settings, loop: TrainingLoop) -> Fitted:
@@ -18,34 +21,38 @@ def fit(inputs: Inputs, requested: Settings, loop: TrainingLoop) -> Fitted:
     settings = filled(requested, seed=saved.get("seed"), sampling=saved.get("sampling"))
     if settings.seed is None:
         settings.seed = loop.split.group.draw_seed()
-    trainer = _trainer_class(inputs, settings, loop)(inputs, settings, loop)
-    dataset, recommended = trainer.encode()
-    given = dataset.recipe, dataset.rows, inputs.generator, dataset.encoded_width
-    resolved, plan = defaults.resolve(settings, recommended, *given)
-    resolved, plan = loop.kept("settings", resolved), loop.kept("plan", plan)
-    trainer.prepare(dataset, resolved, plan)
-    summary, examples = summarize(dataset, plan, resolved, loop)
-    generator, history, diagnostics = trainer.train(dataset, summary, examples)
+    loop.rng = torch.Generator(inputs.device).manual_seed(seed_of("steps", settings))
+
+    dataset = _encode(inputs, settings, loop)
+    settings, plan = defaults.resolve(settings, dataset, inputs.generator)
+    settings, plan = loop.kept("settings", settings), loop.kept("plan", plan)
+    sizes.require_room(settings, dataset, loop.split)
+    chosen = trainer.chosen_generator(inputs.generator, dataset, settings, loop)
+    summary, examples = summarize(dataset, plan, settings, loop)
+    if isinstance(dataset.recipe, GeneratorRecipe):
+        trained = dataset.recipe.train(dataset, summary, loop)
+    else:
+        trained = trainer.train(chosen, dataset, summary, examples, loop)
     return Fitted(
         settings=summary.settings,
         recipe=dataset.recipe,
         encoder=summary.encoder,
         ball=summary.ball,
-        generator=generator,
-        history={name: values.cpu() for name, values in (summary.history | history).items()},
-        diagnostics=summary.diagnostics | diagnostics,
+        generator=trained.generator,
+        history={name: log.cpu() for name, log in (summary.history | trained.history).items()},
+        diagnostics=summary.diagnostics | trained.diagnostics,
         requested=replace(requested),
-        source_checksum=trainer.source_checksum,
+        source_checksum=dataset.source_checksum,
         labels=dataset.labels,
-        adapter=trainer.adapter,
+        adapter=trained.adapter,
     )
 
 
-def _trainer_class(inputs: Inputs, settings: Settings, loop: TrainingLoop) -> type[Trainer]:
+def _encode(inputs: Inputs, settings: Settings, loop: TrainingLoop) -> Dataset:
     """The code for tables lies above this package, and is loaded only here and for a stored one."""
-    if is_table(inputs.X) and (version := loop.resolved.get("earlier_table")):
-        find = pkgutil.resolve_name("genfast._compat.tables:trainer_class")
-        return find(inputs, settings, version)
-    if is_table(inputs.X) and not inputs.has_own_networks:
-        return pkgutil.resolve_name("genfast.tables.model.trainer:TableTrainer")
-    return Trainer
+    encode = trainer.encode
+    if is_table(inputs.X) and "earlier_table" in loop.resolved:
+        encode = pkgutil.resolve_name("genfast._compat.tables:encode")
+    elif is_table(inputs.X) and not inputs.has_own_networks:
+        encode = pkgutil.resolve_name("genfast.tables.model.recipe:encode")
+    return encode(inputs, settings, loop)

@@ -29,7 +29,7 @@ from . import fit as fitting
 from . import serialization
 from .config import Settings, as_plain
 from .networks import BuiltIn
-from .sampling import sample_rows
+from .sampling import sample
 from .serialization import Fitted
 from .trainer import Inputs
 from .training.checkpoints import TrainingLoop
@@ -179,7 +179,7 @@ class GEN(Settings):
         prepare_threads()
         require_choice("cuda_graphs", cuda_graphs, (None, False, True))
         declared, ignored = ([r] if isinstance(r, str) else [*r] for r in (rules, ignore_rules))
-        table = TableOptions(kinds, declared, ignored, self._announce if progress else None)
+        table = TableOptions(kinds, declared, ignored)
         settings = Settings(**as_plain(self))
         device = resolved(self.device or (X.device if isinstance(X, Tensor) else "cpu"))
         # What an earlier fit built does not suit other data.
@@ -193,7 +193,7 @@ class GEN(Settings):
                 if path and shared.group.is_leader:
                     stack.enter_context(claimed(path))
             stack.enter_context(explaining_allocation_errors("lower batch_size or num_frequencies"))
-            loop = TrainingLoop(shared, progress, path, resume, cuda_graphs)
+            loop = TrainingLoop(shared, progress, path, resume, cuda_graphs, self._announce)
             self._fitted = fitting.fit(inputs, settings, loop)
         self.generator = self._fitted.generator
         return self
@@ -210,9 +210,7 @@ class GEN(Settings):
         sample outside the ball.
         """
         require_count("n", n, 0)
-        fitted = self._require_fitted()
-        sampler = fitted.recipe.own_sampler or sample_rows
-        return sampler(fitted, n, given, seeded_generator(seed), inside)
+        return sample(self._require_fitted(), n, given, seeded_generator(seed), inside)
 
     @torch.no_grad()
     def score(self, X: Any) -> Any:
@@ -269,13 +267,13 @@ class GEN(Settings):
     def kinds(self) -> dict[Any, str] | None:
         """How each of a table's columns was read: "number", "count", "category", "date",
         "duration", "identifier" or "text"."""
-        schema = getattr(self._require_fitted().recipe, "schema", None)
+        schema = self._require_fitted().recipe.schema
         return schema and {column.name: column.kind for column in schema.columns}
 
     @property
     def rules(self) -> list[str]:
         """The rules that every sample of a table keeps, both declared and found."""
-        return [*map(str, getattr(self._require_fitted().recipe, "rules", ()))]
+        return [*map(str, self._require_fitted().recipe.rules or ())]
 
     @property
     def settings(self) -> dict[str, Any]:

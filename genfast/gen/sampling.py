@@ -1,6 +1,7 @@
-"""Draws samples of arrays and images from a fitted model."""
+"""Samples from a fitted model, whatever its data: batches are drawn until there are enough rows."""
 
 import contextlib
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,58 +9,80 @@ import torch
 from torch import Tensor
 
 from genfast._utils.devices import repeatable_convolutions
+from genfast._utils.memory import require_memory
 from genfast._utils.tensors import without_autocast
 
 from .networks import draw_noise, generate
+from .recipe import Draws, GeneratorRecipe
 from .serialization import Fitted
 
 _ROWS_AT_ONCE = 2048
-# Sampling inside the ball gives up when a smaller share than this lands there.
-_LEAST_INSIDE = 0.01
 
 
-def sample_rows(
+def sample(
     fitted: Fitted, count: int, given: Any, rng: torch.Generator | None, inside: bool
 ) -> Any:
-    recipe, labels = fitted.recipe, fitted.labels
-    if isinstance(given, Mapping):
-        raise ValueError(
-            "only a table's model takes the values of columns; train one anew, with no networks "
-            "of your own"
-        )
-    if given is not None and labels is None:
-        raise ValueError("this model has no labels; train it with fit(X, y), or with --labels")
-    recipe.require_room(count)
-    samples = recipe.cast(torch.empty(0, device="cpu")).new_empty(count, *recipe.standardizer.shape)
-    fitted.generator.eval()
-    with contextlib.ExitStack() as stack, without_autocast(samples.device):
-        if rng is not None and fitted.ball.center.is_cuda:
+    recipe, labels, generator = fitted.recipe, fitted.labels, fitted.generator.eval()
+    if isinstance(recipe, GeneratorRecipe):
+        draws = recipe.draws(generator, labels, given, rng, fitted.scores if inside else None)
+    else:
+        draws = _FromNoise(fitted, given, rng, inside)
+    samples, device = draws.empty(count), next(generator.parameters()).device
+    with contextlib.ExitStack() as stack, without_autocast(device):
+        if rng is not None and device.type == "cuda":
             stack.enter_context(repeatable_convolutions())
-        if labels is None or given is None:
-            return recipe.decode(_fill(fitted, samples, None, rng, inside))
+        if labels is None or given is None or isinstance(given, Mapping):
+            return draws.decode(_fill(samples, draws, None))
         places = labels.places_of(given, count)
         for place in places.unique().tolist():
-            rows = (places == place).nonzero()[:, 0].to(samples.device)
-            samples[rows] = _fill(fitted, samples[rows], place, rng, inside)
-    return recipe.decode(samples)
+            rows = (places == place).nonzero()[:, 0].numpy()
+            samples[rows] = _fill(samples[rows], draws, place)
+        return draws.decode(samples)
 
 
-def _fill(
-    fitted: Fitted, samples: Tensor, label: int | None, rng: torch.Generator | None, inside: bool
-) -> Tensor:
-    recipe, wanted, shape, kept, drawn = fitted.recipe, len(samples), samples.shape[1:], 0, 0
-    while kept < wanted:
-        count = _ROWS_AT_ONCE if inside else min(wanted - kept, _ROWS_AT_ONCE)
-        noise = draw_noise(fitted.settings, count, rng)
-        labels = None if label is None else torch.full((count,), label, device="cpu")
-        if fitted.labels and label is None:
-            labels = fitted.labels.draw(count, rng)
-        part = recipe.cast(generate(fitted.generator, noise, tuple(shape), labels, fitted.adapter))
-        if inside:
-            scores = fitted.scores(recipe.encode(recipe.decode(part)))
-            part = part[scores.to(part.device) <= 0][: wanted - kept]
-        samples[kept : kept + len(part)] = part
-        kept, drawn = kept + len(part), drawn + count
-        if kept < min(wanted, _LEAST_INSIDE * drawn):
-            raise RuntimeError(f"only {kept} of {drawn} samples fell inside the ball")
+def _fill(samples: Any, draws: Draws, label: int | None) -> Any:
+    kept = tried = 0
+    while missing := len(samples) - kept:
+        part, size = draws.batch(label, missing, tried)
+        samples[kept : kept + len(part)] = part[:missing]
+        kept, tried = kept + min(len(part), missing), tried + size
+        if tried >= draws.patience and kept < min(len(samples), tried // draws.most_tries):
+            raise draws.refusal(kept, tried)
     return samples
+
+
+class _FromNoise(Draws):
+    def __init__(
+        self, fitted: Fitted, given: Any, rng: torch.Generator | None, inside: bool
+    ) -> None:
+        if isinstance(given, Mapping):
+            raise ValueError(
+                "only a table's model takes the values of columns; train one anew, with no "
+                "networks of your own"
+            )
+        if given is not None and fitted.labels is None:
+            raise ValueError("this model has no labels; train it with fit(X, y), or with --labels")
+        self._fitted, self._recipe, self._rng, self._inside = fitted, fitted.recipe, rng, inside
+        self._shape = fitted.recipe.standardizer.shape
+
+    def empty(self, count: int) -> Tensor:
+        like = self._recipe.cast(torch.empty(0, device="cpu"))
+        size = int(count) * math.prod(self._shape) * like.itemsize
+        require_memory(size, f"{count:,} samples", like.device if self._recipe.as_tensors else None)
+        return like.new_empty(count, *self._shape)
+
+    def batch(self, label: int | None, missing: int, tried: int) -> tuple[Tensor, int]:
+        fitted, recipe = self._fitted, self._recipe
+        size = _ROWS_AT_ONCE if self._inside else min(missing, _ROWS_AT_ONCE)
+        noise = draw_noise(fitted.settings, size, self._rng)
+        labels = fitted.labels.draw(size, self._rng, label) if fitted.labels else None
+        rows = recipe.cast(generate(fitted.generator, noise, self._shape, labels, fitted.adapter))
+        if self._inside:
+            rows = rows[fitted.scores(recipe.encode(recipe.decode(rows))).to(rows.device) <= 0]
+        return rows, size
+
+    def decode(self, rows: Tensor) -> Any:
+        return self._recipe.decode(rows)
+
+    def refusal(self, kept: int, tried: int) -> Exception:
+        return RuntimeError(f"only {kept} of {tried} samples fell inside the ball")

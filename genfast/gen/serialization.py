@@ -27,6 +27,7 @@ from .networks import (
     has_own_code,
     presets,
 )
+from .recipe import GeneratorRecipe
 
 # Rows this far off are all outside alike, and the phases of farther ones would overflow.
 _FARTHEST_UNITS = 1e20
@@ -247,8 +248,8 @@ def _built_in(
     tensors: dict[str, Tensor],
     about: dict[str, Any],
 ) -> nn.Module:
-    if about.get("table_network"):
-        return cast(Any, recipe).network(labels, *about["table_network"])
+    if isinstance(recipe, GeneratorRecipe):
+        return recipe.network(labels, *about["table_network"])
     standardizer, classes = recipe.standardizer, len(labels or ())
     inputs = settings.noise_dim + classes
     if settings.preset:

@@ -14,11 +14,9 @@ from scipy.ndimage import median_filter
 from scipy.special import ndtri
 
 from .clusters import are_wide, cuts_of
-from .columns import Cells
-from .lone import Flags, Ranges
+from .columns import Cells, Codes, Flags
+from .lone import Ranges
 from .smoothing import smoothed_counts
-
-Codes = NDArray[np.int64]
 
 # If more cells than this have a value of their own, new rows would have new values.
 _MOST_UNIQUE, _LEAST_VALUES_FOR_NEW = 0.25, 20

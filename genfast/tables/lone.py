@@ -13,11 +13,8 @@ from numpy.typing import NDArray
 
 from genfast.data.frames import as_pandas
 
-from .columns import Cells, Column, Distinct
+from .columns import Cells, Codes, Column, Distinct, Flags
 from .columns.identifiers.meanings import topic_of
-
-Counts = NDArray[np.int64]
-Flags = NDArray[np.bool_]
 
 _ROWS_OF_A_RANGE, _ROWS_AMONG_REPEATED = 3, 5
 _FEW_OTHERS = 0.1  # of the rows that do not have the commonest value
@@ -29,28 +26,48 @@ _COPIES_OF_A_CATALOGUE = 0.2  # as a share of its rows
 _LEAST_PEOPLE, _VALUES_OF_A_GROUP = 6, 1.25
 
 
-def counted_rows(columns: Sequence[Column], cells: Cells) -> Flags:
-    """All rows, but for the further copies of one that was entered several times."""
+class Counted(NamedTuple):
+    """What in a table is more than a repeat."""
+
+    records: Codes  # a number for each row, which the copies of one record share
+    cells: Flags
+
+    @classmethod
+    def of(cls, columns: Sequence[Column], cells: Cells, table: Any = None) -> Self:
+        records = _records(columns, cells)
+        return cls(records, _counted_cells(columns, cells, _are_first(records), table))
+
+    def rows(self, places: Codes | slice = slice(None)) -> Flags:
+        """For the rows at these places, whether no earlier one of them is the same record."""
+        return _are_first(self.records[places])
+
+
+def _are_first(records: Codes) -> Flags:
+    return ~pd.Index(records).duplicated()
+
+
+def _records(columns: Sequence[Column], cells: Cells) -> Codes:
     hashes = pd.util.hash_pandas_object(pd.DataFrame(cells, copy=False), index=False)
     rows, different = pd.factorize(hashes)
     most_copies: float = _MOST_COPIES
     if 2 * len(different) <= len(cells):
         most_copies = min(most_copies, _COMMON_SHARE * len(cells))
-    is_copy = hashes.duplicated().to_numpy() & (np.bincount(rows)[rows] <= most_copies)
+    is_record = np.bincount(rows)[rows] <= most_copies
+    copies = np.mean(is_record & ~_are_first(rows))
     # Where a category fixes all other columns, as a product does, its rows are rightly the same.
-    is_catalogue = is_copy.mean() > _COPIES_OF_A_CATALOGUE and any(
+    is_catalogue = copies > _COPIES_OF_A_CATALOGUE and any(
         not column.is_ordered and len(pd.unique(own)) == len(different)
         for column, own in zip(columns, cells.T, strict=True)
     )
-    return ~is_copy | is_catalogue
+    return np.where(is_record & (not is_catalogue), rows, len(different) + np.arange(len(rows)))
 
 
-def counted_cells(columns: Sequence[Column], cells: Cells, table: Any = None) -> Flags:
+def _counted_cells(columns: Sequence[Column], cells: Cells, by_row: Flags, table: Any) -> Flags:
     """Those of the counted rows, but for the repeats of a value that one person alone has.
 
     A person is a value of an identifier that repeats in `table`.
     """
-    counted = np.tile(counted_rows(columns, cells), (len(columns), 1)).T
+    counted = np.tile(by_row, (len(columns), 1)).T
     for place, key in enumerate(() if table is None else columns):
         if not key.is_invented or topic_of(key.name) in ("thing", "key of a thing", "note"):
             continue
@@ -60,7 +77,9 @@ def counted_cells(columns: Sequence[Column], cells: Cells, table: Any = None) ->
         who = np.where(people.codes < 0, ~np.arange(len(cells)), people.codes)
         remaining = counted.copy("F")
         for column, own, out in zip(columns, cells.T, remaining.T, strict=True):
-            _, firsts, values, rows = np.unique(own, True, True, True)
+            _, firsts, values, rows = np.unique(
+                own, return_index=True, return_inverse=True, return_counts=True
+            )
             is_shared = np.bincount(values, who != who[firsts][values]) > 0
             if not column.is_ordered:
                 # Such a key groups things, as a seller does who has several products.
@@ -86,7 +105,7 @@ class Ranges(NamedTuple):
     highs: Cells
 
     @classmethod
-    def of(cls, values: Cells, rows: Counts, starts: Counts, breaks: Counts, exact: Flags) -> Self:
+    def of(cls, values: Cells, rows: Codes, starts: Codes, breaks: Codes, exact: Flags) -> Self:
         """Joins the pieces that begin at `starts` until each has enough `rows`.
 
         Nothing is joined across one of the `breaks`, so values that have too few rows between two
@@ -115,5 +134,5 @@ class Ranges(NamedTuple):
         highs = np.where(is_break[1:], np.where(rows > 1, values, below), above)
         return cls(lows[firsts], highs[lasts])
 
-    def nearest(self, values: Cells) -> Counts:
+    def nearest(self, values: Cells) -> Codes:
         return np.searchsorted(self.lows[1:] / 2 + self.highs[:-1] / 2, values)

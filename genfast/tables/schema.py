@@ -46,7 +46,7 @@ class Schema:
                 "some out with --drop, or train on an array if all are numbers: a .npy file, or "
                 "frame.to_numpy() in Python"
             )
-        names, problems, declared = _names(frame), [], {}
+        names, problems, declared = names_of(frame), [], {}
         for name, kind in (kinds or {}).items():
             try:
                 declared[find_column(names, name)] = kind
@@ -78,24 +78,11 @@ class Schema:
         return self.names.index(find_column(self.names, name))
 
     def encode(self, data: Any) -> Cells:
-        """A table's columns are found by name, and an array's by place."""
-        frame = as_pandas(data) if is_table(data) else self._framed(data)
-        names = _names(frame)
-        require_columns(names, self.names)
-        places = [names.index(find_column(names, name)) for name in self.names]
-        cells = np.empty((len(frame), len(self.columns)), order="F")
-        for column, place, out in zip(self.columns, places, cells.T, strict=True):
-            out[:] = column.encode(frame.iloc[:, place])
+        frame = with_columns(data, self.names)
+        cells = np.empty(frame.shape, order="F")
+        for column, (_, series), out in zip(self.columns, frame.items(), cells.T, strict=True):
+            out[:] = column.encode(series)
         return cells
-
-    def _framed(self, data: Any) -> pd.DataFrame:
-        array = np.asarray(data.detach().cpu() if isinstance(data, Tensor) else data)
-        if array.shape[1:] != (len(self.columns),):
-            raise ValueError(
-                f"the model was trained on a table of {len(self.columns)} columns, but these "
-                f"rows have shape {array.shape[1:]}"
-            )
-        return pd.DataFrame(array, columns=self.names, copy=False)
 
     def decode(self, cells: Cells, rng: np.random.Generator) -> Any:
         """A frame of the library that the table came from. Unique keys are unique within it."""
@@ -135,7 +122,7 @@ class _Reading:
     @classmethod
     def of(cls, frame: pd.DataFrame, declared: Mapping[Name, str]) -> Self:
         reading, repeated_keys = cls(np.empty(frame.shape, order="F")), []
-        for place, name in enumerate(_names(frame)):
+        for place, name in enumerate(names_of(frame)):
             try:
                 distinct = Distinct.of(frame.iloc[:, place], name)
                 column = infer(distinct, declared.get(name))
@@ -178,14 +165,26 @@ def identifiers_in(data: Any) -> list[Name]:
     return [column.name for column in columns.values() if column.is_invented]
 
 
-def require_columns(names: list[Name], needed: list[Name]) -> None:
-    """Columns that went by place would be scored as others, without any sign."""
+def with_columns(data: Any, needed: list[Name]) -> pd.DataFrame:
+    """Just these columns, so named. A table's are found by name, and an array's by place."""
+    if not is_table(data):
+        array = np.asarray(data.detach().cpu() if isinstance(data, Tensor) else data)
+        if array.shape[1:] != (len(needed),):
+            raise ValueError(
+                f"the model was trained on a table of {len(needed)} columns, but these rows have "
+                f"shape {array.shape[1:]}"
+            )
+        return pd.DataFrame(array, columns=needed, copy=False)
+    names = names_of(frame := as_pandas(data))
     found = set(map(folded, names))
+    # Columns that went by place would be scored as others, without any sign.
     if missing := [name for name in needed if folded(name) not in found]:
         raise ValueError(
             f"there is no column {', '.join(map(repr, missing))} among "
             f"{', '.join(map(repr, names))}. Give the columns the names that they had in training"
         )
+    places = [names.index(find_column(names, name)) for name in needed]
+    return frame.iloc[:, places].set_axis(needed, axis=1)
 
 
 def _enums(data: Any) -> list[str]:
@@ -194,7 +193,7 @@ def _enums(data: Any) -> list[str]:
     return [name for name, dtype in dtypes.items() if type(dtype).__name__ == "Enum"]
 
 
-def _names(frame: pd.DataFrame) -> list[Name]:
+def names_of(frame: pd.DataFrame) -> list[Name]:
     names = [name.item() if isinstance(name, np.generic) else name for name in frame.columns]
     if frame.columns.has_duplicates or not all(isinstance(name, Name) for name in names):
         raise ValueError(f"the columns need different names, of text or numbers, not {names}")

@@ -9,7 +9,7 @@ from sklearn.preprocessing import StandardScaler
 
 import genfast
 from benchmarks.quality.synthetic import mixture_2d
-from genfast.gen.diagnostics import kernel_error_bound
+from genfast.gen.training.diagnostics import kernel_error_bound
 from tests.support.data import ANIMALS, DATA
 from tests.support.models import own_generator, quick
 

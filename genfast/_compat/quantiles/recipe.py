@@ -1,6 +1,7 @@
 """The recipe for DataFrames: each column is a block of a row's numbers."""
 
 import itertools
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any, Self
 
@@ -11,14 +12,14 @@ from pandas.api import types
 from torch import Tensor
 
 from genfast.data.arrays import ArrayRecipe, Defaults, Form
-from genfast.data.frames import as_pandas, is_table
 from genfast.data.rows import Rows
 from genfast.data.standardizer import Standardizer
-from genfast.tables.names import find_column
-from genfast.tables.schema import require_columns
+from genfast.tables.schema import names_of, with_columns
 
 from .columns import Categories, Name, Numbers
 from .trends import QuantileTrend, find_trends
+
+_ROWS_TO_CALIBRATE = 1 << 16
 
 
 class QuantileRecipe(ArrayRecipe):
@@ -30,7 +31,7 @@ class QuantileRecipe(ArrayRecipe):
         if frame.empty:
             raise ValueError(f"the data is empty: its shape is {frame.shape}")
         columns: list[Numbers | Categories] = []
-        for name in _names(frame):
+        for name in names_of(frame):
             column = frame[name]
             if isinstance(column.dtype, pd.SparseDtype):
                 column = column.sparse.to_dense()
@@ -66,21 +67,13 @@ class QuantileRecipe(ArrayRecipe):
 
     def numbers(self, frame: Any, rng: np.random.Generator | None = None) -> Tensor:
         """With `rng`, blurred for training. A table's columns are found by name."""
-        frame = as_pandas(frame) if is_table(frame) else frame
-        if not isinstance(frame, pd.DataFrame):
-            cells = np.asarray(frame.detach().cpu() if isinstance(frame, Tensor) else frame)
-            if cells.shape[1:] != (len(self.columns),):
-                raise ValueError(
-                    f"the model was trained on a table of {len(self.columns)} columns, but these "
-                    f"rows have shape {cells.shape[1:]}"
-                )
-            frame = pd.DataFrame(cells, columns=[column.name for column in self.columns])
-        names: list[Any] = _names(frame)
-        require_columns(names, [column.name for column in self.columns])
-        frame = pd.DataFrame({c.name: frame[find_column(names, c.name)] for c in self.columns})
+        frame = with_columns(frame, [column.name for column in self.columns])
         blocks = {c.name: c.encode(frame[c.name], rng) for c in self.columns}
         blocks |= {trend.rest.name: trend.encode(frame, rng) for trend in self.trends}
         return torch.from_numpy(np.hstack(list(blocks.values()))).float()
+
+    def calibrate(self, generated: Callable[[int], Tensor]) -> None:
+        self.decode(generated(_ROWS_TO_CALIBRATE), calibrate=True)
 
     def decode(self, rows: Tensor, calibrate: bool = False) -> pd.DataFrame:
         """`calibrate` first learns the generator's quantiles from these rows."""
@@ -118,10 +111,3 @@ class QuantileRecipe(ArrayRecipe):
         if form != "table" and (form != "array" or self.text_columns):
             raise ValueError("this model makes a table; write it to a .csv or .tsv file")
         return samples if form == "table" else samples.to_numpy(float, na_value=np.nan)
-
-
-def _names(frame: pd.DataFrame) -> list[Name]:
-    names = frame.columns.tolist()
-    if frame.columns.has_duplicates or not all(isinstance(name, Name) for name in names):
-        raise ValueError(f"the columns need different names, of text or numbers, not {names}")
-    return names

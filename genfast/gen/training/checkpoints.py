@@ -6,7 +6,7 @@ the leader alone writes it.
 """
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,7 +17,7 @@ from torch import Tensor
 from genfast._utils.progress import Progress
 from genfast.io import tensors as storage
 
-from ..config import FitPlan, Settings
+from ..config import FitPlan, Settings, as_plain
 from .graphs import StepGraphs
 from .splits import Unsplit
 
@@ -40,10 +40,12 @@ class TrainingLoop:
         path: Path | None,
         resume: bool,
         cuda_graphs: bool | None = None,
+        announce: Callable[[str], None] = print,
     ) -> None:
         self.rng, self.split, self._group = torch.Generator(), split, split.group
         self.graphs = StepGraphs(cuda_graphs, split.group.size)
         self._progress, self._path = Progress(progress and self._group.is_leader), path
+        self._announce = announce
         self._tensors: dict[str, Tensor] = {}
         self._about: dict[str, Any] = {"steps_done": {}}
         if resume and path and path.exists():
@@ -52,18 +54,26 @@ class TrainingLoop:
         self.saved_settings: dict[str, Any] = self._about.get("settings", {})
         # What the fit resolved before its first step, as plain data. A resumed fit starts from it.
         self.resolved: dict[str, Any] = self._about.setdefault("resolved", {})
+        # Whether the user's generator gets the data's range and order of channels.
+        self.adapts_generator: bool = self.resolved.setdefault("adapts_generator", True)
         self.compares_fits = path is not None or self._group.size > 1
         self._group.require_same("checkpoint; put it on a file system that they share", self._about)
 
+    def announce(self, text: str) -> None:
+        if self._progress.is_shown:
+            self._announce(text)
+
     def require_same_fit(
-        self, settings: dict[str, Any], checksums: dict[str, int], encoder_checksum: str | None
+        self, given: Settings, of_rows: int, of_source: int, of_encoder: str | None = None
     ) -> None:
         """Refuses the checkpoint of another fit, and ranks that were given different ones."""
+        settings = as_plain(given)
+        checksums = {"data_checksum": of_rows, "source_checksum": of_source}
         self._group.require_same("settings", settings)
         self._group.require_same("data", checksums)
-        self._group.require_same("encoder", encoder_checksum)
+        self._group.require_same("encoder", of_encoder)
         if not self.saved_settings:
-            self._about |= {"settings": settings, "encoder_checksum": encoder_checksum}
+            self._about |= {"settings": settings, "encoder_checksum": of_encoder}
         for name, requested in settings.items():
             if requested != (saved := self._about["settings"].get(name)):
                 raise ValueError(
@@ -72,7 +82,7 @@ class TrainingLoop:
                 )
         if any(self._about.setdefault(key, value) != value for key, value in checksums.items()):
             raise ValueError(f"{self._path} is the checkpoint of a fit on other data; {SAME_DATA}")
-        if self._about.get("encoder_checksum") != encoder_checksum:
+        if self._about.get("encoder_checksum") != of_encoder:
             raise ValueError(f"{self._path} is the checkpoint of a fit with another encoder")
 
     def kept(self, name: str, found: Resolved) -> Resolved:
@@ -106,7 +116,8 @@ class TrainingLoop:
                 raise ValueError(
                     f"{self._path} was written for another generator or kind of device ({error})"
                 ) from None
-        due = time.monotonic() + _SECONDS_BETWEEN_CHECKPOINTS * bool(self._tensors)
+        # A fit's first step is saved at once.
+        due = time.monotonic() + (_SECONDS_BETWEEN_CHECKPOINTS if self._tensors else 0)
         for step in self._progress(range(done, count), phase):
             yield step
             is_due = step + 1 == count or ((step + 1) % every == 0 and time.monotonic() >= due)

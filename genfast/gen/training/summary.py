@@ -7,12 +7,11 @@ import torch
 from torch import Tensor
 
 from genfast._utils.tensors import seeded_weights
-from genfast.data import ArrayRecipe, Labels, Rows, Standardizer, View, WholeRow
+from genfast.data import ArrayRecipe, Defaults, Labels, Rows, Standardizer, View, WholeRow
 from genfast.nn import EnclosingBall
 
 from .. import kernel
 from ..config import FitPlan, ResolvedSettings, make_ball, seed_of
-from ..diagnostics import diagnose
 from ..networks import (
     Clusters,
     Decoder,
@@ -25,8 +24,9 @@ from ..networks import (
 from .autoencoder import train_autoencoder
 from .ball import SplitBall, hold_out
 from .checkpoints import TrainingLoop
+from .diagnostics import diagnose
 from .splits import Shard
-from .views import Codes, ScaledView, embedded
+from .views import LatentCode, ScaledView, embedded
 
 # A freely learned scale has collapsed when it ends below this share of its start.
 _COLLAPSED = 0.8
@@ -35,11 +35,17 @@ NOISE_FOR_CLUSTERS = 1 << 14  # rows
 
 @dataclass(frozen=True)
 class Dataset:
+    """The encoded data, which every later stage of a fit is given."""
+
     rows: Rows
     recipe: ArrayRecipe
+    defaults: Defaults
+    source_checksum: int | None  # of X and y, if there is reason to compute it
     labels: Labels | None
-    row_labels: Tensor | None
-    encoder: FrozenEncoder | None
+    row_labels: Tensor | None = None
+    encoder: FrozenEncoder | None = None
+    allow_copies: bool = False
+    activations: int = 0  # the numbers that a step keeps for each row, if they are known
 
     @property
     def encoded_width(self) -> int | None:
@@ -85,7 +91,7 @@ def summarize(
     if settings.code_dim:
         encoder, decoder = _autoencoder(data, settings.code_dim, settings, loop, history)
     elif plan.view_code_dim and settings.autoencoder_steps and settings.generator_steps:
-        views.append(Codes(_autoencoder(data, plan.view_code_dim, settings, loop, history)[0]))
+        views.append(LatentCode(_autoencoder(data, plan.view_code_dim, settings, loop, history)[0]))
     points = rows.mapped(encoder or standardizer.to_standard, data.encoded_width or 0)
     settings = kernel.with_scales(settings, points.in_memory, plan.usual_mixture, loop.rng)
     settings = loop.kept("settings", settings)

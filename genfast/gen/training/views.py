@@ -30,7 +30,7 @@ _TRAINED_MIXTURE, _FIXED_MIXTURE, _PATCH_MIXTURE = (1.0, 2.0), (1.0, 2.0, 3.0, 4
 _CODE_MIXTURE, _CODE_WEIGHT = (2.0, 3.0, 4.0, 5.0), 3.0
 
 
-class Codes(WholeRow):
+class LatentCode(WholeRow):
     """A row's latent code. Its few columns bear a finer kernel, and give the clearest gradient."""
 
 
@@ -58,14 +58,14 @@ class ScaledView:
         # The median may lie within one cluster. The widest kernel must reach the others.
         widest = min(scale, float((2 * points.double().var(0).sum()).rsqrt().nan_to_num(scale)))
         mixture: Sequence[float] = _TRAINED_MIXTURE if trained else _FIXED_MIXTURE
-        mixture = _CODE_MIXTURE if isinstance(view, Codes) else mixture
+        mixture = _CODE_MIXTURE if isinstance(view, LatentCode) else mixture
         if round(octaves := min(_MOST_OCTAVES, octaves + math.log2(scale / widest))):
             mixture = [1.0, *kernel.scale_mixture(octaves, mixture)]
         return cls(view, widest, mixture, points.shape[1] + classes, classes)
 
     @property
     def weight(self) -> float:
-        return _CODE_WEIGHT if isinstance(self.view, Codes) else 1.0
+        return _CODE_WEIGHT if isinstance(self.view, LatentCode) else 1.0
 
     def __call__(self, rows: Tensor, labels: Tensor | None, choices: Tensor | None) -> Tensor:
         points = self.scale * self.view(rows, choices)

@@ -2,7 +2,7 @@
 
 from .category import MOST_CATEGORIES, Category
 from .column import Column, Ordered
-from .distinct import Cells, Distinct, Name
+from .distinct import Cells, Codes, Distinct, Flags, Name
 from .errors import options
 from .identifiers.invented import Identifier, Text
 from .inference import KINDS, infer

@@ -15,6 +15,7 @@ from .errors import ColumnError, options
 
 Cells = NDArray[np.float64]
 Codes = NDArray[np.intp]
+Flags = NDArray[np.bool_]
 Name = str | int | float
 
 # What programs write for an empty cell.

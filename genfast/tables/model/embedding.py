@@ -1,26 +1,27 @@
 """The point that the ball and the matching loss see for a row of bins."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from torch import Tensor
 
+from genfast.data import Labels
+
 from ..bins import Bins
+from .layout import Layout
 
 # A category's commonest values get an axis each. The others get random directions among those.
 _MOST_AXES, _LEAST_AXES, _AXES_OF_A_TABLE = 64, 16, 1024
 # What training never saw lies this many typical distances from all that it did.
-_STRANGE = 3
+_UNSEEN = 3
 
 
 class Embedding:
-    def __init__(self, columns: Sequence[Bins], count: int, device: torch.device) -> None:
-        """`count` is the number of the table's own columns, without a label."""
+    def __init__(self, layout: Layout, labels: Labels | None, device: torch.device) -> None:
+        columns, count = layout.bins_with(labels), len(layout.variables)
         most = int(np.clip(_AXES_OF_A_TABLE // count, _LEAST_AXES, _MOST_AXES))
         tables = [bins.features() if bins.is_ordered else _axes(bins, most) for bins in columns]
         self._tables = [torch.tensor(table, dtype=torch.float32, device=device) for table in tables]
-        self._far = _STRANGE * count**0.5
+        self._far = _UNSEEN * count**0.5
         self.ball_width = sum(table.shape[1] for table in tables[-count:]) + 1
 
     def __call__(self, codes: Tensor) -> Tensor:

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..columns import Cells, Column, Ordered
-from ..lone import Flags
+from ..columns import Cells, Column, Flags, Ordered
 from ..rules import Lookup
 from ..rules.expressions import sortable
 from .layout import Layout
@@ -16,12 +15,12 @@ _NEAREST = 0.05
 
 
 class Given:
-    def __init__(self, layout: Layout, asked: Mapping[Any, Any]) -> None:
+    def __init__(self, layout: Layout, values: Mapping[Any, Any]) -> None:
         self._layout, self._columns = layout, layout.schema.columns
         self._sources = {trend.target: set(trend.sources) for trend in layout.trends}
         self._sources |= {place: set(r.sources) for place, r in layout.rules.computing.items()}
         self._cells: dict[int, float] = {}
-        for name, value in asked.items():
+        for name, value in values.items():
             if (place := layout.schema.place_of(name)) in self._cells:
                 raise ValueError(f"the column {self._columns[place].name!r} is given twice")
             self._cells[place] = self._cell(place, value)
@@ -69,6 +68,9 @@ class Given:
                 is_allowed = np.arange(len(bins)) == own
             elif variable.part == "whole" and place not in rests:
                 is_allowed = self._keys_allowed(turn)
+            if not is_allowed.any():
+                rules = "; ".join(r.text for r in self._layout.rules if r.sources == {place})
+                raise ValueError(f"rows with {self} are impossible by the rules {rules}")
             if not is_allowed.all():
                 allowed[turn] = is_allowed
         return allowed
@@ -76,7 +78,7 @@ class Given:
     def _keys_allowed(self, turn: int) -> Flags:
         """The bins of a key that lead to the values given for the columns that it fixes."""
         variable = self._layout.variables[turn]
-        values = np.r_[*variable.bins.ends, [np.nan] * (variable.bins.empty_share > 0)]
+        values = np.r_[*variable.bins.ends, [np.nan] if variable.bins.empty_share else []]
         fits = np.ones(len(values), bool)
         for place, rule in self._layout.rules.computing.items():
             is_its_key = isinstance(rule, Lookup) and rule.sources == {variable.place}
@@ -101,10 +103,8 @@ class Given:
     def _adjust(self, drawn: Cells, place: int) -> Any:
         """A computed amount rarely hits its value by chance, so one source makes up the rest."""
         found = self._layout.completed(drawn)[0][:, place]
-        miss, is_lookup = (
-            self._cells[place] - found,
-            isinstance(self._layout.rules.computing.get(place), Lookup),
-        )
+        miss = self._cells[place] - found
+        is_lookup = isinstance(self._layout.rules.computing.get(place), Lookup)
         if is_lookup or np.isnan(miss).all() or (miss == 0).mean() > _NEAREST / 5:
             return True
         for source in self._finest_sources(place):
@@ -131,7 +131,8 @@ class Given:
             low, high, _ = self._layout.limits[source]
             return getattr(self._columns[source], "step", 0) / (high - low or 1)
 
-        return sorted(free, key=coarseness) + [place] * (place not in self._layout.rules.computing)
+        free.sort(key=coarseness)
+        return free if place in self._layout.rules.computing else [*free, place]
 
 
 def _span(column: Column, low: float, high: float) -> str:

@@ -7,19 +7,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..bins import Codes, ranges_of
-from ..columns import Cells, Ordered, options
-from ..lone import Flags, counted_rows
+from genfast.data import Labels
+
+from ..bins import Bins, ranges_of
+from ..columns import Cells, Codes, Flags, Ordered, options
+from ..lone import Counted
 from ..rules import Rule, RuleSet, parse_rule
 from ..schema import Schema
-from .variables import (
-    Trend,
-    Variable,
-    mark_clusters,
-    rest_of,
-    usual_trends,
-    variables_of,
-)
+from .variables import Trend, Variable, mark_clusters, rest_of, usual_trends, variables_of
 
 MOST_VALUES = 40_000  # of all categories together
 _LEAST_ROWS = 3
@@ -36,20 +31,22 @@ class Layout:
     limits: list[tuple[float, float, bool]]
 
     @classmethod
-    def of(cls, schema: Schema, cells: Cells, found: list[Rule], counted: Flags) -> Self:
+    def of(cls, schema: Schema, cells: Cells, found: list[Rule], counted: Counted) -> Self:
         rules, columns = RuleSet(schema, found), schema.columns
-        different = cells[counted_rows(columns, cells)]
-        limits = [limits_of(cells[counted[:, p], p], c.is_ordered) for p, c in enumerate(columns)]
+        different = cells[counted.rows()]
+        by_column = zip(columns, cells.T, counted.cells.T, strict=True)
+        limits = [limits_of(own[flags], column.is_ordered) for column, own, flags in by_column]
         lows, highs, _ = np.array(limits).T
         trends = usual_trends(columns, different, rules, lows, highs)
         for trend in trends:
-            own = cells[counted[:, trend.target], trend.target]
+            own = cells[counted.cells[:, trend.target], trend.target]
             values, counts = np.unique(own, return_counts=True)
             trend.values = np.intersect1d(trend.values or [], values[counts > 1]).tolist() or None
         determined = rules.determined(cells)
-        variables = variables_of(columns, cells, trends, determined, counted)
+        variables = variables_of(columns, cells, trends, determined, counted.cells)
         if len(different) < _LEAST_ROWS or all(len(variable.bins) == 1 for variable in variables):
-            aside = ", apart from identifiers and text" * any(c.is_invented for c in columns)
+            has_invented = any(column.is_invented for column in columns)
+            aside = ", apart from identifiers and text" if has_invented else ""
             raise ValueError(
                 f"the data needs at least two different rows{aside}, and six if they differ only "
                 "in amounts, which samples must not copy"
@@ -60,6 +57,14 @@ class Layout:
                 column.grid.noise = 2.0 ** math.ceil(math.log2(column.grid.noise))
         mark_clusters(variables, different, trends)
         return cls(schema, rules, determined, trends, variables, limits)
+
+    def bins_with(self, labels: Labels | None) -> list[Bins]:
+        """Of all that the generator draws. A label comes first."""
+        bins = [variable.bins for variable in self.variables]
+        if labels is None:
+            return bins
+        places = np.repeat(np.arange(len(labels), dtype=float), labels.counts)
+        return [Bins.of(places, is_ordered=False), *bins]
 
     def encode(self, cells: Cells) -> NDArray[np.int16]:
         """Each row's bins."""

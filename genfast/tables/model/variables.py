@@ -8,9 +8,8 @@ import numpy as np
 
 from ..bins import Bins, repeats_values
 from ..clusters import boxes_of, variance_within
-from ..columns import Cells, Column, Ordered
+from ..columns import Cells, Column, Flags, Ordered
 from ..linear import Relation, complete_parts, relations, rounded
-from ..lone import Flags
 from ..rules import RuleSet
 
 # Shares of a column's variance. The generator learns looser relations by itself.

@@ -6,12 +6,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.ndimage import median_filter
 from scipy.special import gammaln
 
-from ..columns import Cells, Column, Ordered
-from ..lone import Flags
+from ..columns import Cells, Codes, Column, Flags, Ordered
 from ..schema import Schema
 from .expressions import literal, name_of
 
@@ -27,8 +25,8 @@ class _States(NamedTuple):
 
     column: Column
     values: list[float]
-    codes: NDArray[np.intp]
-    counts: NDArray[np.intp]
+    codes: Codes
+    counts: Codes
 
     @classmethod
     def of(cls, column: Column, cells: Cells, is_lone: Flags) -> "_States":
@@ -63,8 +61,8 @@ class _Sides(NamedTuple):
     """The states of a comparison of two amounts: below, equal and above."""
 
     names: tuple[str, str]
-    codes: NDArray[np.intp]
-    counts: NDArray[np.intp]
+    codes: Codes
+    counts: Codes
 
     def among(self, states: Sequence[int]) -> str:
         signs = {(0,): "<", (1,): "==", (2,): ">", (0, 1): "<=", (1, 2): ">=", (0, 2): "!="}
@@ -99,7 +97,7 @@ def candidates(schema: Schema, cells: Cells, is_lone: Flags, evidence: float) ->
     return (text for _, text in sorted(found, key=lambda rule: -rule[0]))
 
 
-def _counts(key: _States | _Sides, other: _States | _Sides) -> NDArray[np.intp]:
+def _counts(key: _States | _Sides, other: _States | _Sides) -> Codes:
     shape = len(key.counts), len(other.counts)
     pairs = key.codes * shape[1] + other.codes
     return np.bincount(pairs, minlength=shape[0] * shape[1]).reshape(shape)
@@ -132,7 +130,7 @@ def _edges(
     column: Column,
     amounts: Cells,
     is_lone: Flags,
-    order: NDArray[np.intp],
+    order: Codes,
     needed: float,
 ) -> Iterator[tuple[float, str]]:
     """Where the key has some value, an amount stops abruptly, as age does for a licence.

@@ -5,10 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ..columns import Cells
-from ..lone import Flags
+from ..columns import Cells, Codes, Flags
 from ..schema import Schema
 from .expressions import CALENDAR, name_of, parse, sortable
 from .rule_set import RuleSet
@@ -16,8 +14,6 @@ from .rule_set import RuleSet
 # With fewer rows for a key on average, a target that is as varied would make samples copies.
 _ROWS_FOR_A_KEY, _ROWS_FOR_A_RANGE = 5, 10
 _MOST_FIRST_VALUES, _MOST_PAIRS, _ROWS_SCREENED = 32, 2000, 2000
-
-Codes = NDArray[np.intp]
 
 
 class _Key(NamedTuple):

@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..bins import ranges_of
-from ..columns import Cells
-from ..lone import Flags
+from ..columns import Cells, Flags
 from ..schema import Schema
 from .expressions import TRUTHS, Expression, parse, sortable, split
 

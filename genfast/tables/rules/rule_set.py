@@ -6,8 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 
-from ..columns import Cells, Ordered
-from ..lone import Flags
+from ..columns import Cells, Flags, Ordered
 from ..schema import Schema
 from .rule import Lookup, Rule
 

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pandas as pd
 
-from ..columns import Cells
-from ..lone import Flags, counted_cells, counted_rows, lone_cells
+from ..columns import Cells, Flags
+from ..lone import Counted, lone_cells
 from ..schema import Schema
 from . import conditions, formulas, lookups
 from .rule import Lookup, Rule, parse_rule
@@ -37,16 +37,16 @@ class RowSample:
 
 
 def find_rules(
-    schema: Schema, cells: Cells, declared: Iterable[Rule] = (), counted: Flags | None = None
+    schema: Schema, cells: Cells, declared: Iterable[Rule] = (), counted: Counted | None = None
 ) -> list[Rule]:
     """The declared rules, and then those that are found, which name no lone values."""
     if len(cells) < LEAST_ROWS:
         return list(declared)
-    sample = RowSample(cells)
-    different = sample.rows[counted_rows(schema.columns, sample.rows)]
-    is_lone = lone_cells(sample.distinct, counted_rows(schema.columns, sample.distinct))
-    if counted is not None:
-        is_lone |= lone_cells(cells, counted)[sample.places[sample.is_new]]
+    sample, counted = RowSample(cells), counted or Counted.of(schema.columns, cells)
+    different = sample.rows[counted.rows(sample.places)]
+    # A value may be lone among the sample's distinct rows, or in the whole table.
+    is_lone = lone_cells(sample.distinct, np.ones(len(sample.distinct), bool))
+    is_lone |= lone_cells(cells, counted.cells)[sample.places[sample.is_new]]
     return rules_in(sample, schema, cells, declared, different, is_lone)
 
 
@@ -116,7 +116,7 @@ def choose_rules(
     cells: Cells,
     declared: Iterable[str],
     ignored: Iterable[str],
-    counted: Flags | None = None,
+    counted: Counted | None = None,
 ) -> list[Rule]:
     """The rules for a fit. `ignored` names found rules, or is "all" of them."""
     own, problems = [], []
@@ -126,7 +126,7 @@ def choose_rules(
         except ValueError as error:
             problems.append(str(error))
     unwanted = {bare(text): text for text in ignored}
-    counted = counted_cells(schema.columns, cells) if counted is None else counted
+    counted = counted or Counted.of(schema.columns, cells)
     every = own if "all" in unwanted else find_rules(schema, cells, own, counted)
     found = every[len(own) :]
     known = {"all", *(bare(rule.text) for rule in found)}
@@ -136,7 +136,7 @@ def choose_rules(
     if problems:
         raise ValueError("\n".join(problems))
     rules = own + [rule for rule in found if bare(rule.text) not in unwanted]
-    return [*_without_lone_keys(rules, len(own), schema, cells, counted)]
+    return [*_without_lone_keys(rules, len(own), schema, cells, counted.cells)]
 
 
 def _without_lone_keys(

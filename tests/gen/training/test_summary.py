@@ -39,8 +39,8 @@ def test_the_summary_alone_trains_the_same_generator(data, has_labels, summaries
     assert rows() is None
     loop = TrainingLoop(Unsplit(), progress=False, path=None, resume=False)
     loop.rng.set_state(state)
-    generator = default_generator(summary)
-    history = train_generator(generator, model._fitted.adapter, summary, None, loop, own=False)
+    generator, adapter = default_generator(summary)
+    history = train_generator(generator, adapter, summary, None, loop, own=False)
     np.testing.assert_array_equal(history["matching"], model.history["matching"])
     torch.testing.assert_close(generator.state_dict(), model.generator.state_dict(), rtol=0, atol=0)
 
