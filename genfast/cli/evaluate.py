@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -70,12 +71,13 @@ def evaluate(
     may_replace = overwrite or (not output and (run.is_dir() or _is_report(page)))
     with claimed(page, take_turns=may_replace):
         run_folder.require_free(page, may_replace)
-        layout = drop, encoding, header, separator
-        real = _as_sampled(model, model_data.read_for(model, held_out_data, key, *layout)[0])
+        source = model_data.Source(str(held_out_data), key, drop or [], encoding, header, separator)
+        real = _as_sampled(model, source.read_for(model)[0])
         if train is None:
             known = _as_sampled(model, model_data.training_rows(run, model))
         else:
-            known = _as_sampled(model, model_data.read_for(model, train, train_key, *layout)[0])
+            source = replace(source, path=str(train), key=train_key)
+            known = _as_sampled(model, source.read_for(model)[0])
         wanted = max(_LEAST_SAMPLES, len(real), 0 if known is None else len(known))
         count = count or min(wanted, most_rows(math.prod(real.shape[1:]), is_table(real)))
         recipe = model._require_fitted().recipe

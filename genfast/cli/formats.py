@@ -1,11 +1,11 @@
-"""Chooses the reader or the writer for a path. Pillow and pandas load only when they are needed."""
+"""Chooses the reader or the writer for a path. pandas loads only when it is needed."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from genfast.data.arrays import Form
-from genfast.io import arrays, compression
+from genfast.io import arrays, compression, images
 from genfast.io.image_depth import Levels
 from genfast.io.suffixes import is_csv, is_parquet
 
@@ -27,21 +27,17 @@ def read(
     levels: Levels | None = None,
     known: Collection[str] = (),
     skip: Callable[[Path], bool] = lambda _: False,
-    encoding: str | None = None,
-    header: int | None = None,
-    separator: str | None = None,
+    **csv_options: Any,
 ) -> tuple[Any, dict[str, Any]]:
     """The rows, and a column that says where in `path` each is, unless its position does.
 
     Images are fitted to `shape` and `levels`, and a folder's files for which `skip` is true are
-    left out. A CSV file's cells are text; `known`, `encoding`, `header` and `separator` are as in
-    `tables.read`.
+    left out. A CSV file's cells are text; `known` and `csv_options` are as in `frames.read`.
     """
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist")
     holds_table = is_table(path)
-    layout = {"encoding": encoding, "header": header, "separator": separator}
-    given = [name for name, value in layout.items() if value is not None]
+    given = [name for name, value in csv_options.items() if value is not None]
     if given and (is_parquet(path) or not holds_table):
         raise ValueError("\n".join(f"--{name} is for CSV and TSV files" for name in given))
     if drop and not holds_table:
@@ -51,16 +47,12 @@ def read(
     if key is not None and (holds_table or path.is_dir()):
         raise ValueError("--key is for .npz files")
     if path.is_dir():
-        from genfast.io import images
-
         names, pixels = images.read(path, side, shape, skip, levels)
         return pixels, {"file": names}
     if holds_table:
-        from genfast.tables.files import frames as tables
+        from genfast.tables.files import frames
 
-        frame = tables.read(
-            path, drop, known, encoding=encoding, header=header, separator=separator
-        )
+        frame = frames.read(path, drop, known, **csv_options)
         return frame, {"line": frame.index}
     return arrays.read(path, key), {}
 
@@ -91,3 +83,16 @@ def form_of_output(path: Path) -> Form:
             f"{', '.join(compression.SUFFIXES)}), .parquet or .png, or name a folder for images"
         )
     return _WRITTEN[suffix]
+
+
+def write(path: Path, samples: Any, form: Form, decimals: Mapping[Any, int]) -> None:
+    if form == "array":
+        arrays.write(path, samples)
+    elif form == "table":
+        from genfast.tables.files import frames
+
+        frames.write(path, samples, decimals)
+    elif form == "grid":
+        images.write(path, images.grid(samples))
+    else:
+        images.write_folder(path, samples)

@@ -1,4 +1,4 @@
-"""Reads data for a model that is already trained: new data, or what it was trained on."""
+"""Reads a command's data: to train on, or for a model that is already trained."""
 
 import json
 import os
@@ -16,43 +16,61 @@ from . import formats, run_folder
 
 @dataclass(frozen=True)
 class Source:
-    """Where training data is, and the options that it is read with."""
+    """Where data is, and the options that it is read with."""
 
     path: str
     key: str | None
     drop: list[str]
-    image_size: int | None
-    labels: bool
     encoding: str | None
     header: int | None
     separator: str | None
-    # As --kind takes them.
+    # These are only for training. `kinds` are as --kind takes them.
+    image_size: int | None = None
+    labels: bool = False
     kinds: Sequence[str] = ()
 
     def read(self) -> tuple[Any, Any]:
-        """The rows, and their labels or None."""
+        """The rows to train on, and their labels or None."""
         path = Path(self.path)
         if self.labels and formats.is_table(path):
             raise ValueError(
                 "a table needs no --labels: train without it, and then choose any column's value "
                 "with `genfast sample --given COLUMN=VALUE`"
             )
-        rows, places = formats.read(
-            path,
-            self.key,
-            self.drop,
-            self.image_size,
-            skip=run_folder.is_part_of_a_run,
-            encoding=self.encoding,
-            header=self.header,
-            separator=self.separator,
-        )
-        if formats.is_table(path):
+        rows, places = self._read()
+        if recipes.is_table(rows):
             from genfast.tables.files import csv_values
-            from genfast.tables.options import by_column
 
-            rows = csv_values.for_training(rows, by_column(self.kinds, "--kind", rows.columns))
+            rows = csv_values.for_training(rows, self.kinds_in(rows))
         return rows, formats.read_labels(path, self.key, len(rows), places) if self.labels else None
+
+    def kinds_in(self, table: Any) -> dict[Any, str]:
+        from genfast.tables.options import by_column
+
+        return by_column(self.kinds, "--kind", table.columns)
+
+    def read_for(self, model: GEN) -> tuple[Any, dict[str, Any]]:
+        """Rows in the model's own units, and where in the file or folder each is."""
+        recipe, is_folder = model._require_fitted().recipe, Path(self.path).is_dir()
+        rows, places = self._read(
+            shape=recipe.standardizer.shape,
+            levels=recipe.file_levels() if is_folder else None,
+            known=[*recipe.text_columns, *(recipe.column_names or ())],
+        )
+        if is_folder:
+            black, white = recipe.pixel_range()
+            rows = rows.round() if recipe.as_bytes else black + (white - black) * rows / 255
+        elif recipes.is_table(rows):
+            from genfast.tables.files import csv_values
+
+            trained = recipe.schema.columns if recipe.schema else ()
+            rows = csv_values.for_model(rows, recipe.text_columns, trained)
+        return rows, places
+
+    def _read(self, **options: Any) -> tuple[Any, dict[str, Any]]:
+        options |= {"encoding": self.encoding, "header": self.header, "separator": self.separator}
+        path, skip = Path(self.path), run_folder.is_part_of_a_run
+        return formats.read(path, self.key, self.drop, self.image_size, skip=skip, **options)
 
     def describe(self, run: Path) -> dict[str, Any]:
         """The path is relative, so that a run and its data can move together."""
@@ -72,37 +90,3 @@ def training_rows(run: Path, model: GEN) -> Any:
     except (OSError, ValueError, KeyError, TypeError):
         return None
     return rows if recipes.checksum(rows, y) == model._require_fitted().source_checksum else None
-
-
-def read_for(
-    model: GEN,
-    path: Path,
-    key: str | None,
-    drop: list[str] | None,
-    encoding: str | None,
-    header: int | None,
-    separator: str | None,
-) -> tuple[Any, dict[str, Any]]:
-    """Rows in the model's own units, and where in `path` each is."""
-    recipe = model._require_fitted().recipe
-    rows, places = formats.read(
-        path,
-        key,
-        drop or (),
-        shape=recipe.standardizer.shape,
-        levels=recipe.file_levels() if path.is_dir() else None,
-        known=[*recipe.text_columns, *(recipe.column_names or ())],
-        skip=run_folder.is_part_of_a_run,
-        encoding=encoding,
-        header=header,
-        separator=separator,
-    )
-    if path.is_dir():
-        black, white = recipe.pixel_range()
-        rows = rows.round() if recipe.as_bytes else black + (white - black) * rows / 255
-    elif formats.is_table(path):
-        from genfast.tables.files import csv_values
-
-        trained = recipe.schema.columns if recipe.schema else ()
-        rows = csv_values.for_model(rows, recipe.text_columns, trained)
-    return rows, places

@@ -49,8 +49,9 @@ def claim(
         with group.failing_together():
             # Where nothing can be written there is nobody to keep out, and a run may be finished.
             is_read_only = folder.is_dir() and not os.access(folder, os.W_OK)
-            for name in (MODEL_FILE, CHECKPOINT) if group.is_leader and not is_read_only else ():
-                stack.enter_context(claimed(folder / name, folder))
+            if group.is_leader and not is_read_only:
+                for name in MODEL_FILE, CHECKPOINT:
+                    stack.enter_context(claimed(folder / name, folder))
         with group.failing_together():
             saved = _saved_settings(folder, resume, overwrite, group.is_leader)
         yield saved
@@ -78,19 +79,19 @@ def _saved_settings(
 
 def require_same_run(folder: Path, settings: dict[str, Any], data: Any, y: Any) -> None:
     """Refuses a finished run that is not the one which these settings and data describe."""
-    model, advice = load(folder), "or train anew with --overwrite"
+    model, remedy = load(folder), "or train anew with --overwrite"
     if (checksum := model._require_fitted().source_checksum) is None:
         raise ValueError(
-            f"{folder} is a finished run that does not record its data; use it as it is, {advice}"
+            f"{folder} is a finished run that does not record its data; use it as it is, {remedy}"
         )
     for name, value in settings.items():
         if (used := model.settings[name]) != value:
             raise ValueError(
                 f"{folder} is a finished run with {name}={used!r}, not {value!r}; give the same "
-                f"settings, {advice}"
+                f"settings, {remedy}"
             )
     if checksum != recipes.checksum(data, y):
-        raise ValueError(f"{folder} is a finished run on other data; {SAME_DATA}, {advice}")
+        raise ValueError(f"{folder} is a finished run on other data; {SAME_DATA}, {remedy}")
 
 
 def open_model(path: Path, device: str | None) -> GEN:

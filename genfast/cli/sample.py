@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from genfast.gen.model import GEN
-from genfast.io import arrays, images
+from genfast.io import images
 from genfast.io.locks import claimed
 
 from . import formats, interrupts, options, run_folder
@@ -46,13 +46,17 @@ def sample(
         first = next(output.glob("sample-*.png"), file) if form == "folder" else file
         run_folder.require_free(first, overwrite)
         model = run_folder.open_model(run, device)
-        asked = _asked(model, given) if given else None
-        _require_form(model, count, form)
-        _write(model, model.sample(count, given=asked, seed=seed, inside=inside), form, output)
+        recipe, wanted = model._require_fitted().recipe, _given(model, given) if given else None
+        # What the kind of file cannot hold is refused before it is drawn.
+        recipe.export(model.sample(1, seed=0), form)
+        if form == "grid":
+            images.require_grid_fits(count, recipe.standardizer.shape)
+        samples = recipe.export(model.sample(count, given=wanted, seed=seed, inside=inside), form)
+        formats.write(output, samples, form, recipe.decimals)
     print(f"Wrote {count} rows to {output}")
 
 
-def _asked(model: GEN, given: list[str]) -> Any:
+def _given(model: GEN, given: list[str]) -> Any:
     if model.kinds and (model.labels is None or ("=" in given[0] and given[0] not in model.labels)):
         from genfast.tables.options import by_column
 
@@ -65,24 +69,3 @@ def _asked(model: GEN, given: list[str]) -> Any:
             "for each"
         )
     return given[0]
-
-
-def _require_form(model: GEN, count: int, form: formats.Form) -> None:
-    """What the kind of file cannot hold is refused before it is drawn."""
-    recipe = model._require_fitted().recipe
-    recipe.export(model.sample(1, seed=0), form)
-    if form == "grid":
-        images.require_grid_fits(count, recipe.standardizer.shape)
-
-
-def _write(model: GEN, samples: Any, form: formats.Form, output: Path) -> None:
-    recipe = model._require_fitted().recipe
-    samples = recipe.export(samples, form)
-    if form == "table":
-        from genfast.tables.files import frames as tables
-
-        tables.write(output, samples, recipe.decimals)
-    elif form == "grid":
-        images.write(output, images.grid(samples))
-    else:
-        (arrays.write if form == "array" else images.write_folder)(output, samples)

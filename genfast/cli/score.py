@@ -2,7 +2,8 @@
 
 import sys
 
-from . import interrupts, model_data, options, run_folder
+from . import interrupts, options, run_folder
+from .model_data import Source
 
 
 @interrupts.handled()
@@ -22,7 +23,7 @@ def score(
     from genfast.tables.files import frames as tables
 
     model = run_folder.open_model(run, device)
-    rows, places = model_data.read_for(model, data, key, drop, encoding, header, separator)
+    rows, places = Source(str(data), key, drop or [], encoding, header, separator).read_for(model)
     scores = model.score(rows)
     columns = {"score": scores, "outside": (scores > 0).astype(int), **places}
     # As objects, since a file's name may hold bytes that are not text.

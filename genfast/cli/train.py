@@ -122,16 +122,11 @@ def train(
         run_folder.claim(output, resume, overwrite, group) as saved,
     ):
         model = _Talkative(**(saved or {}) | given, device=where)
-        layout = encoding, header, separator
-        source = Source(str(data), key, drop or [], image_size, labels, *layout, kind or [])
+        csv_options = encoding, header, separator
+        source = Source(str(data), key, drop or [], *csv_options, image_size, labels, kind or [])
         rows, y = source.read()
         if (kind or rule or ignore_rule) and not is_table(rows):
             raise ValueError("--kind, --rule and --ignore-rule are for tables")
-        table: dict[str, Any] = {"rules": rule or (), "ignore_rules": ignore_rule or ()}
-        if kind:
-            from genfast.tables.options import by_column
-
-            table["kinds"] = by_column(kind, "--kind", rows.columns)
         if saved is None:
             run_folder.require_same_run(output, given, rows, y)
             print(f"{output} is finished; there is nothing to resume.")
@@ -146,7 +141,9 @@ def train(
             resume=resume,
             split=split,
             allow_copies=allow_copies,
-            **table,
+            kinds=source.kinds_in(rows) if kind else None,
+            rules=rule or (),
+            ignore_rules=ignore_rule or (),
         )
         if not group.is_leader:
             return

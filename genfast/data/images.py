@@ -35,7 +35,7 @@ class ImageRecipe(ArrayRecipe):
         # A mean over whole images hardly sees static or blur.
         patches = Patches(self._layout, self.standardizer)
         has_patches = patches.per_row > 1 and self.pixel_layout() and self._is_smooth(rows)
-        return [*super().views(rows), *[patches] * bool(has_patches)]
+        return [*super().views(rows), patches] if has_patches else super().views(rows)
 
     def pixel_layout(self) -> ImageLayout | None:
         # Pixels share one range. A table's columns do not, nor a recording's channels.

@@ -17,7 +17,7 @@ from .report import Report
 from .row_sets import Array, RowSets, of_arrays
 from .scores import Details, Scores
 
-_Key = TypeVar("_Key")
+_Name = TypeVar("_Name")
 
 # These bound the time and the memory that a measure takes.
 _MOST_COMPARED, _MOST_LEARNED, _MOST_IMAGES, _LEAST_ROWS = 20_000, 50_000, 5000, 32
@@ -141,7 +141,7 @@ def _count_broken_rules(scores: Sequence[Scores], inputs: RowSets) -> None:
         each.rules, each.broken_rules = by_rule, float(by_row.any(0).mean())
 
 
-def _worst_first(keys: Sequence[_Key], errors: Sequence[Any]) -> list[dict[_Key, float]]:
+def _worst_first(keys: Sequence[_Name], errors: Sequence[Any]) -> list[dict[_Name, float]]:
     """Both sets' errors, ordered by how far the samples' exceed the real rows'."""
     order = np.argsort(np.subtract(errors[1], errors[0]), kind="stable").tolist()
     return [{keys[place]: float(each[place]) for place in order} for each in errors]
@@ -181,24 +181,24 @@ def _overlaps(
     samples, known, held_out = sets
     messages = []
 
-    def add(each: Scores, share: float, finding: str, advice: str) -> None:
+    def add(each: Scores, share: float, finding: str, remedy: str) -> None:
         message = finding.format(share)
         if share >= _MOST_SHARED:
             each.detection = each.utility = None
             message += ", so their detection and utility would mislead and are left out"
-        messages.append(f"{message}. {advice}")
+        messages.append(f"{message}. {remedy}")
 
     if neighbors.shares_rows(samples, held_out if has_train else np.concatenate(sets[1:])):
         is_shared = neighbors.is_copy(samples, inputs.held_out)
         if not has_train:
             is_shared |= neighbors.is_copy(samples, inputs.known)
         finding = "samples and real share rows: {:.1%} of the samples are also real rows"
-        advice = "Give real rows that the samples were neither taken nor learned from."
-        add(scores[0], is_shared.mean(), finding, advice)
+        remedy = "Give real rows that the samples were neither taken nor learned from."
+        add(scores[0], is_shared.mean(), finding, remedy)
     if has_train and neighbors.shares_rows(held_out, known):
         finding = "train and real share rows: {:.1%} of the held-out rows are also training rows"
-        advice = "Set the held-out rows aside before training."
-        add(scores[1], scores[1].copies or 0, finding, advice)
+        remedy = "Set the held-out rows aside before training."
+        add(scores[1], scores[1].copies or 0, finding, remedy)
     return messages
 
 

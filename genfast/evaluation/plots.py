@@ -33,7 +33,7 @@ _STYLE = {
 }
 
 
-class _Bins(NamedTuple):
+class _Groups(NamedTuple):
     codes: list[Array]  # for each set, the bin of each cell
     labels: list[str]
 
@@ -71,7 +71,7 @@ def draw_column(axes: Axes, about: MeasuredColumn, sets: Sequence[Array]) -> Non
     """The samples' distribution over that of real rows."""
     filled = [cells[~np.isnan(cells)] for cells in sets]
     if about.is_category or len(np.unique(np.concatenate(filled))) <= _MOST_BARS:
-        codes, labels = _bins(about, sets, _MOST_BARS)
+        codes, labels = _grouped(about, sets, _MOST_BARS)
         ours, theirs = (np.bincount(c, minlength=len(labels)) * 100 / len(c) for c in codes)
         places = np.arange(len(labels))
         axes.barh(places, theirs, 0.8, color=_HELD_OUT)
@@ -90,7 +90,7 @@ def draw_column(axes: Axes, about: MeasuredColumn, sets: Sequence[Array]) -> Non
 def pair(about: Sequence[MeasuredColumn], sets: Sequence[Array]) -> bytes:
     """The joint shares of two columns, in the samples and in the held-out rows."""
     down, across = (
-        _bins(each, [cells[:, place] for cells in sets], _PAIR_BINS)
+        _grouped(each, [cells[:, place] for cells in sets], _PAIR_BINS)
         for place, each in enumerate(about)
     )
     shares = np.zeros((2, len(down.labels), len(across.labels)))
@@ -144,7 +144,7 @@ def _histograms(axes: Axes, sets: Sequence[Array]) -> Array:
     return edges
 
 
-def _bins(about: MeasuredColumn, sets: Sequence[Array], most: int) -> _Bins:
+def _grouped(about: MeasuredColumn, sets: Sequence[Array], most: int) -> _Groups:
     pooled, show = np.concatenate(sets), functools.partial(_label, about)
     is_empty = np.isnan(pooled)
     values, counts = np.unique(pooled[~is_empty], return_counts=True)
@@ -164,7 +164,7 @@ def _bins(about: MeasuredColumn, sets: Sequence[Array], most: int) -> _Bins:
     codes[is_empty] = len(labels)
     if is_empty.any():
         labels.append("(empty)")
-    return _Bins(np.split(codes, [len(sets[0])]), labels)
+    return _Groups(np.split(codes, [len(sets[0])]), labels)
 
 
 def _label(about: MeasuredColumn, cell: float) -> str:

@@ -89,7 +89,7 @@ def _ways_to_pass_labels(generator: nn.Module, noise_dim: int, classes: int) -> 
     if not classes or _takes_labels(generator):
         return [Adapter(classes)]
     # With no inputs to spare, the label takes the place of up to half of the noise.
-    kept = [noise_dim, *[noise_dim - classes] * (2 * classes <= noise_dim)]
+    kept = [noise_dim, noise_dim - classes] if 2 * classes <= noise_dim else [noise_dim]
     # A wrapper, such as torch.compile's, hides a second argument.
     return [Adapter(classes, noise_kept) for noise_kept in (*kept, None)]
 

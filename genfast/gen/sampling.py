@@ -22,7 +22,8 @@ _ROWS_AT_ONCE = 2048
 def sample(
     fitted: Fitted, count: int, given: Any, rng: torch.Generator | None, inside: bool
 ) -> Any:
-    recipe, labels, generator = fitted.recipe, fitted.labels, fitted.generator.eval()
+    recipe, labels, generator = fitted.recipe, fitted.labels, fitted.generator
+    generator.eval()
     if isinstance(recipe, GeneratorRecipe):
         draws = recipe.draws(generator, labels, given, rng, fitted.scores if inside else None)
     else:

@@ -29,7 +29,9 @@ def image_layout(shape: tuple[int, ...]) -> ImageLayout | None:
         shape = (math.isqrt(shape[0]),) * 2
     if len(shape) == 2:
         shape = (*shape, 1)
-    for axis in (2, 0) if len(shape) == 3 else ():
+    if len(shape) != 3:
+        return None
+    for axis in 2, 0:
         height, width = shape[:2] if axis else shape[1:]
         if shape[axis] in (1, 3, 4) and min(height, width) >= LEAST_SIDE:
             return ImageLayout(height, width, shape[axis], axis)

@@ -55,7 +55,7 @@ class Bins:
         different = cells if counted is None else cells[counted]
         lows, highs = ranges = ranges_of(different, most_bins)
         is_repeating = repeats_values(counts, _VALUES_OF_A_BIN * most_bins)
-        smoothed = smoothed_counts(values, counts) if is_repeating and len(values) else counts
+        smoothed = smoothed_counts(values, counts) if is_repeating else counts
         weights = np.bincount(ranges.nearest(values), smoothed)[: len(lows)].astype(float)
         if len(lows) < 3:
             return cls._unordered(lows, highs, weights, len(cells))
@@ -189,7 +189,7 @@ def _after_gaps(lows: Cells, highs: Cells) -> Codes:
     return 1 + widest[are_wide(lows, highs)[widest]]
 
 
-def _run_starts(counts: NDArray[np.number], most: int, is_alone: NDArray[np.bool_]) -> Codes:
+def _run_starts(counts: NDArray[np.number], most: int, is_alone: Flags) -> Codes:
     """Groups neighbours into about `most` runs."""
     if len(counts) <= most:
         return np.arange(len(counts))

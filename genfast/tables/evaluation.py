@@ -35,7 +35,7 @@ def row_sets(
     # A model may have learned identifiers as data, so its kinds do not settle which there are.
     private = identifiers_in(source) if schema or kinds else []
     if schema is None:
-        with warnings.catch_warnings(action="ignore"):  # they are advice for training
+        with warnings.catch_warnings(action="ignore"):  # they concern training
             schema, _ = Schema.of(source, kinds)
     samples, *real = (
         LazyRows(len(frame), functools.partial(_cells, schema, name, frame))

@@ -16,8 +16,10 @@ _ROUND_MULTIPLES = 5, 10, 50, 100, 500, 1000
 
 def smoothed_counts(values: Cells, counts: NDArray[np.int64]) -> Cells:
     """Shrinks each count towards those of its equally round neighbours, as people round values."""
-    smoothed, roundness = counts.astype(float), _roundness(values)
-    for level in np.unique(roundness) if len(values) > _LEAST_VALUES else ():
+    smoothed = counts.astype(float)
+    if len(values) <= _LEAST_VALUES:
+        return smoothed
+    for level in np.unique(roundness := _roundness(values)):
         own = smoothed[is_alike := roundness == level]
         if len(own) > _NEIGHBOURS + 1:
             around = np.r_[np.ones(_NEIGHBOURS), 0, np.ones(_NEIGHBOURS)]

@@ -43,6 +43,18 @@ def test_every_sample_keeps_the_rules_even_from_a_poor_generator(model, tmp_path
         pd.testing.assert_series_equal(samples.dtypes, orders().dtypes)
 
 
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [(DATA, "fell inside the ball"), (ANIMALS, "could be used")],
+    ids=["array", "table"],
+)
+def test_sampling_gives_up_if_no_row_is_inside(data, cause):
+    model = brief().fit(data)
+    model.ball.radius_sq.fill_(-1)
+    with pytest.raises(RuntimeError, match=f"only 0 of .* samples {cause}"):
+        model.sample(5, inside=True)
+
+
 def test_a_saved_or_pickled_model_is_the_same(model, tmp_path):
     model.save(tmp_path)
     samples = model.sample(50, given={"town": "B"}, seed=1)

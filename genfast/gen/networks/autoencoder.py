@@ -37,7 +37,8 @@ class Encoder(nn.Module):
             height, width = _halved(layout, len(widths))
             flat = widths[-1] * height * width
             right, below = -layout.width % 2 ** len(widths), -layout.height % 2 ** len(widths)
-            layers += [nn.ZeroPad2d((0, right, 0, below))] * bool(right or below)
+            if right or below:
+                layers += [nn.ZeroPad2d((0, right, 0, below))]
             for inputs, outputs in itertools.pairwise([layout.channels, *widths]):
                 layers += [nn.Conv2d(inputs, outputs, 4, 2, 1), nn.LeakyReLU(0.2)]
         layers += [nn.Flatten(), nn.Linear(flat, HIDDEN), nn.LeakyReLU(0.2)]

@@ -84,7 +84,7 @@ def as_rows(samples: Tensor, noise: Tensor, shape: tuple[int, ...], adapter: Ada
             f"but the data needs {expected}"
         )
     if adapter.channels_moved:
-        samples = samples.movedim(*(1, -1)[:: adapter.channels_moved])
+        samples = samples.movedim(1, -1) if adapter.channels_moved > 0 else samples.movedim(-1, 1)
     if (adapter.factor, adapter.shift) != (1, 0):
         samples = samples * adapter.factor + adapter.shift
     return samples.reshape(expected)

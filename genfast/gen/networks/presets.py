@@ -92,4 +92,6 @@ def _convolutions(noise_dim: int, layout: ImageLayout) -> nn.Sequential:
     layers += [to_pixels := nn.ConvTranspose2d(last, layout.channels, 4, 2, 1)]
     # Static in the first images would stay, since the network in front hardly sees it.
     nn.init.normal_(to_pixels.weight, std=1e-3)
-    return nn.Sequential(*layers, *[_ChannelsLast()] * bool(layout.channel_axis))
+    if layout.channel_axis:
+        layers += [_ChannelsLast()]
+    return nn.Sequential(*layers)

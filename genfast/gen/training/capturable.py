@@ -26,7 +26,7 @@ class HostWatch(TorchDispatchMode):
 
     def _waits(self, op: Any, args: Any, result: Any) -> bool:
         if op in (_aten._to_copy.default, _aten.copy_.default):
-            source = args[op is _aten.copy_.default]
+            source = args[1] if op is _aten.copy_.default else args[0]
             return isinstance(source, Tensor) and source.device != result.device
         if op is _aten.lift_fresh.default:
             # All that shows of torch.tensor(...), which copies from the host.

@@ -104,7 +104,19 @@ class TrainingLoop:
         state = {**state, "rng": self.rng}
         parts = {f"{phase}.{name}": part for name, part in state.items() if part is not None}
         done = self._about["steps_done"].get(phase, 0)
-        for name, part in parts.items() if done else ():
+        if done:
+            self._load(parts)
+        # A fit's first step is saved at once.
+        due = time.monotonic() + (_SECONDS_BETWEEN_CHECKPOINTS if self._tensors else 0)
+        for step in self._progress(range(done, count), phase):
+            yield step
+            is_due = step + 1 == count or ((step + 1) % every == 0 and time.monotonic() >= due)
+            if self._path and is_due and self._group.is_leader:
+                self._save(self._path, parts, phase, step + 1)
+                due = time.monotonic() + _SECONDS_BETWEEN_CHECKPOINTS
+
+    def _load(self, parts: dict[str, Stateful]) -> None:
+        for name, part in parts.items():
             saved = storage.group(self._tensors, name)
             if not saved and name.endswith(DEVICE_RNG):
                 continue
@@ -116,14 +128,6 @@ class TrainingLoop:
                 raise ValueError(
                     f"{self._path} was written for another generator or kind of device ({error})"
                 ) from None
-        # A fit's first step is saved at once.
-        due = time.monotonic() + (_SECONDS_BETWEEN_CHECKPOINTS if self._tensors else 0)
-        for step in self._progress(range(done, count), phase):
-            yield step
-            is_due = step + 1 == count or ((step + 1) % every == 0 and time.monotonic() >= due)
-            if self._path and is_due and self._group.is_leader:
-                self._save(self._path, parts, phase, step + 1)
-                due = time.monotonic() + _SECONDS_BETWEEN_CHECKPOINTS
 
     def _save(self, path: Path, parts: dict[str, Stateful], phase: str, done: int) -> None:
         tensors = {

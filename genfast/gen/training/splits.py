@@ -229,8 +229,9 @@ class FrequencySplit(Unsplit):
 
     def keep_in_step(self, modules: Iterable[torch.nn.Module], step: int) -> None:
         # Every rank repeats their updates, and devices may round those differently.
-        for module in modules if (step + 1) % self._STEPS_BETWEEN_COPIES == 0 else ():
-            self.group.follow_leader(module)
+        if (step + 1) % self._STEPS_BETWEEN_COPIES == 0:
+            for module in modules:
+                self.group.follow_leader(module)
 
 
 def split_named(name: SplitName | None, device: torch.device) -> Unsplit:

@@ -107,14 +107,14 @@ def summarize(
     if plan.own_loss or not settings.generator_steps:
         return summary, generated
     # A recipe's first view is the standardised row, which without an encoder is the ball's.
-    views = [WholeRow(summary.to_ball), *views[encoder is None :]]
+    views = [WholeRow(summary.to_ball), *(views[1:] if encoder is None else views)]
     if not settings.trained_frequencies:
         mean = torch.zeros_like(shared.ball.center)
         for chunk in points.chunks():
             mean += shared.feature_sum(chunk) / len(points)
         summary = replace(summary, mean_embedding=mean)
         # The ball's own frequencies match the first view, but they do not see labels.
-        views = views[data.labels is None :]
+        views = views if data.labels else views[1:]
     return _with_views(summary, views, generated, data.row_labels, loop), generated
 
 
@@ -172,10 +172,8 @@ def _with_views(
     summary: Summary, views: list[View], rows: Rows, labels: Tensor | None, loop: TrainingLoop
 ) -> Summary:
     settings, classes = summary.settings, len(summary.labels or ())
-    rng, count = (
-        torch.Generator().manual_seed(seed_of("views", settings)),
-        settings.trained_frequencies,
-    )
+    rng = torch.Generator().manual_seed(seed_of("views", settings))
+    count = settings.trained_frequencies
     scaled = [ScaledView.of(view, rows, classes, bool(count), loop.rng) for view in views]
     if not count:
         fixed = [(each, embedded(each, rows, labels, settings, loop, rng)) for each in scaled]

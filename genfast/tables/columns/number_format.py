@@ -61,7 +61,7 @@ def decimal_marks(texts: pd.Series) -> str:
     return ".," if (point & comma & is_marked).any() else ""
 
 
-class _Form(NamedTuple):
+class _Spelling(NamedTuple):
     """What texts of one shape share. The sign is 0 if they are not numbers."""
 
     sign: int = 0
@@ -130,6 +130,7 @@ class NumberFormat:
 
     def write(self, numbers: Cells) -> list[str]:
         marks = str.maketrans({",": self.group, ".": self.mark})
+        below, zero, above = self.templates
 
         def written(number: float) -> str:
             digits = repr(abs(number))
@@ -138,7 +139,7 @@ class NumberFormat:
             whole, _, places = digits.partition(".")
             places = places.rstrip("0").ljust(self.least_places, "0")
             digits = f"{int(whole):,}.{places}".rstrip(".").translate(marks)
-            return self.templates[(number > 0) + (number >= 0)].format(digits)
+            return (above if number > 0 else zero if number == 0 else below).format(digits)
 
         return [*map(written, numbers.tolist())]
 
@@ -163,13 +164,13 @@ def _split(texts: pd.Series, mark: str) -> pd.DataFrame:
     strings = texts.tolist()
     codes, shapes = pd.factorize(np.array([text.translate(_SHAPE) for text in strings], object))
     found = pc.extract_regex(pa.array(shapes, pa.string()), _pattern(mark)).to_pylist()
-    forms = [_Form.of(**parts) if parts else _Form() for parts in found]
+    forms = [_Spelling.of(**parts) if parts else _Spelling() for parts in found]
     digits = str.maketrans(dict.fromkeys(f".,{_GROUPS}", "") | {mark: "."})
 
-    def number(text: str, form: _Form) -> float:
+    def number(text: str, form: _Spelling) -> float:
         core = text[form.start : len(text) - form.tail]
         return form.sign * float(core.translate(digits)) if form.sign else np.nan
 
     numbers = np.fromiter(map(number, strings, map(forms.__getitem__, codes)), float, len(codes))
-    parts = pd.DataFrame(forms, columns=_Form._fields)[["template", "unit", "group", "places"]]
+    parts = pd.DataFrame(forms, columns=_Spelling._fields)[["template", "unit", "group", "places"]]
     return parts.astype(object).take(codes).reset_index(drop=True).assign(number=numbers)

@@ -136,7 +136,7 @@ def _header_place(rows: Sequence[Row]) -> int:
     if is_level and all(_like_data(rows[start:])):
         return start - 1
     is_fuller = start + 2 < len(rows) and filled[start + 1] > filled[start]
-    return start + (is_fuller and not any(_like_data(rows[start + 1 :])))
+    return start + 1 if is_fuller and not any(_like_data(rows[start + 1 :])) else start
 
 
 def _columns(rows: Sequence[Row]) -> Iterator[tuple[str, Row]]:

@@ -40,7 +40,7 @@ class ColumnGroup(nn.Module):
             basis = torch.cat([own, _stacked(filled, 0), scores, scores**2], 2)
             self.register_buffer("basis", basis, persistent=False)
         inputs = shares.new_empty(len(columns), features, width).normal_(std=_FIRST_SPREAD)
-        outputs = features + 2 * self.is_ordered
+        outputs = features + 2 if self.is_ordered else features
         self.inputs = nn.Parameter(inputs)
         self.outputs = nn.Parameter(shares.new_zeros(len(columns), width, outputs))
         self.bias = nn.Parameter(shares.new_zeros(len(columns), 1, outputs))

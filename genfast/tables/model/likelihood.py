@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -35,7 +36,7 @@ class Likelihood(nn.Module):
         # The columns that have lone bins. Their cells are in the same order as the training rows.
         self._mixed = is_lone.any(0).nonzero()[:, 0]
         self._donors, self._is_lone = (x[:, self._mixed].roll(-count, 0) for x in (codes, is_lone))
-        self._least_decay = sorted([*_LEAST_DECAYS, _DECAY_TIMES_ROWS / len(codes)])[1]
+        self._least_decay = float(np.clip(_DECAY_TIMES_ROWS / len(codes), *_LEAST_DECAYS))
         self.decay = nn.Buffer(network.offsets.new_full((), self._least_decay))
         # So far the network knows only each column's shares, so this gap is chance.
         self._first_gap, self._entropy = self._gap()

@@ -81,7 +81,8 @@ def candidates(schema: Schema, cells: Cells, is_lone: Flags, evidence: float) ->
         order = amounts.argsort(kind="stable")[: np.count_nonzero(~np.isnan(amounts))]
         for at, key in keys:
             if 0 < abs(at - place) <= _MOST_PAIRS // len(columns):
-                found += _limits(key, own, evidence) if len(own.counts) > 1 else ()
+                if len(own.counts) > 1:
+                    found += _limits(key, own, evidence)
                 if own.column.is_ordered and len(own.values) < len(own.counts):
                     found += _edges(key, own.column, amounts, is_lone[:, place], order, evidence)
     full = [p for p, c in enumerate(columns) if c.is_ordered and not np.isnan(cells[:, p]).any()]

@@ -57,7 +57,8 @@ class Objective(nn.Module):
             for parameter, other in zip(term.parameters(), others, strict=True):
                 parameter.grad = other
             direction += gradient * (term.weight / self._updated(running, gradient))
-            matchings += [] if found.matching is None else [found.matching.detach()]
+            if found.matching is not None:
+                matchings.append(found.matching.detach())
             hinge = hinge if found.hinge is None else found.hinge
         self._train_frequencies(drawn[-1])
         return Losses((batch.samples * direction).sum(), torch.stack(matchings).sum(), hinge)

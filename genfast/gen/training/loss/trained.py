@@ -31,10 +31,8 @@ class TrainedMatching(Term):
         self.scaled, self.freq = scaled, nn.Parameter(freq.clone())
         self._longest, self._ones = freq.norm(dim=1, keepdim=True), freq.new_ones(scaled.dims)
         self._count = self.batch_size * scaled.view.per_row
-        self.gap, self.limits = (
-            nn.Buffer(freq.new_zeros(2 * len(freq))),
-            nn.Buffer(self._longest.clone()),
-        )
+        self.gap = nn.Buffer(freq.new_zeros(2 * len(freq)))
+        self.limits = nn.Buffer(self._longest.clone())
 
     def draw(self, step: int, rng: torch.Generator) -> Any:
         return self._choices(self.scaled, rng), averaging_rate(step)

@@ -73,7 +73,7 @@ class Pattern:
         if (len(real) <= _FEW and len(start) > _LONGEST_TAG) or "/" in start[_LONGEST_TAG:]:
             start = ""
         rests = [text[len(start) : _LONGEST] for text in sample]
-        shape = pd.Series([*map(_shape, rests)]).mode()[0]
+        shape = pd.Series(["".join(map(_slot, rest)) for rest in rests]).mode()[0]
         for slot in "xX":
             if set("".join(rests)) - {"-"} == set(_ALPHABETS[slot]):
                 shape = re.sub("[9aA]", slot, shape)
@@ -119,14 +119,9 @@ class Pattern:
         return self.prefix + letters.view(f"U{letters.shape[1]}")[:, 0].astype(object) + self.suffix
 
 
-def _shape(text: str) -> str:
-    return "".join(
-        "9"
-        if c.isdigit()
-        else "A"
-        if c.isupper()
-        else "a"
-        if c.isalpha() or not c.isprintable()
-        else c
-        for c in text
-    )
+def _slot(char: str) -> str:
+    if char.isdigit():
+        return "9"
+    if char.isupper():
+        return "A"
+    return "a" if char.isalpha() or not char.isprintable() else char

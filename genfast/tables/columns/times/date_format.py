@@ -177,9 +177,10 @@ class DateFormat:
             others = (replace(best, written=best.written.replace(field, v)) for v in variants)
             best = max([best, *others], key=likeness)
         # Where no text shows whether the day is padded, it goes with the month, and the reverse.
-        for field in ("d", "m") if re.search("%-[dm]", best.written) else ():
-            other = replace(best, written=best.written.replace(f"%{field}", f"%-{field}"))
-            best = max([other, best], key=likeness)
+        if re.search("%-[dm]", best.written):
+            for field in "dm":
+                other = replace(best, written=best.written.replace(f"%{field}", f"%-{field}"))
+                best = max([other, best], key=likeness)
         return best
 
 
@@ -254,7 +255,8 @@ def _swapped(pattern: str) -> str:
 def _field(date: pd.Timestamp, field: str) -> str:
     text, flag = date.strftime(f"%{field[-1]}"), field[1:-1]
     if flag.isdigit():
-        return text.ljust(9, "0")[: int(flag) + (field[-1] == "z")]
+        # An offset's sign is no digit.
+        return text[: int(flag) + 1] if field[-1] == "z" else text.ljust(9, "0")[: int(flag)]
     variants = {"-": text.removeprefix("0"), "^": text.upper(), "_": text.lower()}
     variants[":"] = f"{text[:3]}:{text[3:]}"
     return variants.get(flag, text.zfill(4) if field == "%Y" else text)
