@@ -1,4 +1,4 @@
-"""Keeps a layer the same on all the ranks of a DistributedDataParallel.
+"""Keeps a layer the same on all the ranks of a DistributedDataParallel, and sums over them.
 
 The wrapper may be told to leave buffers alone, such as random frequencies. And it averages only the
 gradients that follow a call of its own. Either would let the ranks differ in silence.
@@ -26,13 +26,16 @@ class _Calls:
 
 @functools.cache
 def watch_wrappers() -> None:
-    """From now on, a layer that is wrapped has its `_when_wrapped` called."""
+    """From now on, a layer that is wrapped has its `_adopt_group` and `_when_wrapped` called."""
 
     def on_wrapping(wrapper: nn.Module, _: str, wrapped: nn.Module | None) -> None:
         if not (isinstance(wrapper, DistributedDataParallel) and wrapped is not None):
             return
-        for layer in wrapped.modules() if dist.get_world_size(wrapper.process_group) > 1 else ():
-            if notify := getattr(type(layer), "_when_wrapped", None):
+        has_others = dist.get_world_size(wrapper.process_group) > 1
+        for layer in wrapped.modules():
+            if adopt := getattr(type(layer), "_adopt_group", None):
+                adopt(layer, wrapper.process_group)
+            if has_others and (notify := getattr(type(layer), "_when_wrapped", None)):
                 notify(layer, wrapper)
 
     register_module_module_registration_hook(on_wrapping)
@@ -51,3 +54,30 @@ def require_averaging(wrapper: nn.Module, parameter: Tensor, remedy: str) -> Non
 
     wrapper.register_forward_pre_hook(calls)
     weakref.finalize(wrapper, parameter.register_post_accumulate_grad_hook(require_call).remove)
+
+
+def count_ranks(group: Any) -> int:
+    """None stands for all ranks, here and below. A program that is not distributed has one."""
+    return dist.get_world_size(group) if dist.is_available() and dist.is_initialized() else 1
+
+
+def first_ranks(tensor: Tensor, group: Any) -> Tensor:
+    """The first rank's tensor, by way of a sum, since torch.compile cannot trace a broadcast."""
+    return summed_over_ranks(torch.zeros_like(tensor) if dist.get_rank(group) else tensor, group)
+
+
+def summed_over_ranks(tensor: Tensor, group: Any) -> Tensor:
+    """Its gradient is summed too, so the ranks' gradients average to that of their mean loss."""
+    return _Sum.apply(tensor, group)
+
+
+class _Sum(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, tensor: Tensor, group: Any) -> Tensor:
+        ctx.group, total = group, tensor.clone(memory_format=torch.contiguous_format)
+        dist.all_reduce(total, group=group)
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return _Sum.apply(grad, ctx.group), None

@@ -60,6 +60,16 @@ def has_saved_tensor_hooks() -> bool:
     return _C._autograd._top_saved_tensors_default_hooks(True) is not None
 
 
+def may_be_recomputed() -> bool:
+    """Activation checkpointing runs a call under such hooks, or within a Function's `forward`."""
+    in_function = not (_C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+    return in_function or has_saved_tensor_hooks()
+
+
+def in_backward() -> bool:
+    return _C._current_graph_task_id() != -1
+
+
 def in_forward_mode() -> bool:
     return forward_ad._current_level >= 0
 

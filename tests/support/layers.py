@@ -68,3 +68,12 @@ def values_and_gradients(call, x, parameters):
     x = x.clone().requires_grad_()
     outputs = call(x)
     return outputs, torch.autograd.grad(sum(out.sin().sum() for out in outputs), [x, *parameters])
+
+
+def plain_sigreg(z, directions):
+    """The definition, which shares no code with the layer."""
+    t = torch.linspace(0, 3, 17, dtype=directions.dtype, device=z.device)
+    normal = (-t.square() / 2).exp()
+    phases = (z @ directions.T)[..., None] * t
+    errors = (phases.cos().mean(-3) - normal).square() + phases.sin().mean(-3).square()
+    return z.shape[-2] * 2 * torch.trapezoid(errors * normal, t).mean()
