@@ -130,8 +130,12 @@ class Bundles {
 
   Phases<T> phases_of(Worker<T>& worker, const Tile& tile, const Contraction<T>& c) const {
     if (!c.phases) return worker.project(tile, worker.cos(tile));
-    const Index panel = groups_of(worker).begin / kLanes<T> * worker.panels() + tile.panel;
-    T* const kept = c.phases + (panel * p_.frequencies + tile.block.begin) * kPanel<T>;
+    // Tiles lie in the order of their use.
+    const Index size = tile.block.size() * kPanel<T>;
+    const Index rows_before =
+        groups_of(worker).begin / kLanes<T> * p_.frequencies + tile.block.begin;
+    T* const kept = c.phases + rows_before * worker.panels() * kPanel<T> + tile.panel * size;
+    worker.fetch_soon({kept + size, size * Index(sizeof(T))});
     return c.phases_are_filled ? Phases<T>{kept} : worker.project(tile, kept);
   }
 

@@ -52,8 +52,20 @@ class Prefetcher {
   std::uintptr_t next_, stride_;
 };
 
+// One term of a product: a number times a pack. bfloat16.h has another kind.
+struct PlainTerm {
+  template <class T, int N>
+  static GENFAST_INLINE Pack<T, N> first(T a, const Pack<T, N>& b) {
+    return Pack<T, N>::all(a) * b;
+  }
+  template <class T, int N>
+  static GENFAST_INLINE Pack<T, N> add(T a, const Pack<T, N>& b, const Pack<T, N>& sum) {
+    return multiply_add(Pack<T, N>::all(a), b, sum);
+  }
+};
+
 // Calls finish(first, sums) for each group of rows of a @ b, while its sums are still in registers.
-template <class T, int N, class Step, class Finish>
+template <class T, int N, class Term = PlainTerm, class Step, class Finish>
 GENFAST_INLINE void multiply_in_registers(const Scalars<T> a, const Vectors<const T> b, Index rows,
                                           Index depth, const Step& step, const Finish& finish) {
   using P = Pack<T, N>;
@@ -64,14 +76,14 @@ GENFAST_INLINE void multiply_in_registers(const Scalars<T> a, const Vectors<cons
       const T* column = a.data + first * a.row_step;
       P sums[kRows], next = P::at(b.data);
       GENFAST_UNROLL
-      for (int r = 0; r < kRows; ++r) sums[r] = P::all(column[r * a.row_step]) * next;
+      for (int r = 0; r < kRows; ++r) sums[r] = Term::first(column[r * a.row_step], next);
       const T* row = b.data;
       const auto add_next = [&]() GENFAST_INLINE_LAMBDA {
         next = P::at(row += b.row_step);
         column += a.depth_step;
         GENFAST_UNROLL
         for (int r = 0; r < kRows; ++r) {
-          sums[r] = multiply_add(P::all(column[r * a.row_step]), next, sums[r]);
+          sums[r] = Term::add(column[r * a.row_step], next, sums[r]);
         }
       };
       // Two at a time, because counting and prefetching take issue slots from the arithmetic.
@@ -89,12 +101,12 @@ GENFAST_INLINE void multiply_in_registers(const Scalars<T> a, const Vectors<cons
   run(Count<1>{});
 }
 
-template <class T, int N>
+template <class T, int N, class Term>
 __attribute__((noinline)) void multiply_strip(Scalars<T> a, Vectors<const T> b, Index rows,
                                               Index depth, Vectors<T> c, bool add,
                                               Prefetcher& shared) {
   Prefetcher prefetcher = shared;
-  multiply_in_registers<T, N>(
+  multiply_in_registers<T, N, Term>(
       a, b, rows, depth, [&]() GENFAST_INLINE_LAMBDA { prefetcher.step(); },
       [=](Index first, auto& sums) GENFAST_INLINE_LAMBDA {
         T* const to = c.data + first * c.row_step;
@@ -110,7 +122,7 @@ __attribute__((noinline)) void multiply_strip(Scalars<T> a, Vectors<const T> b, 
 }
 
 // c (rows × vectors) = a (rows × depth) @ b (depth × vectors), added to c if `add`.
-template <class T>
+template <class T, class Term = PlainTerm>
 void multiply(Scalars<T> a, Vectors<const T> b, Index rows, Index depth, Index vectors,
               Vectors<T> c, bool add, Upcoming upcoming = {}) {
   const Index slab = slab_depth(depth);
@@ -119,7 +131,7 @@ void multiply(Scalars<T> a, Vectors<const T> b, Index rows, Index depth, Index v
   for (Index k = 0; k < depth; k += slab) {
     for (Index v = 0; v < vectors; v += kProductVectors) {
       with_count<kProductVectors>(vectors - v, [&](auto n) {
-        multiply_strip<T, decltype(n)::value>(
+        multiply_strip<T, decltype(n)::value, Term>(
             {a.data + k * a.depth_step, a.row_step, a.depth_step},
             {b.data + k * b.row_step + v * kLanes<T>, b.row_step}, rows, min(slab, depth - k),
             {c.data + v * kLanes<T>, c.row_step}, add || k > 0, prefetcher);

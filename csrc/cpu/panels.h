@@ -5,7 +5,7 @@
 // holds one value for each stream row of a block and each lane of a panel.
 #pragma once
 
-#include "bfloat16.h"
+#include "matmul.h"
 
 namespace genfast {
 namespace {
@@ -204,9 +204,8 @@ class LaneTotals {
   T* panel(Index p) const { return recent_ + p * width_ * kPanel<T>; }
 
   // Adds weights.T @ values, where `weights` has a row of `width` entries for each stream row.
-  void add(const Tile& tile, const T* values, Scalars<T> weights, bool rounds = false,
-           Upcoming upcoming = {}) {
-    multiply<T>(rounds, weights, {values, kPanel<T>}, width_, tile.block.size(), tile.vectors,
+  void add(const Tile& tile, const T* values, Scalars<T> weights, Upcoming upcoming = {}) {
+    multiply<T>(weights, {values, kPanel<T>}, width_, tile.block.size(), tile.vectors,
                 {panel(tile.panel), kPanel<T>}, true, upcoming);
   }
 
@@ -262,11 +261,11 @@ class StreamTotals {
   }
 
   // Adds values @ weights. A block's tiles come in order, and its first one restarts the totals.
-  void add(const Tile& tile, const T* values, const Panels<T>& weights, bool rounds = false) {
+  void add(const Tile& tile, const T* values, const Panels<T>& weights) {
     if (is_wide<T>(width_)) {
-      return multiply<T>(rounds, {values, kPanel<T>, 1}, weights.panel_rows(tile.panel),
-                         tile.block.size(), tile.lanes.size(), row_step_ / kLanes<T>,
-                         {totals_, row_step_}, tile.panel > 0);
+      return multiply<T>({values, kPanel<T>, 1}, weights.panel_rows(tile.panel), tile.block.size(),
+                         tile.lanes.size(), row_step_ / kLanes<T>, {totals_, row_step_},
+                         tile.panel > 0);
     }
     with_pack<T>(tile, [&](auto pack) {
       using P = decltype(pack);
@@ -296,6 +295,8 @@ class StreamTotals {
   Column column(const Tile& tile, Index k) const {
     return {totals_ + k * kLanes<T>, row_step_, tile.panel == 0};
   }
+
+  Vectors<T> wide_totals() const { return {totals_, row_step_}; }
 
   // Of one column: the totals of stream row j, still spread over a vector's lanes.
   Vec<T> spread(Index j) const { return load<T>(totals_ + j * row_step_); }

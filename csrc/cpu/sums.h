@@ -33,8 +33,9 @@ class KeptPhases {
 
   // For a tile of unpicked rows.
   Phases<T> project(Worker<T>& worker, const Tile& tile) const {
-    T* phases = tile.lanes.end <= rows_ ? at(tile.lanes.begin, tile.block.begin) : worker.cos(tile);
-    return worker.project(tile, phases);
+    if (tile.lanes.end > rows_) return worker.project(tile, worker.cos(tile));
+    fetch_next(worker, tile);
+    return worker.project(tile, at(tile.lanes.begin, tile.block.begin));
   }
 
   // Finds a tile's phases again. Picked rows ascend.
@@ -42,7 +43,10 @@ class KeptPhases {
     const Operand<T>& rows = worker.sweep().lanes;
     T* phases = worker.cos(tile);
     if (rows.source(tile.lanes.end - 1) >= rows_) return worker.project(tile, phases);
-    if (!rows.pick) return {at(tile.lanes.begin, tile.block.begin)};
+    if (!rows.pick) {
+      fetch_next(worker, tile);
+      return {at(tile.lanes.begin, tile.block.begin)};
+    }
     fill_zero(phases, tile.block.size() * kPanel<T>);
     for (Index lane = 0; lane < tile.lanes.size(); ++lane) {
       const T* from = at(rows.pick[tile.lanes.begin + lane], tile.block.begin);
@@ -53,6 +57,14 @@ class KeptPhases {
   }
 
  private:
+  void fetch_next(Worker<T>& worker, const Tile& tile) const {
+    const bool is_last = tile.panel + 1 == worker.panels();
+    if (!is_last && tile.lanes.end >= rows_) return;
+    const T* next =
+        is_last ? at(worker.lanes().begin, tile.block.end) : at(tile.lanes.end, tile.block.begin);
+    worker.fetch_soon({next, kBlockRows * kPanel<T> * Index(sizeof(T))});
+  }
+
   T* at(Index row, Index frequency) const {
     return data_ + (row / kPanel<T> * frequencies_ + frequency) * kPanel<T> + row % kPanel<T>;
   }

@@ -7,6 +7,7 @@
 // added in a fixed order.
 #pragma once
 
+#include "bfloat16.h"
 #include "hadamard.h"
 
 namespace genfast {
@@ -51,7 +52,10 @@ struct Sweep {
   // Workers' ranges of the stream start at multiples of this.
   Index grain() const { return max(kProductRows, stream.hadamard_block); }
 
-  bool rounds() const { return lanes.is_rounded || stream.is_rounded; }
+  bool rounds() const {
+    return RoundedProducts<T>::kExist && (lanes.is_rounded || stream.is_rounded) &&
+           stream.count > kMostUnpackedRows && is_wide<T>(lanes.width);
+  }
 
   bool packs_lanes() const {
     return stream.count > kMostUnpackedRows || lanes.width <= kMostShallowDepth || stream_grad ||
@@ -95,6 +99,9 @@ class Worker {
     const Index depth = sweep.lanes.width;
     if (sweep.packs_lanes()) packed_.allocate(panels, depth, sweep.stream_grad);
     tiles_.allocate(2 * block_rows * kPanel<T> * (sweep.whole_columns ? panels : 1));
+    if_rounded([&](auto& products) {
+      products.allocate(panels, block_rows, depth, sweep.lane_grad, sweep.stream_grad);
+    });
     if (is_hadamard()) hadamard.allocate(sweep.stream, panels);
     if (sweep.stream.scale) scaled_block_.allocate(block_rows * depth);
     const Index columns = sweep.lane_weights.width;
@@ -113,6 +120,7 @@ class Worker {
     lanes_ = lanes;
     if (lanes.size() == 0) return;
     if (sweep_->packs_lanes()) packed_.pack(sweep_->lanes, lanes);
+    if_rounded([&](auto& products) { products.take_lanes(packed_, lanes.size()); });
     if (sweep_->lane_weights.data) lane_weights.pack(sweep_->lane_weights, lanes);
     if (is_bounded()) {
       lane_reach_ = depth() * largest_magnitude(packed_.panel(0), panels() * depth() * kPanel<T>);
@@ -164,10 +172,11 @@ class Worker {
       return {packed_.panel(tile.panel), block_data_, depth()};
     }
     const Index rows = block_.size();
-    if (sweep_->packs_lanes()) {
-      multiply<T>(sweep_->rounds(), {block_data_, depth(), 1},
-                  {packed_.panel(tile.panel), kPanel<T>}, rows, depth(), tile.vectors,
-                  {phases, kPanel<T>}, false, take_upcoming());
+    if (sweep_->rounds()) {
+      if_rounded([&](auto& products) { products.project(tile, phases, take_upcoming()); });
+    } else if (sweep_->packs_lanes()) {
+      multiply<T>({block_data_, depth(), 1}, {packed_.panel(tile.panel), kPanel<T>}, rows, depth(),
+                  tile.vectors, {phases, kPanel<T>}, false, take_upcoming());
     } else {
       multiply_unpacked(block_data_, rows, sweep_->lanes, tile.lanes, phases);
     }
@@ -186,11 +195,20 @@ class Worker {
       if (sweep_->lane_grad) hadamard.pull_back(tile, slopes, lane_grad.panel(tile.panel));
       return;
     }
-    const bool rounds = sweep_->rounds();
-    if (sweep_->lane_grad) {
-      lane_grad.add(tile, slopes, {block_data_, 1, depth()}, rounds, take_upcoming());
+    if (sweep_->rounds()) {
+      return if_rounded([&](auto& products) {
+        if (sweep_->lane_grad)
+          products.add_lane_grad(tile, slopes, lane_grad.panel(tile.panel), take_upcoming());
+        if (stream_grad) products.add_stream_grad(tile, slopes, block_grad_.wide_totals());
+      });
     }
-    if (stream_grad) block_grad_.add(tile, slopes, packed_, rounds);
+    if (sweep_->lane_grad) lane_grad.add(tile, slopes, {block_data_, 1, depth()}, take_upcoming());
+    if (stream_grad) block_grad_.add(tile, slopes, packed_);
+  }
+
+  // Has the next product fetch this memory, unless it is to fetch the next block.
+  void fetch_soon(Upcoming memory) {
+    if (!upcoming_.data) upcoming_ = memory;
   }
 
   // Once all of a block's tiles are in cos_sums and sin_sums.
@@ -211,6 +229,13 @@ class Worker {
   }
 
  private:
+  template <class Use>
+  void if_rounded([[maybe_unused]] const Use& use) {
+    if constexpr (RoundedProducts<T>::kExist) {
+      if (sweep_->rounds()) use(rounded_);
+    }
+  }
+
   // Each harmonic of a stream row has a row of its own in cos_sums and sin_sums.
   Index multiples() const { return sweep_->harmonics ? sweep_->rank : 1; }
 
@@ -239,6 +264,7 @@ class Worker {
       const T* row = stream.row(block.begin + j);
       for (Index k = 0; k < depth(); ++k) scaled_block_[j * depth() + k] = row[k] * stream.scale[k];
     }
+    if_rounded([&](auto& products) { products.take_block(block_data_, block.size()); });
     if (is_bounded()) {
       phase_bound_ = lane_reach_ * largest_magnitude(block_data_, block.size() * depth());
     }
@@ -246,6 +272,7 @@ class Worker {
 
   const Sweep<T>* sweep_ = nullptr;
   Panels<T> packed_;
+  RoundedProducts<T> rounded_;
   StreamTotals<T> block_grad_;
   Buffer<T> tiles_, scaled_block_;
   Span lanes_{}, block_{};
@@ -294,9 +321,9 @@ Grid plan_grid(const Sweep<T>& sweep) {
   }
   stream_groups = min(stream_groups, grains);
   const Index lane_groups = min(threads / stream_groups, all_panels);
+  const Index packed = sweep.rounds() ? depth / 2 : depth * sweep.packs_lanes();
   const Index panel_bytes =
-      (depth * (sweep.packs_lanes() + bool(sweep.lane_grad)) + 2 * sweep.rank + hadamard) *
-      kPanel<T> * sizeof(T);
+      (packed + depth * bool(sweep.lane_grad) + 2 * sweep.rank + hadamard) * kPanel<T> * sizeof(T);
   const Index panels = min(min(kMostStripePanels, ceil_div(all_panels, lane_groups)),
                            max(1, (hadamard ? kHadamardStripeBytes : kStripeBytes) / panel_bytes));
   return {lane_groups, stream_groups, panels,

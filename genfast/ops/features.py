@@ -25,6 +25,7 @@ from .shapes import Shape
 
 # Features are cast to half precision, and their gradients made contiguous, this many at a time.
 _CHUNK_ELEMENTS = 1 << 22
+_MOST_DIMS_TO_PROJECT_TWICE = 16
 
 
 def _row_chunks(p: Projection, width: int) -> Iterator[tuple[slice, Projection]]:
@@ -85,6 +86,12 @@ class _FeatureMatrix(Primitive):
         self, backend: str, grad: Tensor, p: Projection, further: Any, tangents: Results
     ) -> Tensor:
         dims = p.x.shape[-1]
+        if further is None and p.freq.ndim > 1 and dims <= _MOST_DIMS_TO_PROJECT_TWICE:
+            # Sines as cosines of the same frequencies, so that no halves change places below.
+            zeros = p.freq.new_zeros(p.freq.shape[:-1])
+            further = torch.cat([zeros, zeros - math.pi / 2], -1)
+            freq, of_freq = (t if t is None else torch.cat([t, t], -2) for t in (p.freq, tangents[1]))
+            p, tangents = p._replace(freq=freq), [tangents[0], of_freq, *tangents[2:]]
         terms = [from_stored(freq, dims).project(x) for x, freq in phase_tangents(p, tangents)]
         if tangents[3] is not None:
             terms.append(tangents[3].unsqueeze(-2))
