@@ -1,4 +1,4 @@
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # Of model files, checkpoints and pickles. `_compat` has a migration to it from each earlier one.
 FORMAT_VERSION = 7

@@ -10,12 +10,14 @@ from genfast.backends.loss import MatchingTerm, own_variance
 from genfast.backends.protocol import SUMS, Backend, Gradients, Projection, Wanted
 from genfast.frequencies import Frequencies, as_matrix
 from genfast.ops.composite import Composite
-from genfast.ops.groups import Dim, in_groups
+from genfast.ops.groups import Dim, broadcast, in_groups
 from genfast.ops.operator import Argument, Results
 from genfast.ops.promotion import promoted, rounded
-from genfast.ops.shapes import Shape, require_width
+from genfast.ops.shapes import Shape, require_shape, require_width
 
 from ._sums import in_rows, is_batch, mean_of_rows
+
+_PER_FEATURE = "two entries for each row of freq"
 
 
 def mmd_loss(
@@ -43,6 +45,7 @@ def mmd_loss(
     dim = -2 if dim is None and is_batch(freq) else dim
     (x, y, freq, scale), dtype = promoted(x=x, y=y, freq=freq, scale=scale)
     x, y = _sample("x", x, freq, dim, unbiased), _sample("y", y, freq, dim, unbiased)
+    broadcast({"x": x.shape[:-2], "y": y.shape[:-2]})
     target = mean_of_rows(y, freq, scale, dtype)
     loss = _matching(x, freq, scale, MatchingTerm(target, bool(unbiased)), dtype)
     if unbiased:
@@ -75,7 +78,10 @@ def matching_loss(
     dim = -2 if dim is None and is_batch(freq) else dim
     (x, freq, scale, target), dtype = promoted(x=x, freq=freq, scale=scale, target=target)
     x = _sample("x", x, freq, dim, unbiased)
-    require_width("target", target.shape, 2 * as_matrix(freq, may_be_batch=True).count, "freq")
+    matrix = as_matrix(freq, may_be_batch=True)
+    groups = () if dim is None else target.shape[:-1]
+    require_shape("target", target.shape, (*groups, 2 * matrix.count), _PER_FEATURE)
+    broadcast({"x": x.shape[:-2], "freq": matrix.stored.shape[:-2], "target": groups})
     loss = _matching(x, freq, scale, MatchingTerm(target, bool(unbiased)), dtype)
     return rounded(loss.squeeze(-1), dtype)
 
@@ -109,7 +115,7 @@ def _matching(x: Tensor, freq: Any, scale: Any, term: MatchingTerm, dtype: torch
 
 class _MatchingLoss(Composite):
     name, takes_groups, precomputes = "matching_loss", True, True
-    further = (Argument("target", "two entries for each row of freq", dims=1),)
+    further = (Argument("target", _PER_FEATURE, dims=1),)
     options = ("bool unbiased",)
 
     def plan_traced(self, args: Sequence[Any]) -> Any:

@@ -69,6 +69,8 @@ def feature_sum(
     is_vector = values.ndim < x.ndim
     columns = values[..., None] if is_vector else values
     columns = columns[(None,) * (x.ndim - columns.ndim)]
+    if dim not in (None, -2):  # Only the groups before the rows broadcast.
+        require_shape("values", columns.shape[:-1], x.shape[:-1], "or that and k columns")
     x, columns = with_rows_last("x", x, -2 if dim is None else dim, columns)
     sums = in_groups(FEATURE_SUM.grouped, x, freq, scale, columns)
     return sums.squeeze(-1) if is_vector else sums

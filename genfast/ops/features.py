@@ -90,7 +90,9 @@ class _FeatureMatrix(Primitive):
             # Sines as cosines of the same frequencies, so that no halves change places below.
             zeros = p.freq.new_zeros(p.freq.shape[:-1])
             further = torch.cat([zeros, zeros - math.pi / 2], -1)
-            freq, of_freq = (t if t is None else torch.cat([t, t], -2) for t in (p.freq, tangents[1]))
+            freq, of_freq = (
+                t if t is None else torch.cat([t, t], -2) for t in (p.freq, tangents[1])
+            )
             p, tangents = p._replace(freq=freq), [tangents[0], of_freq, *tangents[2:]]
         terms = [from_stored(freq, dims).project(x) for x, freq in phase_tangents(p, tangents)]
         if tangents[3] is not None:

@@ -1,6 +1,7 @@
 """Brings leading dimensions that broadcast, as in torch.matmul, to the kernels' one of groups."""
 
 import math
+import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from .operator import Operator
 from .promotion import not_a_tensor
 from .shapes import Shape
 
-Dim = int | Sequence[int]
+Dim = int | tuple[int, ...]
 
 
 def in_groups(op: Operator, *args: Any, **keywords: Any) -> Tensor:
@@ -30,11 +31,7 @@ def flattened(op: Operator, values: Sequence[Any]) -> tuple[Shape, list[Any]]:
         if isinstance(value, Tensor) and each.name != "scale":
             require_storage(each.name, value)
             fronts[each.name] = tuple(value.shape)[: -each.dims]
-    try:
-        leading = tuple(torch.broadcast_shapes(*fronts.values()))
-    except RuntimeError:
-        found = ", ".join(f"{name} has {front}" for name, front in fronts.items() if front)
-        raise ValueError(f"the leading dimensions do not broadcast: {found}") from None
+    leading = broadcast(fronts)
     shared = set()
     if not (fronts.get("freq") or fronts.get("offsets")):
         shared = {"freq", "offsets"}
@@ -48,12 +45,23 @@ def flattened(op: Operator, values: Sequence[Any]) -> tuple[Shape, list[Any]]:
     return leading, tensors
 
 
+def broadcast(leading: dict[str, Shape]) -> Shape:
+    """Of the leading dimensions of the named arguments."""
+    try:
+        return tuple(torch.broadcast_shapes(*leading.values()))
+    except RuntimeError:
+        found = ", ".join(f"{name} has {tuple(each)}" for name, each in leading.items() if each)
+        raise ValueError(f"the leading dimensions do not broadcast: {found}") from None
+
+
 def with_rows_last(name: str, x: Any, dim: Dim, *per_row: Tensor) -> list[Tensor]:
     """x as (..., N, d), whose rows are those along `dim`; and likewise tensors (..., k) that have
     an entry for each of its rows."""
     if not isinstance(x, Tensor):
         raise not_a_tensor(name, x)
-    dims = [dim] if isinstance(dim, int) else list(dim)
+    dims = list(dim) if isinstance(dim, (tuple, list)) else [dim]
+    if not all(isinstance(each, numbers.Integral) for each in dims):
+        raise TypeError(f"dim must be an integer or a tuple of them, not {dim!r}")
     from_end = sorted({each % max(x.ndim, 1) - x.ndim for each in dims})
     is_outside = any(not -x.ndim <= each < x.ndim for each in dims)
     if is_outside or not dims or len(from_end) < len(dims) or -1 in from_end:

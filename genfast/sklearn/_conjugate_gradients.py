@@ -20,6 +20,7 @@ from scipy.optimize import brentq
 from torch import Tensor
 
 from genfast import functional as F
+from genfast._utils.tensors import without_autocast
 
 Vector = NDArray[np.float64]
 
@@ -54,14 +55,16 @@ class Points:
         # A centre of length 1 keeps the digits that adding 1 + ‖c‖² would cost.
         length = _length(center) or 1.0
         unit = torch.from_numpy(center / length).to(self.rows.dtype)
-        distances = F.ball_distance_sq(self.rows, self.freq, 1.0, unit).double().numpy()
+        with without_autocast(self.rows.device):
+            distances = F.ball_distance_sq(self.rows, self.freq, 1.0, unit).double().numpy()
         return (1 + float(unit.double().square().sum()) - distances) * (length / 2)
 
     def total(self, amounts: Vector) -> Vector:
         """Φ.T @ amounts. Rows with an amount of 0 cost nothing."""
         column = torch.from_numpy(amounts).to(self.rows.dtype)[:, None]
         ones = self.rows.new_ones(self.rows.shape[1])
-        return F.feature_sum(self.rows, self.freq, ones, column)[:, 0].double().numpy()
+        with without_autocast(self.rows.device):
+            return F.feature_sum(self.rows, self.freq, ones, column)[:, 0].double().numpy()
 
 
 @dataclass(frozen=True)

@@ -226,7 +226,8 @@ class _Features:
         in_bin = torch.eye(len(bins), dtype=x.dtype, device=x.device).repeat_interleave(
             bins.shape[1], 0
         )
-        features = F.feature_sum(x, self._freq, 1.0, in_bin).T
+        with without_autocast(x.device):
+            features = F.feature_sum(x, self._freq, 1.0, in_bin).T
         squashed = x.mul_(self._slopes).sigmoid_().sub_(0.5).view(*bins.shape, x.shape[1])
         power = squashed * squashed
         powers = [squashed.sum(1), power.sum(1)]

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 from genfast import HadamardFrequencies
 from genfast import functional as F
-from genfast.nn import EnclosingBall, FourierFeatures, SignProjection
+from genfast.nn import EnclosingBall, FourierFeatures, FourierLinear, SignProjection
 from tests.support.layers import inputs, with_signs
 
 each_half = pytest.mark.parametrize("half", [torch.float16, torch.bfloat16], ids=str)
@@ -28,6 +28,19 @@ def test_a_type_by_argument_or_by_moving(make, dtype):
         found.sum().backward()
         assert all(t.grad.dtype == t.dtype for t in (*given, *layer.parameters()))
         assert {t.dtype for t in layer.double().state_dict().values()} == {torch.float64}
+
+
+@with_signs
+@each_half
+def test_under_autocast(make, half):
+    layer = make()
+    given = [x.requires_grad_() for x in inputs(layer, torch.float32)]
+    with torch.autocast("cpu", half):
+        found = layer(*given)
+    follows = isinstance(layer, (FourierFeatures, FourierLinear))
+    assert_close(found, layer(*given).to(half if follows else torch.float32))
+    found.sum().backward()
+    assert {t.grad.dtype for t in (*given, *layer.parameters())} == {torch.float32}
 
 
 @with_signs

@@ -65,11 +65,23 @@ def float64_by_default():
         torch.set_default_dtype(torch.float32)
 
 
+def autocast():
+    return torch.autocast("cpu")
+
+
+@pytest.mark.parametrize("estimator", [*ESTIMATORS[:2], SVDD(random_state=0)], ids=str)
+def test_autocast_rounds_no_wide_rows(estimator):
+    rows = gaussian(100, 70).astype(np.float32) / 8
+    expected = output(clone(estimator).fit(rows), rows)
+    with autocast():
+        assert_equal(output(clone(estimator).fit(rows), rows), expected)
+
+
 @pytest.mark.parametrize("rows", [X, gaussian(40, 12).astype(np.float32)], ids=["few", "many"])
 def test_torchs_modes_change_nothing(rows):
     for estimator in *ESTIMATORS, SVDD(nu=0.5, n_components=128, tol=0.5, random_state=0):
         expected = output(clone(estimator).fit(rows), rows)
-        for mode in float64_by_default, torch.no_grad, torch.inference_mode:
+        for mode in float64_by_default, torch.no_grad, torch.inference_mode, autocast:
             with mode():
                 model = clone(estimator).fit(rows)
                 np.testing.assert_array_equal(output(model, rows), expected, strict=True)

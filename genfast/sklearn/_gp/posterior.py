@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from genfast import functional as F
-from genfast._utils.tensors import viewed
+from genfast._utils.tensors import viewed, without_autocast
 
 from .kernel import Warping
 from .rows import Array, batches
@@ -46,7 +46,9 @@ class Posterior:
         root, out = viewed(self.inverse_root).to(device), np.empty((len(X), len(self.center)))
         freq = viewed(self.freq[: len(root) // 2]).to(device)
         for some, points, beyond in self._points(X, len(root), device):
-            spread = F.feature_dot(points.float(), freq, 1.0, root).square_().sum(1, keepdim=True)
+            with without_autocast(device):
+                projected = F.feature_dot(points.float(), freq, 1.0, root)
+            spread = projected.square_().sum(1, keepdim=True)
             # Errors among close rows say little about a gap, or about what lies beyond the range.
             unknown = (spread * self.ridge).maximum(beyond.tanh()).cpu().numpy()
             calibrated = (1 + spread).sqrt().cpu().numpy() * self.noise_std

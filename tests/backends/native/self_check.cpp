@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <random>
+#include <utility>
 #include <vector>
 
 #include "cpu/dispatch.h"
@@ -37,8 +38,10 @@ class Check {
     features();
     cosines();
     contraction();
+    if (sizeof(T) == 4 && has_bfloat16() && !shape.hadamard_block) in_bfloat16();
     for (bool matching : {false, true}) loss(matching);
     if (!shape.hadamard_block) signs();
+    if (N > 0 && N * D * d < 100000) groups();
   }
 
  private:
@@ -79,7 +82,7 @@ class Check {
       error += std::pow(found[i] - exact[i], 2);
       size += std::pow(exact[i], 2);
     }
-    if (std::sqrt(error) <= (sizeof(T) == 4 ? 5e-5 : 1e-11) * std::sqrt(size)) return;
+    if (std::sqrt(error) <= tolerance * std::sqrt(size)) return;
     std::printf("%s is wrong at %ld x %ld, D = %ld\n", what, long(N), long(d), long(D));
     std::exit(1);
   }
@@ -149,6 +152,15 @@ class Check {
     expect_gradients(on_phi);
   }
 
+  void in_bfloat16() {
+    p.rounds_operands = true;
+    const double usual = std::exchange(tolerance, 2e-2);
+    features();
+    contraction();
+    tolerance = usual;
+    p.rounds_operands = false;
+  }
+
   void loss(bool matching) {
     Array center = random(2 * D, 0.5 / std::sqrt(D)), target = random(2 * D, 0.1), distances(N);
     Exact exact(N), mean(2 * D), on_center(2 * D), on_target(2 * D), on_phi(N * 2 * D);
@@ -185,6 +197,57 @@ class Check {
     expect_gradients(on_phi);
   }
 
+  // Groups with the same rows must each get what one alone does.
+  void groups() {
+    constexpr Index G = 19;
+    const auto repeated = [](const auto& one, double gain = 1) {
+      auto all = one;
+      all.resize(G * one.size());
+      for (size_t i = 0; i < all.size(); ++i) all[i] = one[i % one.size()] * gain;
+      return all;
+    };
+    const auto exact = [](const Array& values) { return Exact(values.begin(), values.end()); };
+    const Array rows = repeated(x), weight = random(2 * D * rank), row_weight = random(N * rank);
+    const Array weights = repeated(weight), row_weights = repeated(row_weight);
+    Projection<T> many = p;
+    many.x = rows.data();
+    many.groups = {G, true, false};
+    for (bool harmonics : {false, true}) {
+      if (harmonics && p.hadamard_block) continue;
+      Array dots(harmonics ? 0 : N * rank), sums(2 * D * rank), all_dots(G * dots.size());
+      Array all_sums(G * sums.size()), all_x(G * N * d), all_freq(D * d), all_scale(d);
+      Array phases(k.phases_to_keep(many, rank + harmonics));
+      const auto at = [](Array& values) { return values.empty() ? nullptr : values.data(); };
+      k.contract(p, {rank, weight.data(), row_weight.data(), at(dots), sums.data(), harmonics},
+                 grads);
+      Contraction<T> all{rank,
+                         weights.data(),
+                         row_weights.data(),
+                         at(all_dots),
+                         all_sums.data(),
+                         harmonics,
+                         harmonics ? nullptr : at(phases)};
+      k.contract(many, all, {});
+      all.phases_are_filled = true;
+      k.contract(many, all,
+                 {all_x.data(), grads.freq ? all_freq.data() : nullptr, all_scale.data()});
+      expect("the groups' row sums", all_dots, exact(repeated(dots)));
+      expect("the groups' column sums", all_sums, exact(repeated(sums)));
+      expect("the groups' gradients", all_x, exact(repeated(grad_x)));
+      Exact on_scale = exact(repeated(grad_scale, G));
+      on_scale.resize(d);
+      expect("the shared gradient", all_scale, on_scale);
+    }
+
+    const Array target = random(2 * D, 0.1), targets = repeated(target);
+    Array losses(G), all_x(G * N * d), all_targets(G * 2 * D), loss(1), grad_target(2 * D);
+    k.matching_loss(p, {target.data(), false, loss.data(), grad_x.data(), grad_target.data()});
+    k.matching_loss(many, {targets.data(), false, losses.data(), all_x.data(), all_targets.data()});
+    expect("the groups' losses", losses, exact(repeated(loss)));
+    expect("the losses' gradients", all_x, exact(repeated(grad_x)));
+    expect("the targets' gradients", all_targets, exact(repeated(grad_target)));
+  }
+
   // Two sets of planes for the same rows. Whole numbers leave nothing to rounding.
   void signs() {
     Array rows = random(N * d, 3), normals = random(2 * D * d, 3), offsets = random(2 * D, 3);
@@ -211,6 +274,7 @@ class Check {
 
   const Kernels<T>& k;
   const Index N, d, D, rank;
+  double tolerance = sizeof(T) == 4 ? 5e-5 : 1e-11;
   std::mt19937 rng{0};
   Array x = random(N * d), freq = random(D * d), scale = random(d, 1 / std::sqrt(d));
   Array grad_x = Array(N * d), grad_freq = Array(D * d), grad_scale = Array(d);
@@ -236,6 +300,8 @@ int main() {
                           {67, 64, 331, 1, 2, 64},
                           {130, 65, 130, 19, 3, 128},
                           {4, 171, 83, 1, 2},
+                          {5, 3, 70, 1, 2, 64},
+                          {7, 35, 53, 1, 3},
                           {520, 7, 50, 1, 2}};
   for (const InstructionSet& set : supported_instruction_sets()) {
     for (const Shape& shape : shapes) {
