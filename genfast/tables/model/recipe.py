@@ -25,9 +25,9 @@ from ..rules import choose_rules
 from ..schema import Schema
 from .autoregressive import Autoregressive
 from .defaults import numbers_of_a_row, recommend
+from .draws import TableDraws
 from .embedding import Embedding
 from .layout import Layout, require_few_values
-from .sampling import TableDraws
 from .trainer import TableDataset, train
 
 _WIDEST_NAME = 30
