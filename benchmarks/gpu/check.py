@@ -24,11 +24,11 @@ import pybind11
 from . import report
 from .steps import PASSED, ROOT, RUNNING, Step, run
 
-CHECKS = "values", "speed", "training", "tests", "signs", "memory", "crossover", "tiles"
+CHECKS = "values", "speed", "training", "tests", "models", "signs", "memory", "crossover", "tiles"
 SECONDS = 560
 _CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 _MOST_PARTS = 12
-_OUR_KERNELS = "regex=prepare|sweep|hinge|finish|gather|features|signs"
+_OUR_KERNELS = "regex=prepare|sweep|hinge|finish|gather|discrepancy|features|signs"
 
 
 class Stage(NamedTuple):
@@ -81,6 +81,8 @@ def _all_stages(rehearse: bool, build: Path) -> Iterator[Stage]:
     yield timed("speed", 110)
     yield timed("training", 40)
     yield Stage("tests", 90, list(_tests(rehearse, measure)))
+    yield compiled("models", 30)
+    yield timed("models", 25)
     yield timed("signs", 15)
     yield timed("memory", 15)
     yield timed("crossover", 25)

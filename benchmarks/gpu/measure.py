@@ -14,7 +14,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import torch
@@ -24,9 +24,11 @@ from benchmarks.harness.tables import verdict
 from benchmarks.speed.signs import HEADLINE, PRODUCT, SignProblem
 from benchmarks.speed.workloads import GENERATOR, HINGE
 from genfast import functional as F
-from genfast.backends import BACKENDS, trials
+from genfast._utils.precision import HALVES
+from genfast.backends import BACKENDS, mixed, trials
 
 from . import interpreter
+from .models import models
 from .speed import LOSSES, TARGETS, speed
 from .timing import TOLERANCE, Bench, ExactProblem, Line, ours
 
@@ -62,19 +64,26 @@ def _error(problem: ExactProblem, backend: str) -> float:
 
 def every_kernel(bench: Bench) -> Iterator[Line]:
     """With ragged edges, which compute-sanitizer watches too. Both back ends must run."""
-    widths = [(name, dims) for name, all_dims in _WIDTHS.items() for dims in all_dims]
-    for name, dims in bench.mine([("triton", 3)] if bench.rehearse else widths):
-        measure = functools.partial(_trial_error, name, torch.device(bench.device), dims)
-        yield _judged(f"every kernel at d = {dims}", name, measure)
+    widths = [(name, dims, None) for name, all_dims in _WIDTHS.items() for dims in all_dims]
+    kernels = [*widths, *[("triton", _WIDTHS["triton"][-1], half) for half in HALVES]]
+    work = list(itertools.product(get_args(trials.Groups), kernels))
+    rehearsed = [("", ("triton", 3, None)), ("small", ("triton", 3, None))]
+    device = torch.device(bench.device)
+    for groups, (name, dims, half) in bench.mine(rehearsed if bench.rehearse else work):
+        name = mixed(name, half) if half else name
+        measure = functools.partial(_trial_error, name, device, dims, groups)
+        tolerance = trials.Trial("sums", dims, half=half).tolerance if half else TOLERANCE
+        workload = f"every kernel at d = {dims}" + (f", {groups} groups" if groups else "")
+        yield _judged(workload, name, measure, tolerance)
 
 
-def _trial_error(name: str, device: torch.device, dims: int) -> float:
+def _trial_error(name: str, device: torch.device, dims: int, groups: str) -> float:
     """With the whole device, so that the work is split more finely than in a first use's trial."""
     backend = BACKENDS[name]
     if refusal := backend.refusal(device, torch.float32, dims, "dense"):
         raise RuntimeError(refusal)
-    every = trials.trials_at(backend, device, dims, tf32=False)
-    return max(trials.largest_error(backend, device, trial) for trial in every)
+    every = trials.trials_at(backend, device, dims, tf32=False, half=backend.half)
+    return max(trials.largest_error(backend, device, t) for t in every if t.groups == groups)
 
 
 def first_use(bench: Bench) -> Iterator[Line]:
@@ -92,13 +101,15 @@ def first_use(bench: Bench) -> Iterator[Line]:
             yield line | {"ms": 1000 * (time.perf_counter() - started)} | failure
 
 
-def _judged(workload: str, backend: str, measure: Callable[[], float]) -> Line:
+def _judged(
+    workload: str, backend: str, measure: Callable[[], float], tolerance: float = TOLERANCE
+) -> Line:
     """One back end's failure must not cost the other its answer."""
     try:
         error = measure()
     except Exception as problem:
         return {"workload": workload, "back end": backend, "failure": repr(problem)[:300]}
-    failure = {} if error < TOLERANCE else {"failure": "wrong"}
+    failure = {} if error < tolerance else {"failure": "wrong"}
     return {"workload": workload, "back end": backend, "error": error, **failure}
 
 
@@ -231,6 +242,7 @@ MEASUREMENTS = {
         first_use,
         speed,
         training,
+        models,
         signs,
         memory,
         crossover,

@@ -34,6 +34,9 @@ from genfast.frequencies.hadamard import block_size, table_size
 _SHAPES = (1, 3, 16), (300, 29, 257), (4096, 784, 1024), (33, 100, 100)
 # Other sizes of every divisibility, which must compile nothing new.
 _OTHER_SHAPES = (16, 16, 1), (17, 1, 4097), (1, 31, 48), (33, 48, 100), (1024, 33, 1)
+# G and N. Groups of many rows must compile nothing new either.
+_SMALL_GROUPS, _LARGE_GROUPS = (5, 16), (3, 100)
+_KERNELS = "prepare", "features", "sweep", "gather", "discrepancy", "hinge", "finish", "signs"
 _HALVES = {torch.float16: "float16", torch.bfloat16: "bfloat16"}
 
 
@@ -66,7 +69,7 @@ def compile_instead_of_launching(architecture: int) -> dict[str, dict[str, Any]]
 
         kernel.run = compile_only
 
-    for name in "prepare", "features", "sweep", "gather", "hinge", "finish", "signs":
+    for name in _KERNELS:
         intercept(getattr(triton_kernels, name))
     return found
 
@@ -77,7 +80,7 @@ def _describe(binary: Any, args: tuple[Any, ...], options: dict[str, Any]) -> di
         ((_, usage),) = _usage(file.name)
     name, named = binary.name, dict(zip(binary.src.fn.arg_names, args, strict=False))
     if name == "sweep":
-        kind = Kind(2 * options["MATRIX"] + (not options["OWNS_ROWS"]))
+        kind = Kind(4 * options["HARMONIC"] + 2 * options["MATRIX"] + (not options["OWNS_ROWS"]))
         name = _sweep_name(kind, options["GRADS"], options["RANK"])
     elif name == "signs" and named["out"].dtype == torch.uint8:
         name = "packed signs"
@@ -85,12 +88,14 @@ def _describe(binary: Any, args: tuple[Any, ...], options: dict[str, Any]) -> di
     if options.get("WIDE"):
         width = "wide, unaligned" if named["width"] % 16 else "wide"
     is_tiled, data = "TILE" in options, named.get("weights", named.get("out"))
+    products = " or ".join(filter(None, [options.get("HALF"), options.get("PRECISION")]))
     return {
         "back end": "triton",
         "kernel": name,
         "width": width * is_tiled,
+        "tile": f"{options['BLOCK']} × {options['TILE']}" if is_tiled else "",
         "type": _HALVES.get(getattr(data, "dtype", torch.float32), ""),
-        "products": options["PRECISION"] if is_tiled and not options.get("ROUNDS") else "",
+        "products": products if is_tiled and not options.get("ROUNDS") else "",
         **usage,
         "shared bytes": binary.metadata.shared,
         "wgmma": "wgmma.mma_async" in binary.asm["ptx"],
@@ -151,6 +156,34 @@ def exercise(
         backend.contract(p, *weights, [want, want and dense, want, True, True])
 
 
+def exercise_groups(
+    backend: TritonBackend, groups: int, rows: int, dims: int, columns: int
+) -> None:
+    """Likewise, for groups that share freq, and then x."""
+    x, freq, scale = (
+        torch.ones(groups, rows, dims),
+        torch.ones(groups, columns, dims),
+        torch.ones(dims),
+    )
+    for p in Projection(x, freq[0], scale), Projection(x[0], freq, scale):
+        offsets = torch.ones(p.freq.shape[:-1])
+        grad = backend.features(p, offsets, 1.0)
+        for wanted in [True] * 4, [False, False, False, True]:
+            backend.features_backward(p, offsets, 1.0, grad, wanted)
+        for rank in 1, 3:
+            weights = torch.ones(groups, 2 * columns, rank), torch.ones(groups, rows, rank)
+            backend.contract(p, *weights, [True] * 5)
+    p, target = Projection(x, freq[0], scale), torch.ones(groups, 2 * columns)
+    backend.matching_loss(p, target, True, [True, False, False, True])
+    for harmonics in 1, 16, 17:
+        backend.harmonic_means(p, harmonics, torch.ones(*target.shape, harmonics), [True] * 4)
+
+
+def exercise_harmonics(backend: TritonBackend, dims: int) -> None:
+    p = Projection(torch.ones(*_LARGE_GROUPS, dims), torch.ones(5, dims), torch.ones(dims))
+    backend.harmonic_means(p, 3, torch.ones(len(p.x), 10, 3), [True] * 4)
+
+
 def triton_resources(architecture: int, only_largest: bool) -> list[dict[str, Any]]:
     found, backend = compile_instead_of_launching(architecture), TritonBackend()
 
@@ -163,15 +196,26 @@ def triton_resources(architecture: int, only_largest: bool) -> list[dict[str, An
 
     for shape in _SHAPES[1:3] if only_largest else _SHAPES:
         exercise(backend, *shape)
+        exercise_harmonics(backend, shape[1])
     blocks = sorted({block_size(d) for d in range(1, MOST_HADAMARD_DIMS + 1)})
     for dims in blocks[-1:] if only_largest else blocks:
         exercise(backend, 33, dims, 5000, is_hadamard=True)
         require_no_more([(16, dims - 1, 1)], is_hadamard=True)
     if not only_largest:
         require_no_more(_OTHER_SHAPES, is_hadamard=False)
+        for _, dims, columns in _SHAPES:
+            known = len(found)
+            exercise_groups(backend, *_LARGE_GROUPS, dims, columns)
+            if len(found) > known + (dims == _SHAPES[0][1]):  # The first adds `discrepancy`.
+                raise AssertionError(f"groups compiled {list(found.values())[known:]}")
         # A narrow and a wide variant stand for the rest, whose code differs in the same way.
         for shape, dtype in zip(_SHAPES[1:3], _HALVES, strict=True):
             exercise(backend, *shape, dtype=dtype)
+        for _, dims, columns in _SHAPES[1::2]:
+            exercise_groups(backend, *_SMALL_GROUPS, dims, columns)
+        for shape, half in zip(_SHAPES[2:], _HALVES, strict=True):
+            exercise(twin := TritonBackend(half), *shape)
+            exercise_harmonics(twin, shape[1])
         torch.set_float32_matmul_precision("high")
         for shape in _SHAPES[1:3]:
             exercise(backend, *shape)
@@ -183,9 +227,9 @@ def cuda_resources(architecture: int) -> Iterator[dict[str, Any]]:
     if module is None or module.origin is None:
         return
     for symbol, usage in _usage(module.origin, "--gpu-architecture", f"sm_{architecture}"):
-        name = next((n for n in ("prepare", "gather", "hinge", "finish") if n in symbol), symbol)
+        name = next((n for n in _KERNELS if n in symbol), symbol)
         width = ""
-        if match := re.search(r"sweepILi(\d+)E.*KindE(\d)ELb(\d)ELi(\d)", symbol):
+        if match := re.search(r"sweepILi(\d+)E.*KindE(\d)ELb(\d)ELi(\d+)", symbol):
             name, width = _sweep_name(Kind(int(match[2])), match[3] == "1", int(match[4])), match[1]
         elif match := re.search(r"featuresILi(\d+)", symbol):
             name, width = "features", match[1]

@@ -7,7 +7,7 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import torch
 from torch import Tensor
@@ -36,6 +36,20 @@ class Contender(NamedTuple):
     waits: bool = False  # for the device, so that no graph can hold it
 
 
+class Timed(Protocol):
+    def leaves(self) -> dict[str, Tensor]: ...
+
+    def step(self, function: Function, inputs: dict[str, Tensor]) -> list[Tensor]: ...
+
+    def error(self, found: list[Tensor]) -> float: ...
+
+
+def largest_error(found: list[Tensor], expected: list[Tensor]) -> float:
+    """Among the result and the gradients. A NaN among them stays."""
+    pairs = zip(found, expected, strict=True)
+    return torch.stack([(a - b).norm() / b.norm() for a, b in pairs]).max().item()
+
+
 class ExactProblem(Problem):
     """A GPU can afford float64 at every size."""
 
@@ -46,9 +60,7 @@ class ExactProblem(Problem):
             return [t.detach() for t in self.step(function, self.leaves(torch.float64))]
 
     def error(self, found: list[Tensor]) -> float:
-        """The largest among the result and the gradients. A NaN among them stays."""
-        pairs = zip(found, self.expected, strict=True)
-        return torch.stack([(a - b).norm() / b.norm() for a, b in pairs]).max().item()
+        return largest_error(found, self.expected)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,7 +93,7 @@ class Bench:
     def default(self, dims: int) -> str:
         return "triton" if self.rehearse else select(torch.device("cuda"), torch.float32, dims)
 
-    def time(self, problem: ExactProblem, contender: Contender) -> Line:
+    def time(self, problem: Timed, contender: Contender) -> Line:
         """The error and the time of a forward and backward pass, launched and then replayed.
 
         genfast is timed only if it is right. The others' errors are there for the reader to weigh.
@@ -105,9 +117,7 @@ class Bench:
         return line
 
     @contextlib.contextmanager
-    def _set_up(
-        self, problem: Problem, contender: Contender
-    ) -> Iterator[Callable[[], list[Tensor]]]:
+    def _set_up(self, problem: Timed, contender: Contender) -> Iterator[Callable[[], list[Tensor]]]:
         is_half, inputs = contender.precision == BFLOAT16, problem.leaves()
 
         def forward(**inputs: Tensor) -> Tensor:

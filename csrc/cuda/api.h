@@ -12,7 +12,7 @@ using Index = std::int64_t;
 
 constexpr int kBlock = 128;  // threads in a block, each with one owner in its registers
 constexpr int kTile = 32;    // streamed rows in shared memory at a time
-constexpr int kMostRank = 8;
+constexpr int kMostRank = 8, kMostHarmonics = 16;
 
 struct Queue {
   int device;
@@ -31,7 +31,7 @@ struct Operands {
   float* rows;
   double* statistics;
   int* tickets;
-  Index row_count, columns;
+  Index groups, row_count, columns, x_step, freq_step;
   int dims, workers;
 };
 
@@ -67,7 +67,7 @@ struct Signs {
   int dims;
 };
 
-enum class Kind { kRows, kColumns, kMatrixRows, kMatrixColumns };
+enum class Kind { kRows, kColumns, kMatrixRows, kMatrixColumns, kHarmonicRows, kHarmonicColumns };
 
 struct Matching {
   const float *center, *target;
@@ -85,14 +85,28 @@ struct Sweep {
   Shares<double> sums;
   Shares<float> grads;
   Matching matching;
-  int programs, most_splits, rank;
+  float* out;
+  int programs, most_splits;
+  int block;  // the owners of kBlock threads, which is a power of two
+  int rank, skipped;
   float gain;
+  bool pooled, transposed;
 };
 
 struct Gather {
   Shares<double> sums;
+  float* out;
   Index owners;
   int width;
+  float gain;
+};
+
+struct Discrepancy {
+  Operands o;
+  float* means;
+  const float* target;
+  float *target_grad, *losses;
+  bool unbiased;
 };
 
 struct Hinge {
@@ -131,6 +145,7 @@ void enqueue(const Queue&, const Features&);
 void enqueue(const Queue&, const Signs&);
 void enqueue(const Queue&, Kind, const Sweep&);
 void enqueue(const Queue&, const Gather&);
+void enqueue(const Queue&, const Discrepancy&);
 void enqueue(const Queue&, const Hinge&);
 void enqueue(const Queue&, const Finish&);
 

@@ -14,7 +14,7 @@ namespace {
 using Address = std::uintptr_t;
 using QueueArgs = std::pair<int, Address>;
 using TypedArgs = std::pair<Address, int>;
-using OperandArgs = std::tuple<std::array<Address, 7>, Index, Index, int, int>;
+using OperandArgs = std::tuple<std::array<Address, 7>, std::array<Index, 5>, int, int>;
 
 // Becomes whichever pointer it initialises.
 struct At {
@@ -45,9 +45,11 @@ Queue queue(const QueueArgs& args) { return {args.first, At{args.second}}; }
 Typed typed(const TypedArgs& args) { return {At{args.first}, Type(args.second)}; }
 
 Operands operands(const OperandArgs& args) {
-  const auto& [addresses, rows, columns, dims, workers] = args;
+  const auto& [addresses, sizes, dims, workers] = args;
+  const auto& [groups, rows, columns, x_step, freq_step] = sizes;
   Tensors<7> t{addresses};
-  return {t(), t(), t(), t(), t(), t(), t(), rows, columns, dims, workers};
+  return {t(),    t(),  t(),     t(),    t(),       t(),  t(),
+          groups, rows, columns, x_step, freq_step, dims, workers};
 }
 
 void prepare(QueueArgs q, OperandArgs o, Address center, Index tickets) {
@@ -65,17 +67,25 @@ void signs(QueueArgs q, TypedArgs x, std::array<Address, 2> planes, TypedArgs ou
                           sets, rows, count, out_step, dims});
 }
 
-void sweep(QueueArgs q, OperandArgs o, int kind, TypedArgs weights, std::array<Address, 16> all,
-           int programs, int most_splits, int rank, float gain, double slope, int unbiased) {
-  Tensors<16> t{all};
+void sweep(QueueArgs q, OperandArgs o, int kind, TypedArgs weights, std::array<Address, 17> all,
+           std::array<int, 5> sizes, float gain, bool pooled, bool transposed, double slope,
+           int unbiased) {
+  const auto& [programs, most_splits, block, rank, skipped] = sizes;
+  Tensors<17> t{all};
   enqueue(queue(q), Kind(kind),
           Sweep{operands(o), typed(weights), t.three<Picked>(), t(), t(), t.three<Shares<double>>(),
                 t.three<Shares<float>>(), Matching{t(), t(), t(), t(), t(), slope, unbiased != 0},
-                programs, most_splits, rank, gain});
+                t(), programs, most_splits, block, rank, skipped, gain, pooled, transposed});
 }
 
-void gather(QueueArgs q, std::array<Address, 3> all, Index owners, int width) {
-  enqueue(queue(q), Gather{Tensors<3>{all}.three<Shares<double>>(), owners, width});
+void gather(QueueArgs q, std::array<Address, 4> all, Index owners, int width, float gain) {
+  Tensors<4> t{all};
+  enqueue(queue(q), Gather{t.three<Shares<double>>(), t(), owners, width, gain});
+}
+
+void discrepancy(QueueArgs q, OperandArgs o, std::array<Address, 4> all, int unbiased) {
+  Tensors<4> t{all};
+  enqueue(queue(q), Discrepancy{operands(o), t(), t(), t(), t(), unbiased != 0});
 }
 
 void hinge(QueueArgs q, OperandArgs o, std::array<Address, 17> all, Index matching_blocks,
@@ -103,6 +113,7 @@ PYBIND11_MODULE(_cuda, module) {
   module.def("signs", &cuda::signs);
   module.def("sweep", &cuda::sweep);
   module.def("gather", &cuda::gather);
+  module.def("discrepancy", &cuda::discrepancy);
   module.def("hinge", &cuda::hinge);
   module.def("finish", &cuda::finish);
   module.def("problem", &cuda::problem);

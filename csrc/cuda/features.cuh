@@ -9,7 +9,7 @@ namespace {
 // Of the statistics, these kernels need only ‖center‖².
 __global__ void __launch_bounds__(kBlock) prepare(const Prepare p) {
   const Operands& o = p.o;
-  for (Index at = thread_number(); at < o.row_count * o.dims; at += thread_count()) {
+  for (Index at = thread_number(); at < all_rows(o) * o.dims; at += thread_count()) {
     o.rows[at] = o.x[at] * o.scale[at % o.dims];
   }
   for (Index at = thread_number(); at < p.ticket_count; at += thread_count()) o.tickets[at] = 0;
@@ -28,22 +28,24 @@ __global__ void __launch_bounds__(kBlock) features(const Features f) {
   __align__(16) __shared__ float tile[kTile][W];
   const Operands& o = f.o;
   const Index blocks = (o.columns + kBlock - 1) / kBlock;
+  const Index tiles = (o.row_count + kTile - 1) / kTile, group = blockIdx.x / blocks / tiles;
   const Index column = blockIdx.x % blocks * kBlock + threadIdx.x;
-  const Index first = blockIdx.x / blocks * kTile, stride = o.columns * (o.offsets ? 1 : 2);
+  const Index first = blockIdx.x / blocks % tiles * kTile, stride = o.columns * (o.offsets ? 1 : 2);
   const int count = int(least(o.row_count - first, kTile));
+  const float* rows = o.rows + (group * o.x_step + first) * o.dims;
   float own[W];
-  load_owner(own, o.freq, column, column < o.columns, o.dims);
-  stage(tile, count, o.dims, [&](int j, int k) { return o.rows[(first + j) * o.dims + k]; });
+  load_owner(own, o.freq, group * o.freq_step + column, column < o.columns, o.dims);
+  stage(tile, count, o.dims, [&](int j, int k) { return rows[j * o.dims + k]; });
   __syncthreads();
   if (column >= o.columns) return;
-  const float offset = o.offsets ? o.offsets[column] : 0.0f;
+  const float offset = o.offsets ? o.offsets[group * o.freq_step + column] : 0.0f;
   for (int j = 0; j < count; j += kGroup<W>) {
     Wave waves[kGroup<W>];
     waves_of(waves, own, tile + j, [&](float phase, int) { return phase + offset; });
 #pragma unroll
     for (int g = 0; g < kGroup<W>; ++g) {
       if (j + g >= count) break;
-      const Index at = (first + j + g) * stride + column;
+      const Index at = (group * o.row_count + first + j + g) * stride + column;
       store(f.out, at, waves[g].cos * f.norm);
       if (!o.offsets) store(f.out, at + o.columns, waves[g].sin * f.norm);
     }

@@ -62,8 +62,12 @@ auto sweep_kernel(Kind kind, const Sweep& s) {
                         : sweep_kernel<W, Kind::kColumns>(s);
     case Kind::kMatrixRows:
       return sweep<W, Kind::kMatrixRows, true, 1>;
-    default:
+    case Kind::kMatrixColumns:
       return sweep_kernel<W, Kind::kMatrixColumns>(s);
+    case Kind::kHarmonicRows:
+      return sweep<W, Kind::kHarmonicRows, true, kMostHarmonics>;
+    default:
+      return sweep_kernel<W, Kind::kHarmonicColumns, kMostHarmonics>(s);
   }
 }
 
@@ -72,7 +76,8 @@ auto sweep_kernel(Kind kind, const Sweep& s) {
 void enqueue(const Queue& queue, const Prepare& p) { launch(queue, prepare, p.o.workers, p); }
 
 void enqueue(const Queue& queue, const Features& f) {
-  const Index blocks = divide_up(f.o.columns, kBlock) * divide_up(f.o.row_count, kTile);
+  const Index blocks =
+      f.o.groups * divide_up(f.o.columns, kBlock) * divide_up(f.o.row_count, kTile);
   with_width(f.o.dims, [&](auto w) { launch(queue, features<decltype(w)::value>, blocks, f); });
 }
 
@@ -85,7 +90,10 @@ void enqueue(const Queue& queue, const Signs& s) {
 }
 
 void enqueue(const Queue& queue, Kind kind, const Sweep& s) {
-  if (s.rank > kMostRank) throw std::invalid_argument("too many columns of weights for one sweep");
+  const int most_rank = kind < Kind::kHarmonicRows ? kMostRank
+                        : s.grads.first            ? s.rank
+                                                   : kMostHarmonics;
+  if (s.rank > most_rank) throw std::invalid_argument("too many columns of weights for one sweep");
   with_width(s.o.dims, [&](auto w) {
     launch(queue, sweep_kernel<decltype(w)::value>(kind, s), s.programs, s);
   });
@@ -93,6 +101,10 @@ void enqueue(const Queue& queue, Kind kind, const Sweep& s) {
 
 void enqueue(const Queue& queue, const Gather& g) {
   launch(queue, gather, divide_up(g.owners * g.width, kBlock), g);
+}
+
+void enqueue(const Queue& queue, const Discrepancy& d) {
+  launch(queue, discrepancy, d.o.groups, d);
 }
 
 void enqueue(const Queue& queue, const Hinge& h) { launch(queue, hinge, h.o.workers, h); }

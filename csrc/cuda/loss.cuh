@@ -19,7 +19,7 @@ __device__ __forceinline__ double match(const Sweep& s, Index splits, Index step
 #pragma unroll 1
   for (int half = 0; half < 2; ++half) {
     const Index at = half * s.o.columns + column;
-    const double mean = add_shares(s.sums, splits, step, 2 * column + half) * per_row;
+    const double mean = add_shares(s.sums, splits, step, at) * per_row;
     const double gap = mean - m.target[at];
     part += gap * gap + bias * mean * mean;
     m.waves[at] = float(-2 * m.slope * norm * m.center[at]);
@@ -27,6 +27,21 @@ __device__ __forceinline__ double match(const Sweep& s, Index splits, Index step
     if (m.target_grad) m.target_grad[at] = float(-2 * gap);
   }
   return part;
+}
+
+// A block takes a group.
+__global__ void __launch_bounds__(kBlock) discrepancy(const Discrepancy d) {
+  const Index size = 2 * d.o.columns, first = blockIdx.x * size;
+  const double bias = bias_of(d.unbiased, d.o.row_count), per_row = 2.0 / d.o.row_count;
+  double part = 0;
+  for (Index at = first + threadIdx.x; at < first + size; at += kBlock) {
+    const double mean = d.means[at], gap = mean - d.target[at];
+    part += gap * gap + bias * mean * mean;
+    d.means[at] = float(per_row * (gap + bias * mean));
+    if (d.target_grad) d.target_grad[at] = float(-2 * gap);
+  }
+  part = block_sum(part);
+  if (threadIdx.x == 0) d.losses[blockIdx.x] = float(part - bias);
 }
 
 // By one block. Each thread has a run of 32 rows at a time, whose flags it keeps as bits.
@@ -99,40 +114,31 @@ __global__ void __launch_bounds__(kBlock) hinge(const Hinge h) {
 }
 
 __global__ void __launch_bounds__(kBlock) gather(const Gather g) {
-  add_up_in_place(g.sums, g.owners, g.width);
+  if (!g.out) return add_up_in_place(g.sums, g.owners, g.width);
+  for (Index at = thread_number(); at < g.owners * g.width; at += thread_count()) {
+    g.out[at] = float(total_of(g.sums, g.width, at) * g.gain);
+  }
 }
 
 __device__ __forceinline__ void center_gradient(const Finish& f) {
   const Index columns = f.o.columns;
   const double norm = 1 / sqrt(double(columns)), count = *f.picked.count;
   for (Index at = thread_number(); at < 2 * columns; at += thread_count()) {
-    const Index slot = (at < columns ? 2 * at : 2 * (at - columns) + 1) * f.rank;
-    const double features = f.sums.first ? total_of(f.sums, 2 * f.rank, slot) * norm : 0.0;
+    const double features = f.sums.first ? total_of(f.sums, 2 * f.rank, at * f.rank) * norm : 0.0;
     f.center_grad[at] = float(2 * f.slope * (count * f.center[at] - features));
   }
 }
 
-// Over threads that each hold a number of column threadIdx.x % dims, the sum of this one's column.
-__device__ __forceinline__ double column_sum(double value, int dims) {
-  __shared__ double values[kBlock];
-  __syncthreads();
-  values[threadIdx.x] = value;
-  __syncthreads();
-  double total = 0;
-  for (int t = threadIdx.x % dims; t < kBlock; t += dims) total += values[t];
-  return total;
-}
-
 __global__ void __launch_bounds__(kBlock) finish(const Finish f) {
   const Operands& o = f.o;
-  if (f.columns.first) add_up_in_place(f.columns, o.columns, o.dims);
+  if (f.columns.first) add_up_in_place(f.columns, all_columns(o), o.dims);
   if (f.center_grad) center_gradient(f);
   if (!f.x_grad && !f.scale_grad) return;
 
   // A block takes whole rows at a time, so a thread stays with one coordinate.
   const int at_once = kBlock / o.dims, lane = threadIdx.x / o.dims, k = threadIdx.x % o.dims;
   double products = 0;
-  for (Index row = Index(blockIdx.x) * at_once + lane; lane < at_once && row < o.row_count;
+  for (Index row = Index(blockIdx.x) * at_once + lane; lane < at_once && row < all_rows(o);
        row += o.workers * at_once) {
     const Index at = row * o.dims + k, place = f.picked.places ? f.picked.places[row] : row;
     double grad = place < 0 ? 0.0 : total_of(f.rows, o.dims, place * o.dims + k);

@@ -13,6 +13,14 @@ namespace {
 __device__ __forceinline__ Index least(Index a, Index b) { return a < b ? a : b; }
 __device__ __forceinline__ Index most(Index a, Index b) { return a < b ? b : a; }
 
+// The rows of x, and of freq, in all groups.
+__device__ __forceinline__ Index all_rows(const Operands& o) {
+  return o.x_step ? o.groups * o.x_step : o.row_count;
+}
+__device__ __forceinline__ Index all_columns(const Operands& o) {
+  return o.freq_step ? o.groups * o.freq_step : o.columns;
+}
+
 // For loops in which the grid's threads take elements in turn.
 __device__ __forceinline__ Index thread_number() {
   return Index(blockIdx.x) * kBlock + threadIdx.x;
@@ -52,6 +60,18 @@ __device__ __forceinline__ double array_sum(const double* values, Index count) {
   double total = 0;
   for (Index at = threadIdx.x; at < count; at += kBlock) total += __ldcg(values + at);
   return block_sum(total);
+}
+
+// Over threads that each hold a number of column threadIdx.x % width, the sum of this one's column.
+__device__ __forceinline__ double column_sum(double value, int width) {
+  __shared__ double values[kBlock];
+  __syncthreads();
+  values[threadIdx.x] = value;
+  __syncthreads();
+  double total = 0;
+#pragma unroll 1
+  for (int t = threadIdx.x % width; t < kBlock; t += width) total += values[t];
+  return total;
 }
 
 // Whether the other blocks have all been here. If so, this one sees what they stored.

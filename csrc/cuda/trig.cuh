@@ -41,5 +41,25 @@ __device__ __forceinline__ Wave wave_of(float phase) {
   return {__uint_as_float(__float_as_uint(cos) ^ sign), sin};
 }
 
+// Steps through the multiples of an angle by Reinsch's recurrence, as cpu/harmonics.h explains.
+struct Multiples {
+  float sign, factor, curvature;
+  Wave wave, step;
+
+  __device__ explicit Multiples(Wave first) {
+    sign = factor = first.cos < 0 ? -1.0f : 1.0f;
+    wave = {first.cos * sign, first.sin * sign};
+    step = {wave.sin * wave.sin / (-1 - wave.cos), wave.sin};
+    curvature = 2 * step.cos;
+  }
+
+  // The multiple's cosine and sine are `factor` times `wave`.
+  __device__ void advance() {
+    step = {fmaf(curvature, wave.cos, step.cos), fmaf(curvature, wave.sin, step.sin)};
+    wave = {wave.cos + step.cos, wave.sin + step.sin};
+    factor *= sign;
+  }
+};
+
 }  // namespace
 }  // namespace genfast::cuda

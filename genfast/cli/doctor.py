@@ -7,8 +7,9 @@ import torch
 import typer
 
 from genfast._utils.matmul import allows_tf32
+from genfast._utils.precision import HALVES
 from genfast._utils.version import __version__
-from genfast.backends import BACKENDS, NAMES, select, trials
+from genfast.backends import BACKENDS, NAMES, mixed, select, trials
 from genfast.backends.gpu.backend import GpuBackend
 from genfast.backends.gpu.triton import MOST_HADAMARD_DIMS
 
@@ -35,20 +36,25 @@ def examine() -> Iterator[tuple[str, bool]]:
         yield f"\nTensors on {device} use the {wide} back end{exception}.", True
         for name in NAMES:
             yield from _check(name, device)
-    yield "\nSecond and forward-mode derivatives, and float64 on a GPU, use the reference.", True
+        if not BACKENDS["triton"].refusal(device, torch.float32, _WIDTHS[-1], "dense"):
+            for half in HALVES:
+                yield from _check("triton", device, half)
+    yield "\nForward-mode derivatives, and float64 on a GPU, use the reference.", True
     yield f"So do Hadamard frequencies on a GPU, for d above {MOST_HADAMARD_DIMS}.", True
 
 
-def _check(name: str, device: torch.device) -> Iterator[tuple[str, bool]]:
+def _check(
+    name: str, device: torch.device, half: torch.dtype | None = None
+) -> Iterator[tuple[str, bool]]:
     """A line for the back end, and one for each trial that it fails."""
-    backend, errors, faults = BACKENDS[name], [], []
+    backend, errors, faults = BACKENDS[mixed(name, half) if half else name], [], []
     if refusal := backend.refusal(device, torch.float32, _WIDTHS[0], "dense"):
         yield f"  {name}: not available: {refusal}", True
         return
     tried = backend.for_trial() if isinstance(backend, GpuBackend) else backend
     tf32 = name in ("triton", "reference") and allows_tf32(device)
-    for dims in _WIDTHS:
-        for trial in trials.trials_at(backend, device, dims, tf32):
+    for dims in _WIDTHS[-1:] if half else _WIDTHS:  # Only wide rows are rounded.
+        for trial in trials.trials_at(backend, device, dims, tf32, half):
             try:
                 errors.append(trials.largest_error(tried, device, trial))
             except Exception as error:  # A broken kernel must not hide the others.

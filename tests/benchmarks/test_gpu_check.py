@@ -8,7 +8,7 @@ from unittest import mock
 
 import pytest
 
-from benchmarks.gpu import check, measure, report, speed, steps, timing
+from benchmarks.gpu import check, measure, models, report, speed, steps, timing
 from tests.gen.training.recorded_graph import stand_in_for_cuda
 from tests.support.programs import has_triton, needs, run
 
@@ -32,6 +32,15 @@ def test_the_gpu_check_can_train(triton_interpreter):
     lines = list(measure.training(timing.Bench(rehearse=True, compile_only=False)))
     assert [line["CUDA graphs"] for line in lines] == ["no", "yes"]
     assert all(math.isfinite(line["largest error in a mode's share"]) for line in lines)
+
+
+def test_what_models_call_must_be_as_accurate_as_pytorch(triton_interpreter, monkeypatch):
+    right = next(model for model in models.workloads(True) if model.precision == "bfloat16")
+    wrong = right._replace(ours=lambda **inputs: 1.05 * right.ours(**inputs))
+    monkeypatch.setattr(models, "workloads", lambda rehearse: [right, wrong])
+    lines = list(models.models(timing.Bench(rehearse=True, compile_only=False)))
+    assert ["failure" in line for line in lines] == [False, False, False, True]
+    assert ["vs best peer" in line for line in lines] == [False, True, False, False]
 
 
 def test_the_chosen_checks_come_in_order_of_value_and_share_the_time(tmp_path):

@@ -8,7 +8,7 @@ covers the gradients too, so a backward pass gets the back end of its forward pa
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -43,6 +43,11 @@ def preferred(dims: int) -> tuple[str, str]:
 
 
 class AutomaticBackend(ConvertsHalves, Backend):
+    # Twins for mixed precision share these, so that the same code has one trial and one warning.
+    _verdicts: ClassVar[dict[tuple[Any, ...], bool]] = {}
+    _failed: ClassVar[set[tuple[str, torch.device]]] = set()
+    _lock = threading.RLock()
+
     def __init__(
         self,
         candidates: dict[str, GpuBackend],
@@ -50,9 +55,6 @@ class AutomaticBackend(ConvertsHalves, Backend):
         half: torch.dtype | None = None,
     ) -> None:
         self._candidates, self._reference, self.half = candidates, reference, half
-        self._verdicts: dict[tuple[Any, ...], bool] = {}
-        self._failed: set[tuple[str, torch.device]] = set()
-        self._lock = threading.RLock()
 
     def refusal(self, device: torch.device, dtype: torch.dtype, dims: int, kind: str) -> str | None:
         return None
@@ -88,6 +90,16 @@ class AutomaticBackend(ConvertsHalves, Backend):
 
     def prefers_blocks(self, p: Projection, rank: int, wanted: Wanted) -> bool:
         return rank > MOST_RANK
+
+    def matching_loss(
+        self, p: Projection, target: Tensor, unbiased: bool, wanted: Wanted
+    ) -> tuple[Tensor, Gradients]:
+        return self._chosen("matching", p, p.x.dtype).matching_loss(p, target, unbiased, wanted)
+
+    def harmonic_means(
+        self, p: Projection, harmonics: int, weight: Tensor | None, wanted: Wanted
+    ) -> Gradients:
+        return self._chosen("harmonics", p, p.x.dtype).harmonic_means(p, harmonics, weight, wanted)
 
     def ball_distance_sq(self, p: Projection, center: Tensor) -> Tensor:
         return self._chosen("sums", p, p.x.dtype).ball_distance_sq(p, center)
@@ -127,7 +139,9 @@ class AutomaticBackend(ConvertsHalves, Backend):
         with self._lock:
             if key in self._verdicts:
                 return self._verdicts[key]
-            trial = Trial(family, variant.dims, kind, dtype, variant.tf32)
+            trial = Trial(
+                family, variant.dims, kind, dtype, variant.tf32, variant.half, variant.groups
+            )
             before = allows_tf32(device)
             fault = _in_a_thread(lambda: _fault(self._candidates[name], device, trial, variant))
             if allows_tf32(device) != before:

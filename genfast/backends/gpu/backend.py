@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from genfast.backends.blocks import contract_in_blocks
+from genfast.backends import blocks
 from genfast.backends.loss import Loss
 from genfast.backends.protocol import (
     Backend,
@@ -21,9 +21,10 @@ from genfast.backends.protocol import (
     stacked,
 )
 from genfast.backends.reference import ReferenceBackend
+from genfast.backends.trials import Groups
 
 from . import contraction, enclosing
-from .kernels import MOST_RANK, Kernels, Kind
+from .kernels import MOST_RANK, Kernels, Kind, has_few_rows
 from .probes import warn_once
 from .sweeps import SCRATCH_BYTES, Sweeper, on_device, packing_room
 
@@ -39,6 +40,8 @@ class Variant(NamedTuple):
     dims: int  # a width that runs the same code
     packs_freq: bool = False
     tf32: bool = False
+    half: torch.dtype | None = None  # only if its kernels round to that
+    groups: Groups = ""
 
 
 class GpuBackend(ConvertsHalves, Backend):
@@ -58,8 +61,12 @@ class GpuBackend(ConvertsHalves, Backend):
         """A packed freq may take `room` bytes. Without it, `p` is the arguments of `signs`."""
 
     def variant(self, family: str, p: Projection) -> Variant:
-        room = packing_room(_FOR_A_BLOCK if family == "features" else 0)
-        return self._variant(p, None if family == "signs" else room)
+        if family == "signs":
+            return self._variant(p, None)
+        variant = self._variant(p, packing_room(_FOR_A_BLOCK if family == "features" else 0))
+        if not p.groups:
+            return variant
+        return variant._replace(groups="small" if has_few_rows(p) else "large")
 
     def for_trial(self, packs_freq: bool = True) -> Self:
         """A copy whose programs loop over several tiles of a small input, as of a large one."""
@@ -87,8 +94,9 @@ class GpuBackend(ConvertsHalves, Backend):
     def features(
         self, p: Projection, offsets: Tensor | None, norm: float, dtype: torch.dtype | None = None
     ) -> Tensor:
-        if not len(p.x):
-            return p.x.new_empty(0, p.frequencies * (2 if offsets is None else 1), dtype=dtype)
+        if _is_empty(p):
+            width = p.frequencies * (2 if offsets is None else 1)
+            return p.x.new_empty(*p.groups, p.x.shape[-2], width, dtype=dtype)
         with on_device(p.x.device):
             sweeper = Sweeper(self.kernels, p, offsets, reserved=_FOR_A_BLOCK)
             return contraction.features(sweeper, norm, dtype)
@@ -96,7 +104,7 @@ class GpuBackend(ConvertsHalves, Backend):
     def features_backward(
         self, p: Projection, offsets: Tensor | None, norm: float, grad: Tensor, wanted: Wanted
     ) -> Gradients:
-        if not len(p.x):
+        if _is_empty(p):
             return _WITHOUT_ROWS.features_backward(p, offsets, norm, grad, wanted)
         with on_device(p.x.device):
             sweeper = Sweeper(self.kernels, p, offsets, reserved=_FOR_A_BLOCK)
@@ -105,24 +113,43 @@ class GpuBackend(ConvertsHalves, Backend):
     def contract(
         self, p: Projection, weight: Tensor | None, row_weight: Tensor | None, wanted: Wanted
     ) -> Gradients:
-        if not len(p.x):
+        if _is_empty(p):
             return _WITHOUT_ROWS.contract(p, weight, row_weight, wanted)
         rank = rank_of(weight, row_weight)
         if self.prefers_blocks(p, rank, wanted):
-            return contract_in_blocks(self, p, weight, row_weight, wanted)[:5]
+            return blocks.contract(self, p, weight, row_weight, wanted)
         with on_device(p.x.device):
             return contraction.contract(Sweeper(self.kernels, p), weight, row_weight, wanted, rank)
 
     def prefers_blocks(self, p: Projection, rank: int, wanted: Wanted) -> bool:
         return rank > MOST_RANK
 
+    def matching_loss(
+        self, p: Projection, target: Tensor, unbiased: bool, wanted: Wanted
+    ) -> tuple[Tensor, Gradients]:
+        if _is_empty(p):
+            return _WITHOUT_ROWS.matching_loss(p, target, unbiased, wanted)
+        with on_device(p.x.device):
+            return contraction.matching_loss(Sweeper(self.kernels, p), target, unbiased, wanted)
+
+    def harmonic_means(
+        self, p: Projection, harmonics: int, weight: Tensor | None, wanted: Wanted
+    ) -> Gradients:
+        if _is_empty(p):
+            return _WITHOUT_ROWS.harmonic_means(p, harmonics, weight, wanted)
+        with on_device(p.x.device):
+            return contraction.harmonic_means(Sweeper(self.kernels, p), harmonics, weight, wanted)
+
     def ball_distance_sq(self, p: Projection, center: Tensor) -> Tensor:
         if not len(p.x):
             return p.x.new_empty(0)
         with on_device(p.x.device):
             s = Sweeper(self.kernels, p, center=center)
-            dots = s.totals(s.sweep(Kind.ROWS, False, weights=center)[0], s.rows)
-        return (1 + s.operands.statistics[3].sum()).sub(dots[:, 0], alpha=2 * s.norm).float()
+            sums, _ = s.sweep(Kind.ROWS, False, weights=center, keeps_sums=True)
+            self.kernels.gather(sums, s.rows, None, 1.0)
+        assert sums.first is not None
+        dots = sums.first[: s.rows, 0]
+        return (1 + s.operands.statistics[3].sum()).sub(dots, alpha=2 * s.norm).float()
 
     def enclosing_loss(
         self, p: Projection, loss: Loss, wanted: Wanted
@@ -135,3 +162,7 @@ class GpuBackend(ConvertsHalves, Backend):
     def signs(self, x: Tensor, planes: Planes, out: Tensor) -> None:
         with on_device(out.device):
             self.kernels.signs(*stacked(x, planes, out))
+
+
+def _is_empty(p: Projection) -> bool:
+    return not (p.x.numel() and p.freq.numel())

@@ -13,6 +13,7 @@ from genfast.backends.protocol import Planes, Projection, addresses
 from .backend import GpuBackend, Variant
 from .kernels import (
     MOST_SPLITS,
+    Discrepancy,
     Finish,
     HingeTerms,
     Kernels,
@@ -21,10 +22,13 @@ from .kernels import (
     Packing,
     Shares,
     Sweep,
+    has_few_rows,
 )
 from .probes import probed_once
 
 MOST_DIMS = 32
+# A tile has work for no more than eight threads for each owner.
+_LEAST_OWNERS = 16
 # As csrc/cuda/api.h numbers them.
 _TYPES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2, torch.uint8: 3}
 _REBUILD = "Put nvcc 11.8 or later on the PATH, and install genfast again without pip's cache"
@@ -42,10 +46,14 @@ class CudaKernels(Kernels):
     finish_width = MOST_DIMS
 
     def packing(self, p: Projection, room: int) -> Packing:
-        return Packing(p.x.shape[1])
+        return Packing(p.x.shape[-1])
 
     def tile_shape(self, kind: Kind, o: Operands, with_grads: bool, rank: int) -> tuple[int, int]:
-        return _extension().block, _extension().tile
+        block = _extension().block
+        if kind.owns_rows and has_few_rows(o.p):
+            # Several threads have the same row, and take turns at the frequencies.
+            block = max(_LEAST_OWNERS, 1 << (o.row_count - 1).bit_length())
+        return block, _extension().tile
 
     def prepare(self, o: Operands, center: Tensor | None) -> None:
         _extension().prepare(*_common(o), *addresses(center), len(o.tickets))
@@ -55,13 +63,19 @@ class CudaKernels(Kernels):
 
     def sweep(self, o: Operands, sweep: Sweep) -> None:
         s, match = sweep, sweep.matching
-        tensors = addresses(*s.picked, s.row_weights, s.wave, *s.sums, *s.grads, *match[:5])
-        numbers = s.programs, MOST_SPLITS, s.rank, s.gain, match.slope, match.unbiased
-        _extension().sweep(*_common(o), s.kind, _typed(s.weights), tensors, *numbers)
+        tensors = addresses(*s.picked, s.row_weights, s.wave, *s.sums, *s.grads, *match[:5], s.out)
+        block = self.tile_shape(s.kind, o, s.grads.first is not None, s.rank)[0]
+        sizes = s.programs, MOST_SPLITS, block, s.rank, s.skipped
+        options = s.gain, s.pooled, s.transposed, match.slope, match.unbiased
+        _extension().sweep(*_common(o), s.kind, _typed(s.weights), tensors, sizes, *options)
 
-    def gather(self, sums: Shares, owners: int) -> None:
+    def gather(self, sums: Shares, owners: int, out: Tensor | None, gain: float) -> None:
         assert sums.first is not None
-        _extension().gather(_queue(sums.first), addresses(*sums), owners, sums.first.shape[1])
+        width = sums.first.shape[1]
+        _extension().gather(_queue(sums.first), addresses(*sums, out), owners, width, gain)
+
+    def discrepancy(self, o: Operands, terms: Discrepancy) -> None:
+        _extension().discrepancy(*_common(o), addresses(*terms[:4]), terms.unbiased)
 
     def hinge(self, o: Operands, hinge: HingeTerms) -> None:
         h = hinge
@@ -95,7 +109,8 @@ def _typed(tensor: Tensor | None) -> tuple[int, int]:
 
 def _common(o: Operands) -> tuple[Any, ...]:
     tensors = addresses(*o.p, o.offsets, o.rows, o.statistics, o.tickets)
-    return _queue(o.rows), (tensors, len(o.rows), o.columns, o.packing.width, o.workers)
+    sizes = o.groups, o.row_count, o.columns, *o.steps
+    return _queue(o.rows), (tensors, sizes, o.packing.width, o.workers)
 
 
 class CudaBackend(GpuBackend):

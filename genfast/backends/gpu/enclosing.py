@@ -37,7 +37,9 @@ def enclosing_loss(
     matching = _matching(s, loss, wanted[5]) if has_target else Matching()
     wave, gain = (center, pull) if matching.waves is None else (matching.waves[1], 1.0)
     with_grads = for_rows and (has_target or one_pass)
-    dots, rows = s.sweep(Kind.ROWS, with_grads, weights=center, wave=wave, gain=gain)
+    dots, rows = s.sweep(
+        Kind.ROWS, with_grads, weights=center, wave=wave, gain=gain, keeps_sums=True
+    )
 
     picked = Picked(new((), dtype=torch.int64))
     if sweeps_again or (sweeps_columns and not sweeps_all):
@@ -59,12 +61,14 @@ def enclosing_loss(
     held = NO_SHARES, rows
     if sweeps_all:
         columns = s.sweep(
-            Kind.COLUMNS, True, row_weights=outside, wave=matching.waves, rank=2, beside=held
-        )
+            Kind.COLUMNS, True, row_weights=outside, wave=matching.waves, rank=2, beside=held,
+            keeps_sums=True, transposed=True,
+        )  # fmt: skip
     elif sweeps_columns:
         columns = s.sweep(
-            Kind.COLUMNS, wanted[1], wave=center, gain=pull, picked=picked, beside=held
-        )
+            Kind.COLUMNS, wanted[1], wave=center, gain=pull, picked=picked, beside=held,
+            keeps_sums=True,
+        )  # fmt: skip
     if sweeps_again:
         rows = s.sweep(
             Kind.ROWS, True, weights=center, wave=center, gain=pull, picked=picked, beside=columns
@@ -87,5 +91,5 @@ def _matching(s: Sweeper, loss: Loss, for_target: bool) -> Matching:
     parts = new(s.blocks(Kind.COLUMNS), dtype=torch.float64)
     options = loss.hinge_slope(s.rows), int(loss.unbiased)
     matching = Matching(loss.center, loss.target, *results, parts, *options)
-    s.sweep(Kind.COLUMNS, False, matching=matching)
+    s.sweep(Kind.COLUMNS, False, matching=matching, keeps_sums=True)
     return matching

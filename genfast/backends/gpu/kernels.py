@@ -1,6 +1,7 @@
 """What each GPU kernel computes, and its arguments. Triton and CUDA both implement these.
 
 A tensor that is None reaches a kernel as a null pointer, and the work that needs it is left out.
+With groups, a matrix of x's rows or of freq's holds one group's after another, unless it is shared.
 
 Some work must follow that of several programs. Each takes a ticket when it is done, and the one
 that gets the last does that work, in a fixed order. So no result depends on which program that is.
@@ -20,6 +21,10 @@ from genfast.backends.protocol import Planes, Projection
 MOST_SPLITS = 128
 # The columns of weights that one sweep takes.
 MOST_RANK = 8
+# The harmonics whose sums one sweep takes. For a gradient it takes any number.
+MOST_HARMONICS = 16
+# Groups with fewer rows would leave most of a tile empty, and so they get lower tiles.
+_FEW_ROWS = 64
 # The programs of prepare, hinge and finish, which each loop over their part of the work.
 MOST_WORKERS = 256
 
@@ -29,24 +34,35 @@ class Kind(enum.IntEnum):
     gradient. [a | b] is `wave`, and u is `row_weights`. Features are not normalised here.
 
     With several columns of weights, each has its own sums, and the slopes are Σ u (b cos - a sin).
+    For harmonics, column h has the cosines and sines of h P, and a sweep gives sums or a gradient.
     """
 
-    ROWS = 0  # Σ over columns of [cos | sin] ⊙ weights; slopes b cos - a sin
-    COLUMNS = 1  # Σ over rows of u cos and u sin; slopes u (b cos - a sin)
-    MATRIX_ROWS = 2  # no sums; slopes as for ROWS, with an [a | b] for each row in `weights`
+    ROWS = 0  # Σ over columns of [cos | sin] ⊙ weights; slopes u (b cos - a sin)
+    COLUMNS = 1  # Σ over rows of u cos and u sin; the same slopes
+    MATRIX_ROWS = 2  # no sums; slopes b cos - a sin, with an [a | b] for each row in `weights`
     MATRIX_COLUMNS = 3  # the same slopes, for the columns, and their sum
+    HARMONIC_ROWS = 4  # no sums; slopes Σ h (b cos - a sin)
+    HARMONIC_COLUMNS = 5  # Σ over rows of cos and sin; or the same slopes
 
     @property
     def owns_rows(self) -> bool:
-        return self in (Kind.ROWS, Kind.MATRIX_ROWS)
+        return self % 2 == 0
 
     @property
     def has_matrix(self) -> bool:
-        return self >= Kind.MATRIX_ROWS
+        return self in (Kind.MATRIX_ROWS, Kind.MATRIX_COLUMNS)
+
+    @property
+    def is_harmonic(self) -> bool:
+        return self >= Kind.HARMONIC_ROWS
 
     @property
     def sums(self) -> int:
-        return (1, 2, 0, 1)[self]
+        return (1, 2, 0, 1, 0, 2)[self]
+
+
+def has_few_rows(p: Projection) -> bool:
+    return bool(p.groups) and p.x.shape[-2] < _FEW_ROWS
 
 
 class Packing(NamedTuple):
@@ -56,6 +72,7 @@ class Packing(NamedTuple):
     pieces: int = 1
     dtype: torch.dtype = torch.float32
     packs_freq: bool = False  # otherwise kernels read freq where it is
+    half: torch.dtype | None = None  # products round to this, unless the phases are large
 
 
 class Operands(NamedTuple):
@@ -63,12 +80,16 @@ class Operands(NamedTuple):
 
     p: Projection
     offsets: Tensor | None
+    groups: int  # 1 without any
+    row_count: int  # of one group, like the columns
     columns: int
     packing: Packing
     rows: Tensor  # x * scale, packed
+    half_rows: Tensor | None  # the same, rounded to packing.half
     freq: Tensor  # packed, or p's own
-    # float64, 4 × workers: the largest squared lengths of a row and of a frequency, the largest
+    # float64, 6 × workers: the largest squared lengths of a row and of a frequency, the largest
     # offset, and parts of ‖center‖². The first three bound the phases, for kernels that need that.
+    # With half_rows, the largest sums of fourth powers in a row and in a frequency follow.
     statistics: Tensor
     tickets: Tensor  # int32 zeros, which each kernel leaves as it found them
     workers: int
@@ -77,6 +98,17 @@ class Operands(NamedTuple):
     @property
     def is_hadamard(self) -> bool:
         return self.p.freq.ndim == 1
+
+    @property
+    def steps(self) -> tuple[int, int]:
+        """The rows of x, and of freq, from one group to the next."""
+        x, freq, _ = self.p
+        return self.row_count if x.ndim == 3 else 0, self.columns if freq.ndim == 3 else 0
+
+    @property
+    def all_columns(self) -> int:
+        """The rows of freq in all groups."""
+        return self.groups * self.steps[1] or self.columns
 
 
 class Picked(NamedTuple):
@@ -113,13 +145,28 @@ class Sweep(NamedTuple):
     rank: int
     gain: float  # multiplies the gradient
     picked: Picked
-    # rank × N, in the order of any picked rows. None is ones. ROWS ignores it for a rank of 1.
+    # N × rank for each group. COLUMNS takes them in the order of any picked rows. None is ones.
     row_weights: Tensor | None
-    weights: Tensor | None  # rank × 2D; or a matrix of any floating type, N × 2D or N × D
-    wave: Tensor | None  # rank × 2D
-    sums: Shares  # float64; an owner's are kind.sums × rank
+    weights: Tensor | None  # 2D × rank for each group; or a matrix of any type, N × 2D or N × D
+    wave: Tensor | None  # 2D × rank for each group
+    sums: Shares  # float64; a share is kind.sums × owners × rank for each group
     grads: Shares  # float32
     matching: Matching
+    out: Tensor | None  # gain times the sums, in float32, if the work is not split
+    # Whether the groups share the owners. A program then streams past them one group after another.
+    pooled: bool
+    transposed: bool  # whether the weights are rank × N and rank × 2D instead
+    skipped: int  # the harmonics before the first that is summed
+
+
+class Discrepancy(NamedTuple):
+    """From each group's mean features: its matching term, and the term's slopes."""
+
+    means: Tensor  # G × 2D, replaced by the slopes by a row's features
+    target: Tensor
+    target_grad: Tensor | None
+    losses: Tensor  # out
+    unbiased: int
 
 
 class HingeTerms(NamedTuple):
@@ -183,8 +230,11 @@ class Kernels(ABC):
     def sweep(self, o: Operands, sweep: Sweep) -> None: ...
 
     @abstractmethod
-    def gather(self, sums: Shares, owners: int) -> None:
-        """Adds up a sweep's sums into their first share."""
+    def gather(self, sums: Shares, owners: int, out: Tensor | None, gain: float) -> None:
+        """Adds up a sweep's sums: into `out`, times the gain, or else into their first share."""
+
+    @abstractmethod
+    def discrepancy(self, o: Operands, terms: Discrepancy) -> None: ...
 
     @abstractmethod
     def hinge(self, o: Operands, hinge: HingeTerms) -> None: ...

@@ -3,10 +3,14 @@
 In a sweep, each program owns a block of x's rows or of freq's, streams a split of the other matrix
 past it, and writes a share of the results. A later kernel adds the shares in a fixed order. The
 programs divide the work themselves, so the number of rows may be known on the device alone.
+
+A block of owners belongs to one group, and streams that group's rows. But the gradient of a matrix
+that the groups share is one sum, so for that a block streams the rows of all groups.
 """
 
 import contextlib
 import functools
+import math
 
 import torch
 from torch import Tensor
@@ -48,18 +52,21 @@ class Sweeper:
         """`reserved` bytes of the scratch budget are the caller's."""
         self.kernels = kernels
         self.processors = min(_processors(p.x.device), kernels.most_processors)
-        (self.rows, self.dims), self.columns, new = p.x.shape, p.frequencies, p.x.new_empty
+        (self.rows, self.dims), self.columns, new = p.x.shape[-2:], p.frequencies, p.x.new_empty
+        self.groups, all_rows = math.prod(p.groups), p.x.numel() // self.dims
         self.norm, room = self.columns**-0.5, SCRATCH_BYTES - reserved
         packing = kernels.packing(p, packing_room(reserved) if kernels.may_pack_freq else 0)
-        rows, freq = new(self.rows, packing.pieces, packing.width, dtype=packing.dtype), p.freq
+        rows, freq = new(all_rows, packing.pieces, packing.width, dtype=packing.dtype), p.freq
+        half_rows = new(all_rows, packing.width, dtype=packing.half) if packing.half else None
         if packing.packs_freq:
-            freq = new(self.columns, packing.pieces, packing.width, dtype=packing.dtype)
+            freq = new(*freq.shape[:-1], packing.pieces, packing.width, dtype=packing.dtype)
             room -= freq.nbytes
         workers = min(2 * self.processors, MOST_WORKERS)
-        statistics = new(4, workers, dtype=torch.float64)
+        statistics = new(6, workers, dtype=torch.float64)
         tickets = new(-(-max(self.columns, self.dims) // _LEAST_BLOCK), dtype=torch.int32)
+        sizes, matrices = (self.groups, self.rows, self.columns), (rows, half_rows, freq)
         self.operands = Operands(
-            p, offsets, self.columns, packing, rows, freq, statistics, tickets, workers, room
+            p, offsets, *sizes, packing, *matrices, statistics, tickets, workers, room
         )
         kernels.prepare(self.operands, center)
 
@@ -67,6 +74,10 @@ class Sweeper:
         """The blocks of owners in a sweep of one column of weights, without a gradient."""
         block = self.kernels.tile_shape(kind, self.operands, False, 1)[0]
         return -(-(self.rows if kind.owns_rows else self.columns) // block)
+
+    def is_shared(self, kind: Kind) -> bool:
+        """Whether several groups have the same owners."""
+        return self.groups > 1 and not self.operands.steps[not kind.owns_rows]
 
     def sweep(
         self,
@@ -81,19 +92,29 @@ class Sweeper:
         picked: Picked = EVERY_ROW,
         matching: Matching = _NO_MATCHING,
         beside: tuple[Shares, ...] = (),
+        keeps_sums: bool = False,
+        out: Tensor | None = None,
+        transposed: bool = False,
+        skipped: int = 0,
     ) -> tuple[Shares, Shares]:
-        """The sums and the gradient. `beside` are an earlier sweep's, if they are still needed.
+        """Any sums that it keeps, and the gradient. `out` gets the sums' totals, times the gain.
 
-        A sweep of the columns takes half of the room at most, so that one of the rows can follow.
+        `beside` are an earlier sweep's results, if they are still needed. A sweep of the columns
+        takes half of the room at most, so that one of the rows can follow.
         """
         o, new = self.operands, self.operands.p.x.new_empty
         owners, streamed = (self.rows, self.columns)[:: 1 if kind.owns_rows else -1]
         block, tile = self.kernels.tile_shape(kind, o, with_grads, rank)
         blocks, tiles = -(-owners // block), -(-streamed // tile)
+        if pooled := self.is_shared(kind) and (with_grads or kind.has_matrix):
+            tiles *= self.groups
+        else:
+            owners, blocks = owners * self.groups, blocks * self.groups
         room = (o.room - _scratch(*beside)) // (1 if kind.owns_rows else 2)
         # The first share of a gradient needs no scratch, unless its rows are in another order.
         in_place = picked.order is None or not kind.owns_rows
-        sum_bytes, grad_bytes = 8 * block * kind.sums * rank, 4 * block * self.dims * with_grads
+        width = kind.sums * rank if keeps_sums or out is not None else 0
+        sum_bytes, grad_bytes = 8 * block * width, 4 * block * self.dims * with_grads
         affordable = (room + blocks * grad_bytes * in_place) // (sum_bytes + grad_bytes)
         programs = self.processors * self.kernels.programs_per_processor
         if affordable < programs:
@@ -101,25 +122,24 @@ class Sweeper:
         programs = min(max(blocks, programs), blocks * min(tiles, MOST_SPLITS))
         programs -= programs % blocks * in_place
 
-        layout, sums, grads = new(2, dtype=torch.int64), NO_SHARES, NO_SHARES
-        if kind.sums:
-            slots = new(programs * block, kind.sums * rank, dtype=torch.float64)
-            sums = Shares(slots, None, layout)
+        layout, grads = new(2, dtype=torch.int64), NO_SHARES
+        gathers = out is not None and programs > blocks
+        slots = new(programs * block, width, dtype=torch.float64) if keeps_sums or gathers else None
+        sums = Shares(slots, None, layout)
         if with_grads and in_place:
             rest = new((programs - blocks) * block, self.dims) if programs > blocks else None
-            grads = Shares(new(owners, self.dims), rest, layout)
+            grads = Shares(new((o.p.x if kind.owns_rows else o.p.freq).shape), rest, layout)
         elif with_grads:
             grads = Shares(new(programs * block, self.dims), None, layout)
         wave = wave if with_grads else None
         given = picked, row_weights, weights, wave
-        self.kernels.sweep(o, Sweep(kind, programs, rank, gain, *given, sums, grads, matching))
-        return sums, grads
-
-    def totals(self, sums: Shares, owners: int) -> Tensor:
-        """Each owner's sums, in float64."""
-        assert sums.first is not None
-        self.kernels.gather(sums, owners)
-        return sums.first[:owners]
+        results = sums, grads, matching, None if gathers else out
+        self.kernels.sweep(
+            o, Sweep(kind, programs, rank, gain, *given, *results, pooled, transposed, skipped)
+        )
+        if gathers:
+            self.kernels.gather(sums, owners, out, gain)
+        return sums if keeps_sums else NO_SHARES, grads
 
     def gradients(
         self,
@@ -140,7 +160,7 @@ class Sweeper:
         x_grad = scale_grad = scale_parts = None
         if wanted[0]:
             x_grad = rows.first if picked.places is None else known
-            x_grad = new(self.rows, self.dims) if x_grad is None else x_grad
+            x_grad = new(o.p.x.shape) if x_grad is None else x_grad
         if wanted[2]:
             groups = max(1, o.workers // -(-self.dims // self.kernels.finish_width))
             scale_grad, scale_parts = new(self.dims), new(groups, self.dims, dtype=torch.float64)

@@ -30,7 +30,7 @@ class TritonBackend(GpuBackend):
     def kernels(self) -> "TritonKernels":  # type: ignore[override]
         from .triton_launch import TritonKernels
 
-        return TritonKernels()
+        return TritonKernels(self.half)
 
     def _missing(self, device: torch.device) -> str | None:
         return _problem(device.type, device.index, os.environ.get("TRITON_INTERPRET") == "1")

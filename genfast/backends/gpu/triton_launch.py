@@ -1,7 +1,8 @@
 """Chooses tiles for the Triton kernels, and launches them.
 
 Kernels are not specialised on N, on D, or on which of their tensors are given. A change in those
-compiles nothing, unless D is so large that freq cannot be split beforehand.
+compiles nothing, unless D is so large that freq cannot be split beforehand. Nor are they
+specialised on groups, except that groups of few rows have tiles of their own.
 """
 
 import functools
@@ -17,8 +18,10 @@ from genfast.backends.protocol import Planes, Projection
 from . import triton_kernels as kernels
 from .backend import Variant
 from .kernels import (
+    MOST_HARMONICS,
     MOST_RANK,
     MOST_WORKERS,
+    Discrepancy,
     Finish,
     HingeTerms,
     Kernels,
@@ -27,6 +30,7 @@ from .kernels import (
     Packing,
     Shares,
     Sweep,
+    has_few_rows,
 )
 
 # Up to this width an owner's coordinates and gradient stay in registers.
@@ -38,6 +42,9 @@ _SPAN = 1024
 # Three bfloat16 pieces hold all 24 bits of a float32, and two TF32 pieces only 22. The six products
 # that they need cost as much as tf32x3's three. The interpreter would take six times as long.
 _FULL_PRECISION = "ieee" if kernels.INTERPRETED else "bf16x6"
+# From this d, products are most of the work, and mixed precision rounds their operands.
+_LEAST_HALF_DIMS = 64
+_HALF_PRECISIONS = {None: "", torch.bfloat16: "bf16", torch.float16: "fp16"}
 
 
 class Tiles(NamedTuple):
@@ -52,11 +59,16 @@ class Tiles(NamedTuple):
 
 def default_tiles(kind: Kind | None, width: int, with_grads: bool, rank: int = 1) -> Tiles:
     """The largest that fit a thread's registers. `kind` is None for the features."""
-    if kind is None or kind.has_matrix or rank > 1:
+    if kind is None or kind.has_matrix or kind.is_harmonic or rank > 1:
         return Tiles(64, 32, 4, 2)
     if width <= _WIDEST_IN_REGISTERS:
         return Tiles(64, 32 if with_grads and width > 16 else 64, 4, 2)
     return Tiles(128, 64, 8, 2)
+
+
+def low_tiles(kind: Kind | None) -> Tiles:
+    """With the fewest rows of x that a tensor core takes."""
+    return Tiles(16, 64, 4, 2) if kind is None or kind.owns_rows else Tiles(64, 16, 4, 2)
 
 
 def hadamard_tiles(kind: Kind | None, width: int) -> Tiles:
@@ -75,22 +87,24 @@ class TritonKernels(Kernels):
     programs_per_processor = 8
     finish_width = _DEPTH
 
-    def __init__(self) -> None:
-        self.choose_tiles = default_tiles
+    def __init__(self, half: torch.dtype | None = None) -> None:
+        self.half, self.choose_tiles = half, default_tiles
 
     def describe(self) -> str:
         how = "interpreted" if kernels.INTERPRETED else f"{_precision()} products"
-        return f"{triton.__version__}, {how}"
+        half = f", or {_HALF_PRECISIONS[self.half]} under autocast" if self.half else ""
+        return f"{triton.__version__}, {how}{half}"
 
     def packing(self, p: Projection, room: int) -> Packing:
         if p.freq.ndim == 1:
             return Packing(p.matrix.block)
         pieces, dtype = (3, torch.bfloat16) if _precision() == "bf16x6" else (1, torch.float32)
-        columns, dims = p.freq.shape
+        columns, dims = p.freq.shape[:-1].numel(), p.freq.shape[-1]
         width = _round_up(dims, 16)
         if width <= _WIDEST_IN_REGISTERS and columns * pieces * width * dtype.itemsize <= room:
             return Packing(width, pieces, dtype, packs_freq=True)
-        return Packing(_round_up(dims, _WIDEST_IN_REGISTERS), pieces, dtype)
+        half = self.half if dims >= _LEAST_HALF_DIMS else None
+        return Packing(_round_up(dims, _WIDEST_IN_REGISTERS), pieces, dtype, half=half)
 
     def variant(self, p: Projection, room: int | None) -> Variant:
         """Widths that leave some padding, or that take a wide kernel three steps."""
@@ -98,7 +112,8 @@ class TritonKernels(Kernels):
             return Variant(p.matrix.block - 3)
         dims, tf32 = p.x.shape[-1], allows_tf32(p.x.device)
         if dims > _WIDEST_IN_REGISTERS:
-            return Variant(75 if dims % 16 else 80, tf32=tf32)
+            half = self.half if room is not None and dims >= _LEAST_HALF_DIMS else None
+            return Variant(75 if dims % 16 else 80, tf32=tf32, half=half)
         if room is None or self.packing(p, room).packs_freq:
             return Variant(_round_up(dims, 16) - 3, packs_freq=True, tf32=tf32)
         return Variant(dims, tf32=tf32)
@@ -109,6 +124,8 @@ class TritonKernels(Kernels):
     def _tiles(self, kind: Kind | None, o: Operands, with_grads: bool, rank: int) -> Tiles:
         if o.is_hadamard:
             return hadamard_tiles(kind, o.packing.width)
+        if has_few_rows(o.p):
+            return low_tiles(kind)
         width = o.packing.width if o.packing.packs_freq else o.packing.width + _WIDEST_IN_REGISTERS
         return self.choose_tiles(kind, width, with_grads, rank)
 
@@ -116,9 +133,9 @@ class TritonKernels(Kernels):
         (x, freq, scale), null = o.p, _nulls(o.rows.device).float32
         packed_freq = o.freq if o.packing.packs_freq else _null(x.device, o.packing.dtype)
         kernels.prepare[(o.workers,)](
-            *(x, scale, freq, *_or(null, o.offsets, center), o.rows, packed_freq),
-            *(o.statistics, o.tickets, len(x), o.columns, freq.numel(), len(o.tickets)),
-            *(x.shape[1], o.packing.width),
+            *(x, scale, freq, *_or(null, o.offsets, center), o.rows, o.half_rows, packed_freq),
+            *(o.statistics, o.tickets, len(o.rows), o.all_columns, freq.numel(), len(o.tickets)),
+            *(x.shape[-1], o.packing.width),
             HADAMARD=o.is_hadamard,
             BLOCK=_BLOCK,
             DEPTH=2 * _DEPTH,
@@ -127,41 +144,51 @@ class TritonKernels(Kernels):
         )
 
     def features(self, o: Operands, norm: float, out: Tensor) -> None:
-        rows, tiles = len(o.rows), self._tiles(None, o, False, 1)
-        programs = -(-rows // tiles.block) * -(-o.columns // tiles.tile)
-        offsets = _or(_nulls(out.device).float32, o.offsets)
+        tiles, offsets = self._tiles(None, o, False, 1), _or(_nulls(out.device).float32, o.offsets)
+        programs = o.groups * -(-o.row_count // tiles.block) * -(-o.columns // tiles.tile)
         kernels.features[(programs,)](
-            o.rows, o.freq, *offsets, out, rows, o.columns, _width(o), norm, **_settings(tiles, o)
+            *(o.rows, o.half_rows, o.freq, *offsets, o.statistics, out),
+            *(o.row_count, o.columns, *o.steps, _width(o), o.workers, norm),
+            **_settings(tiles, o),
         )
 
     def sweep(self, o: Operands, sweep: Sweep) -> None:
-        kind, programs, rank, gain, picked, row_weights, weights, wave, sums, grads, match = sweep
+        kind, programs, rank, gain, picked, row_weights, weights, wave, sums, grads = sweep[:10]
         (floats, doubles, longs), with_grads = _nulls(o.rows.device), grads.first is not None
-        tiles = self._tiles(kind, o, with_grads, rank)
+        tiles, match = self._tiles(kind, o, with_grads, rank), sweep.matching
         kernels.sweep[(programs,)](
-            *(o.rows, o.freq, *_or(floats, o.offsets), o.statistics, o.tickets),
+            *(o.rows, o.half_rows, o.freq, *_or(floats, o.offsets), o.statistics, o.tickets),
             *_or(longs, picked.size, picked.order),
             *_or(floats, row_weights, weights, wave),
             *_or(doubles, sums.first),
-            *_or(floats, grads.first, grads.rest),
-            (grads if with_grads else sums).layout,
+            *_or(floats, sweep.out, grads.first, grads.rest),
+            sums.layout,
             *_or(floats, *match[:4]),
             *(*_or(doubles, match.parts), match.slope, match.unbiased),
-            *(len(o.rows), o.columns, o.p.x.shape[1], _width(o), rank, o.workers, gain),
+            *((1, o.groups) if sweep.pooled else (o.groups, 1)),
+            *(o.row_count, o.columns, *o.steps, o.p.x.shape[-1], _width(o)),
+            *(rank, int(sweep.transposed), sweep.skipped, o.workers, gain),
             OWNS_ROWS=kind.owns_rows,
             MATRIX=kind.has_matrix,
+            HARMONIC=kind.is_harmonic,
             GRADS=with_grads,
-            RANK=1 if rank == 1 else MOST_RANK,
+            RANK=MOST_HARMONICS if kind.is_harmonic else 1 if rank == 1 else MOST_RANK,
             # Left to choose, ptxas spills these to fit one more program on a processor.
             maxnreg=_most_registers(tiles) if o.is_hadamard and rank > 1 else None,
             **_settings(tiles, o),
         )
 
-    def gather(self, sums: Shares, owners: int) -> None:
+    def gather(self, sums: Shares, owners: int, out: Tensor | None, gain: float) -> None:
         assert sums.first is not None
-        width, null = sums.first.shape[1], _nulls(sums.first.device).float64
+        width, (floats, doubles, _) = sums.first.shape[1], _nulls(sums.first.device)
         kernels.gather[(min(-(-owners * width // _SPAN), MOST_WORKERS),)](
-            sums.first, null, sums.layout, owners, width, SPAN=_SPAN
+            sums.first, doubles, sums.layout, *_or(floats, out), owners, width, gain, SPAN=_SPAN
+        )
+
+    def discrepancy(self, o: Operands, terms: Discrepancy) -> None:
+        tensors = _or(_nulls(o.rows.device).float32, *terms[:4])
+        kernels.discrepancy[(o.groups,)](
+            *tensors, terms.unbiased, o.row_count, o.columns, SPAN=_SPAN // 2
         )
 
     def hinge(self, o: Operands, hinge: HingeTerms) -> None:
@@ -188,7 +215,7 @@ class TritonKernels(Kernels):
             *(*_or(floats, *f.columns[:2]), *_or(longs, f.columns.layout)),
             *(*_or(doubles, *f.sums[:2]), *_or(longs, f.sums.layout)),
             *(*_or(floats, f.center, f.center_grad), f.rank, f.slope),
-            *(len(o.rows), o.columns, o.p.x.shape[1]),
+            *(len(o.rows), o.all_columns, o.p.x.shape[-1]),
             BLOCK=_BLOCK,
             DEPTH=_DEPTH,
             SPAN=_SPAN,
@@ -238,7 +265,7 @@ def _is_wide(o: Operands) -> bool:
 
 def _width(o: Operands) -> int:
     """Triton specialises on this, and loads four numbers at a time if 16 divides it."""
-    return o.p.x.shape[1] if _is_wide(o) else o.packing.width
+    return o.p.x.shape[-1] if _is_wide(o) else o.packing.width
 
 
 def _settings(tiles: Tiles, o: Operands) -> dict[str, Any]:
@@ -246,6 +273,7 @@ def _settings(tiles: Tiles, o: Operands) -> dict[str, Any]:
         "DEPTH": _WIDEST_IN_REGISTERS if _is_wide(o) else o.packing.width,
         "WIDE": _is_wide(o),
         "PRECISION": _precision_of(o),
+        "HALF": _HALF_PRECISIONS[o.packing.half],
         "HARDWARE_TRIG": tiles.hardware_trig and not kernels.INTERPRETED,
         "ROUNDS": o.packing.width.bit_length() - 1 if o.is_hadamard else 0,
     }

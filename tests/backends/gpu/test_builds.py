@@ -37,14 +37,17 @@ def test_every_kernel_compiles_and_fits(architecture, most_shared):
     kernels = json.loads(run(sys.executable, "-m", module, str(architecture), *options))
     tiled = [k for k in kernels if k.get("products")]
     native = [k for k in kernels if k["back end"] == "cuda"]
-    # 14 kernels at four widths, and at two in TF32; 6 of them in each half-precision type.
-    assert len(tiled) == (14 * 6 + 6 * 2 if in_full else 14 * 2)
+    # 17 kernels at four widths, and 14 of them at two in TF32; 6 in each half-precision type.
+    # Apart from the two for signs, at two widths for small groups, and in each mixed precision.
+    assert len(tiled) == (17 * 4 + 14 * 2 + 6 * 2 + 15 * 4 if in_full else 17 * 2)
     assert sum(k["width"].startswith("Hadamard") for k in kernels) == 8 * (7 if in_full else 1)
-    assert len(native) == (14 * 5 + 4 if importlib.util.find_spec("genfast._cuda") else 0)
+    assert len(native) == (17 * 5 + 5 if importlib.util.find_spec("genfast._cuda") else 0)
     assert [k for k in kernels if k["shared bytes"] > most_shared] == []
     assert [k for k in (kernels if architecture == 90 else native) if k["stack bytes"]] == []
-    expected = (True, False) if architecture == 90 else (False, True)
-    assert [k for k in tiled if (k["wgmma"], k["mma.sync"]) != expected] == []
+    for kernel in tiled:
+        # wgmma takes no fewer than 64 owners.
+        has_wgmma = architecture == 90 and not kernel["tile"].startswith("16 ")
+        assert (kernel["wgmma"], kernel["mma.sync"]) == (has_wgmma, not has_wgmma), kernel
 
 
 @needs("nvcc")

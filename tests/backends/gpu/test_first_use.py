@@ -12,10 +12,11 @@ from torch.testing import assert_close
 import genfast
 from genfast import HadamardFrequencies, backends
 from genfast import functional as F
-from genfast.backends import BACKENDS, select, trials
+from genfast.backends import BACKENDS, mixed, select, trials
 from genfast.backends.gpu import automatic, probes
 from genfast.cli import doctor
 from tests.gen.training.recorded_graph import stand_in_for_cuda
+from tests.support import groups
 from tests.support.accuracy import error, evaluate
 from tests.support.data import DATA
 from tests.support.formulas import CASES, make_inputs
@@ -32,14 +33,14 @@ class Gpu:
     def __init__(self, name, monkeypatch):
         self.name, self.monkeypatch, self.trials = name, monkeypatch, []
         self.graphs, self.launches = stand_in_for_cuda(monkeypatch), 0
-        self.choice = automatic.AutomaticBackend(backends._ON_GPU, backends._REFERENCE)
-        monkeypatch.setattr(backends, "_AUTOMATIC", self.choice)
-        monkeypatch.setitem(BACKENDS, "automatic", self.choice)
+        monkeypatch.setattr(automatic.AutomaticBackend, "_verdicts", {})
+        monkeypatch.setattr(automatic.AutomaticBackend, "_failed", set())
         monkeypatch.setattr(backends, "CPU", None)
         monkeypatch.setattr(backends, "_GPU_TYPE", "cpu")
         backends._choice.name = ""  # until `emulated` restores it
         monkeypatch.setattr(automatic, "warn_once", probes.probed_once(probes.warn_once.probe))
-        monkeypatch.setattr(BACKENDS["cuda" if name == "triton" else "triton"], "most_dims", {})
+        other = BACKENDS["cuda" if name == "triton" else "triton"]
+        monkeypatch.setattr(type(other), "most_dims", {})
         monkeypatch.setattr(automatic, "largest_error", self._tried)
         for kernel in "prepare", "signs":
             self.plant(kernel, self._count)
@@ -66,14 +67,18 @@ class Gpu:
 
         self.monkeypatch.setattr(kernels, kernel, faulty)
 
-    def runs_rightly(self, name, dims=3, tolerance=1e-5):
-        """Whether the user's call, which must be right either way, reached the kernels."""
-        case, before = CASES[name], self.launches
-        inputs = case.inputs(make_inputs(9, dims, 11))
-        found, exact = (
-            evaluate(case.ours, inputs),
-            evaluate(case.plain, inputs, None, torch.float64),
+    def runs_rightly(self, name, dims=3, tolerance=1e-5, rows=None, half=None):
+        """Whether the user's call, which must be right either way, reached the kernels.
+
+        With `rows`, it is a call on groups of so many."""
+        case, before = (groups.CASES if rows else CASES)[name], self.launches
+        inputs = case.inputs(
+            groups.make_groups(2, rows, dims, 11) if rows else make_inputs(9, dims, 11)
         )
+        wanted = ["x", "target"] if name == "matching" else None
+        exact = evaluate(case.plain, inputs, wanted, torch.float64)
+        with torch.autocast("cpu", half, enabled=half is not None):
+            found = evaluate(case.ours, inputs, wanted)
         assert max(error(found[key], exact[key]) for key in exact) < tolerance
         return self.launches > before
 
@@ -88,6 +93,7 @@ def gpu(full_size, monkeypatch):
     """With trials of one tile, since emulation is slow."""
     monkeypatch.setattr(trials, "_ROWS", 12)
     monkeypatch.setattr(trials, "_FREQUENCIES", 19)
+    monkeypatch.setattr(trials, "_GROUPS", {"small": (2, 12, 19), "large": (2, 64, 19)})
     return full_size
 
 
@@ -113,7 +119,7 @@ _FAULTS = {
     "one feature": ("cosines", "features", lambda o, norm, out: out[-1, -1].add_(0.01)),
     "NaN": ("features", "features", lambda o, norm, out: out[0, 0].fill_(torch.nan)),
     "their gradient": ("features", "sweep", lambda o, s: _scaled(s.grads.first)),
-    "sums": ("dot", "gather", lambda sums, owners: _scaled(sums.first)),
+    "sums": ("dot", "sweep", lambda o, s: _scaled(s.out)),
     "distances": ("distance", "sweep", lambda o, s: _scaled(s.sums.first)),
     "blocks": ("dot_19", "features", lambda o, norm, out: _scaled(out)),
     "gram": ("gram", "features", lambda o, norm, out: _scaled(out)),
@@ -132,6 +138,72 @@ def test_a_wrong_kernel_is_not_used_and_the_user_is_told_once(fault, gpu):
         assert not gpu.runs_rightly(case)
     assert len(gpu.trials) == 1
     assert select(CPU, torch.float32, 3) == "reference"
+
+
+def test_a_fault_in_adding_up_the_shares_of_sums(gpu, monkeypatch):
+    monkeypatch.setattr(trials, "_FREQUENCIES", 70)
+    gpu.plant("gather", lambda sums, owners, out, gain: _scaled(out))
+    with _told_once("for sums"):
+        assert not gpu.runs_rightly("dot")
+
+
+def _repeat_the_first_group(o, tensor):
+    if o.groups > 1 and tensor is not None:
+        tensor[1:] = tensor[0]
+
+
+_GROUP_FAULTS = {
+    "features": ("features", "features", lambda o, norm, out: _repeat_the_first_group(o, out)),
+    "sums": ("mean", "sweep", lambda o, s: _repeat_the_first_group(o, s.out)),
+    "shared freq": ("mean", "sweep", lambda o, s: s.pooled and _scaled(s.grads.first)),
+    "shared x": ("sum_2", "sweep", lambda o, s: o.steps[0] or _scaled(s.grads.first)),
+    "loss": ("matching", "discrepancy", lambda o, terms: _scaled(terms.losses)),
+    "its slopes": ("matching", "discrepancy", lambda o, terms: _scaled(terms.means)),
+    "later harmonics": ("harmonics", "sweep", lambda o, s: s.skipped and _scaled(s.out, 1.01)),
+    "their gradient": ("harmonics", "sweep", lambda o, s: _scaled(s.grads.first)),
+}
+
+
+@pytest.mark.parametrize("fault", _GROUP_FAULTS)
+def test_a_fault_with_groups(fault, gpu):
+    case, *planted = _GROUP_FAULTS[fault]
+    gpu.plant(*planted)
+    with _told_once("small groups"):
+        assert not gpu.runs_rightly(case, rows=5)
+    assert len(gpu.trials) == 1
+
+
+def test_a_fault_in_the_tiles_of_small_groups(gpu):
+    gpu.plant("sweep", lambda o, s: o.groups > 1 and o.row_count < 64 and _scaled(s.out))
+    assert gpu.runs_rightly("mean")
+    assert gpu.runs_rightly("mean", rows=64)
+    with _told_once("small groups"):
+        assert not gpu.runs_rightly("mean", rows=63)
+
+
+@pytest.mark.parametrize("is_wrong", [False, True])
+def test_a_twin_with_the_same_code_has_no_trial_or_warning_of_its_own(is_wrong, gpu):
+    gpu.plant("sweep", lambda o, s: is_wrong and _scaled(s.out))
+    with _told_once("for sums") if is_wrong else contextlib.nullcontext():
+        for half in None, torch.bfloat16, torch.float16:
+            assert gpu.runs_rightly("mean", half=half) != is_wrong
+    assert len(gpu.trials) == 1
+
+
+@pytest.mark.parametrize("fault", ["rounded rows", "large phases"])
+def test_a_fault_in_one_twin(fault, gpu):
+    _needs_triton(gpu)
+
+    def spoil(o, center):
+        if o.packing.half is torch.bfloat16 and fault == "rounded rows":
+            o.half_rows[:, 0].zero_()
+        elif o.packing.half is torch.bfloat16:
+            o.statistics[4:].zero_()
+
+    gpu.plant("prepare", spoil)
+    assert gpu.runs_rightly("mean", 64, 5e-3, half=torch.float16)
+    with _told_once("bfloat16 products"):
+        assert not gpu.runs_rightly("mean", 64, half=torch.bfloat16)
 
 
 def test_a_kernel_that_fails_to_build_is_passed_over_unless_it_is_named(gpu):
@@ -231,7 +303,7 @@ def test_a_fault_at_one_size_of_hadamard_block(gpu):
 def test_a_fault_where_the_frequencies_are_too_many_to_pack(gpu, monkeypatch):
     _needs_triton(gpu)
     monkeypatch.setattr("genfast.backends.gpu.sweeps.SCRATCH_BYTES", 4000)
-    gpu.plant("sweep", lambda o, s: o.packing.packs_freq or _scaled(s.sums.first))
+    gpu.plant("sweep", lambda o, s: o.packing.packs_freq or _scaled(s.out))
     assert gpu.runs_rightly("mean")
     x, freq = torch.randn(5, 3), torch.randn(40, 3)
     with _told_once("for sums"):
@@ -257,7 +329,7 @@ def test_tf32_is_no_fault_if_it_is_allowed(case, gpu):
 
     gpu.plant("prepare", lambda o, center: round_to_tf32(o.rows, o.freq))
     gpu.plant("sweep", lambda o, s: round_to_tf32(s.grads.first))
-    gpu.plant("gather", lambda sums, owners: sums.first.shape[1] == 3 and _scaled(sums.first, 1.01))
+    gpu.plant("sweep", lambda o, s: s.rank == 3 and _scaled(s.out, 1.01))
     torch.set_float32_matmul_precision("high")
     try:
         assert gpu.runs_rightly(case, tolerance=1e-2)
@@ -315,7 +387,8 @@ def test_a_first_use_under_torchs_tools(tool, gpu):
     found = _TOOLS[tool](lambda x: F.fourier_features(x, freq, scale), x)
     assert torch.get_rng_state().equal(state)
     assert (len(gpu.trials), gpu.launches) == (1, 1)
-    assert_close(found, CASES["features"].plain(x=x, freq=freq, scale=scale))
+    expected = CASES["features"].plain(x=x, freq=freq, scale=scale)
+    assert_close(found, expected.bfloat16() if tool == "autocast" else expected)
 
 
 def test_tracing_tries_nothing_and_an_exported_program_does_when_it_runs(gpu):
@@ -364,20 +437,30 @@ def test_doctor_names_the_wrong_kernels(gpu, monkeypatch):
 
 
 @pytest.mark.kernels
-@pytest.mark.parametrize("dims", [2, 29, 75])
-def test_right_kernels_pass_at_the_real_sizes_with_room_to_spare(dims, full_size):
-    backend, steps = BACKENDS[full_size.name], []
+@pytest.mark.parametrize(
+    ("dims", "size", "half"),
+    [
+        *[(dims, "", None) for dims in (2, 29, 75)],
+        (2, "large", None),
+        (29, "small", None),
+        (75, "small", torch.bfloat16),
+    ],
+    ids=str,
+)
+def test_right_kernels_pass_at_the_real_sizes_with_room_to_spare(dims, size, half, full_size):
+    backend, steps = BACKENDS[mixed(full_size.name, half) if half else full_size.name], []
 
     def note_steps(o, s):
         streamed = o.columns if s.kind.owns_rows else len(o.rows)
         tile = backend.kernels.tile_shape(s.kind, o, s.grads.first is not None, s.rank)[1]
-        layout = s.grads.layout if s.sums.layout is None else s.sums.layout
-        steps.append(streamed / tile / int(layout[0]))
+        steps.append(streamed / tile / int(s.sums.layout[0]))
 
     full_size.monkeypatch.setattr("genfast.backends.gpu.sweeps._processors", lambda device: 132)
     full_size.plant("sweep", note_steps)
-    for trial in trials.trials_at(backend, CPU, dims, tf32=False):
-        if trial.kind == "dense" or dims == 75:
+    for trial in trials.trials_at(backend, CPU, dims, False, half):
+        # Each family rounds in the same way, and emulation is slow.
+        is_sampled = not half or trial.family in ("sums", "harmonics")
+        if is_sampled and trial.groups == size and (trial.kind == "dense" or dims == 75):
             assert trials.largest_error(backend.for_trial(), CPU, trial) < trial.tolerance / 5
     assert not steps or max(steps) > 1, "no program looped over tiles"
 

@@ -10,9 +10,11 @@ from torch.testing import assert_close
 
 import genfast
 from genfast import functional as F
-from genfast.backends import select
+from genfast.backends import BACKENDS, select
 from genfast.backends.gpu import cuda, probes, triton
-from tests.support.accuracy import assert_accurate, evaluate
+from genfast.backends.protocol import Projection
+from tests.support import groups
+from tests.support.accuracy import assert_accurate, error, evaluate
 from tests.support.formulas import CASES, each_case, make_inputs
 from tests.support.programs import has_triton
 
@@ -103,10 +105,73 @@ def test_products_of_bfloat16_pieces(case, dims, triton_interpreter, monkeypatch
     assert_accurate(case, case.inputs(make_inputs(20, dims, 30)))
 
 
-def test_the_order_of_programs_changes_no_bit(emulated, monkeypatch):
-    """The CUDA emulation reverses the order at each launch, and this step has seven."""
-    case = CASES["generator"]
-    inputs = case.inputs(make_inputs(300, 20, 70))
+@groups.each_grouped_case("cosines", "dot_own_freq", "sum_2", "mean")
+@pytest.mark.parametrize(("processors", "dims"), [(1, 3), (3, 20)])
+def test_groups_of_several_blocks(case, processors, dims, emulated, monkeypatch):
+    """Splits of a shared gradient start and end within groups."""
+    monkeypatch.setattr("genfast.backends.gpu.sweeps._processors", lambda device: processors)
+    assert_accurate(case, case.inputs(groups.make_groups(2, 131, dims, 130)))
+
+
+@pytest.mark.parametrize("harmonics", [1, 16, 35])
+def test_any_number_of_harmonics_of_phases_near_0_and_pi(harmonics, emulated):
+    """There a plainer recurrence would lose digits. The phases are exact."""
+    x = (torch.arange(-3, 4)[:, None] * torch.pi + torch.randn(7, 5) / 100).view(1, -1, 1)
+    p = Projection(x, torch.tensor([[1.0], [2.0]]), torch.ones(1))
+    weight, wanted = torch.randn(1, 4, harmonics), [True, False, False, True]
+    found = BACKENDS[emulated].harmonic_means(p, harmonics, weight, wanted)
+    wide = Projection(*(t.double() for t in p))
+    exact = BACKENDS["reference"].harmonic_means(wide, harmonics, weight.double(), wanted)
+    assert max(error(found[n], exact[n]) for n in (0, 3)) < 1e-6
+
+
+@pytest.mark.parametrize("half", [torch.bfloat16, torch.float16], ids=str)
+def test_mixed_precision_rounds_both_operands_to_nearest(half, triton_interpreter):
+    x, freq = torch.randn(20, 64) / 8, torch.randn(30, 64)
+    expected = F.mean_embedding(x.to(half).float(), freq.to(half).float(), 1.0)
+    with torch.autocast("cpu", half):
+        assert_close(F.mean_embedding(x, freq, 1.0), expected, rtol=0, atol=2e-7)
+
+
+@pytest.mark.parametrize(
+    ("half", "dims", "x_sizes", "freq_sizes"),
+    [
+        (torch.bfloat16, 63, (1, 1), (1, 1)),
+        (torch.bfloat16, 64, (4, 4), (4, 4)),
+        (torch.bfloat16, 64, (12, 0.01), (12, 0.01)),
+        (torch.float16, 64, (1e5, 1e5), (1e-6, 1e-6)),
+    ],
+    ids=["narrow", "large phases", "one large coordinate", "out of range"],
+)
+def test_what_mixed_precision_does_not_round(half, dims, x_sizes, freq_sizes, triton_interpreter):
+    """The sizes are those of the first coordinate, and of the others."""
+    inputs = {
+        name: torch.randn(20, dims) * torch.tensor([first] + [others] * (dims - 1))
+        for name, (first, others) in {"x": x_sizes, "freq": freq_sizes}.items()
+    }
+    mean = functools.partial(F.mean_embedding, scale=1.0)
+    expected = evaluate(mean, inputs)
+    with torch.autocast("cpu", half):
+        assert_close(evaluate(mean, inputs), expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("factor", [1e-12, 1e12])
+def test_float16_loses_no_gradient_to_its_range(factor, triton_interpreter):
+    def mean(x, freq):
+        return F.mean_embedding(x, freq, 0.1) * factor
+
+    inputs = {"x": torch.randn(20, 64), "freq": torch.randn(30, 64)}
+    expected = evaluate(mean, inputs)
+    with torch.autocast("cpu", torch.float16):
+        found = evaluate(mean, inputs)
+    assert all(1e-5 < error(found[key], expected[key]) < 1e-3 for key in inputs)
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_the_order_of_programs_changes_no_bit(grouped, emulated, monkeypatch):
+    """The CUDA emulation reverses the order at each launch, and these steps have seven."""
+    case = groups.CASES["sum_own_x"] if grouped else CASES["generator"]
+    inputs = case.inputs(groups.make_groups(9, 20, 3, 30) if grouped else make_inputs(300, 20, 70))
     expected = evaluate(case.ours, inputs)
     if emulated == "triton":
         from triton.runtime.interpreter import interpreter_builder as builder

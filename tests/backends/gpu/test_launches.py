@@ -13,10 +13,12 @@ from genfast import HadamardFrequencies
 from genfast import functional as F
 from genfast.backends import BACKENDS
 from genfast.backends.gpu import sweeps
+from genfast.backends.protocol import Projection
+from tests.support import groups
 from tests.support.accuracy import evaluate
 from tests.support.formulas import CASES, each_case, make_inputs
 
-_KERNELS = "prepare", "features", "sweep", "gather", "hinge", "finish", "signs"
+_KERNELS = "prepare", "features", "sweep", "gather", "discrepancy", "hinge", "finish", "signs"
 _ALLOCATIONS = {"empty", "empty_like", "new_empty", "empty_strided"}
 _WAITS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
@@ -52,7 +54,7 @@ class _Device(TorchDispatchMode):
 @contextlib.contextmanager
 def _watching(name, run=True):
     """Each method of Kernels is one launch. Without `run`, results are left unwritten."""
-    device, kernels = _Device(), BACKENDS[name].kernels
+    device, kernels = _Device(), type(BACKENDS[name].kernels)  # also those of its twins
 
     def counted(kernel, launch):
         def call(*args):
@@ -87,7 +89,7 @@ def _step(case, inputs, wanted, backend, run):
     with _watching(backend, run) as device:
         loss = case.ours(**leaves)
         if wanted:
-            loss.backward()
+            loss.backward(loss if loss.ndim else None)
     assert all(leaves[key].grad is not None for key in wanted)
     return device
 
@@ -111,6 +113,40 @@ def test_a_loss_step_is_at_most_12_launches_and_never_waits(case, dims, kind, em
         assert len(device.launches) <= 12, (wanted, device.launches)
         assert not device.waits
         assert device.peak, "the operators within the back end were not seen"
+
+
+_FUSED_GROUPS = sorted(groups.CASES.keys() - {"dot_19", "weighted_mean", "mmd"})
+
+
+@groups.each_grouped_case(*_FUSED_GROUPS)
+@pytest.mark.parametrize("size", [(2, 300, 3, 300), (70_000, 2, 3, 2), (3, 16, 24, 70)], ids=str)
+def test_a_step_on_groups_is_at_most_12_launches_and_never_waits(case, size, emulated, monkeypatch):
+    """The work on few groups is split, which takes the most launches."""
+    monkeypatch.setattr(sweeps, "_processors", lambda device: 132)
+    given = case.inputs(groups.make_groups(*size))
+    # One pass gives no gradient for what a loss's groups share.
+    most = ["x", "target"] if "target" in given else list(given)
+    for inputs in given, given | {"scale": 0.3}:
+        for wanted in [], ["x"], [key for key in most if torch.is_tensor(inputs[key])]:
+            device = _step(case, inputs, wanted, emulated, run=False)
+            assert "prepare" in device.launches
+            assert len(device.launches) <= 12, (wanted, device.launches)
+            assert not device.waits
+
+
+@pytest.mark.parametrize("dims", [3, 24, 49])
+def test_small_groups_fill_their_tiles(dims, emulated):
+    if emulated == "cuda" and dims > 32:
+        pytest.skip("no such CUDA kernels")
+    p = Projection(torch.ones(640, 16, dims), torch.ones(256, dims), torch.ones(dims))
+    with _watching(emulated, run=False):
+        s = sweeps.Sweeper(BACKENDS[emulated].kernels, p)
+    for kind, with_grads in itertools.product(sweeps.Kind, [False, True]):
+        owners, streamed = s.kernels.tile_shape(kind, s.operands, with_grads, 1)
+        if kind.owns_rows:
+            assert owners == 16
+        elif emulated == "triton":  # A CUDA thread stops at the last row.
+            assert streamed == 16
 
 
 @each_case("features", "cosines", "dot", "dot_3", "dot_19", "mean", "distance")
@@ -162,3 +198,18 @@ def test_scratch_on_an_h100_stays_in_its_budget(case, shape, emulated, monkeypat
     gradients = sum(value.nbytes for value in inputs.values())
     linear = 12 * rows * (dims + 32) + 64 * columns
     assert gradients < device.peak <= gradients + linear + sweeps.SCRATCH_BYTES
+
+
+@pytest.mark.parametrize("shared", ["x", "freq"])
+@pytest.mark.parametrize("shape", [(70_000, 16, 30, 256), (6, 9000, 30, 9000)], ids=str)
+def test_scratch_for_groups_stays_in_its_budget(shape, shared, emulated, monkeypatch):
+    """Neither a gradient for each group of what they share, nor their sums in float64, would."""
+    monkeypatch.setattr(sweeps, "_processors", lambda device: 132)
+    count, rows, dims, columns = shape
+    x = torch.empty(rows, dims) if shared == "x" else torch.empty(count, rows, dims)
+    freq = torch.empty(columns, dims) if shared == "freq" else torch.empty(count, columns, dims)
+    weights = torch.empty(count, 2 * columns, 1), torch.empty(count, rows, 1)
+    with _watching(emulated, run=False) as device:
+        p = Projection(x, freq, torch.ones(dims))
+        results = sum(t.nbytes for t in BACKENDS[emulated].contract(p, *weights, [True] * 5))
+    assert results < device.peak <= results + 2 * x.nbytes + sweeps.SCRATCH_BYTES

@@ -11,7 +11,8 @@ from genfast import functional as F
 from genfast.backends import BACKENDS, select
 from genfast.nn import EnclosingBall, FourierFeatures
 from tests.gen.pictures import MODES, PICTURES, assert_same_weights, on_pictures
-from tests.support.accuracy import error, evaluate
+from tests.support import groups
+from tests.support.accuracy import assert_accurate, error, evaluate
 from tests.support.formulas import CASES, each_case, make_inputs
 from tests.support.worked_examples import worked_example
 
@@ -56,7 +57,7 @@ def test_the_automatic_choice_raises_no_alarm(dims, precision):
 
 
 def test_a_first_use_within_a_capture(monkeypatch):
-    monkeypatch.setattr(BACKENDS["automatic"], "_verdicts", {})
+    monkeypatch.setattr(type(BACKENDS["automatic"]), "_verdicts", {})
     x, freq = torch.randn(2, 9, 3, device="cuda")
     # cuBLAS needs a warm-up of its own.
     with genfast.backend("reference"):
@@ -183,6 +184,12 @@ def test_an_input_of_more_than_2_to_the_31_elements(backend):
     distances = F.ball_distance_sq(x, freq, 0.2, center)
     assert_close(distances[-1], F.ball_distance_sq(x[-1], freq, 0.2, center))
     assert distances[-1] != distances[0]
+
+
+@groups.each_grouped_case("features", "dot_3", "mean", "matching", "harmonics")
+def test_more_groups_than_a_grids_second_dimension_holds(case, backend):
+    inputs = case.inputs(groups.make_groups(70_000, 3, 2, 5, device="cuda"))
+    assert_accurate(case, inputs, ["x"])
 
 
 @each_case("dot", "dot_19", "mean", "hinge", "generator")

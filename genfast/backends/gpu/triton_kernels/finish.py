@@ -10,16 +10,25 @@ from .support import add_up_in_place, given, inverse_root, is_last, total_of
 _WORKERS = tl.constexpr(MOST_WORKERS)
 
 
-@triton.jit(do_not_specialize=["owners", "width"])
+@triton.jit(do_not_specialize=["out", "owners", "width"])
 def gather(
     sums: tl.tensor,
     more_sums: tl.tensor,
     layout: tl.tensor,
+    out: tl.tensor,
     owners: tl.int64,
     width: tl.tensor,
+    gain: tl.tensor,
     SPAN: tl.constexpr,
 ) -> None:
-    add_up_in_place(sums, more_sums, layout, owners, width, SPAN)
+    size = owners.to(tl.int64) * width
+    for start in range(tl.program_id(0).to(tl.int64) * SPAN, size, tl.num_programs(0) * SPAN):
+        at = start + tl.arange(0, SPAN)
+        total = total_of(sums, more_sums, layout, width, at, at < size)
+        if given(out):
+            tl.store(out + at, (total * gain).to(tl.float32), mask=at < size)
+        else:
+            tl.store(sums + at, total, mask=at < size)
 
 
 @triton.jit
@@ -41,8 +50,7 @@ def _center_gradient(
         values = tl.load(center + at, mask=at < size, other=0.0).to(tl.float64)
         values *= tl.load(count).to(tl.float64)
         if given(sums):
-            slot = tl.where(at < columns, 2 * at, 2 * (at - columns) + 1) * rank
-            features = total_of(sums, more_sums, layout, 2 * rank, slot, at < size)
+            features = total_of(sums, more_sums, layout, 2 * rank, at * rank, at < size)
             values -= features * inverse_root(columns)
         tl.store(out + at, (2.0 * values * slope).to(tl.float32), mask=at < size)
 

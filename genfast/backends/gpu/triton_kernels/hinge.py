@@ -3,6 +3,7 @@
 import triton
 import triton.language as tl
 
+from .matching import bias_of
 from .support import add_up_in_place, given, inverse_root, is_last, of_workers, total_of
 
 
@@ -85,13 +86,11 @@ def hinge(
     tl.store(parts + workers + worker, tl.sum(counts))
 
     if is_last(tickets, workers):
-        size = rows.to(tl.float64)
-        divisor = tl.where(averaged != 0, size, 1.0)
+        divisor = tl.where(averaged != 0, rows.to(tl.float64), 1.0)
         value = tl.sum(of_workers(parts, workers)) / divisor
         found = tl.sum(of_workers(parts + workers, workers))
-        bias = tl.where(unbiased != 0, 1.0 / tl.maximum(size - 1.0, 1.0), 0.0)
         matching = _sum(matching_parts, matching_blocks, BLOCK)
-        matching -= tl.where(given(matching_parts), bias, 0.0)
+        matching -= tl.where(given(matching_parts), bias_of(unbiased, rows), 0.0)
         tl.store(total_term, (matching + value * weight).to(tl.float32))
         tl.store(hinge_term, value.to(tl.float32))
         tl.store(matching_term, matching.to(tl.float32))

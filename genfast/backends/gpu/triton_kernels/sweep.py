@@ -5,6 +5,9 @@ most columns of weights that the sweep can take. `width` is d for WIDE rows, and
 
 ROUNDS is 0 for a dense freq. For Hadamard frequencies it is log2 of their block, which is then both
 DEPTH and a tile's count of frequencies.
+
+`owner_groups` have blocks of their own, and a block streams the tiles of `streamed_groups`. One of
+the two is 1.
 """
 
 import triton
@@ -14,9 +17,9 @@ from genfast.backends.gpu.kernels import MOST_SPLITS
 
 from . import hadamard
 from .matching import match
-from .products import coordinates, packed, packed_freq, padded, product, split, wide_phases
+from .products import add_wide_gradient, may_round, packed, packed_freq, product, split, wide_phases
 from .support import given, is_last, of_workers, within
-from .trig import cos_sin, may_be_large
+from .trig import cos_sin, first_multiple, may_be_large, next_multiple
 
 _MOST_SPLITS = tl.constexpr(MOST_SPLITS)
 
@@ -52,14 +55,62 @@ def _add_sums(totals: tl.tensor, terms: tl.tensor, k: tl.tensor) -> tl.tensor:
     return totals + tl.where(tl.arange(0, totals.shape[1])[None, :] == k, sums[:, None], 0.0)
 
 
+@triton.jit
+def _store_sums(
+    sums: tl.tensor,
+    out: tl.tensor,
+    at: tl.tensor,
+    values: tl.tensor,
+    gain: tl.tensor,
+    mask: tl.tensor,
+) -> None:
+    if given(out):
+        tl.store(out + at, (values * gain).to(tl.float32), mask=mask)
+    elif given(sums):
+        tl.store(sums + at, values, mask=mask)
+
+
+@triton.jit
+def _harmonics(
+    cos: tl.tensor,
+    sin: tl.tensor,
+    cos_sums: tl.tensor,
+    sin_sums: tl.tensor,
+    wave: tl.tensor,
+    columns: tl.tensor,
+    column: tl.tensor,
+    has_column: tl.tensor,
+    has_row: tl.tensor,
+    rank: tl.tensor,
+    skipped: tl.tensor,
+    GRADS: tl.constexpr,
+) -> tuple[tl.tensor, ...]:
+    """The slopes, or else the sums with this tile's added."""
+    sign, curvature, cos, sin, cos_step, sin_step = first_multiple(cos, sin)
+    u = tl.where(has_row, sign, 0.0)
+    slopes = tl.zeros(cos.shape, tl.float32)
+    for k in range(-skipped, rank):
+        if GRADS:
+            a, b = _halves(wave + k, columns * rank, column * rank, has_column)
+            slopes += u * (b * (k + 1.0) * cos - a * (k + 1.0) * sin)
+        else:
+            cos_sums = _add_sums(cos_sums, u * cos, k)
+            sin_sums = _add_sums(sin_sums, u * sin, k)
+        cos, sin, cos_step, sin_step = next_multiple(curvature, cos, sin, cos_step, sin_step)
+        u *= sign
+    return slopes, cos_sums, sin_sums
+
+
 @triton.jit(
     do_not_specialize=[
-        *("offsets", "order", "row_weights", "weights", "wave", "center", "target"),
-        *("rows", "columns", "dims", "rank", "workers", "unbiased"),
+        *("offsets", "order", "row_weights", "weights", "wave", "out", "center", "target"),
+        *("unbiased", "owner_groups", "streamed_groups", "rows", "columns", "x_step", "freq_step"),
+        *("dims", "rank", "transposed", "skipped", "workers"),
     ]
 )
 def sweep(
     x: tl.tensor,
+    half_x: tl.tensor,
     freq: tl.tensor,
     offsets: tl.tensor,
     statistics: tl.tensor,
@@ -70,6 +121,7 @@ def sweep(
     weights: tl.tensor,
     wave: tl.tensor,
     sums: tl.tensor,
+    out: tl.tensor,
     grads: tl.tensor,
     more_grads: tl.tensor,
     layout: tl.tensor,
@@ -80,15 +132,22 @@ def sweep(
     parts: tl.tensor,
     slope: tl.tensor,
     unbiased: tl.tensor,
+    owner_groups: tl.int64,
+    streamed_groups: tl.int64,
     rows: tl.int64,
     columns: tl.int64,
+    x_step: tl.int64,
+    freq_step: tl.int64,
     dims: tl.tensor,
     width: tl.tensor,
     rank: tl.tensor,
+    transposed: tl.tensor,
+    skipped: tl.tensor,
     workers: tl.tensor,
     gain: tl.tensor,
     OWNS_ROWS: tl.constexpr,
     MATRIX: tl.constexpr,
+    HARMONIC: tl.constexpr,
     GRADS: tl.constexpr,
     RANK: tl.constexpr,
     BLOCK: tl.constexpr,
@@ -96,6 +155,7 @@ def sweep(
     DEPTH: tl.constexpr,
     WIDE: tl.constexpr,
     PRECISION: tl.constexpr,
+    HALF: tl.constexpr,
     HARDWARE_TRIG: tl.constexpr,
     ROUNDS: tl.constexpr,
 ) -> None:
@@ -104,9 +164,11 @@ def sweep(
     counted = tl.where(given(order), tl.load(count, mask=given(order), other=0), rows.to(tl.int64))
     owners = counted if OWNS_ROWS else columns.to(tl.int64)
     streamed = columns.to(tl.int64) if OWNS_ROWS else counted
-    blocks = tl.maximum((owners + BLOCK - 1) // BLOCK, 1)
+    group_blocks = tl.maximum((owners + BLOCK - 1) // BLOCK, 1)
+    blocks = group_blocks * owner_groups
     # With no rows to stream, one empty tile writes the zeros.
-    tiles = tl.maximum((streamed + TILE - 1) // TILE, 1)
+    group_tiles = tl.maximum((streamed + TILE - 1) // TILE, 1).to(tl.int32)
+    tiles = group_tiles.to(tl.int64) * streamed_groups
     splits = tl.minimum(tl.minimum(tl.num_programs(0) // blocks, tiles), _MOST_SPLITS)
     program = tl.program_id(0).to(tl.int64)
     tl.store(layout, splits, mask=program == 0)
@@ -116,49 +178,63 @@ def sweep(
         return
 
     large = _has_large_phases(statistics, workers)
-    i = program % blocks * BLOCK
+    if HALF != "":
+        coarse = may_round(statistics, workers, HALF)
+    home = program % blocks // group_blocks
+    i = program % group_blocks * BLOCK
     owned = within(owners, i, BLOCK)
     lanes = tl.arange(0, BLOCK)
     numbers = _row_numbers(order, i, owned) if OWNS_ROWS and not MATRIX else i + lanes
     if OWNS_ROWS and not WIDE:
-        own = packed(x, numbers, owned, DEPTH, 0, DEPTH)
+        own = packed(x, home * x_step + numbers, owned, DEPTH, 0, DEPTH, PRECISION)
     elif not WIDE and not ROUNDS:
-        own = packed_freq(freq, i, owned, DEPTH)
+        own = packed_freq(freq, home * freq_step + i, owned, DEPTH, PRECISION)
+    # Where the group's owners start in this program's share.
+    slot = share * blocks * BLOCK + home * owners
     if GRADS:
         if (share > 0) & given(more_grads):
-            grads = more_grads + (program - blocks) * BLOCK * dims
+            grads = more_grads + (slot - blocks * BLOCK + i) * dims
         else:
-            grads += program * BLOCK * dims
+            grads += (slot + i) * dims
         grad = tl.zeros((BLOCK, DEPTH), tl.float32)
-        if RANK == 1 and not OWNS_ROWS and not MATRIX:
-            own_a, own_b = _halves(wave, columns, numbers[:, None], owned[:, None])
     first_sums = tl.zeros((BLOCK, RANK), tl.float64)
     second_sums = tl.zeros((BLOCK, RANK), tl.float64)
 
-    start = tiles * share // splits
-    steps = (tiles * (share + 1) // splits - start).to(tl.int32)
+    start = (tiles * share // splits).to(tl.int32)
+    end = (tiles * (share + 1) // splits).to(tl.int32)
     # Hoisting the addresses of a wide tile's two inner loops would spill registers.
-    for step in tl.range(0, steps, disable_licm=WIDE):
-        j = (start + step) * TILE
+    for step in tl.range(0, end - start, disable_licm=WIDE):
+        # Only a gradient or a matrix is ever pooled.
+        group = home + (start + step) // group_tiles if GRADS or MATRIX else home
+        j = ((start + step) % group_tiles if GRADS or MATRIX else start + step).to(tl.int64) * TILE
         present = within(streamed, j, TILE)
         passing = j + tl.arange(0, TILE) if OWNS_ROWS or MATRIX else _row_numbers(order, j, present)
-        if WIDE and OWNS_ROWS:
-            at = freq + j * dims
-            phases = wide_phases(x, numbers, owned, at, present, dims, True, DEPTH, PRECISION)
-        elif WIDE:
-            at = freq + i * dims
-            phases = wide_phases(x, passing, present, at, owned, dims, False, DEPTH, PRECISION)
+        if WIDE:
+            if OWNS_ROWS:
+                of_x, has_x = home * x_step + numbers, owned
+                at, has_freq = freq + (group * freq_step + j) * dims, present
+            else:
+                of_x, has_x = group * x_step + passing, present
+                at, has_freq = freq + (home * freq_step + i) * dims, owned
+            if HALF != "" and coarse:
+                phases = wide_phases(
+                    half_x, of_x, has_x, at, has_freq, dims, OWNS_ROWS, DEPTH, HALF
+                )
+            else:
+                phases = wide_phases(
+                    x, of_x, has_x, at, has_freq, dims, OWNS_ROWS, DEPTH, PRECISION
+                )
         elif ROUNDS and OWNS_ROWS:
             phases = hadamard.project(own[0], freq + 4 * j, present, ROUNDS)
-        elif ROUNDS:
-            other = packed(x, passing, present, DEPTH, 0, DEPTH)
-            phases = tl.trans(hadamard.project(other[0], freq + 4 * i, owned, ROUNDS))
-        else:
-            if OWNS_ROWS:
-                other = packed_freq(freq, j, present, DEPTH)
-            else:
-                other = packed(x, passing, present, DEPTH, 0, DEPTH)
+        elif OWNS_ROWS:
+            other = packed_freq(freq, group * freq_step + j, present, DEPTH, PRECISION)
             phases = product(own, other, True)
+        else:
+            other = packed(x, group * x_step + passing, present, DEPTH, 0, DEPTH, PRECISION)
+            if ROUNDS:
+                phases = tl.trans(hadamard.project(other[0], freq + 4 * i, owned, ROUNDS))
+            else:
+                phases = product(own, other, True)
 
         # Where each phase's row and column have their weights, and whether they exist.
         if OWNS_ROWS:
@@ -168,77 +244,97 @@ def sweep(
             row, has_row = j + tl.arange(0, TILE)[None, :], present[None, :]
             column, has_column = numbers[:, None], owned[:, None]
         if MATRIX:
-            phases += tl.load(offsets + column, mask=has_column & given(offsets), other=0.0)
+            shifts = offsets + group * freq_step + column
+            phases += tl.load(shifts, mask=has_column & given(offsets), other=0.0)
+        else:
+            first_row, first_column = group * rows * rank, group * 2 * columns * rank
         cos, sin = cos_sin(phases, large, HARDWARE_TRIG)
 
+        factor = 1.0  # of an owner's slopes, which its gradient takes for free
         if MATRIX:
             sines = given(offsets) == 0
-            entries = weights + row * columns * tl.where(sines, 2, 1) + column
+            entries = weights + (group * rows + row) * columns * tl.where(sines, 2, 1) + column
             inside = has_row & has_column
             slopes = tl.load(entries + columns, mask=inside & sines, other=0.0).to(tl.float32) * cos
             slopes -= tl.load(entries, mask=inside, other=0.0).to(tl.float32) * sin
             if not OWNS_ROWS:
                 first_sums = _add_sums(first_sums, slopes, 0)
+        elif HARMONIC:
+            slopes, first_sums, second_sums = _harmonics(
+                cos, sin, first_sums, second_sums, wave + first_column, columns, column,
+                has_column, has_row, rank, skipped, GRADS,
+            )  # fmt: skip
         elif RANK > 1:
             slopes = tl.zeros((BLOCK, TILE), tl.float32)
+            stride = tl.where(transposed != 0, 1, rank)
             for k in range(0, rank):
+                of_rows = first_row + k * tl.where(transposed != 0, rows, 1)
+                of_columns = first_column + k * tl.where(transposed != 0, 2 * columns, 1)
                 if GRADS or not OWNS_ROWS:
-                    u = tl.load(row_weights + k * rows + row, mask=has_row, other=0.0)
+                    u = tl.load(row_weights + of_rows + row * stride, mask=has_row, other=0.0)
                 if OWNS_ROWS:
-                    a, b = _halves(weights + 2 * k * columns, columns, column, has_column)
+                    a, b = _halves(
+                        weights + of_columns, columns * stride, column * stride, has_column
+                    )
                     first_sums = _add_sums(first_sums, a * cos + b * sin, k)
                 else:
                     first_sums = _add_sums(first_sums, u * cos, k)
                     second_sums = _add_sums(second_sums, u * sin, k)
                 if GRADS:
-                    a, b = _halves(wave + 2 * k * columns, columns, column, has_column)
+                    a, b = _halves(wave + of_columns, columns * stride, column * stride, has_column)
                     slopes += u * (b * cos - a * sin)
-        elif OWNS_ROWS:
-            a, b = _halves(weights, columns, column, has_column)
-            first_sums = _add_sums(first_sums, a * cos + b * sin, 0)
-            if GRADS:
-                a, b = _halves(wave, columns, column, has_column)
-                slopes = b * cos - a * sin
         else:
-            u = tl.load(row_weights + row, mask=has_row & given(row_weights), other=1.0)
-            u = tl.where(has_row, u, 0.0)
-            first_sums = _add_sums(first_sums, u * cos, 0)
-            second_sums = _add_sums(second_sums, u * sin, 0)
+            if GRADS or not OWNS_ROWS:
+                u = tl.load(
+                    row_weights + first_row + row, mask=has_row & given(row_weights), other=1.0
+                )
+            if OWNS_ROWS:
+                a, b = _halves(weights + first_column, columns, column, has_column)
+                first_sums = _add_sums(first_sums, a * cos + b * sin, 0)
+            else:
+                u = tl.where(has_row, u, 0.0)
+                first_sums = _add_sums(first_sums, u * cos, 0)
+                second_sums = _add_sums(second_sums, u * sin, 0)
             if GRADS:
-                slopes = u * (own_b * cos - own_a * sin)
+                a, b = _halves(wave + first_column, columns, column, has_column)
+                slopes = b * cos - a * sin
+                if OWNS_ROWS:
+                    factor = u
+                else:
+                    slopes *= u
 
         if GRADS and WIDE:
-            # Too wide for registers: the gradient adds up in memory that only this program has.
-            pieces = split(slopes * gain, PRECISION)
-            # Pipelining this loop as well would spill registers.
-            for first in tl.range(0, dims, DEPTH, num_stages=1):
-                if OWNS_ROWS:
-                    part = split(coordinates(at, present, dims, first, DEPTH), PRECISION)
-                else:
-                    part = packed(x, passing, present, padded(dims, DEPTH), first, DEPTH)
-                depth = first + tl.arange(0, DEPTH)[None, :]
-                slots = grads + (lanes[:, None] * dims + depth)
-                kept = owned[:, None] & (depth < dims)
-                so_far = tl.load(slots, mask=kept & (step > 0), other=0.0)
-                tl.store(slots, so_far + product(pieces, part, False), mask=kept)
+            # Too wide for registers.
+            slopes *= factor * gain
+            if HALF != "" and coarse:
+                add_wide_gradient(
+                    grads, slopes, step > 0, half_x, of_x, has_x, at, has_freq, dims, OWNS_ROWS,
+                    DEPTH, HALF,
+                )  # fmt: skip
+            else:
+                add_wide_gradient(
+                    grads, slopes, step > 0, x, of_x, has_x, at, has_freq, dims, OWNS_ROWS,
+                    DEPTH, PRECISION,
+                )  # fmt: skip
             # The thread that stored an element need not be the one that loads it next.
             tl.debug_barrier()
         elif GRADS and ROUNDS:
-            grad += hadamard.pull_back(slopes, freq + 4 * j, present, ROUNDS)
+            grad += hadamard.pull_back(slopes, freq + 4 * j, present, ROUNDS) * factor
         elif GRADS:
-            grad += product(split(slopes, PRECISION), other, False)
+            grad += product(split(slopes, PRECISION), other, False) * factor
 
     if GRADS and not WIDE:
         depth = tl.arange(0, DEPTH)[None, :]
         kept = owned[:, None] & (depth < dims)
         tl.store(grads + (lanes[:, None] * dims + depth), grad * gain, mask=kept)
     HALVES: tl.constexpr = 1 if OWNS_ROWS or MATRIX else 2
-    if not (OWNS_ROWS and MATRIX):
+    if not (OWNS_ROWS and MATRIX) and not (HARMONIC and GRADS):
         outputs = tl.arange(0, RANK)[None, :]
-        totals = sums + (program * BLOCK + lanes[:, None]) * (HALVES * rank) + outputs
-        tl.store(totals, first_sums, mask=outputs < rank)
+        places = (HALVES * slot + i + lanes[:, None]) * rank + outputs
+        exists = owned[:, None] & (outputs < rank)
+        _store_sums(sums, out, places, first_sums, gain, exists)
         if HALVES == 2:
-            tl.store(totals + rank, second_sums, mask=outputs < rank)
+            _store_sums(sums, out, places + columns * rank, second_sums, gain, exists)
     # Triton cannot join a test made as it compiles with one that has effects.
     if HALVES == 2 and RANK == 1 and not GRADS:  # noqa: SIM102
         if given(target):  # noqa: SIM102

@@ -64,3 +64,25 @@ def cos_sin(
         cos += 1.0
         sin = sin * r + r
     return _with_sign(cos, sign), _with_sign(sin, sign)
+
+
+@triton.jit
+def first_multiple(cos: tl.tensor, sin: tl.tensor) -> tuple[tl.tensor, ...]:
+    """Starts Reinsch's recurrence, as csrc/cpu/harmonics.h does and explains.
+
+    Returns the sign that odd multiples need, the curvature, and the arguments of `next_multiple`.
+    """
+    sign = tl.where(cos < 0, -1.0, 1.0)
+    cos *= sign
+    sin *= sign
+    cos_step = sin * sin / (-1.0 - cos)
+    return sign, cos_step + cos_step, cos, sin, cos_step, sin
+
+
+@triton.jit
+def next_multiple(
+    curvature: tl.tensor, cos: tl.tensor, sin: tl.tensor, cos_step: tl.tensor, sin_step: tl.tensor
+) -> tuple[tl.tensor, ...]:
+    cos_step += curvature * cos
+    sin_step += curvature * sin
+    return cos + cos_step, sin + sin_step, cos_step, sin_step
