@@ -33,6 +33,7 @@ class Comparison:
     takes_seconds: bool = False
     most_seconds: int | None = None
     most_mebibytes: int | None = None
+    memory_targets: dict[str, float] = field(default_factory=dict)  # as `targets`, for peak memory
 
     def __str__(self) -> str:
         return self.name

@@ -3,7 +3,7 @@
 import functools
 import os
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from torch import Tensor
 
@@ -25,11 +25,16 @@ def careful_steps(
     step_of: Callable[[Function], Step], operation: str, *sizes: int, compiled: bool = True
 ) -> Steps:
     """Careful PyTorch under every plan. `sizes` are those of careful.formulas."""
+    formulas = careful.formulas(operation, *sizes)
+    return planned_steps(step_of, [f for f in formulas if compiled or f[0].mode == "eager"])
+
+
+def planned_steps(
+    step_of: Callable[[Function], Step], formulas: Iterable[tuple[careful.Plan, Function]]
+) -> Steps:
     steps: dict[str, dict[str, Step]] = defaultdict(dict)
-    for plan, function in careful.formulas(operation, *sizes):
-        if compiled or plan.mode == "eager":
-            name = CAREFUL if plan.mode == "eager" else CAREFUL_COMPILED
-            steps[name][str(plan)] = step_of(function)
+    for plan, function in formulas:
+        steps[CAREFUL if plan.mode == "eager" else CAREFUL_COMPILED][str(plan)] = step_of(function)
     return {**steps}
 
 

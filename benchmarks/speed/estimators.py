@@ -46,8 +46,8 @@ def _sampler(rows: Any, width: int) -> Contest:
     return agreeing(steps, transform(fitted[SKLEARN]))
 
 
-def _dense_sampler(dtype: str, most: int) -> Contest:
-    return _sampler(_normal(min(4096, most), 32, dtype), min(8192, most))
+def _dense_sampler(rows: int, dims: int, width: int, dtype: str, most: int) -> Contest:
+    return _sampler(_normal(min(rows, most), dims, dtype), min(width, most))
 
 
 def _sparse_sampler(most: int) -> Contest:
@@ -108,12 +108,16 @@ def _of_detector(
 ESTIMATORS = [
     *(
         Comparison(
-            f"sampler-{dtype}",
-            f"`RBFSampler.transform`, 4096 × 32 to 8192, {dtype}",
-            functools.partial(_dense_sampler, dtype),
+            f"sampler-{name}",
+            f"`RBFSampler.transform`, {rows} × {dims} to {width}, {dtype}",
+            functools.partial(_dense_sampler, rows, dims, width, dtype),
             {FASTEST: 1, SKLEARN: 2},
         )
-        for dtype in ("float64", "float32")
+        for name, rows, dims, width, dtype in [
+            ("float64", 4096, 32, 8192, "float64"),
+            ("float32", 4096, 32, 8192, "float32"),
+            ("odd", 4000, 30, 8001, "float32"),
+        ]
     ),
     Comparison(
         "sampler-sparse",

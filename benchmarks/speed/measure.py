@@ -1,7 +1,7 @@
 """Runs one comparison: picks each contender's formula, checks its values, and then times it."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import torch
 from torch import Tensor
@@ -10,7 +10,7 @@ from benchmarks.harness import limits, machine, trials
 from benchmarks.harness.comparisons import Comparison, Contest, Step
 from benchmarks.harness.turns import Pace, take_turns, typical
 
-from .contenders import CAREFUL_COMPILED, COMPILED, FAISS, KEOPS, OURS, OURS_AVX2, PRODUCT, PYTORCH
+from .contenders import FAISS, KEOPS, OURS, OURS_AVX2, PRODUCT, PYTORCH
 from .results import Result, Timing
 
 
@@ -39,7 +39,7 @@ def measure(
             timings = {name: _once(contest, name) for name in contest.steps}
             turns = take_turns(others, pace)
         else:
-            timings, turns = _in_turns(contest, others, pace)
+            timings, turns = _in_turns(contest, others, pace, comparison.memory_targets)
             if record:
                 record(formulas(contest.steps[OURS])[timings[OURS].formula])
     rates = [probe.amount / typical(turns[name]) for name, probe in probes.items()]
@@ -47,20 +47,21 @@ def measure(
 
 
 def _in_turns(
-    contest: Contest, others: Mapping[str, Callable[[], object]], pace: Pace
+    contest: Contest, others: Mapping[str, Callable[[], object]], pace: Pace, weighed: Iterable[str]
 ) -> tuple[dict[str, Timing], dict[str, list[float]]]:
+    """The memory of the `weighed` contenders is measured even if they are not the fastest."""
     chosen = {name: _choose(contest, name) for name in contest.steps}
     steps = {name: formulas(contest.steps[name])[formula] for name, formula in chosen.items()}
     turns = take_turns({**steps, **others}, pace, steps.keys() - {OURS, OURS_AVX2, PRODUCT})
     slower = sorted(steps.keys() & PYTORCH, key=lambda name: typical(turns[name]))[1:]
-    unreported = OURS_AVX2, KEOPS, FAISS, PRODUCT, *slower
+    unreported = {OURS_AVX2, KEOPS, FAISS, PRODUCT, *slower}.difference(weighed)
     peaks = {name: machine.peak_bytes(steps[name]) for name in steps if name not in unreported}
     return {name: Timing(chosen[name], turns[name], peaks.get(name)) for name in steps}, turns
 
 
 def _choose(contest: Contest, name: str) -> str:
     steps = formulas(contest.steps[name])
-    if name in (CAREFUL_COMPILED, COMPILED) and len(steps) > 1:
+    if name.endswith("compiled") and len(steps) > 1:
         for step in steps.values():
             step()
     formula = trials.fastest(steps)

@@ -73,6 +73,7 @@ def _line(comparison: Comparison, result: Result) -> dict[str, str]:
         "share of limit": _share(result),
         "MiB": _mebibytes(ours),
         f"{FASTEST}'s MiB": _mebibytes(result.timing(FASTEST)) * has_choice,
+        **{f"{name}'s MiB": _mebibytes(result.timing(name)) for name in comparison.memory_targets},
         "others' MiB": "; ".join(_mebibytes(result.timings[name]) for name in others),
     }
 
@@ -88,6 +89,10 @@ def _verdicts(comparison: Comparison, result: Result) -> list[str]:
         found.append(verdict(f"{most} s", ours.seconds <= most))
     if (most := comparison.most_mebibytes) and ours.peak_bytes is not None:
         found.append(verdict(f"{most} MiB", ours.peak_bytes < most << 20))
+    for name, target in comparison.memory_targets.items():
+        if (theirs := result.timings[name].peak_bytes) is not None and ours.peak_bytes is not None:
+            is_met = target * ours.peak_bytes <= theirs
+            found.append(verdict(f"{target:g}× {name} in memory", is_met))
     return found
 
 

@@ -6,10 +6,14 @@ from benchmarks.harness.comparisons import Comparison
 
 from .drop_in import SMALL_CALLS
 from .estimators import ESTIMATORS
+from .groups import GROUPS
 from .hadamard import HADAMARD
 from .layers import LAYERS
+from .mixed_precision import MIXED_PRECISION
 from .operations import HEADLINE, LARGE, OPERATIONS, OTHER_SHAPES
+from .poisson import POISSON
 from .sign_contests import SIGNS
+from .sigreg import SIGREG
 
 
 class Part(NamedTuple):
@@ -28,6 +32,10 @@ PARTS = [
     Part("shapes", "The losses at other shapes", OTHER_SHAPES),
     Part("operations", "The other operations", OPERATIONS),
     Part("layers", "Layers", LAYERS),
+    Part("groups", "Groups", GROUPS),
+    Part("sigreg", "SIGReg", SIGREG),
+    Part("autocast", "Under bfloat16 autocast", MIXED_PRECISION),
+    Part("poisson", "A training step for Poisson's equation", POISSON),
     Part("hadamard", "Hadamard frequencies", HADAMARD),
     Part("large", "Large problems", LARGE),
     Part("estimators", "Estimators", ESTIMATORS),

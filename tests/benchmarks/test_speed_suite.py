@@ -8,8 +8,8 @@ import torch
 from benchmarks.harness import trials, turns
 from benchmarks.harness.comparisons import Comparison, agree, agreeing
 from benchmarks.harness.limits import Work
-from benchmarks.speed import careful, keops, measure, report, size_map
-from benchmarks.speed.contenders import CAREFUL, EAGER, OURS
+from benchmarks.speed import careful, keops, measure, mixed_precision, poisson, report, size_map
+from benchmarks.speed.contenders import CAREFUL, COMPILED, EAGER, OURS
 from benchmarks.speed.results import Result, Store, Timing
 from benchmarks.speed.signs import SignProblem, SignWorkload
 from benchmarks.speed.suite import COMPARISONS
@@ -41,6 +41,24 @@ def test_careful_pytorch_is_right_in_ragged_tiles(operation, dims):
                 plan = careful.Plan(mode, 8, width, keep)
                 function = functools.partial(careful.OPERATIONS[operation], plan)
                 assert agree(problem.step(function, problem.leaves()), problem.expected), plan
+
+
+@pytest.mark.parametrize(
+    "key", [k for k in COMPARISONS if k.startswith(("groups", "sigreg", "poi"))]
+)
+def test_groups_and_derivatives_are_right_in_ragged_blocks(key, monkeypatch):
+    monkeypatch.setattr(careful.groups, "_BLOCK_ELEMENTS", [4 * 11 * 11])
+    monkeypatch.setattr(careful.sigreg, "_TILE_ELEMENTS", [4 * 11])
+    monkeypatch.setattr(poisson, "_BLOCK_ELEMENTS", [4 * 11])
+    measure.check(COMPARISONS[key], most=11)
+
+
+def test_under_autocast_we_must_be_as_accurate_as_plain_pytorch():
+    contest = mixed_precision.MIXED_PRECISION[0].prepare(40)
+    result, by_x, *rest = contest.steps[EAGER]()
+    coarser = [result, 1.01 * by_x, *rest]
+    assert contest.is_right(EAGER, coarser)
+    assert not contest.is_right(OURS, coarser)
 
 
 @pytest.mark.parametrize("packed", [False, True])
@@ -113,3 +131,14 @@ def test_the_report_compares_with_the_fastest_pytorch(tmp_path):
     cells = {cell.strip() for cell in text.split("|")}
     assert {"10.0×", "15.0×", "9× met; goal 12× MISSED", "50% sine", "6 of 96"} <= cells
     assert {path.name for path in tmp_path.glob("*.png")} == {"speed.png", "map.png"}
+
+
+def test_the_report_compares_memory_with_slower_baselines(tmp_path):
+    key = next(key for key in COMPARISONS if key.startswith("sigreg"))
+    mebibytes = {OURS: 4, CAREFUL: 2, EAGER: 800, COMPILED: 3}
+    timings = {name: Timing("", [each], each << 20) for name, each in mebibytes.items()}
+    store = Store(tmp_path)
+    store.save(key, Result(timings, None, None).as_json())
+    text = report.write(store)
+    assert f"10× {EAGER} in memory met; 1× {COMPILED} in memory MISSED" in text
+    assert {"800", "3"} <= {cell.strip() for cell in text.split("|")}

@@ -142,27 +142,27 @@ def _generator(
     return excess.mean() + gap @ gap - (1 - mean @ mean) / (count - 1), backward
 
 
-def _by_hand(function: Any, *constants: Any) -> Callable[..., Tensor]:
+def by_hand(function: Any, *constants: Any) -> Callable[..., Tensor]:
     return functools.partial(_ByHand.apply, functools.partial(function, *constants))
 
 
 def fourier_features(
     plan: Plan, x: Tensor, freq: Tensor, scale: Tensor, normalize: bool = True
 ) -> Tensor:
-    return _by_hand(_features, plan, freq, len(freq) ** -0.5 if normalize else 1)(x * scale)
+    return by_hand(_features, plan, freq, len(freq) ** -0.5 if normalize else 1)(x * scale)
 
 
 def cosine_features(plan: Plan, x: Tensor, freq: Tensor, scale: Tensor, offsets: Tensor) -> Tensor:
-    return _by_hand(_cosines, plan, freq, offsets)(x * scale)
+    return by_hand(_cosines, plan, freq, offsets)(x * scale)
 
 
 def feature_dot(plan: Plan, x: Tensor, freq: Tensor, scale: Tensor, weight: Tensor) -> Tensor:
     function = _dot if weight.ndim == 1 else _product
-    return _by_hand(function, plan, freq)(x * scale, weight) * len(freq) ** -0.5
+    return by_hand(function, plan, freq)(x * scale, weight) * len(freq) ** -0.5
 
 
 def feature_sum(plan: Plan, x: Tensor, freq: Tensor, scale: Tensor, values: Tensor) -> Tensor:
-    return _by_hand(_sum, plan, freq)(x * scale, values) * len(freq) ** -0.5
+    return by_hand(_sum, plan, freq)(x * scale, values) * len(freq) ** -0.5
 
 
 def mean_embedding(plan: Plan, x: Tensor, freq: Tensor, scale: Tensor) -> Tensor:
@@ -188,7 +188,7 @@ def generator_loss(
     radius_sq: Tensor,
     target: Tensor,
 ) -> Tensor:
-    return _by_hand(_generator, plan, freq, center, radius_sq, target)(x * scale)
+    return by_hand(_generator, plan, freq, center, radius_sq, target)(x * scale)
 
 
 def mmd_loss(plan: Plan, x: Tensor, y: Tensor, freq: Tensor, scale: Tensor) -> Tensor:

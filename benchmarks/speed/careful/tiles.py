@@ -93,8 +93,8 @@ class Phases:
             # As one more column of the product, the shift costs no pass of its own.
             rows = torch.nn.functional.pad(rows, (0, 1), value=1.0)
             freq = self.laid_out(torch.cat([freq, shift[:, None]], 1))
-        blocks = [(down, rows[down]) for down in _slices(len(rows), self.plan.height)]
-        for across in _slices(len(freq), self.plan.width):
+        blocks = [(down, rows[down]) for down in slices(len(rows), self.plan.height)]
+        for across in slices(len(freq), self.plan.width):
             columns = freq[across].T
             for down, block in blocks:
                 out = self.buffer(0, block.shape[0], columns.shape[1])
@@ -179,9 +179,9 @@ class Phases:
 
     def _factors(self) -> Iterator[tuple[slice, slice, kernels.Factors]]:
         columns = self.freq.T.contiguous().detach()
-        for down in _slices(len(self.rows), self.plan.height):
+        for down in slices(len(self.rows), self.plan.height):
             yield down, slice(None), (self.rows[down].detach(), columns)
 
 
-def _slices(length: int, step: int) -> list[slice]:
+def slices(length: int, step: int) -> list[slice]:
     return [slice(first, first + step) for first in range(0, length, step)]
