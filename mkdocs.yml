@@ -50,6 +50,8 @@ nav:
   - Tutorials:
       - tutorials/swap-a-layer.md
       - tutorials/fused-loss.md
+      - tutorials/regularise-an-encoder.md
+      - tutorials/poisson.md
       - tutorials/train-gen.md
       - tutorials/synthetic-table.md
       - tutorials/own-network.md

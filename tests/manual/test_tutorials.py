@@ -13,6 +13,13 @@ from examples.tutorials import TUTORIALS, run_page
 CLAIMS = {
     "swap-a-layer": [("signal-to-noise ratio is above {} dB", "psnr", operator.gt)],
     "fused-loss": [("the shift is within {} of the true one", "errors[-1]", operator.lt)],
+    "regularise-an-encoder": [
+        ("has a standard deviation above {}.", "spreads[0]", operator.lt),
+        ("every coordinate's is above {},", "spreads[1]", operator.gt),
+        ("its digit for over {}% of the images", "100 * scores[1]", operator.gt),
+        ("for under {}% without it", "100 * scores[0]", operator.lt),
+    ],
+    "poisson": [("the relative error is under {}%", "100 * error", operator.lt)],
     "train-gen": [
         ("Over {}% of the samples", "100 * precision", operator.gt),
         ("over {}% of the real points", "100 * recall", operator.gt),
