@@ -1,5 +1,5 @@
-// The Python module. Tensors arrive as addresses (0 for none), so nothing here depends on torch's
-// ABI; genfast/ops/validation.py vouches for their shapes, types and memory.
+// The Python module. Nothing here depends on torch's ABI. Kernels get bare addresses, and
+// genfast/ops/validation.py vouches for the tensors' shapes, types and memory.
 #include <pthread.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
@@ -7,36 +7,33 @@
 #include <array>
 #include <atomic>
 #include <chrono>
+#include <cstdlib>
 #include <tuple>
 
 #include "cpu/dispatch.h"
 #include "cpu/rounding.h"
-
-namespace py = pybind11;
+#include "tensors.h"
 
 namespace genfast {
 namespace {
 
-using Address = std::uintptr_t;
-// x, freq, scale, N, d, D, threads, Hadamard block, whether bfloat16 will do, and the Groups
-using ProjectionArgs =
-    std::tuple<Address, Address, Address, Index, Index, Index, int, Index, bool, Index, bool, bool>;
-using Three = std::array<Address, 3>;
+// x, freq, scale, D, Hadamard block, threads, and whether bfloat16 will do
+using ProjectionArgs = std::tuple<Tensor, Tensor, Tensor, Index, Index, int, bool>;
+using Three = std::tuple<Tensor, Tensor, Tensor>;
 
 template <class T>
 struct Binding {
-  static T* at(Address address) { return reinterpret_cast<T*>(address); }
-
   static Projection<T> projection(const ProjectionArgs& args) {
-    const auto& [x, freq, scale, rows, dims, frequencies, threads, block, is_half, groups, own_x,
-                 own_freq] = args;
-    Projection<T> p{at(x), at(freq), at(scale), rows, dims, frequencies, threads, block};
-    p.groups = {groups, own_x, own_freq};
+    const auto& [x, freq, scale, frequencies, block, threads, is_half] = args;
+    Projection<T> p{x, freq, scale, x.rows, x.columns, frequencies, threads, block};
+    p.groups = {x.ndim == 3 ? x.groups : freq.groups, x.ndim == 3, freq.ndim == 3};
     p.rounds_operands = is_half && vectors_gain_by_bfloat16() && suits_bfloat16(p);
     return p;
   }
 
-  static ProjectionGrads<T> grads(const Three& to) { return {at(to[0]), at(to[1]), at(to[2])}; }
+  static ProjectionGrads<T> grads(const Three& to) {
+    return {std::get<0>(to), std::get<1>(to), std::get<2>(to)};
+  }
 
   static void define(py::module_& module, const char* name) {
     using K = const Kernels<T>&;
@@ -45,63 +42,79 @@ struct Binding {
     py::class_<Kernels<T>>(module, name)
         .def(
             "features",
-            [](K k, P p, Address offsets, T norm, Address out) {
-              k.features(projection(p), at(offsets), norm, at(out));
+            [](K k, P p, Tensor offsets, T norm, Tensor out, Tensor phases) {
+              k.features(projection(p), offsets, norm, out, phases);
             },
             without_gil)
         .def(
             "features_backward",
-            [](K k, P p, Address offsets, T norm, Address grad_out, Three to,
-               Address grad_offsets) {
-              k.features_backward(projection(p), at(offsets), norm, at(grad_out), grads(to),
-                                  at(grad_offsets));
+            [](K k, P p, Tensor offsets, T norm, Tensor grad_out, Tensor phases, Tensor grad_x,
+               Tensor grad_freq, Tensor grad_scale, Tensor grad_offsets) {
+              k.features_backward(projection(p), offsets, norm, grad_out,
+                                  {grad_x, grad_freq, grad_scale}, grad_offsets, phases);
             },
             without_gil)
+        .def("feature_phases_to_keep",
+             [](K k, P p) { return k.feature_phases_to_keep(projection(p)); })
         .def(
             "contract",
-            [](K k, P p, Index rank, bool harmonics, Address weight, Address row_weight,
-               Address row_sums, Address column_sums, Address phases, bool are_filled, Three to) {
-              k.contract(projection(p),
-                         {rank, at(weight), at(row_weight), at(row_sums), at(column_sums),
-                          harmonics, at(phases), are_filled},
-                         grads(to));
+            [](K k, P p, Index rank, bool harmonics, Tensor weight, Tensor row_weight,
+               Tensor row_sums, Tensor column_sums, Tensor phases, bool are_filled, Three to) {
+              k.contract(
+                  projection(p),
+                  {rank, weight, row_weight, row_sums, column_sums, harmonics, phases, are_filled},
+                  grads(to));
             },
             without_gil)
         .def("phases_to_keep",
              [](K k, P p, Index rank) { return k.phases_to_keep(projection(p), rank); })
         .def(
+            "linear",
+            [](K k, Tensor x, Tensor weight, Tensor bias, Tensor out, int threads) {
+              k.linear({x, weight, x.rows, weight.columns, weight.rows, threads}, bias, out);
+            },
+            without_gil)
+        .def(
+            "linear_backward",
+            [](K k, Tensor x, Tensor weight, Tensor grad_out, Tensor grad_x, Tensor grad_weight,
+               Tensor grad_bias, int threads) {
+              k.linear_backward({x, weight, grad_out.rows, weight.columns, weight.rows, threads},
+                                grad_out, {grad_x, grad_weight, grad_bias});
+            },
+            without_gil)
+        .def(
             "matching_loss",
-            [](K k, P p, bool unbiased, Address target, Address loss, Address grad_x,
-               Address grad_target) {
-              k.matching_loss(projection(p),
-                              {at(target), unbiased, at(loss), at(grad_x), at(grad_target)});
+            [](K k, P p, bool unbiased, Tensor target, Tensor loss, Tensor grad_x,
+               Tensor grad_target) {
+              k.matching_loss(projection(p), {target, unbiased, loss, grad_x, grad_target});
             },
             without_gil)
         .def(
             "ball_distance_sq",
-            [](K k, P p, Address center, Address out) {
-              k.ball_distance_sq(projection(p), at(center), at(out));
+            [](K k, P p, Tensor center, Tensor out) {
+              k.ball_distance_sq(projection(p), center, out);
             },
             without_gil)
         .def(
             "enclosing_loss",
             [](K k, P p, Three inputs, double hinge_weight, double hinge_divisor, bool unbiased,
                Three terms, Three to, Three loss_grads) {
+              const auto& [center, radius_sq, target] = inputs;
+              const auto& [total, hinge, matching] = terms;
+              const auto& [grad_center, grad_radius_sq, grad_target] = loss_grads;
               k.enclosing_loss(projection(p),
-                               {at(inputs[0]), at(inputs[1]), at(inputs[2]), hinge_weight,
-                                hinge_divisor, unbiased, at(terms[0]), at(terms[1]), at(terms[2]),
-                                at(loss_grads[0]), at(loss_grads[1]), at(loss_grads[2])},
+                               {center, radius_sq, target, hinge_weight, hinge_divisor, unbiased,
+                                total, hinge, matching, grad_center, grad_radius_sq, grad_target},
                                grads(to));
             },
             without_gil)
         .def(
             "signs",
-            [](K k, Three inputs, std::array<Index, 6> sizes, Address out, bool packed,
-               Index out_step, int threads) {
-              const auto& [batches, row_sets, sets, rows, dims, planes] = sizes;
-              k.signs({at(inputs[0]), at(inputs[1]), at(inputs[2]), batches, row_sets, sets, rows,
-                       dims, planes, at(packed ? 0 : out),
-                       reinterpret_cast<std::uint8_t*>(packed ? out : 0), out_step, threads});
+            [](K k, Tensor x, Tensor normals, Tensor offsets, Tensor out, int threads) {
+              const Tensor none;
+              k.signs({x, normals, offsets, out.groups, x.groups, normals.groups, x.rows, x.columns,
+                       normals.rows, out.is_bytes ? none : out, out.is_bytes ? out : none,
+                       out.row_step, threads});
             },
             without_gil);
   }
@@ -144,14 +157,32 @@ py::dict cpu_kernels() {
   return sets;
 }
 
+// Python passes every change of os.environ on to C.
+PyObject* get_variable(PyObject*, PyObject* name) {
+  const char* const key = PyUnicode_AsUTF8(name);
+  if (!key) return nullptr;
+  const char* const value = std::getenv(key);
+  return value ? PyUnicode_DecodeFSDefault(value) : Py_NewRef(Py_None);
+}
+
+// Without pybind11's dispatch, which would take longer than the function does.
+PyMethodDef plain_functions[] = {{"getenv", get_variable, METH_O, nullptr}, {}};
+
 }  // namespace
 }  // namespace genfast
 
 PYBIND11_MODULE(_C, module) {
+  genfast::Torch::loaded = new genfast::Torch;
   genfast::stop_kernels_on_signals();
   genfast::Binding<float>::define(module, "Float32Kernels");
   genfast::Binding<double>::define(module, "Float64Kernels");
   module.def("cpu_kernels", &genfast::cpu_kernels);
+  module.def("signature", [](const pybind11::sequence& values, bool is_recording) {
+    return genfast::Torch::loaded->signature(values, is_recording);
+  });
+  if (PyModule_AddFunctions(module.ptr(), genfast::plain_functions)) {
+    throw pybind11::error_already_set();
+  }
   module.attr("has_bfloat16") = genfast::has_bfloat16();
   module.attr("threaded") = bool(GENFAST_THREADED);
 }

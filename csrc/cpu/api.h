@@ -104,18 +104,38 @@ struct Signs {
   int threads;
 };
 
+// x @ weight.T, plus any bias, for few rows.
+template <class T>
+struct Linear {
+  const T* x;       // N × width; the backward pass reads it only for the weight's gradient
+  const T* weight;  // outputs × width
+  Index rows, width, outputs;
+  int threads;
+};
+
+template <class T>
+struct LinearGrads {
+  T* x;
+  T* weight;
+  T* bias;
+};
+
 template <class T>
 struct Kernels {
-  // norm · [cos P | sin P], or with offsets norm · cos(P + offsets).
-  void (*features)(const Projection<T>&, const T* offsets, T norm, T* out);
+  // norm · [cos P | sin P], or with offsets norm · cos(P + offsets). `phases` is null, or room for
+  // `feature_phases_to_keep` numbers, which the first fills and the second reads.
+  void (*features)(const Projection<T>&, const T* offsets, T norm, T* out, T* phases);
   void (*features_backward)(const Projection<T>&, const T* offsets, T norm, const T* grad_out,
-                            const ProjectionGrads<T>&, T* grad_offsets);
+                            const ProjectionGrads<T>&, T* grad_offsets, T* phases);
+  Index (*feature_phases_to_keep)(const Projection<T>&);
   void (*contract)(const Projection<T>&, const Contraction<T>&, const ProjectionGrads<T>&);
   Index (*phases_to_keep)(const Projection<T>&, Index rank);
   void (*matching_loss)(const Projection<T>&, const MatchingLoss<T>&);
   void (*ball_distance_sq)(const Projection<T>&, const T* center, T* out);
   void (*enclosing_loss)(const Projection<T>&, const EnclosingLoss<T>&, const ProjectionGrads<T>&);
   void (*signs)(const Signs<T>&);
+  void (*linear)(const Linear<T>&, const T* bias, T* out);
+  void (*linear_backward)(const Linear<T>&, const T* grad_out, const LinearGrads<T>&);
 };
 
 struct KernelSet {

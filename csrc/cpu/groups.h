@@ -105,22 +105,23 @@ void for_groups(const Projection<T>& p, const ProjectionGrads<T>& out, T* grad_o
 }
 
 template <class T>
-void grouped_features(const Projection<T>& p, const T* offsets, T norm, T* out) {
+void grouped_features(const Projection<T>& p, const T* offsets, T norm, T* out, T* phases) {
   const Index size = p.rows * p.frequencies * (offsets ? 1 : 2);
   prefer_huge_pages(out, p.groups.count * size * sizeof(T));
   for_groups<T>(p, {}, nullptr, [&](Index g, const Projection<T>& one, ProjectionGrads<T>, T*) {
-    features(one, part(offsets, p.groups.own_freq * g, p.frequencies), norm, part(out, g, size));
+    features(one, part(offsets, p.groups.own_freq * g, p.frequencies), norm, part(out, g, size),
+             phases);
   });
 }
 
 template <class T>
 void grouped_features_backward(const Projection<T>& p, const T* offsets, T norm, const T* grad_out,
-                               const ProjectionGrads<T>& out, T* grad_offsets) {
+                               const ProjectionGrads<T>& out, T* grad_offsets, T* phases) {
   const Index size = p.rows * p.frequencies * (offsets ? 1 : 2);
   for_groups(p, out, grad_offsets,
              [&](Index g, const Projection<T>& one, ProjectionGrads<T> grads, T* for_offsets) {
                features_backward(one, part(offsets, p.groups.own_freq * g, p.frequencies), norm,
-                                 part(grad_out, g, size), grads, for_offsets);
+                                 part(grad_out, g, size), grads, for_offsets, phases);
              });
 }
 

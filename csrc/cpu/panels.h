@@ -87,7 +87,13 @@ class VectorOfRows {
 };
 
 // For so few stream rows, a panel would be read too few times to be worth writing.
-constexpr Index kMostUnpackedRows = 4;
+constexpr Index kMostUnpackedRows = 8;
+
+// So few frequencies or planes would leave most lanes idle, so the rows of x take those instead.
+template <class T>
+constexpr bool are_few_columns(Index columns, Index rows) {
+  return columns <= kLanes<T> / 4 && columns < rows;
+}
 
 // A tile of block @ lanes.T without a panel. It adds in `multiply`'s order, so a row's result does
 // not depend on how many rows came with it.
@@ -134,8 +140,9 @@ class Panels {
     if (for_stream_totals && is_wide<T>(width)) rows_.allocate(panels * kPanel<T> * row_step());
   }
 
-  void pack(const Operand<T>& from, Span lanes) {
-    const Index padded = round_up(lanes.size(), kPanel<T>);
+  // Without `fills_panel`, the last panel's unused vectors are left unwritten.
+  void pack(const Operand<T>& from, Span lanes, bool fills_panel = true) {
+    const Index padded = round_up(lanes.size(), fills_panel ? kPanel<T> : kLanes<T>);
     for (Index i = 0; i < padded; i += kLanes<T>) {
       pack_vector(from, {lanes.begin + i, min(lanes.begin + i + kLanes<T>, lanes.end)},
                   data_ + i / kPanel<T> * width_ * kPanel<T> + i % kPanel<T>);

@@ -49,13 +49,17 @@ double sum_of_squares(const T* data, Index count) {
 template <class T>
 class Gradients {
  public:
-  Gradients(const Projection<T>& p, const ProjectionGrads<T>& out)
+  // Without `clears`, the caller overwrites them.
+  Gradients(const Projection<T>& p, const ProjectionGrads<T>& out, bool clears = true)
       : p_(p), out_(out), scratch_(out.scale && !out.x ? p.rows * p.dims : 0) {
-    clear();
+    if (out.x) prefer_huge_pages(out.x, p.rows * p.dims * sizeof(T));
+    if (clears) clear();
   }
 
   void clear() const {
-    fill_zero(scaled_rows(), p_.rows * p_.dims);
+    for_rows([&](Index, Span rows) {
+      fill_zero(scaled_rows() + rows.begin * p_.dims, rows.size() * p_.dims);
+    });
     fill_zero(out_.freq, p_.frequencies * p_.dims);
   }
 
@@ -73,20 +77,39 @@ class Gradients {
   }
 
   void finish() const {
-    const Index dims = p_.dims;
-    Buffer<double> sums(out_.scale ? dims : 0);
-    sums.zero();
-    for (Index i = 0; scaled_rows() && i < p_.rows; ++i) {
-      T* g = scaled_rows() + i * dims;
-      const T* x = p_.x + i * dims;
-      for (Index k = 0; k < sums.size(); ++k) sums[k] += double(x[k]) * g[k];
-      if (!out_.x) continue;
-      for (Index k = 0; k < dims; ++k) g[k] *= p_.scale[k];
-    }
-    for (Index k = 0; k < sums.size(); ++k) out_.scale[k] = T(sums[k]);
+    // Each task's sums have cache lines of their own.
+    const Index dims = p_.dims, step = round_up(dims, kCacheLine / sizeof(double));
+    Buffer<double> all_sums(out_.scale ? tasks() * step : 0);
+    all_sums.zero();
+    for_rows([&](Index task, Span rows) {
+      for (Index i = rows.begin; i < rows.end; ++i) {
+        T* const g = scaled_rows() + i * dims;
+        const T *const x = p_.x + i * dims, *const scale = p_.scale;
+        if (all_sums) {
+          double* const sums = all_sums + task * step;
+          for (Index k = 0; k < dims; ++k) sums[k] += double(x[k]) * g[k];
+        }
+        if (!out_.x) continue;
+        for (Index k = 0; k < dims; ++k) g[k] *= scale[k];
+      }
+    });
+    for (Index i = step; i < all_sums.size(); ++i) all_sums[i % step] += all_sums[i];
+    for (Index k = 0; all_sums && k < dims; ++k) out_.scale[k] = T(all_sums[k]);
   }
 
  private:
+  // A pass over memory counts as several operations for each vector.
+  Index tasks() const {
+    return tasks_for(8.0 * p_.rows * ceil_div(p_.dims, kLanes<T>), p_.threads);
+  }
+
+  template <class Pass>
+  void for_rows(const Pass& pass) const {
+    if (!scaled_rows()) return;
+    const Index count = tasks();
+    run_tasks(count, p_.threads, [&](Index t) { pass(t, Span{0, p_.rows}.piece(t, count, 1)); });
+  }
+
   Projection<T> p_;
   ProjectionGrads<T> out_;
   Buffer<T> scratch_;

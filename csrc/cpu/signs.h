@@ -1,5 +1,6 @@
 // The side of each plane that each row lies on. Planes take the lanes, because that is how a row of
-// signs lies in memory, and a row's projections never leave the first-level cache.
+// signs lies in memory, and a row's projections never leave the first-level cache. With few planes
+// the rows take the lanes, and each projection is added up in the same order.
 #pragma once
 
 #include <limits>
@@ -40,15 +41,16 @@ template <class T>
 class PlaneGroup {
  public:
   void allocate(const Signs<T>& s, Index panels) {
-    if (s.rows > kMostUnpackedRows) normals_.allocate(panels, s.dims, false);
-    thresholds_.allocate(panels * kPanel<T>);
-    projections_.allocate(min(kSignRows, s.rows) * kPanel<T>);
+    if (packs(s)) normals_.allocate(panels, s.dims, false);
+    // One allocation, since a small call takes no longer than a few do.
+    thresholds_.allocate((panels + min(kSignRows, s.rows)) * kPanel<T>);
+    projections_ = thresholds_ + panels * kPanel<T>;
   }
 
   void take(const Signs<T>& s, Index set, Span planes) {
     planes_ = planes;
     source_ = {s.normals + set * s.planes * s.dims, s.planes, s.dims, s.dims};
-    if (s.rows > kMostUnpackedRows) normals_.pack(source_, planes);
+    if (packs(s)) normals_.pack(source_, planes, false);
     const T* const offsets = s.offsets + set * s.planes + planes.begin;
     for (Index j = 0; j < planes.size(); j += kLanes<T>) {
       const Index count = min(kLanes<T>, planes.size() - j);
@@ -59,6 +61,7 @@ class PlaneGroup {
 
   // `x` is the first of these rows, and `out_row` its place among all rows of the output.
   void classify(const Signs<T>& s, const T* x, Index rows, Index out_row) const {
+    if (are_few_columns<T>(s.planes, s.rows)) return classify_down(s, x, rows, out_row);
     const Upcoming next_rows{x + rows * s.dims, rows * s.dims * Index(sizeof(T))};
     for (Index panel = 0; panel * kPanel<T> < planes_.size(); ++panel) {
       const Index first = planes_.begin + panel * kPanel<T>;
@@ -90,6 +93,30 @@ class PlaneGroup {
   static constexpr bool kStripFillsBytes = kStrip % 8 == 0;
   static constexpr T kNever = std::numeric_limits<T>::quiet_NaN();
   static constexpr T kLargest = std::numeric_limits<T>::max();
+
+  static bool packs(const Signs<T>& s) {
+    return s.rows > kMostUnpackedRows && !are_few_columns<T>(s.planes, s.rows);
+  }
+
+  void classify_down(const Signs<T>& s, const T* x, Index rows, Index out_row) const {
+    for (Index first = 0; first < rows; first += kPanel<T>) {
+      const Index count = min(kPanel<T>, rows - first), step = s.out_step;
+      multiply_unpacked<T>(source_.data, s.planes, {x, rows, s.dims, s.dims},
+                           {first, first + count}, projections_);
+      for (Index j = 0; j < s.planes; ++j) {
+        const T *const from = projections_ + j * kPanel<T>, least = thresholds_[j];
+        if (s.bits) {
+          std::uint8_t* const to = s.bits + (out_row + first) * step;
+          for (Index i = 0; i < count; ++i) {
+            to[i * step] = (j ? to[i * step] : 0) | (from[i] >= least) << j;
+          }
+        } else {
+          T* const to = s.signs + (out_row + first) * step + j;
+          for (Index i = 0; i < count; ++i) to[i * step] = T(2 * (from[i] >= least) - 1);
+        }
+      }
+    }
+  }
 
   // projection >= threshold exactly when projection + offset >= 0, where inf - inf is NaN.
   static Vec<T> threshold(Vec<T> offset) {
@@ -145,7 +172,8 @@ class PlaneGroup {
 
   Operand<T> source_;
   Panels<T> normals_;
-  Buffer<T> thresholds_, projections_;
+  Buffer<T> thresholds_;
+  T* projections_ = nullptr;
   Span planes_{};
 };
 

@@ -115,6 +115,12 @@ class Interruption {
   bool seen_ = false;
 };
 
+// For so many vector operations. Less work than this for each does not pay for waking a thread.
+inline Index tasks_for(double operations, int threads) {
+  constexpr double kLeastWork = 40e3;
+  return max(1, Index(__builtin_fmin(threads, operations / kLeastWork)));
+}
+
 // Results depend on the number of tasks, never on which thread ran one. A single task stays out of
 // OpenMP, whose thread pool does not survive a fork.
 template <class Task>

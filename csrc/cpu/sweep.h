@@ -46,6 +46,10 @@ struct Sweep {
   // Whether `rank` counts multiples of the phases, each with one column of weights.
   bool harmonics = false;
 
+  // If set, each worker takes so many stream rows whenever it is free, and sees them with all lane
+  // rows. Nothing may be summed, since which worker gets a row is left to chance.
+  Index turn_rows = 0;
+
   // If set, the work is divided as for so many lane rows. A picked row's sums then keep their bits.
   Index planned_lanes = 0;
 
@@ -119,7 +123,8 @@ class Worker {
   void run(Span lanes, Span stream, Interruption& interruption, const Work& work) {
     lanes_ = lanes;
     if (lanes.size() == 0) return;
-    if (sweep_->packs_lanes()) packed_.pack(sweep_->lanes, lanes);
+    const bool reads_whole_panels = is_bounded() || is_hadamard() || sweep_->rounds();
+    if (sweep_->packs_lanes()) packed_.pack(sweep_->lanes, lanes, reads_whole_panels);
     if_rounded([&](auto& products) { products.take_lanes(packed_, lanes.size()); });
     if (sweep_->lane_weights.data) lane_weights.pack(sweep_->lane_weights, lanes);
     if (is_bounded()) {
@@ -290,17 +295,15 @@ struct Grid {
 
 template <class T>
 Grid plan_grid(const Sweep<T>& sweep) {
-  // In vector operations: less work than this does not pay for waking a thread.
-  constexpr double kLeastWork = 40e3;
   // Transposing a lane row costs as much as multiplying it by so many stream rows.
-  constexpr Index kPackingRows = 4;
+  constexpr Index kPackingRows = 6;
   const Index lanes = max(sweep.lanes.count, sweep.planned_lanes);
   const Index depth = sweep.lanes.width, all_panels = ceil_div(lanes, kPanel<T>);
   const Index hadamard = sweep.stream.hadamard_block,
               grains = ceil_div(sweep.stream.count, sweep.grain());
   const double work = double(ceil_div(lanes, kLanes<T>)) * (sweep.stream.count + kPackingRows) *
                       ((hadamard ? 32 : depth) + 16 + 4 * (sweep.rank - 1));
-  const Index threads = max(1, Index(__builtin_fmin(sweep.threads, work / kLeastWork)));
+  const Index threads = tasks_for(work, sweep.threads);
   const Index column_bytes = all_panels * kPanel<T> * sizeof(T);
 
   if (sweep.bundle) {
@@ -372,6 +375,22 @@ void run_sweep(const Sweep<T>& sweep, const Work& work) {
   }
 
   Interruption interruption;
+  if (sweep.turn_rows) {
+    const Index step = grid.panels * kPanel<T>;
+    Index taken = 0;
+    run_tasks(grid.workers(), sweep.threads, [&](Index w) {
+      while (!interruption.has_come(0)) {
+        const Index first = __atomic_fetch_add(&taken, sweep.turn_rows, __ATOMIC_RELAXED);
+        if (first >= stream.end) return;
+        for (Index lane = 0; lane < sweep.lanes.count; lane += step) {
+          team.workers[w].run({lane, min(lane + step, sweep.lanes.count)},
+                              {first, min(first + sweep.turn_rows, stream.end)}, interruption,
+                              work);
+        }
+      }
+    });
+    return interruption.throw_if_come();
+  }
   const Index grain = sweep.bundle ? sweep.bundle : kPanel<T>;
   const Index stripe_rows = grid.lane_groups * (sweep.bundle ? grain : grid.panels * grain);
   const auto sweep_stripe = [&](Index w, Index first) {

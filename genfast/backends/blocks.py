@@ -13,7 +13,7 @@ from torch import Tensor
 from genfast._utils.matmul import add_product, allows_bfloat16
 from genfast._utils.tensors import without_autocast
 
-from .cpu import WIDE, CpuBackend, favors_products
+from .cpu import MANY_ROWS, WIDE, CpuBackend
 from .protocol import Backend, Gradients, Kept, Projection, Wanted, rank_of
 
 # The phases of a block. Its features and their gradient take twice as many numbers each. On a CPU
@@ -21,20 +21,12 @@ from .protocol import Backend, Gradients, Kept, Projection, Wanted, rank_of
 _CPU_PHASES, _GPU_PHASES = 1 << 20, 1 << 22
 # A forward pass on a CPU keeps so many blocks of features for the backward pass.
 _KEPT_BLOCKS = 4
-# With fewer rows, rounding the weights to half precision takes longer than it saves.
-_LEAST_HALF_ROWS = 64
 # Runs of a block's features, each with its rows of the weight. None stands for all.
 _Pairs = Sequence[tuple[slice | None, slice | None]]
 
 
 def phases(device: torch.device) -> int:
     return _CPU_PHASES if device.type == "cpu" else _GPU_PHASES
-
-
-def is_one_small_block(rows: int, width: int, rank: int) -> bool:
-    """Whether a CPU does best to make all these features, and multiply them by k columns."""
-    # The fused kernel's way is longer, so a single output counts as two.
-    return rows * width <= 2 * _CPU_PHASES and favors_products(rows, max(rank, 2))
 
 
 def contract(
@@ -152,14 +144,14 @@ def contract_in_blocks(
     width, norm = (2 * count, count**-0.5) if offsets is None else (count, (2 / count) ** 0.5)
     most = phases(x.device)
     is_one_block, sums, dots = rows * count <= most, None, None
-    operands = backend.half if backend.half and rows >= _LEAST_HALF_ROWS else x.dtype
+    operands = backend.half if backend.half and rows >= MANY_ROWS else x.dtype
     if operands is not x.dtype:
         weight, row_weight = (t if t is None else t.to(operands) for t in (weight, row_weight))
     is_forward = weight is None or row_weight is None
     if wanted[4]:
         dots = x.new_empty(rows, rank)
         if is_one_block and row_weight is None:
-            # A layer's forward pass on a few rows, for which the loop below would take longest.
+            # A forward pass on a few rows, for which the loop below would take longest.
             assert weight is not None
             whole_features = backend.features(p, offsets, norm).to(operands)
             add_product(dots, whole_features, weight, beta=0)

@@ -98,7 +98,9 @@ class _Signs(Operator):
             return (*shape[:-1], (shape[-1] + 7) // 8), torch.uint8
         return (*shape[:-1], x.shape[-1] + shape[-1]), x.dtype
 
-    def kernel(self, shapes: Shapes, tensors: Sequence[Any], settings: Settings) -> Results:
+    def kernel(
+        self, shapes: Shapes, tensors: Sequence[Any], settings: Settings, *kept: Any
+    ) -> Results:
         (x, normals, offsets), (form, name) = tensors, settings
         backend, planes = BACKENDS[name], Planes(normals, offsets)
         shape, dtype = self.result_layout(shapes, x, settings)

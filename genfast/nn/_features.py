@@ -230,7 +230,7 @@ class FourierFeatures(PreciseModule):
     def scale(self) -> Tensor:
         """The current scale, of shape () or (in_features,)."""
         if not self.learn_scale:
-            return self.base_scale
+            return member(self, "base_scale")
         base, learned = self.base_scale, self._learned_scale
         require_storage("base_scale", base)
         require_storage("the learned scale", learned)
@@ -256,7 +256,7 @@ class FourierFeatures(PreciseModule):
         if self._parameters and self.base_scale.dtype not in HALVES:
             self._refuse_rounding()
         if not self._half:
-            return self.freq, self.scale
+            return member(self, "freq"), self.scale
         matrix = as_matrix(self.freq)
         matrix.counts_as = {"freq": self._half, "scale": self._half, "offsets": self._half}
         return matrix, self.scale
@@ -288,6 +288,14 @@ class FourierFeatures(PreciseModule):
         parts += [f"learn_scale={self.learn_scale!r}"]
         parts += [f"{k}={value!r}" for k, (value, usual) in with_usual.items() if value != usual]
         return ", ".join(parts)
+
+
+def member(module: torch.nn.Module, name: str) -> Any:
+    """A parameter or buffer, without Module.__getattr__, which is slow beside one row's work."""
+    found: Tensor | None = module._parameters.get(name)
+    if found is None:
+        found = module._buffers.get(name)
+    return getattr(module, name) if found is None else found
 
 
 def adopted(

@@ -1,34 +1,21 @@
 """Features and a linear layer in one operation."""
 
 import math
-from typing import cast
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import Parameter
-from torch.nn.functional import linear
 
 from genfast._utils.checks import require_count, require_seed
-from genfast._utils.matmul import allows_bfloat16
 from genfast._utils.memory import require_memory
 from genfast._utils.pickling import VersionedPickle
 from genfast._utils.sharding import fill
-from genfast._utils.tensors import (
-    Device,
-    lacks_storage,
-    require_storage,
-    seeded_generator,
-)
-from genfast.backends.blocks import is_one_small_block
-from genfast.functional._sums import COSINE_DOT
-from genfast.ops.features import FEATURES, WAVES
-from genfast.ops.modes import in_autocast, is_plain_eager
-from genfast.ops.promotion import autocast_type, promoted, rounded
-from genfast.ops.sums import FEATURE_DOT
-from genfast.ops.validation import WORKING_TYPES
+from genfast._utils.tensors import Device, seeded_generator
+from genfast.functional._linear import FOURIER_LINEAR
 
-from ._features import FourierFeatures, adopted, reset_if_blank
+from ._features import FourierFeatures, adopted, member, reset_if_blank
 
 
 class FourierLinear(VersionedPickle, torch.nn.Module):
@@ -84,47 +71,12 @@ class FourierLinear(VersionedPickle, torch.nn.Module):
             fill(parameter, drawn.uniform_(-bound, bound, generator=rng))
 
     def forward(self, x: Tensor) -> Tensor:
-        if (out := self._in_one_block(x)) is not None:
-            return out
-        features, bias = self.features, self.bias
+        features: Any = self._modules["features"]
         freq, scale = features._projection()
-        offsets = {"offsets": features.offsets} if features.cosine_only else {}
-        values, dtype = promoted(x=x, freq=freq, scale=scale, **offsets, weight=self.weight.t())
-        out = (COSINE_DOT if offsets else FEATURE_DOT)(*values, promoted_from=dtype)
-        if not features.normalize:
-            out = out * math.sqrt(features.num_frequencies / (2 if features.cosine_only else 1))
-        if bias is not None:
-            require_storage("bias", bias)
-            out = out + bias
-        return rounded(out, autocast_type(dtype, out.device))
-
-    def _in_one_block(self, x: Tensor) -> Tensor | None:
-        """The result by torch's own linear map, for inference on a few rows on a CPU; or else None.
-
-        It is the product that feature_dot would take, without the transposition and the separate
-        sum, which would add a third to one row's time.
-        """
-        if not is_plain_eager() or in_autocast() or type(x) is not Tensor:
-            return None
-        # Module.__getattr__ would take a tenth of this call. A pruned weight is not among these.
-        own, features = self._parameters, cast(FourierFeatures, self._modules["features"])
-        weight, bias, dtype = own.get("weight"), own.get("bias"), x.dtype
-        if weight is None or "bias" not in own or dtype not in WORKING_TYPES:
-            return None
-        if weight.requires_grad and torch.is_grad_enabled():
-            return None
-        outputs, width = weight.shape
-        if not is_one_small_block(x.numel() // self.in_features, width, outputs):
-            return None
-        for t in (weight,) if bias is None else (weight, bias):
-            if type(t) is not Parameter or t.dtype is not dtype or not t.is_cpu or lacks_storage(t):
-                return None
-        if allows_bfloat16(weight):
-            return None
-        freq, scale = features._projection()
-        offsets = features.offsets if features.cosine_only else None
-        block = (FEATURES if features.normalize else WAVES)(x, freq, scale, offsets)
-        return linear(block, weight, bias) if block.dtype is dtype else None
+        offsets = member(features, "offsets") if features.cosine_only else None
+        gain = 1.0 if features.normalize else math.sqrt(features.out_features / 2)
+        weight, bias = member(self, "weight"), member(self, "bias")
+        return FOURIER_LINEAR(x, freq, scale, offsets, weight, bias, gain)
 
     def extra_repr(self) -> str:
         return f"out_features={self.out_features}, bias={self.bias is not None}"

@@ -8,11 +8,13 @@ import torch
 from torch import Tensor
 
 from genfast._utils.precision import HALVES
+from genfast.backends.cpu import CpuBackend
 from genfast.backends.formula import FORMULA
 from genfast.backends.protocol import (
     Backend,
     ConvertsHalves,
     Gradients,
+    Kept,
     Projection,
     Wanted,
     empty_gradients,
@@ -38,6 +40,7 @@ def _row_chunks(p: Projection, width: int) -> Iterator[tuple[slice, Projection]]
 class _FeatureMatrix(Primitive):
     further = (Argument("offsets", "one entry for each row of freq", is_optional=True, dims=1),)
     options, rowwise, takes_dtype, follows_autocast = ("ScalarType dtype",), True, True, True
+    keeps = True
 
     def __init__(self, name: str, normalize: bool, *, takes_groups: bool = False) -> None:
         self.normalize = normalize
@@ -46,10 +49,19 @@ class _FeatureMatrix(Primitive):
     def _norm(self, p: Projection, offsets: Tensor | None) -> float:
         return ((1 if offsets is None else 2) / p.frequencies) ** 0.5 if self.normalize else 1.0
 
-    def forward(self, backend: Backend, p: Projection, wanted: Wanted, *rest: Any) -> Results:
-        offsets, dtype = rest
+    def forward(
+        self,
+        backend: Backend,
+        p: Projection,
+        wanted: Wanted,
+        offsets: Tensor | None,
+        dtype: torch.dtype,
+        kept: Kept = None,
+    ) -> Results:
         norm = self._norm(p, offsets)
         if dtype == p.x.dtype:
+            if kept is not None and isinstance(backend, CpuBackend):
+                return [backend.features(p, offsets, norm, kept)]
             return [backend.features(p, offsets, norm)]
         if dtype in HALVES and isinstance(backend, ConvertsHalves):
             return [backend.features(p, offsets, norm, dtype)]
@@ -64,14 +76,22 @@ class _FeatureMatrix(Primitive):
         return [out]
 
     def backward(
-        self, backend: Backend, p: Projection, wanted: Wanted, grad: Tensor, *rest: Any
+        self,
+        backend: Backend,
+        p: Projection,
+        wanted: Wanted,
+        grad: Tensor,
+        offsets: Tensor | None,
+        dtype: torch.dtype,
+        kept: Kept = None,
     ) -> Gradients:
-        offsets = rest[0]
         norm = self._norm(p, offsets)
         if grad.is_contiguous() and (
             grad.dtype == p.x.dtype
             or (grad.dtype in HALVES and isinstance(backend, ConvertsHalves))
         ):
+            if kept and isinstance(backend, CpuBackend):
+                return backend.features_backward(p, offsets, norm, grad, wanted, kept)
             return backend.features_backward(p, offsets, norm, grad, wanted)
         totals = [t if t is None else t.zero_() for t in empty_gradients((*p, offsets), wanted)]
         for rows, chunk in _row_chunks(p, grad.shape[-1]):

@@ -24,8 +24,7 @@ from .library import define, map_over_batch
 from .operator import Argument, Call, Operator, Plan, Results, Settings
 from .promotion import promoted
 from .shapes import Shapes, differ, require_shape, require_width
-from .signature import signature
-from .validation import aliases, layouts, require_backend, require_unchanged
+from .validation import aliases, layouts, require_backend, require_unchanged, signature
 
 _PROJECTION = (
     Argument("x", is_per_row=True),
@@ -53,6 +52,9 @@ class FourierOperator(Operator):
     def __init__(self) -> None:
         self.arguments = *_PROJECTION, *self.further
         super().__init__()
+
+    def register(self) -> None:
+        super().register()
         kernels = self._run_backward, self._fake_backward, self._vmap_backward
         schema = f"Tensor grad, {self.schema}"
         self.backward_op = define(f"{self.name}_backward", schema, self.arity, *kernels)
@@ -131,9 +133,11 @@ class FourierOperator(Operator):
             raise RuntimeError(f"{self.name} has no gradient for these frequencies")
         return super().plan_traced(args)
 
-    def kernel(self, shapes: Shapes, tensors: Sequence[Any], settings: Settings) -> Results:
+    def kernel(
+        self, shapes: Shapes, tensors: Sequence[Any], settings: Settings, *kept: Any
+    ) -> Results:
         p, backend = Projection(*tensors[:3]), BACKENDS[settings[-1]]
-        return self.forward(backend, p, settings[-2], *tensors[3:], *settings[:-2])
+        return self.forward(backend, p, settings[-2], *tensors[3:], *settings[:-2], *kept)
 
     def formula(self, backend: Backend, *args: Any) -> Sequence[Tensor]:
         for name, tensor in zip(self.names, args, strict=False):
@@ -157,7 +161,7 @@ class FourierOperator(Operator):
 
     def gradients(self, ctx: Any, grad: Tensor | None, wanted: Sequence[bool]) -> Results:
         # Autograd frees only saved tensors, and a loss that is logged keeps `ctx` alive.
-        features, ctx.kept = getattr(ctx, "kept", ()), ()
+        kept, ctx.kept = getattr(ctx, "kept", ()), ()
         if grad is None:
             return [None] * self.arity
         saved, (settings, plan, has_hooks) = ctx.saved_tensors, ctx.state
@@ -167,13 +171,15 @@ class FourierOperator(Operator):
             foreseen = all(g is not None for g, want in zip(ready, wanted, strict=False) if want)
             settings, ready = [*settings[:-2], wanted, settings[-1]], ready if foreseen else ()
         is_recorded = torch.is_grad_enabled()
-        # The fast exit again: the tensors are as the plan found them, and so is the gradient.
-        if plan and not (ready or is_recorded) and (found := signature((grad, *tensors))):
-            shape, dtype = self.result_layout(plan.shapes, tensors[0], settings)
-            if found[1:] == plan.signature and found[0][:3] == (shape, dtype, plan.choice[0]):
-                require_backend(settings[-1], *plan.choice)
-                grad, *tensors = aliases([grad, *tensors]) if plan.is_long else (grad, *tensors)
-                return self._backward_kernel(grad, [*tensors, *features], settings)
+        # The fast exit again.
+        if (
+            plan
+            and not (ready or is_recorded)
+            and self._is_as_planned(plan, grad, tensors, settings)
+        ):
+            require_backend(settings[-1], *plan.choice)
+            grad, *tensors = aliases([grad, *tensors]) if plan.is_long else (grad, *tensors)
+            return self._backward_kernel(grad, tensors, settings, *kept)
         by_formula = modes.needs_formula() or (is_recorded and modes.are_grads_batched(grad))
         # Assigning to .data, and saved-tensor hooks, change tensors without autograd's noticing.
         if by_formula or is_recorded or not ready:
@@ -189,6 +195,20 @@ class FourierOperator(Operator):
         if is_recorded:
             return self.recorded_gradients(grad, [*tensors, *ready], settings)
         return self.kernel_gradients(grad, tensors, ready, settings)
+
+    def _is_as_planned(
+        self, plan: Plan, grad: Tensor, tensors: Sequence[Any], settings: Settings
+    ) -> bool:
+        """Whether the kernel can take the saved tensors, and the incoming gradient, as they are."""
+        if (found := signature((grad, *tensors))) is None:
+            return False
+        result = self.result_layout(plan.shapes, tensors[0], settings)
+        if (found, result) not in plan.passed:
+            expected = [(*result, plan.choice[0]), *plan.layouts]
+            if layouts([grad, *tensors]) != expected or not self.are_contiguous(tensors):
+                return False
+            plan.passed.add((found, result))
+        return True
 
     def recorded_gradients(self, grad: Tensor, tensors: Results, settings: Settings) -> Gradients:
         """The fused backward pass, as a node of the graph."""
@@ -226,10 +246,10 @@ class FourierOperator(Operator):
         return tuple([g if g is None else next(products) for g in grads])
 
     def _backward_kernel(
-        self, grad: Tensor, tensors: Sequence[Any], settings: Settings
+        self, grad: Tensor, tensors: Sequence[Any], settings: Settings, *kept: Any
     ) -> Gradients:
         p, backend = Projection(*tensors[:3]), BACKENDS[settings[-1]]
-        return self.backward(backend, p, settings[-2], grad, *tensors[3:], *settings[:-2])
+        return self.backward(backend, p, settings[-2], grad, *tensors[3:], *settings[:-2], *kept)
 
     def _run_backward(self, grad: Tensor, *args: Any) -> Any:
         plan, tensors, settings = self.plan_traced(args)

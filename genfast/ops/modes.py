@@ -46,7 +46,7 @@ def is_plain_eager() -> bool:
         or _C._are_functorch_transforms_active()
         or _C._len_torch_dispatch_stack()
         or has_torch_function((None,))  # true under any mode of that kind
-        or (torch.jit.is_tracing() and _quieten_tracer())
+        or (_C._is_tracing() and _quieten_tracer())
     )
 
 

@@ -10,10 +10,10 @@ A call has its types promoted and its shapes checked, and then runs in one of th
   operator's formula in plain PyTorch takes the kernel's place.
 """
 
-import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
@@ -23,6 +23,7 @@ from genfast._utils.fork import prepare_threads
 from genfast._utils.precision import HALVES
 from genfast._utils.tensors import require_storage
 from genfast.backends import BACKENDS, choose, mixed
+from genfast.backends.cpu import CPU
 from genfast.backends.formula import FORMULA
 from genfast.backends.protocol import Backend, empty_gradients
 
@@ -30,7 +31,6 @@ from . import modes
 from .library import define, map_over_batch
 from .promotion import MAY_BE_NUMBERS, autocast_type, rounded
 from .shapes import Shape, Shapes, Step, shaped, shapes_of, steps_for, unfolded
-from .signature import Signature, signature
 from .validation import (
     LONG,
     WORKING_TYPES,
@@ -40,11 +40,14 @@ from .validation import (
     layouts,
     require_backend,
     require_room,
+    signature,
 )
 
 Results = Sequence[Tensor | None]
 # A call's options, then `wanted` if the operator takes it, and then the back end's name.
 Settings = Sequence[Any]
+
+_MOST_PLANS = 1024
 
 
 class Argument(NamedTuple):
@@ -58,7 +61,8 @@ class Argument(NamedTuple):
     dims: int = 2  # of one group's, where the operator takes groups
 
 
-class Plan(NamedTuple):
+@dataclass(slots=True)
+class Plan:
     """What the checks of a call have found."""
 
     shapes: Shapes
@@ -68,10 +72,12 @@ class Plan(NamedTuple):
     # The rest is for eager calls.
     steps: Sequence[Step] = ()
     wanted: Sequence[bool] = ()
-    # The shaped tensors' signature while nothing is recorded. None if one may need a copy.
-    signature: Signature | None = None
+    # Whether the shaped tensors need no copy, and no further check.
+    is_ready: bool = False
     # Whether only a CPU kernel sees the tensors. Autograd's hooks or a CUDA graph could keep them.
     may_share: bool = False
+    # What has passed the checks of the backward pass.
+    passed: set[object] = field(default_factory=set)
 
 
 class Operator(ABC):
@@ -99,13 +105,19 @@ class Operator(ABC):
     mixes_precision = False
     # Whether its result then has autocast's type, as that of torch's matrix product does.
     follows_autocast = False
-    # Whether an eager call gets a dictionary after its tensors, in which the forward pass can
-    # leave scratch for one backward pass. It is for operators without options.
+    # Whether an eager call gets a dictionary as its last argument, in which the forward pass can
+    # leave scratch for one backward pass.
     keeps = False
 
     def __init__(self) -> None:
         self.arity = len(self.arguments)
         self.names = tuple(each.name for each in self.arguments)
+        # By signature, without and with `for_kernel`.
+        self._plans: tuple[dict[bytes, Plan | None], ...] = {}, {}
+        self.register()
+
+    def register(self) -> None:
+        """Defines the custom op."""
         tensors = [
             f"{'Tensor?' if each.is_optional else 'Tensor'} {each.schema_name or each.name}"
             for each in self.arguments
@@ -131,7 +143,9 @@ class Operator(ABC):
         """
 
     @abstractmethod
-    def kernel(self, shapes: Shapes, tensors: Sequence[Any], settings: Settings) -> Results:
+    def kernel(
+        self, shapes: Shapes, tensors: Sequence[Any], settings: Settings, *kept: Any
+    ) -> Results:
         """Calls the back end, with tensors that are ready."""
 
     @abstractmethod
@@ -164,11 +178,11 @@ class Operator(ABC):
         """
         values: Sequence[Any] = args[: self.arity]
         # The fast exit: an eager call that needs no cast skips the checks that one like it passed.
-        plan = _eager_plan(self, given, False) if (given := signature(values)) else None
+        plan = self._eager_plan(values, False)
         dtype = half = None
         if plan is None:
             values, dtype, for_kernel = self.promote(values)
-            plan = _eager_plan(self, given, for_kernel) if (given := signature(values)) else None
+            plan = self._eager_plan(values, for_kernel)
         if self.mixes_precision and (dtype or promoted_from or modes.in_autocast()):
             x = values[0]
             product = autocast_type(promoted_from or dtype or x.dtype, x.device)
@@ -179,10 +193,9 @@ class Operator(ABC):
             shapes = self.shapes(shapes_of(values), for_kernel)
             results = self._call_traced(shapes, values, options, half)
         else:
-            shapes, _, choice, _, steps, wanted, _, may_share = plan
-            backend = choose(*choice)
+            shapes, backend, wanted = plan.shapes, choose(*plan.choice), plan.wanted
             settings = self._settings(options, wanted, mixed(backend, half) if half else backend)
-            tensors = shaped(values, steps, True, may_share) if steps else values
+            tensors = shaped(values, plan.steps, True, plan.may_share) if plan.steps else values
             if True in wanted:
                 others: list[Tensor] = []
                 results = [_apply_eagerly((self, plan, settings, others), *tensors), *others]
@@ -193,6 +206,52 @@ class Operator(ABC):
         if self.results > 1:
             return tuple(results[: self.results])
         return results[0] if shapes.leading is None else unfolded(results[0], shapes)
+
+    def _eager_plan(self, values: Sequence[Any], for_kernel: bool) -> Plan | None:
+        """None unless the call is plain and eager, and its types need no promoting."""
+        if (given := signature(values)) is None:
+            return None
+        plans = self._plans[for_kernel]
+        try:
+            return plans[given]
+        except KeyError:
+            pass
+        plan = self._checked(values, for_kernel)
+        if signature(values) != given:  # Another thread has changed a tensor.
+            return None
+        if len(plans) >= _MOST_PLANS:
+            plans.clear()
+        plans[given] = plan
+        return plan
+
+    def _checked(self, values: Sequence[Any], for_kernel: bool) -> Plan | None:
+        prepare_threads()
+        are_numbers = [not (v is None or isinstance(v, Tensor)) for v in values]
+        for each, value, is_number in zip(self.arguments, values, are_numbers, strict=True):
+            if (value is None and not each.is_optional) or (
+                is_number and each.name not in MAY_BE_NUMBERS
+            ):
+                return None
+        x, *others = (v for v in values if isinstance(v, Tensor))
+        working, device = others[0].dtype, CPU if x.is_cpu else x.device
+        is_narrow = self.takes_narrow_x and x.dtype in (*HALVES, torch.float32)
+        if working not in WORKING_TYPES or not (x.dtype == working or is_narrow):
+            return None
+        if any((t.dtype, t.device) != (working, device) for t in others):
+            return None
+        given, recording = shapes_of(values), torch.is_grad_enabled()
+        plan = self.plan(self.shapes(given, for_kernel), (x.dtype, working), device)
+        plan.steps = steps_for(given, are_numbers, plan.shapes)
+        plan.wanted = [recording and isinstance(v, Tensor) and v.requires_grad for v in values]
+        plan.is_ready = self.are_contiguous(values)
+        plan.may_share = device is CPU and not any(plan.wanted)
+        return plan
+
+    def are_contiguous(self, values: Sequence[Any]) -> bool:
+        """As far as the kernel needs that."""
+        pairs = zip(self.names, values, strict=True)
+        needed = (v for name, v in pairs if isinstance(v, Tensor) and name != self.any_strides)
+        return all(t.is_contiguous() for t in needed)
 
     def _call_traced(
         self, shapes: Shapes, values: Sequence[Any], options: Sequence[Any], half: Any
@@ -239,16 +298,16 @@ class Operator(ABC):
 
     def ready(self, plan: Plan, tensors: Sequence[Any]) -> Sequence[Any]:
         """The tensors as a kernel may be given them."""
-        if plan.signature is None:
+        if not plan.is_ready:
             tensors = kernel_ready(self.names, tensors, plan.layouts, self.any_strides)
         return aliases(tensors) if plan.is_long else tensors
 
     def launch(self, plan: Plan, tensors: Sequence[Any], settings: Settings, *kept: Any) -> Any:
-        if plan.signature is None or plan.is_long:
+        if not plan.is_ready or plan.is_long:
             tensors = self.ready(plan, tensors)
         if plan.is_long:
             require_room(*self.result_layout(plan.shapes, tensors[0], settings), plan.choice[0])
-        results: Any = self.kernel(plan.shapes, [*tensors, *kept] if kept else tensors, settings)
+        results: Any = self.kernel(plan.shapes, tensors, settings, *kept)
         # Autograd would forbid the caller to change a view in place.
         return [results[0].detach(), *results[1:]] if modes.is_view(results[0]) else results
 
@@ -296,36 +355,6 @@ class Operator(ABC):
     def _input_gradients(self, ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Any, ...]:
         grads = self.gradients(ctx, grad, ctx.needs_input_grad[: self.arity])
         return *grads, *self._settings([None] * len(self.options), None, None)
-
-
-@functools.lru_cache(1024)
-def _eager_plan(op: Operator, given: Signature, for_kernel: bool) -> Plan | None:
-    """None for arguments whose types need promoting, or explaining."""
-    prepare_threads()
-    for argument, found in zip(op.arguments, given, strict=True):
-        if (found is None and not argument.is_optional) or (
-            found is float and argument.name not in MAY_BE_NUMBERS
-        ):
-            return None
-    tensors = [found for found in given if isinstance(found, tuple)]
-    (_, x_type, device, *_), working = tensors[0], tensors[1][1]
-    is_narrow = op.takes_narrow_x and x_type in (*HALVES, torch.float32)
-    if working not in WORKING_TYPES or not (x_type == working or is_narrow):
-        return None
-    if any(found[1:3] != (working, device) for found in tensors[1:]):
-        return None
-    found_shapes = [each[0] if isinstance(each, tuple) else each and () for each in given]
-    plan = op.plan(op.shapes(found_shapes, for_kernel), (x_type, working), device)
-    steps = steps_for(found_shapes, [each is float for each in given], plan.shapes)
-    wanted = [isinstance(each, tuple) and each[4] for each in given]
-    contiguous = [not isinstance(each, tuple) or each[3] for each in given]
-    strided = {name for name, flag in zip(op.names, contiguous, strict=True) if not flag}
-    ready = None
-    if strided <= {op.any_strides}:
-        pairs = zip(plan.layouts, contiguous, strict=True)
-        ready = tuple(layout and (*layout, flag, False) for layout, flag in pairs)
-    may_share = device.type == "cpu" and not any(wanted)
-    return plan._replace(steps=steps, wanted=wanted, signature=ready, may_share=may_share)
 
 
 def _as_returned(results: Results) -> Any:

@@ -2,7 +2,7 @@
 
 Kernels see bare addresses, so each tensor is compared with the layout that its call's plan gives.
 A tensor can change before the backward pass, and a compiled or exported program calls the custom
-ops directly. An eager call whose signature matches its plan has passed this check already.
+ops directly. An eager call skips the check if one with the same signature has passed it.
 """
 
 import math
@@ -15,7 +15,9 @@ from torch import Tensor
 from genfast._utils.memory import require_memory
 from genfast._utils.tensors import require_storage
 from genfast.backends import BACKENDS
+from genfast.backends.cpu import read_signature
 
+from . import modes
 from .shapes import Shape
 
 Layout = tuple[Shape, torch.dtype, torch.device]
@@ -23,6 +25,19 @@ Layout = tuple[Shape, torch.dtype, torch.device]
 WORKING_TYPES = torch.float32, torch.float64
 # Beyond this many multiply-adds, or numbers in its result, a call is long.
 LONG = 1 << 20
+
+
+def signature(values: Sequence[Any]) -> bytes | None:
+    """Everything about an eager call's arguments that its checks depend on, as a key.
+
+    That is each tensor's shape, type and device, whether it is contiguous, and whether its gradient
+    is wanted; or else whether the argument is a number or None. It holds no value and no address.
+    There is none if a kernel cannot be given the tensors' addresses here, as for a subclass, a lazy
+    negation or too little storage; nor for an empty tensor, or without the compiled extension.
+    """
+    if modes.is_plain_eager() and read_signature:
+        return read_signature(values, torch.is_grad_enabled())
+    return None
 
 
 def kernel_ready(

@@ -61,6 +61,19 @@ def test_without_the_extension_the_reference_runs_and_says_why():
     assert "the compiled extension did not load" in report
 
 
+def test_without_the_extension_a_layer_trains():
+    code = """
+        import sys
+        sys.modules["genfast._C"] = None
+        import torch
+        from genfast.nn import FourierFeatures, FourierLinear
+        layer, x = FourierLinear(FourierFeatures(2, 9), 1), torch.randn(3, 2)
+        layer(x).sum().backward()
+        print(torch.allclose(layer.weight.grad, layer.features(x).sum(0), atol=1e-6))
+    """
+    assert run_python(code).split() == ["True"]
+
+
 def test_import_loads_only_torch_and_numpy():
     code = """
         import sys, numpy, torch

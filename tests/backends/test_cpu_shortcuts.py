@@ -101,9 +101,10 @@ def test_a_misleading_sample_of_rows_costs_no_digits():
 
 @each_type
 @pytest.mark.parametrize("dims", [3, 5, 16, 27, 161, 700])
-def test_a_row_has_the_same_result_alone_and_in_a_batch(dims, dtype):
+@pytest.mark.parametrize("count", [1, 2, 4, 139])
+def test_a_row_has_the_same_result_alone_and_in_a_batch(count, dims, dtype):
     rng = torch.Generator().manual_seed(0)
-    x, freq = (torch.randn(n, dims, generator=rng, dtype=dtype) for n in (9, 139))
+    x, freq = (torch.randn(n, dims, generator=rng, dtype=dtype) for n in (75, count))
     # Every plane passes through the first row, so rounding decides its sides.
     offsets = -(freq @ x[0])
     for function in (
@@ -112,8 +113,40 @@ def test_a_row_has_the_same_result_alone_and_in_a_batch(dims, dtype):
         lambda rows: F.sign_projection(rows, freq, offsets, packed=True),
     ):
         whole = function(x)
-        for rows in range(1, 6):
+        for rows in range(1, 11):
             assert torch.equal(function(x[:rows]), whole[:rows])
+
+
+@each_type
+@pytest.mark.parametrize("name", ["features", "cosines"])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        (131, 2, 1),
+        (131, 21, 2),
+        (700, 333, 1),
+        (131, 70, 4),
+        (131, 70, 10),
+        (3, 333, 777),
+        (70, 70, 70),
+    ],
+    ids=str,
+)
+def test_few_rows_or_frequencies_and_kept_phases(shape, name, dtype):
+    case = CASES[name]
+    inputs = case.inputs(make_inputs(*shape, dtype=dtype))
+    for wanted in ["x", "scale"], ["scale"], list(inputs):
+        assert_accurate(case, inputs, wanted)
+        leaves = {key: value.clone().requires_grad_(key in wanted) for key, value in inputs.items()}
+        total, chosen = case.ours(**leaves).square().sum(), [leaves[key] for key in wanted]
+        first = torch.autograd.grad(total, chosen, retain_graph=True)
+        torch.testing.assert_close(torch.autograd.grad(total, chosen), first, rtol=0, atol=0)
+
+
+def test_rows_that_threads_take_in_turns():
+    x, freq, offsets = torch.randn(1601, 5), torch.randn(5003, 5), torch.randn(5003)
+    parts = [F.cosine_features(rows, freq, 1.0, offsets) for rows in x.split(500)]
+    assert torch.equal(F.cosine_features(x, freq, 1.0, offsets), torch.cat(parts))
 
 
 def test_rows_far_outside_keep_their_small_gradients():

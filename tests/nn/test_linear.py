@@ -1,7 +1,8 @@
-"""FourierLinear without gradients, which has a shorter way for one block of features."""
+"""FourierLinear, beside its features and a linear layer."""
 
 import pytest
 import torch
+from torch.nn.utils import parametrizations, prune
 from torch.testing import assert_close
 
 from genfast.nn import FourierFeatures, FourierLinear
@@ -41,3 +42,31 @@ def test_changed_and_freed_state_is_noticed(key):
     layer.state_dict()[key].untyped_storage().resize_(0)
     with pytest.raises(RuntimeError, match=r"(?i)storage"):
         layer(x)
+
+
+@pytest.mark.parametrize("key", ["weight", "bias"])
+@pytest.mark.parametrize(
+    "change", [torch.Tensor.half, lambda t: t[:1].clone()], ids=["cast", "cut"]
+)
+def test_state_that_changes_before_the_backward_pass_is_refused(key, change):
+    layer, x = FourierLinear(FourierFeatures(2, 30), 5), torch.randn(3, 2, requires_grad=True)
+    layer(x).sum().backward()
+    total, parameter = layer(x).sum(), getattr(layer, key)
+    parameter.data = change(parameter.data)
+    with pytest.raises(RuntimeError, match=f"{key} should be"):
+        total.backward()
+
+
+@pytest.mark.parametrize(
+    "tool", [parametrizations.weight_norm, lambda m: prune.l1_unstructured(m, "weight", 0.5)]
+)
+def test_a_weight_that_is_computed(tool):
+    layer, x = tool(FourierLinear(FourierFeatures(2, 30), 5)), torch.randn(3, 2)
+    assert_close(layer(x), layer.features(x) @ layer.weight.T + layer.bias)
+
+
+def test_the_bias_does_not_decide_the_type():
+    layer, x = FourierLinear(FourierFeatures(2, 30), 5), torch.randn(3, 2)
+    expected = layer(x)
+    layer.bias.data = layer.bias.data.double()
+    assert_close(layer(x), expected)

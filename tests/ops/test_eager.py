@@ -10,6 +10,7 @@ import genfast
 from genfast import HadamardFrequencies
 from genfast import functional as F
 from genfast.backends import BACKENDS
+from genfast.ops.validation import signature
 from tests.support.accuracy import evaluate
 from tests.support.formulas import CASES, each_case, make_inputs
 
@@ -53,6 +54,32 @@ def test_new_values_and_lost_storage_are_noticed(function):
         view.untyped_storage().resize_(view.nbytes)
         with pytest.raises(RuntimeError, match=r"freed or shrunk|setStorage"):
             function(*given[:place], view, *given[place + 1 :])
+
+
+def test_a_signature_tells_apart_what_the_checks_do():
+    x = torch.ones(4, 3)
+    others = [
+        x.double(),
+        x.half(),
+        x.bfloat16(),
+        x.int(),
+        x.view(3, 4),
+        x[None],
+        x.T.contiguous().T,
+    ]
+    found = [signature([t]) for t in (x, *others, x.clone().requires_grad_(), 1.0, None)]
+    assert len(set(found) - {None}) == len(found)
+    assert signature([x]) == signature([torch.zeros(9, 3)[2:6]])
+
+
+def test_a_tensor_whose_numbers_are_not_in_its_storage_has_no_signature():
+    x, short = torch.ones(4, 3), torch.ones(4, 6)[:, ::2]
+    short.untyped_storage().resize_(4 * 22)
+    wrapped = []
+    torch.func.grad(lambda t: wrapped.append(t) or t.sum())(x)
+    lazy = torch._neg_view(x), torch._efficientzerotensor(4, 3)
+    for t in (*lazy, short, x.to("meta"), x.to_sparse(), x[:0], x.numpy(), *wrapped):
+        assert signature([x, t]) is None
 
 
 def test_a_function_mode_sees_the_custom_op():

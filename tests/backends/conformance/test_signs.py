@@ -38,7 +38,17 @@ def test_nine_signs(device):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize(
     ("rows", "dims", "planes"),
-    [(1, 1, 1), (7, 3, 63), (50, 8, 64), (33, 16, 65), (131, 29, 150), (9, 333, 530), (3, 2, 2100)],
+    [
+        (1, 1, 1),
+        (7, 3, 63),
+        (50, 8, 64),
+        (33, 16, 65),
+        (131, 29, 150),
+        (9, 333, 530),
+        (3, 2, 2100),
+        (131, 3, 1),
+        (70, 333, 3),
+    ],
 )
 def test_sizes_around_bytes_vectors_and_tiles(rows, dims, planes, dtype, target):
     dims, where = target.dims(dims), {"device": target.device, "dtype": dtype}

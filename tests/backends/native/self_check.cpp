@@ -42,6 +42,7 @@ class Check {
     for (bool matching : {false, true}) loss(matching);
     if (!shape.hadamard_block) signs();
     if (N > 0 && N * D * d < 100000) groups();
+    if (N) linear();
   }
 
  private:
@@ -107,10 +108,41 @@ class Check {
 
   void features() {
     Array out(N * 2 * D), incoming = random(N * 2 * D);
-    k.features(p, nullptr, T(1 / std::sqrt(D)), out.data());
+    Array phases(k.feature_phases_to_keep(p));
+    T* const kept = phases.empty() ? nullptr : phases.data();
+    k.features(p, nullptr, T(1 / std::sqrt(D)), out.data(), kept);
     expect("features", out, phi);
-    k.features_backward(p, nullptr, T(1 / std::sqrt(D)), incoming.data(), grads, nullptr);
-    expect_gradients({incoming.begin(), incoming.end()});
+    for (T* for_freq : {grads.freq, static_cast<T*>(nullptr)}) {
+      for (T* given : {kept, static_cast<T*>(nullptr)}) {
+        k.features_backward(p, nullptr, T(1 / std::sqrt(D)), incoming.data(),
+                            {grads.x, for_freq, grads.scale}, nullptr, given);
+        // Where freq's gradient is not asked for, the array still has the last one.
+        expect_gradients({incoming.begin(), incoming.end()});
+      }
+    }
+  }
+
+  // With freq as the weight.
+  void linear() {
+    Array bias = random(D), incoming = random(N * D), out(N * D), grad_bias(D);
+    Exact exact(N * D), on_x(N * d), on_weight(D * d), on_bias(D);
+    for (Index at = 0; at < N * D; ++at) {
+      const Index i = at / D, j = at % D;
+      exact[at] = bias[j];
+      on_bias[j] += incoming[at];
+      for (Index c = 0; c < d; ++c) {
+        exact[at] += double(x[i * d + c]) * freq[j * d + c];
+        on_x[i * d + c] += double(incoming[at]) * freq[j * d + c];
+        on_weight[j * d + c] += double(incoming[at]) * x[i * d + c];
+      }
+    }
+    const Linear<T> layer{x.data(), freq.data(), N, d, D, p.threads};
+    k.linear(layer, bias.data(), out.data());
+    k.linear_backward(layer, incoming.data(), {grad_x.data(), grad_freq.data(), grad_bias.data()});
+    expect("linear", out, exact);
+    expect("its input's gradient", grad_x, on_x);
+    expect("its weight's gradient", grad_freq, on_weight);
+    expect("its bias's gradient", grad_bias, on_bias);
   }
 
   void cosines() {
@@ -126,10 +158,10 @@ class Check {
         on_phi[at + D] = -g * sin;
       }
     }
-    k.features(p, offsets.data(), T(std::sqrt(2.0 / D)), out.data());
+    k.features(p, offsets.data(), T(std::sqrt(2.0 / D)), out.data(), nullptr);
     expect("cosines", out, exact);
     k.features_backward(p, offsets.data(), T(std::sqrt(2.0 / D)), incoming.data(), grads,
-                        grad_offsets.data());
+                        grad_offsets.data(), nullptr);
     expect("offsets' gradient", grad_offsets, on_offsets);
     expect_gradients(on_phi);
   }
@@ -302,6 +334,9 @@ int main() {
                           {4, 171, 83, 1, 2},
                           {5, 3, 70, 1, 2, 64},
                           {7, 35, 53, 1, 3},
+                          {7, 333, 700, 1, 3},
+                          {333, 171, 1, 1, 3},
+                          {70, 3, 2, 1, 1},
                           {520, 7, 50, 1, 2}};
   for (const InstructionSet& set : supported_instruction_sets()) {
     for (const Shape& shape : shapes) {
