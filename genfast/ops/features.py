@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from genfast._utils.precision import HALVES
+from genfast._utils.tensors import without_autocast
 from genfast.backends.cpu import CpuBackend
 from genfast.backends.formula import FORMULA
 from genfast.backends.protocol import (
@@ -21,13 +22,16 @@ from genfast.backends.protocol import (
 )
 from genfast.frequencies import from_stored
 
-from .operator import Argument, Results
+from . import modes
+from .operator import Argument, Results, Settings
 from .primitive import Primitive, phase_tangents
 from .shapes import Shape
 
 # Features are cast to half precision, and their gradients made contiguous, this many at a time.
 _CHUNK_ELEMENTS = 1 << 22
 _MOST_DIMS_TO_PROJECT_TWICE = 16
+# Up to this many features, their passes through memory cost less than the calls of Python do.
+_MOST_UNFUSED = 1 << 20
 
 
 def _row_chunks(p: Projection, width: int) -> Iterator[tuple[slice, Projection]]:
@@ -35,6 +39,21 @@ def _row_chunks(p: Projection, width: int) -> Iterator[tuple[slice, Projection]]
     for first in range(0, max(p.x.shape[-2], 1), height):
         rows = slice(first, first + height)
         yield rows, Projection(p.x[..., rows, :].contiguous(), p.freq, p.scale)
+
+
+def _is_narrow(p: Projection) -> bool:
+    return p.freq.ndim > 1 and p.x.shape[-1] <= _MOST_DIMS_TO_PROJECT_TWICE
+
+
+def _as_cosines(p: Projection) -> tuple[Projection, Tensor]:
+    """Frequencies and offsets whose cosines are [cos P | sin P]. In a derivative of those, no
+    halves of a large matrix change places."""
+    zeros = p.freq.new_zeros(p.freq.shape[:-1])
+    return p._replace(freq=_twice(p.freq)), torch.cat([zeros, zeros - math.pi / 2], -1)
+
+
+def _twice(freq: Tensor) -> Tensor:
+    return torch.cat([freq, freq], -2)
 
 
 class _FeatureMatrix(Primitive):
@@ -102,18 +121,25 @@ class _FeatureMatrix(Primitive):
                     (total if i else total[..., rows, :]).add_(each)
         return totals
 
+    def recorded_gradients(self, grad: Tensor, tensors: Any, settings: Settings) -> Gradients:
+        """torch's own operators take less time than nodes of ours, if x alone needs a gradient."""
+        (*_, wanted, backend), p, offsets = settings, Projection(*tensors[:3]), tensors[3]
+        is_plain = torch.is_grad_enabled() and not modes.in_func_transform()
+        if not is_plain or any(wanted[1:]) or not _is_narrow(p) or grad.numel() > _MOST_UNFUSED:
+            return super().recorded_gradients(grad, tensors, settings)
+        if offsets is None:
+            p, offsets = _as_cosines(p)
+        (turned,) = self.recorded([*p, offsets + math.pi / 2], [p.x.dtype], backend)
+        with without_autocast(p.x.device):
+            return [((grad * turned) @ (p.freq * p.scale)).sum_to_size(p.x.shape), None, None, None]
+
     def slope(
         self, backend: str, grad: Tensor, p: Projection, further: Any, tangents: Results
     ) -> Tensor:
+        if further is None and _is_narrow(p):
+            (p, further), of_freq = _as_cosines(p), tangents[1]
+            tangents = [tangents[0], of_freq if of_freq is None else _twice(of_freq), *tangents[2:]]
         dims = p.x.shape[-1]
-        if further is None and p.freq.ndim > 1 and dims <= _MOST_DIMS_TO_PROJECT_TWICE:
-            # Sines as cosines of the same frequencies, so that no halves change places below.
-            zeros = p.freq.new_zeros(p.freq.shape[:-1])
-            further = torch.cat([zeros, zeros - math.pi / 2], -1)
-            freq, of_freq = (
-                t if t is None else torch.cat([t, t], -2) for t in (p.freq, tangents[1])
-            )
-            p, tangents = p._replace(freq=freq), [tangents[0], of_freq, *tangents[2:]]
         terms = [from_stored(freq, dims).project(x) for x, freq in phase_tangents(p, tangents)]
         if tangents[3] is not None:
             terms.append(tangents[3].unsqueeze(-2))

@@ -305,7 +305,11 @@ class _Backward(torch.autograd.Function):
             return (None,) * (1 + len(wanted))
         require_unchanged(["the incoming gradient", *ctx.call.op.names], inputs, ctx.layouts)
         op, settings = ctx.call.op, ctx.call.settings
-        given = inputs, settings, cotangents, wanted[: len(inputs)]
+        nodes = (node for node, _ in ctx.next_functions)  # one for each tensor
+        awaited = [t is not None and modes.is_awaited(next(nodes)) for t in inputs]
+        given = inputs, settings, cotangents, awaited
+        if not any(awaited):
+            return (None,) * (1 + len(wanted))
         if modes.needs_formula() or modes.are_grads_batched(*cotangents):
             grads = op.second_formula_gradients(BACKENDS["reference"], *given)
         else:

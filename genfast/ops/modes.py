@@ -9,6 +9,7 @@ import torch
 from torch import _C
 from torch._C._functorch import TransformType, get_interpreter_stack, is_legacy_batchedtensor
 from torch.autograd import forward_ad
+from torch.autograd.graph import Node
 from torch.overrides import has_torch_function
 
 # False for the wrappers of vmap and torch.func.
@@ -36,6 +37,15 @@ def needs_formula() -> bool:
 def are_grads_batched(*grads: torch.Tensor | None) -> bool:
     """By `is_grads_batched`, under which an autograd Function silently drops out of the graph."""
     return any(grad is not None and is_legacy_batchedtensor(grad) for grad in grads)
+
+
+def is_awaited(node: Node | None) -> bool:
+    """Whether the running backward pass uses the gradient that goes to this node. A Function's
+    `needs_input_grad` does not know which inputs torch.autograd.grad was asked for."""
+    try:
+        return node is not None and _C._will_engine_execute_node(node)  # type: ignore[attr-defined]
+    except RuntimeError:  # It is a leaf that was asked for.
+        return True
 
 
 def is_plain_eager() -> bool:

@@ -1,5 +1,6 @@
 """The operators for sums over the feature matrix: along each row, and down each column."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 
 from genfast.backends.blocks import contract
+from genfast.backends.cpu import CpuBackend
 from genfast.backends.protocol import DOTS, SUMS, Backend, Gradients, Kept, Projection, Wanted
 
 from .features import FEATURES
@@ -17,6 +19,10 @@ from .shapes import Shape
 _OR_COLUMNS = "or that shape and a last dimension of k ≥ 1"
 # A tangent of x turns k columns of weights into k·d. Beyond this, blocks of features are faster.
 _MOST_TANGENT_COLUMNS = 128
+# Groups that share x need a copy of it each, to have slopes of their own.
+_MOST_SLOPES = 1 << 22
+# For fewer, the further operators take longer than the second pass does.
+_LEAST_ROWS_FOR_SLOPES = 256
 
 
 def column_count(trailing: Shape) -> Shape:
@@ -79,6 +85,9 @@ class _FeatureDot(_Sum):
     def forward(
         self, backend: Backend, p: Projection, wanted: Wanted, weight: Tensor, kept: Kept = None
     ) -> Results:
+        if kept is not None and _has_own_slopes(backend, p, weight, wanted):
+            dots, kept["slopes"] = _dots_and_slopes(backend, p, _columns(weight))
+            return [_like(weight, dots)]
         return [_like(weight, contract(backend, p, _columns(weight), None, DOTS, kept)[4])]
 
     def backward(
@@ -90,6 +99,10 @@ class _FeatureDot(_Sum):
         weight: Tensor,
         kept: Kept = None,
     ) -> Gradients:
+        if _has_own_slopes(backend, p, weight, wanted):
+            if not kept or (slopes := kept.pop("slopes", None)) is None:
+                slopes = _dots_and_slopes(backend, p, _columns(weight))[1]
+            return [slopes.mul_(_columns(grad)).sum_to_size(p.x.shape), None, None, None]
         columns = _columns(weight), _columns(grad.contiguous())
         grads = contract(backend, p, *columns, [*wanted, False], kept)
         return [*grads[:3], _like(weight, grads[3])]
@@ -97,6 +110,22 @@ class _FeatureDot(_Sum):
     def further_shapes(self, rows: Shape, count: int, weight: Shape) -> Sequence[Any]:
         k = column_count(weight[1:])
         return (2 * count, *k), k
+
+
+def _has_own_slopes(backend: Backend, p: Projection, weight: Tensor, wanted: Wanted) -> bool:
+    """With one output and no gradient but x's, one pass gives each result and its derivative."""
+    if not wanted[0] or any(wanted[1:]) or not isinstance(backend, CpuBackend):
+        return False
+    rows = math.prod(p.groups) * p.x.shape[-2]
+    fits = rows * p.x.shape[-1] <= max(p.x.numel(), _MOST_SLOPES)
+    return fits and rows >= _LEAST_ROWS_FOR_SLOPES and _columns(weight).shape[-1] == 1
+
+
+def _dots_and_slopes(backend: Backend, p: Projection, weight: Tensor) -> tuple[Any, Any]:
+    x = p.x.expand(*p.groups, -1, -1).contiguous()
+    ones, wanted = x.new_ones(*x.shape[:-1], 1), (True, False, False, False, True)
+    slopes, *_, dots = backend.contract(p._replace(x=x), weight.contiguous(), ones, wanted)
+    return dots, slopes
 
 
 class _FeatureSum(_Sum):

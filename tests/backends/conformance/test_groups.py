@@ -46,6 +46,20 @@ def test_a_loss_and_its_gradients_take_one_call(case, size, target, monkeypatch)
     assert torch.autograd.grad(losses.sum(), inputs["x"])[0].any()
 
 
+@each_grouped_case("dot_own_x", "dot_own_freq")
+@pytest.mark.parametrize("size", [(3, 90, 6, 50), (40, 7, 3, 20)], ids=str)
+def test_one_output_has_its_slopes_from_the_forward_pass(case, size, target, monkeypatch):
+    if target.backend != "cpu":
+        pytest.skip("only the cpu back end keeps them")
+    inputs = case.inputs(make_groups(*size))
+    assert_accurate(case, inputs, ["x"])
+    total = case.ours(**inputs | {"x": inputs["x"].requires_grad_()}).square().sum()
+    with monkeypatch.context() as patch:
+        patch.setattr(BACKENDS["cpu"], "contract", None)
+        first = torch.autograd.grad(total, inputs["x"], retain_graph=True)
+    assert_close(torch.autograd.grad(total, inputs["x"]), first, rtol=0, atol=0)
+
+
 @each_grouped_case("dot_3", "dot_19", "sum_2", "dot_own_x")
 @pytest.mark.parametrize("phases", [100, 600, 10_000])
 def test_in_blocks(case, phases, target, monkeypatch):

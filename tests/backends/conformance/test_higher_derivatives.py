@@ -49,10 +49,13 @@ def test_second_derivatives_of_groups(case, target, monkeypatch):
 
 
 @each_case("features", "cosines", "dot", "dot_19", "sum_2", "mmd")
-def test_third_derivatives(case, target, monkeypatch):
+@pytest.mark.parametrize("unfused", [0, 10_000])
+def test_third_derivatives(case, unfused, target, monkeypatch):
+    monkeypatch.setattr("genfast.ops.features._MOST_UNFUSED", unfused)
     monkeypatch.setattr("genfast.ops.primitive.BLOCK_PHASES", 100)
     inputs = case.inputs(make_inputs(11, 3, 13, device=target.device))
     assert_accurate(_differentiated(_differentiated(case, ["x"]), ["x", "freq"]), inputs)
+    assert_accurate(_differentiated(_differentiated(case, ["x"]), ["x"]), inputs, ["x"])
 
 
 @each_case("features", "dot_3", "mean")
@@ -63,6 +66,19 @@ def test_hadamard_frequencies(case, target):
     case = dataclasses.replace(case, hadamard=hadamard)
     inputs = case.inputs(make_inputs(9, 5, 70, device=target.device, freq=dense(hadamard)))
     assert_accurate(_differentiated(case, list(inputs)), inputs)
+
+
+def test_a_gradient_that_nobody_asked_for_is_left_out(target, device, monkeypatch):
+    x = torch.rand(60, 2, device=device).requires_grad_()
+    freq, weight = torch.randn(7, 2, device=device), torch.randn(14, device=device).requires_grad_()
+    (slopes,) = torch.autograd.grad(F.feature_dot(x, freq, 1.0, weight).sum(), x, create_graph=True)
+    backend, asked = BACKENDS[target.backend], []
+    contract = backend.contract
+    monkeypatch.setattr(backend, "contract", lambda *a: asked.append(a[3][0]) or contract(*a))
+    torch.autograd.grad(slopes.sum(), weight, retain_graph=True)
+    assert asked == [False]
+    slopes.sum().backward()
+    assert asked == [False, True]
 
 
 def test_a_laplacian_is_made_of_sums_alone(target, device, monkeypatch):
