@@ -133,8 +133,7 @@ bool takes_bundles(const Projection<T>& p, Index rank) {
 // Those of each group's first rows, or of all bundles.
 template <class T>
 Index phases_to_keep(const Projection<T>& p, Index rank) {
-  // They come back from further out than those that one call keeps for itself, but spare a packing.
-  if (p.hadamard_block || p.dims < kLeastDimsToKeepPhases / 2 || !p.groups.count) return 0;
+  if (p.hadamard_block || p.dims < kLeastDimsToKeepPhases || !p.groups.count) return 0;
   if (takes_bundles(p, rank)) {
     return Bundles<T>::phases(p) * Index(sizeof(T)) <= kScratchBytes ? Bundles<T>::phases(p) : 0;
   }

@@ -12,7 +12,7 @@ from genfast._utils.tensors import require_storage
 
 from .operator import Operator
 from .promotion import not_a_tensor
-from .shapes import Shape
+from .shapes import Shape, differ
 
 Dim = int | tuple[int, ...]
 
@@ -21,7 +21,7 @@ def in_groups(op: Operator, *args: Any, **keywords: Any) -> Tensor:
     """The result of an operator that takes groups, for tensors with any leading dimensions."""
     leading, tensors = flattened(op, args[: op.arity])
     result = op(*tensors, *args[op.arity :], **keywords)
-    return result.reshape((*leading, *result.shape[1:]))
+    return result if len(leading) == 1 else result.reshape((*leading, *result.shape[1:]))
 
 
 def flattened(op: Operator, values: Sequence[Any]) -> tuple[Shape, list[Any]]:
@@ -39,7 +39,9 @@ def flattened(op: Operator, values: Sequence[Any]) -> tuple[Shape, list[Any]]:
         shared = {"x"}
     tensors = list(values)
     for place, (each, value) in enumerate(zip(op.arguments, values, strict=True)):
-        if each.name in fronts and each.name not in shared:
+        if each.name in fronts.keys() - shared and (
+            len(leading) != 1 or differ(fronts[each.name], leading)
+        ):
             own = tuple(value.shape)[-each.dims :]
             tensors[place] = value.expand(*leading, *own).reshape(math.prod(leading), *own)
     return leading, tensors
@@ -47,6 +49,9 @@ def flattened(op: Operator, values: Sequence[Any]) -> tuple[Shape, list[Any]]:
 
 def broadcast(leading: dict[str, Shape]) -> Shape:
     """Of the leading dimensions of the named arguments."""
+    longest = tuple(max(leading.values(), key=len))
+    if not any(each and differ(each, longest) for each in leading.values()):
+        return longest  # torch takes longer to see that than a small kernel does.
     try:
         return tuple(torch.broadcast_shapes(*leading.values()))
     except RuntimeError:
