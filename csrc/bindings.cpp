@@ -70,16 +70,17 @@ struct Binding {
              [](K k, P p, Index rank) { return k.phases_to_keep(projection(p), rank); })
         .def(
             "linear",
-            [](K k, Tensor x, Tensor weight, Tensor bias, Tensor out, int threads) {
-              k.linear({x, weight, x.rows, weight.columns, weight.rows, threads}, bias, out);
+            [](K k, P p, Tensor offsets, T norm, Tensor weight, Tensor kept, Tensor bias,
+               Tensor out) {
+              k.linear(projection(p), {offsets, norm, weight, weight.rows, kept}, bias, out);
             },
             without_gil)
         .def(
             "linear_backward",
-            [](K k, Tensor x, Tensor weight, Tensor grad_out, Tensor grad_x, Tensor grad_weight,
-               Tensor grad_bias, int threads) {
-              k.linear_backward({x, weight, grad_out.rows, weight.columns, weight.rows, threads},
-                                grad_out, {grad_x, grad_weight, grad_bias});
+            [](K k, P p, Tensor offsets, T norm, Tensor weight, Tensor kept, Tensor grad_out,
+               Three to, Tensor grad_offsets, Tensor grad_weight, Tensor grad_bias) {
+              k.linear_backward(projection(p), {offsets, norm, weight, weight.rows, kept}, grad_out,
+                                grads(to), {grad_offsets, grad_weight, grad_bias});
             },
             without_gil)
         .def(

@@ -104,18 +104,21 @@ struct Signs {
   int threads;
 };
 
-// x @ weight.T, plus any bias, for few rows.
+// What `features` gives, times weight.T, for one group of at least one row.
 template <class T>
 struct Linear {
-  const T* x;       // N × width; the backward pass reads it only for the weight's gradient
-  const T* weight;  // outputs × width
-  Index rows, width, outputs;
-  int threads;
+  const T* offsets;
+  T norm;
+  const T* weight;  // outputs × the features' width
+  Index outputs;
+  // Null, or room for the features and for `feature_phases_to_keep` further numbers, which the
+  // forward pass fills and the backward pass reads.
+  T* kept;
 };
 
 template <class T>
 struct LinearGrads {
-  T* x;
+  T* offsets;
   T* weight;
   T* bias;
 };
@@ -134,8 +137,9 @@ struct Kernels {
   void (*ball_distance_sq)(const Projection<T>&, const T* center, T* out);
   void (*enclosing_loss)(const Projection<T>&, const EnclosingLoss<T>&, const ProjectionGrads<T>&);
   void (*signs)(const Signs<T>&);
-  void (*linear)(const Linear<T>&, const T* bias, T* out);
-  void (*linear_backward)(const Linear<T>&, const T* grad_out, const LinearGrads<T>&);
+  void (*linear)(const Projection<T>&, const Linear<T>&, const T* bias, T* out);
+  void (*linear_backward)(const Projection<T>&, const Linear<T>&, const T* grad_out,
+                          const ProjectionGrads<T>&, const LinearGrads<T>&);
 };
 
 struct KernelSet {

@@ -3,8 +3,8 @@
 // and run *down* the matrix.
 #pragma once
 
-#include "linear.h"
 #include "sums.h"
+#include "unpacked.h"
 
 namespace genfast {
 namespace {

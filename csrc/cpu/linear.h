@@ -1,49 +1,25 @@
-// Matrix products whose operands are used too few times to be worth packing, and a linear layer
-// for few rows that is made of them.
+// A linear layer on the features of a few rows, which reads its weight as it is stored.
 #pragma once
 
-#include "panels.h"
+#include "feature_matrix.h"
 
 namespace genfast {
 namespace {
 
-// c (rows × width) = a (rows × depth) @ b (depth × width), added to c if `add`. The rows of b and c
-// need not be whole vectors.
+// x @ weight.T
 template <class T>
-void multiply_any_width(Scalars<T> a, Vectors<const T> b, Index rows, Index depth, Index width,
-                        Vectors<T> c, bool add, Upcoming upcoming = {}) {
-  // So many rows of c are few enough for the processor to follow.
-  constexpr Index kRows = 4 * kProductRows;
-  const Index vectors = width / kLanes<T>, whole = vectors * kLanes<T>, rest = width - whole;
-  alignas(64) T last_columns[kProductDepth * kLanes<T>], last_sums[kRows * kLanes<T>];
-  for (Index k = 0, slab = slab_depth(depth); k < depth; k += slab, add = true) {
-    const Index deep = min(slab, depth - k);
-    const T* const from = b.data + k * b.row_step;
-    for (Index j = 0; rest && j < deep; ++j) {
-      store(last_columns + j * kLanes<T>, load_first(from + j * b.row_step + whole, rest));
-    }
-    for (Index first = 0; first < rows; first += kRows, upcoming = {}) {
-      const Index high = min(kRows, rows - first);
-      const Scalars<T> part{a.data + first * a.row_step + k * a.depth_step, a.row_step,
-                            a.depth_step};
-      T* to = c.data + first * c.row_step;
-      multiply<T>(part, {from, b.row_step}, high, deep, vectors, {to, c.row_step}, add, upcoming);
-      if (!rest) continue;
-      multiply<T>(part, {last_columns, kLanes<T>}, high, deep, 1, {last_sums, kLanes<T>}, false);
-      for (Index i = 0; i < high; ++i, to += c.row_step) {
-        const Vec<T> sum = load(last_sums + i * kLanes<T>);
-        store_first(to + whole, add ? sum + load_first(to + whole, rest) : sum, rest);
-      }
-    }
-  }
-}
+struct Product {
+  const T *x, *weight;
+  Index rows, width, outputs;
+  int threads;
+};
 
 // The lanes run along the rows of both operands. Up to 4 × 4 sums fill half of the registers.
 constexpr int kDotOutputs = 4, kDotRows = kRegisters / 8;
 
 // Adds the products over a span of columns to some rows and outputs, from `row` and `output` on.
 template <class T, int Rows>
-void add_dots(const Linear<T>& l, Index row, Index output, Span columns, T* out) {
+void add_dots(const Product<T>& l, Index row, Index output, Span columns, T* out) {
   using P = Pack<T, kDotOutputs>;
   const Index width = l.width, outputs = min(kDotOutputs, l.outputs - output);
   const T *const x = l.x + row * width, *weights[kDotOutputs];
@@ -76,13 +52,42 @@ void add_dots(const Linear<T>& l, Index row, Index output, Span columns, T* out)
 
 // Reading the weight from memory costs as much as multiplying it by several rows.
 template <class T>
-Index linear_tasks(const Linear<T>& l) {
+Index product_tasks(const Product<T>& l) {
   return tasks_for(double(l.rows + 8) * l.outputs * ceil_div(l.width, kLanes<T>), l.threads);
 }
 
+// The phases that `features` keeps, and then the features: in the caller's memory, if it gave any.
 template <class T>
-void linear(const Linear<T>& l, const T* bias, T* out) {
-  const Index tasks = linear_tasks(l), slabs = ceil_div(l.width, 2 * kProductDepth * kLanes<T>);
+class LayerScratch {
+ public:
+  LayerScratch(const Projection<T>& p, const Linear<T>& layer)
+      : p_(p),
+        layer_(layer),
+        width_(layer.offsets ? p.frequencies : 2 * p.frequencies),
+        phase_count_(layer.kept ? feature_phases_to_keep(p) : 0),
+        own_(layer.kept ? 0 : p.rows * width_) {}
+
+  T* phases() const { return phase_count_ ? layer_.kept : nullptr; }
+  Product<T> product() const {
+    return {matrix(), layer_.weight, p_.rows, width_, layer_.outputs, p_.threads};
+  }
+  void fill() const { features(p_, layer_.offsets, layer_.norm, matrix(), phases()); }
+
+ private:
+  T* matrix() const { return layer_.kept ? layer_.kept + phase_count_ : own_; }
+
+  const Projection<T>& p_;
+  const Linear<T>& layer_;
+  Index width_, phase_count_;
+  Buffer<T> own_;
+};
+
+template <class T>
+void linear(const Projection<T>& p, const Linear<T>& layer, const T* bias, T* out) {
+  const LayerScratch<T> scratch(p, layer);
+  scratch.fill();
+  const Product<T> l = scratch.product();
+  const Index tasks = product_tasks(l), slabs = ceil_div(l.width, 2 * kProductDepth * kLanes<T>);
   fill_zero(out, l.rows * l.outputs);
   run_tasks(tasks, l.threads, [&](Index task) {
     const Span outputs = Span{0, l.outputs}.piece(task, tasks, kDotOutputs);
@@ -102,28 +107,34 @@ void linear(const Linear<T>& l, const T* bias, T* out) {
   });
 }
 
-// There is at least one row.
 template <class T>
-void linear_backward(const Linear<T>& l, const T* grad_out, const LinearGrads<T>& out) {
-  const Index tasks = linear_tasks(l), width = l.width;
+void linear_backward(const Projection<T>& p, const Linear<T>& layer, const T* grad_out,
+                     const ProjectionGrads<T>& to, const LinearGrads<T>& out) {
+  const LayerScratch<T> scratch(p, layer);
+  if (out.weight && !layer.kept) scratch.fill();
+  const Product<T> l = scratch.product();
+  const Index tasks = product_tasks(l), width = l.width;
+  const Buffer<T> on_features(to.x || to.freq || to.scale || out.offsets ? l.rows * width : 0);
   if (out.weight) prefer_huge_pages(out.weight, l.outputs * width * sizeof(T));
   run_tasks(tasks, l.threads, [&](Index task) {
     const Span columns = Span{0, width}.piece(task, tasks, kLanes<T>);
     const Span outputs = Span{0, l.outputs}.piece(task, tasks, 1);
-    if (out.x) {
+    if (on_features) {
       multiply_any_width<T>({grad_out, l.outputs, 1}, {l.weight + columns.begin, width}, l.rows,
-                            l.outputs, columns.size(), {out.x + columns.begin, width}, false);
+                            l.outputs, columns.size(), {on_features + columns.begin, width}, false);
     }
     if (out.weight) {
       multiply_any_width<T>({grad_out + outputs.begin, 1, l.outputs}, {l.x, width}, outputs.size(),
                             l.rows, width, {out.weight + outputs.begin * width, width}, false);
     }
     if (out.bias) {
-      constexpr T one = 1;
-      multiply_any_width<T>({&one, 0, 0}, {grad_out + outputs.begin, l.outputs}, 1, l.rows,
+      multiply_any_width<T>({&kOne<T>, 0, 0}, {grad_out + outputs.begin, l.outputs}, 1, l.rows,
                             outputs.size(), {out.bias + outputs.begin, 0}, false);
     }
   });
+  if (!on_features) return;
+  features_backward<T>(p, layer.offsets, layer.norm, on_features, to, out.offsets,
+                       scratch.phases());
 }
 
 }  // namespace

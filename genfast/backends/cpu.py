@@ -44,6 +44,9 @@ WIDE = 128
 MANY_ROWS = 64
 _MOST_LINEAR_FEATURES = 1 << 21
 
+# The offsets, weight and bias of a linear layer on the features.
+Layer = tuple[Tensor | None, Tensor, Tensor | None]
+
 INSTRUCTION_SETS = tuple(_KERNELS)
 """Those that this processor runs, slowest first."""
 
@@ -124,34 +127,35 @@ class CpuBackend(Backend):
         kernels.features_backward(self._arguments(p), offsets, norm, grad, phases, *grads)
         return grads
 
-    def prefers_linear(self, rows: int, weight: Tensor) -> bool:
-        """Whether `features` and then `linear` are the fastest way to apply a layer's weight."""
-        outputs, width = weight.shape
+    def prefers_linear(self, p: Projection, weight: Tensor) -> bool:
+        """Whether `linear` is the fastest way to apply a layer's weight."""
+        rows, (outputs, width) = p.x.shape[0], weight.shape
         return (
-            rows <= (MANY_ROWS - 1 if self.half else MANY_ROWS)
+            0 < rows <= (MANY_ROWS - 1 if self.half else MANY_ROWS)
             and rows * width <= _MOST_LINEAR_FEATURES
             # The fused kernel's way is longer, so a single output counts as two.
-            and _favors_products(rows, max(outputs, 2))
+            and _favors_products(rows, outputs if outputs > 1 else 2)
             and weight.is_contiguous()
         )
 
-    def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        """x @ weight.T + bias, for a matrix x with at least one row."""
-        out = x.new_empty(x.shape[0], weight.shape[0])
-        _kernels(x).linear(x, weight, bias, out, torch.get_num_threads())
+    def linear(self, p: Projection, layer: Layer, gain: float, kept: Kept) -> Tensor:
+        """gain · features @ weight.T + bias, where `prefers_linear`."""
+        x, (offsets, weight, bias), arguments, room = p.x, layer, self._arguments(p), None
+        kernels, rows, (outputs, width) = _kernels(x), x.shape[0], weight.shape
+        if kept is not None:
+            size = rows * width + kernels.feature_phases_to_keep(arguments)
+            room = kept["linear", kernels] = x.new_empty(size)
+        out = x.new_empty(rows, outputs)
+        kernels.linear(arguments, offsets, gain * (2 / width) ** 0.5, weight, room, bias, out)
         return out
 
     def linear_backward(
-        self, x: Tensor | None, weight: Tensor, grad: Tensor, wanted: Wanted
+        self, p: Projection, layer: Layer, gain: float, grad: Tensor, wanted: Wanted, kept: Kept
     ) -> Gradients:
-        """For x, weight and bias. Only the weight's gradient needs x."""
-        outputs, width = weight.shape
-        grads = [
-            grad.new_empty(grad.shape[0], width) if wanted[0] else None,
-            grad.new_empty(outputs, width) if wanted[1] else None,
-            grad.new_empty(outputs) if wanted[2] else None,
-        ]
-        _kernels(grad).linear_backward(x, weight, grad, *grads, torch.get_num_threads())
+        kernels, grads = _kernels(p.x), empty_gradients((*p, *layer), wanted)
+        (offsets, weight, _), room = layer, kept.pop(("linear", kernels), None) if kept else None
+        given = offsets, gain * (2 / weight.shape[1]) ** 0.5, weight, room, grad
+        kernels.linear_backward(self._arguments(p), *given, grads[:3], *grads[3:])
         return grads
 
     def contract(

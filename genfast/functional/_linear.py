@@ -70,11 +70,8 @@ class _Linear(Composite):
         gain: float,
         kept: Kept = None,
     ) -> Results:
-        if isinstance(backend, CpuBackend) and backend.prefers_linear(p.x.shape[0], weight):
-            features = backend.features(p, offsets, gain * _norm(weight), kept)
-            if kept is not None and wanted[4]:
-                kept["features"] = features
-            return [backend.linear(features, weight, bias)]
+        if isinstance(backend, CpuBackend) and backend.prefers_linear(p, weight):
+            return [backend.linear(p, (offsets, weight, bias), gain, kept)]
         op, further = _as_dot(offsets, weight)
         out: Any = op.forward(backend, p, wanted, *further, *[kept] * op.keeps)[0]
         out = out if gain == 1 else out.mul_(gain)
@@ -92,20 +89,14 @@ class _Linear(Composite):
         gain: float,
         kept: Kept = None,
     ) -> Gradients:
-        if not (isinstance(backend, CpuBackend) and backend.prefers_linear(p.x.shape[0], weight)):
+        if isinstance(backend, CpuBackend) and backend.prefers_linear(p, weight):
+            layer = offsets, weight, bias
+            return backend.linear_backward(p, layer, gain, grad.contiguous(), wanted, kept)
 
-            def of_dot(op: Any, grad: Tensor, further: Any, needed: Wanted) -> Results:
-                return op.backward(backend, p, needed, grad, *further, *[kept] * op.keeps)
+        def of_dot(op: Any, grad: Tensor, further: Any, needed: Wanted) -> Results:
+            return op.backward(backend, p, needed, grad, *further, *[kept] * op.keeps)
 
-            return _gradients(of_dot, grad, offsets, weight, gain, wanted)
-        norm, features = gain * _norm(weight), kept.pop("features", None) if kept else None
-        if features is None and wanted[4]:
-            features = backend.features(p, offsets, norm)
-        needed = True in wanted[:4], wanted[4], wanted[5]
-        slopes, *own = backend.linear_backward(features, weight, grad.contiguous(), needed)
-        if slopes is None:
-            return [None, None, None, None, *own]
-        return [*backend.features_backward(p, offsets, norm, slopes, wanted[:4], kept), *own]
+        return _gradients(of_dot, grad, offsets, weight, gain, wanted)
 
     def formula(self, backend: Backend, *args: Any) -> Sequence[Tensor]:
         op, further = _as_dot(*args[3:5])
@@ -127,11 +118,6 @@ class _Linear(Composite):
     ) -> Results:
         """For tensors that need a copy, or a backward pass that is watched or batched."""
         return self.recorded_gradients(grad, tensors, settings)
-
-
-def _norm(weight: Tensor) -> float:
-    """1/√D for 2D features, and √(2/D) for D cosines."""
-    return (2 / weight.shape[1]) ** 0.5
 
 
 def _as_dot(offsets: Tensor | None, weight: Tensor) -> tuple[FourierOperator, list[Tensor]]:

@@ -1,6 +1,7 @@
 """What belongs to the whole process is left as it was, also while a call runs."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
@@ -30,14 +31,15 @@ def _precision():
 @pytest.mark.parametrize("rows", [4, 600])
 def test_other_threads_keep_their_precision_during_a_layer(rows, trains, setting, monkeypatch):
     layer, x = FourierLinear(FourierFeatures(8, 2048), 512), torch.randn(rows, 8)
-    expected, features, seen = layer(x).detach(), BACKENDS["cpu"].features, set()
+    expected, seen = layer(x).detach(), set()
 
-    def watched(*args):
+    def watched(kernel, *args):
         with ThreadPoolExecutor(1) as other:
             seen.add(other.submit(_precision).result())
-        return features(*args)
+        return kernel(*args)
 
-    monkeypatch.setattr(BACKENDS["cpu"], "features", watched)
+    for name in "features", "linear":
+        monkeypatch.setattr(BACKENDS["cpu"], name, partial(watched, getattr(BACKENDS["cpu"], name)))
     torch.set_float32_matmul_precision(setting)
     asked = _precision()
     with torch.set_grad_enabled(trains):

@@ -18,6 +18,7 @@ _KERNELS = [
     for name, _ in inspect.getmembers(Backend, inspect.isfunction)
     if not name.startswith("_") and name not in ("refusal", "describe", "prefers_blocks")
 ]
+_ONLY_ON_CPU = ["linear", "linear_backward"]
 
 
 @dataclass
@@ -78,7 +79,7 @@ def target(request, monkeypatch, _clean_state):
         monkeypatch.setenv(name, value)
     for name, backend in BACKENDS.items():
         own = name.partition("+")[0]  # Its twins for mixed precision count as the same.
-        for kernel in _KERNELS:
+        for kernel in _KERNELS + _ONLY_ON_CPU * (own == "cpu"):
             monkeypatch.setattr(backend, kernel, _watched(backend, kernel, own, target.ran))
     # Fresh memory is filled with NaN, so that a kernel must write every output.
     torch.use_deterministic_algorithms(True, warn_only=target.device != "cpu")

@@ -122,27 +122,32 @@ class Check {
     }
   }
 
-  // With freq as the weight.
   void linear() {
-    Array bias = random(D), incoming = random(N * D), out(N * D), grad_bias(D);
-    Exact exact(N * D), on_x(N * d), on_weight(D * d), on_bias(D);
-    for (Index at = 0; at < N * D; ++at) {
-      const Index i = at / D, j = at % D;
-      exact[at] = bias[j];
-      on_bias[j] += incoming[at];
-      for (Index c = 0; c < d; ++c) {
-        exact[at] += double(x[i * d + c]) * freq[j * d + c];
-        on_x[i * d + c] += double(incoming[at]) * freq[j * d + c];
-        on_weight[j * d + c] += double(incoming[at]) * x[i * d + c];
+    const Index width = 2 * D;
+    Array weight = random(rank * width), bias = random(rank), incoming = random(N * rank);
+    Array out(N * rank), grad_weight(rank * width), grad_bias(rank);
+    Array kept(N * width + k.feature_phases_to_keep(p));
+    Exact exact(N * rank), on_phi(N * width), on_weight(rank * width), on_bias(rank);
+    for (Index at = 0; at < N * rank; ++at) {
+      const Index i = at / rank, r = at % rank;
+      exact[at] = bias[r];
+      on_bias[r] += incoming[at];
+      for (Index j = 0; j < width; ++j) {
+        exact[at] += phi[i * width + j] * weight[r * width + j];
+        on_phi[i * width + j] += double(incoming[at]) * weight[r * width + j];
+        on_weight[r * width + j] += incoming[at] * phi[i * width + j];
       }
     }
-    const Linear<T> layer{x.data(), freq.data(), N, d, D, p.threads};
-    k.linear(layer, bias.data(), out.data());
-    k.linear_backward(layer, incoming.data(), {grad_x.data(), grad_freq.data(), grad_bias.data()});
-    expect("linear", out, exact);
-    expect("its input's gradient", grad_x, on_x);
-    expect("its weight's gradient", grad_freq, on_weight);
-    expect("its bias's gradient", grad_bias, on_bias);
+    for (T* room : {kept.data(), static_cast<T*>(nullptr)}) {
+      const Linear<T> layer{nullptr, T(1 / std::sqrt(D)), weight.data(), rank, room};
+      k.linear(p, layer, bias.data(), out.data());
+      k.linear_backward(p, layer, incoming.data(), grads,
+                        {nullptr, grad_weight.data(), grad_bias.data()});
+      expect("linear", out, exact);
+      expect("the weight's gradient", grad_weight, on_weight);
+      expect("the bias's gradient", grad_bias, on_bias);
+      expect_gradients(on_phi);
+    }
   }
 
   void cosines() {
@@ -334,7 +339,7 @@ int main() {
                           {4, 171, 83, 1, 2},
                           {5, 3, 70, 1, 2, 64},
                           {7, 35, 53, 1, 3},
-                          {7, 333, 700, 1, 3},
+                          {7, 333, 700, 150, 3},
                           {333, 171, 1, 1, 3},
                           {70, 3, 2, 1, 1},
                           {520, 7, 50, 1, 2}};
