@@ -72,12 +72,12 @@ class FeatureMatrix {
     Index count, step;
 
     GENFAST_INLINE P get(Index further) const {
-      alignas(64) T lanes[kPanel<T>] = {};
+      alignas(64) T lanes[sizeof(P) / sizeof(T)] = {};
       for (Index i = 0; i < count; ++i) lanes[i] = first[i * step + further];
       return P::at(lanes);
     }
     GENFAST_INLINE void put(Index further, const P& values) const {
-      alignas(64) T lanes[kPanel<T>];
+      alignas(64) T lanes[sizeof(P) / sizeof(T)];
       values.put(lanes);
       for (Index i = 0; i < count; ++i) first[i * step + further] = lanes[i];
     }
@@ -108,7 +108,9 @@ class FeatureMatrix {
 
   // A tile touches too many rows for the processor to follow them by itself.
   static GENFAST_INLINE void prefetch_next_tile(const T* row, Index to_sines) {
-    const std::uintptr_t next = reinterpret_cast<std::uintptr_t>(row) + kPanel<T> * sizeof(T);
+    // Unless rows are aligned, the next tile starts in a line that this one has fetched.
+    const std::uintptr_t next =
+        reinterpret_cast<std::uintptr_t>(row) + kPanel<T> * sizeof(T) + kCacheLine - 1;
     GENFAST_UNROLL
     for (std::uintptr_t byte = 0; byte < kPanel<T> * sizeof(T); byte += kCacheLine) {
       prefetch(next + byte);
