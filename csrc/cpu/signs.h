@@ -61,7 +61,7 @@ class PlaneGroup {
 
   // `x` is the first of these rows, and `out_row` its place among all rows of the output.
   void classify(const Signs<T>& s, const T* x, Index rows, Index out_row) const {
-    if (are_few_columns<T>(s.planes, s.rows)) return classify_down(s, x, rows, out_row);
+    if (runs_down(s)) return classify_down(s, x, rows, out_row);
     const Upcoming next_rows{x + rows * s.dims, rows * s.dims * Index(sizeof(T))};
     for (Index panel = 0; panel * kPanel<T> < planes_.size(); ++panel) {
       const Index first = planes_.begin + panel * kPanel<T>;
@@ -94,9 +94,11 @@ class PlaneGroup {
   static constexpr T kNever = std::numeric_limits<T>::quiet_NaN();
   static constexpr T kLargest = std::numeric_limits<T>::max();
 
-  static bool packs(const Signs<T>& s) {
-    return s.rows > kMostUnpackedRows && !are_few_columns<T>(s.planes, s.rows);
+  // Signs are then written one at a time, which only a longer projection makes up for.
+  static bool runs_down(const Signs<T>& s) {
+    return are_few_columns<T>(s.planes, s.rows) && s.dims >= 16 * s.planes;
   }
+  static bool packs(const Signs<T>& s) { return s.rows > kMostUnpackedRows && !runs_down(s); }
 
   void classify_down(const Signs<T>& s, const T* x, Index rows, Index out_row) const {
     for (Index first = 0; first < rows; first += kPanel<T>) {
@@ -112,7 +114,8 @@ class PlaneGroup {
           }
         } else {
           T* const to = s.signs + (out_row + first) * step + j;
-          for (Index i = 0; i < count; ++i) to[i * step] = T(2 * (from[i] >= least) - 1);
+          constexpr T kSides[] = {-1, 1};  // A branch would be mispredicted every other time.
+          for (Index i = 0; i < count; ++i) to[i * step] = kSides[from[i] >= least];
         }
       }
     }

@@ -341,7 +341,7 @@ int main() {
                           {7, 35, 53, 1, 3},
                           {7, 333, 700, 150, 3},
                           {333, 171, 1, 1, 3},
-                          {70, 3, 2, 1, 1},
+                          {70, 35, 2, 1, 1},
                           {520, 7, 50, 1, 2}};
   for (const InstructionSet& set : supported_instruction_sets()) {
     for (const Shape& shape : shapes) {
