@@ -42,11 +42,13 @@ def contract(
         picked = _picked((u[:, 0] != 0) | ~s.operands.rows.isfinite().flatten(1).all(1))
     if u is not None and picked.order is not None and (wanted[1] or wanted[3]):
         in_order = u.index_select(0, picked.order)
-    parts = [in_order]
-    if s.operands.is_hadamard and in_order is not None and wanted[3]:
-        # A program owns a whole Hadamard block, and has registers for only one column of sums.
-        parts = [part.contiguous() for part in in_order.split(1, -1)]
-    given, sums = {"wave": w, "gain": s.norm, "picked": picked}, []
+    parts, transposed = [in_order], s.operands.is_hadamard and rank > 1
+    if transposed:
+        w, u = (t if t is None else t.mT.contiguous() for t in (w, u))
+        if u is not None and wanted[3]:
+            # A program owns a whole Hadamard block, and has registers for only one column of sums.
+            parts = [part.contiguous() for part in u.split(1, -2)]
+    given, sums = {"wave": w, "gain": s.norm, "picked": picked, "transposed": transposed}, []
     for part in parts:
         each = rank // len(parts)
         sums.append(_result(s, 2 * s.columns, each) if wanted[3] else None)

@@ -155,7 +155,8 @@ class Sweep(NamedTuple):
     out: Tensor | None  # gain times the sums, in float32, if the work is not split
     # Whether the groups share the owners. A program then streams past them one group after another.
     pooled: bool
-    transposed: bool  # whether the weights are rank × N and rank × 2D instead
+    # Whether the weights are rank × N and rank × 2D instead, as Hadamard frequencies need.
+    transposed: bool
     skipped: int  # the harmonics before the first that is summed
 
 

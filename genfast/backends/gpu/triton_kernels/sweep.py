@@ -180,7 +180,7 @@ def sweep(
     large = _has_large_phases(statistics, workers)
     if HALF != "":
         coarse = may_round(statistics, workers, HALF)
-    home = program % blocks // group_blocks
+    home = (program % blocks // group_blocks).to(tl.int32)
     i = program % group_blocks * BLOCK
     owned = within(owners, i, BLOCK)
     lanes = tl.arange(0, BLOCK)
@@ -197,25 +197,24 @@ def sweep(
         else:
             grads += (slot + i) * dims
         grad = tl.zeros((BLOCK, DEPTH), tl.float32)
+        own_a, own_b = tl.zeros((BLOCK, 1), tl.float32), tl.zeros((BLOCK, 1), tl.float32)
     first_sums = tl.zeros((BLOCK, RANK), tl.float64)
     second_sums = tl.zeros((BLOCK, RANK), tl.float64)
 
-    start = (tiles * share // splits).to(tl.int32)
-    end = (tiles * (share + 1) // splits).to(tl.int32)
+    # Tiles are numbered through all groups. Pooled owners are the same in each.
+    start = home * group_tiles + (tiles * share // splits).to(tl.int32)
+    end = home * group_tiles + (tiles * (share + 1) // splits).to(tl.int32)
     # Hoisting the addresses of a wide tile's two inner loops would spill registers.
-    for step in tl.range(0, end - start, disable_licm=WIDE):
-        # Only a gradient or a matrix is ever pooled.
-        group = home + (start + step) // group_tiles if GRADS or MATRIX else home
-        j = ((start + step) % group_tiles if GRADS or MATRIX else start + step).to(tl.int64) * TILE
+    for step in tl.range(start, end, disable_licm=WIDE):
+        group = step // group_tiles
+        j = (step - group * group_tiles).to(tl.int64) * TILE
         present = within(streamed, j, TILE)
         passing = j + tl.arange(0, TILE) if OWNS_ROWS or MATRIX else _row_numbers(order, j, present)
         if WIDE:
-            if OWNS_ROWS:
-                of_x, has_x = home * x_step + numbers, owned
-                at, has_freq = freq + (group * freq_step + j) * dims, present
-            else:
-                of_x, has_x = group * x_step + passing, present
-                at, has_freq = freq + (home * freq_step + i) * dims, owned
+            of_x = group * x_step + (numbers if OWNS_ROWS else passing)
+            at = freq + (group * freq_step + (j if OWNS_ROWS else i)) * dims
+            has_x = owned if OWNS_ROWS else present
+            has_freq = present if OWNS_ROWS else owned
             if HALF != "" and coarse:
                 phases = wide_phases(
                     half_x, of_x, has_x, at, has_freq, dims, OWNS_ROWS, DEPTH, HALF
@@ -247,7 +246,7 @@ def sweep(
             shifts = offsets + group * freq_step + column
             phases += tl.load(shifts, mask=has_column & given(offsets), other=0.0)
         else:
-            first_row, first_column = group * rows * rank, group * 2 * columns * rank
+            first_row, first_column = group * rows * rank, group * columns * (2 * rank)
         cos, sin = cos_sin(phases, large, HARDWARE_TRIG)
 
         factor = 1.0  # of an owner's slopes, which its gradient takes for free
@@ -266,7 +265,8 @@ def sweep(
             )  # fmt: skip
         elif RANK > 1:
             slopes = tl.zeros((BLOCK, TILE), tl.float32)
-            stride = tl.where(transposed != 0, 1, rank)
+            # A whole Hadamard block of strided addresses would not fit the registers.
+            stride = 1 if ROUNDS else tl.where(transposed != 0, 1, rank)
             for k in range(0, rank):
                 of_rows = first_row + k * tl.where(transposed != 0, rows, 1)
                 of_columns = first_column + k * tl.where(transposed != 0, 2 * columns, 1)
@@ -283,37 +283,37 @@ def sweep(
                 if GRADS:
                     a, b = _halves(wave + of_columns, columns * stride, column * stride, has_column)
                     slopes += u * (b * cos - a * sin)
-        else:
-            if GRADS or not OWNS_ROWS:
-                u = tl.load(
-                    row_weights + first_row + row, mask=has_row & given(row_weights), other=1.0
-                )
-            if OWNS_ROWS:
-                a, b = _halves(weights + first_column, columns, column, has_column)
-                first_sums = _add_sums(first_sums, a * cos + b * sin, 0)
-            else:
-                u = tl.where(has_row, u, 0.0)
-                first_sums = _add_sums(first_sums, u * cos, 0)
-                second_sums = _add_sums(second_sums, u * sin, 0)
+        elif OWNS_ROWS:
+            a, b = _halves(weights + first_column, columns, column, has_column)
+            first_sums = _add_sums(first_sums, a * cos + b * sin, 0)
             if GRADS:
                 a, b = _halves(wave + first_column, columns, column, has_column)
                 slopes = b * cos - a * sin
-                if OWNS_ROWS:
-                    factor = u
-                else:
-                    slopes *= u
+                # Without the branch, an early load would spill a wide tile's registers.
+                factor = tl.full((BLOCK, 1), 1.0, tl.float32)
+                if given(row_weights):
+                    factor = tl.load(row_weights + first_row + row, mask=has_row, other=0.0)
+        else:
+            u = tl.load(row_weights + first_row + row, mask=has_row & given(row_weights), other=1.0)
+            u = tl.where(has_row, u, 0.0)
+            first_sums = _add_sums(first_sums, u * cos, 0)
+            second_sums = _add_sums(second_sums, u * sin, 0)
+            if GRADS:
+                if (step == start) | (j == 0):
+                    own_a, own_b = _halves(wave + first_column, columns, column, has_column)
+                slopes = u * (own_b * cos - own_a * sin)
 
         if GRADS and WIDE:
             # Too wide for registers.
             slopes *= factor * gain
             if HALF != "" and coarse:
                 add_wide_gradient(
-                    grads, slopes, step > 0, half_x, of_x, has_x, at, has_freq, dims, OWNS_ROWS,
+                    grads, slopes, step > start, half_x, of_x, has_x, at, has_freq, dims, OWNS_ROWS,
                     DEPTH, HALF,
                 )  # fmt: skip
             else:
                 add_wide_gradient(
-                    grads, slopes, step > 0, x, of_x, has_x, at, has_freq, dims, OWNS_ROWS,
+                    grads, slopes, step > start, x, of_x, has_x, at, has_freq, dims, OWNS_ROWS,
                     DEPTH, PRECISION,
                 )  # fmt: skip
             # The thread that stored an element need not be the one that loads it next.
