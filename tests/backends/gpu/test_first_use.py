@@ -436,6 +436,16 @@ def test_doctor_names_the_wrong_kernels(gpu, monkeypatch):
     assert ("losses (dense, d = 3, float32): WRONG" in line, passed) == (True, False)
 
 
+def test_doctor_tries_mixed_precision(gpu, monkeypatch):
+    _needs_triton(gpu)
+    every = trials.trials_at
+    monkeypatch.setattr(trials, "trials_at", lambda *args: every(*args)[:1])
+    gpu.plant("prepare", lambda o, center: o.packing.half is torch.float16 and o.half_rows.zero_())
+    lines = [line for line, passed in doctor.examine() if not passed]
+    assert len(lines) == 2
+    assert "float16 products): WRONG" in lines[1]
+
+
 @pytest.mark.kernels
 @pytest.mark.parametrize(
     ("dims", "size", "half"),
