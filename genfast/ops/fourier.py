@@ -305,8 +305,7 @@ class _Backward(torch.autograd.Function):
             return (None,) * (1 + len(wanted))
         require_unchanged(["the incoming gradient", *ctx.call.op.names], inputs, ctx.layouts)
         op, settings = ctx.call.op, ctx.call.settings
-        nodes = (node for node, _ in ctx.next_functions)  # one for each tensor
-        awaited = [t is not None and modes.is_awaited(next(nodes)) for t in inputs]
+        awaited = modes.awaited(ctx, inputs)
         given = inputs, settings, cotangents, awaited
         if not any(awaited):
             return (None,) * (1 + len(wanted))

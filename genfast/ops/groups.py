@@ -49,9 +49,9 @@ def flattened(op: Operator, values: Sequence[Any]) -> tuple[Shape, list[Any]]:
 
 def broadcast(leading: dict[str, Shape]) -> Shape:
     """Of the leading dimensions of the named arguments."""
-    longest = tuple(max(leading.values(), key=len))
-    if not any(each and differ(each, longest) for each in leading.values()):
-        return longest  # torch takes longer to see that than a small kernel does.
+    given = [tuple(each) for each in leading.values() if len(each)] or [()]
+    if not any(differ(each, given[0]) for each in given):
+        return given[0]  # torch takes longer to see that than a small kernel does.
     try:
         return tuple(torch.broadcast_shapes(*leading.values()))
     except RuntimeError:

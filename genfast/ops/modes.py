@@ -4,6 +4,8 @@ torch has no public way to ask most of this, so its private names for it are gat
 """
 
 import warnings
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import _C
@@ -39,11 +41,16 @@ def are_grads_batched(*grads: torch.Tensor | None) -> bool:
     return any(grad is not None and is_legacy_batchedtensor(grad) for grad in grads)
 
 
-def is_awaited(node: Node | None) -> bool:
-    """Whether the running backward pass uses the gradient that goes to this node. A Function's
-    `needs_input_grad` does not know which inputs torch.autograd.grad was asked for."""
+def awaited(ctx: Any, inputs: Sequence[torch.Tensor | None]) -> list[bool]:
+    """For a Function's first tensors, whether the running backward pass uses their gradients.
+    `needs_input_grad` does not know which ones torch.autograd.grad was asked for."""
+    nodes = (node for node, _ in ctx.next_functions)
+    return [t is not None and _will_run(next(nodes)) for t in inputs]
+
+
+def _will_run(node: Node | None) -> bool:
     try:
-        return node is not None and _C._will_engine_execute_node(node)  # type: ignore[attr-defined]
+        return node is not None and _C._will_engine_execute_node(node)
     except RuntimeError:  # It is a leaf that was asked for.
         return True
 

@@ -193,19 +193,25 @@ class Operator(ABC):
             shapes = self.shapes(shapes_of(values), for_kernel)
             results = self._call_traced(shapes, values, options, half)
         else:
-            shapes, backend, wanted = plan.shapes, choose(*plan.choice), plan.wanted
-            settings = self._settings(options, wanted, mixed(backend, half) if half else backend)
-            tensors = shaped(values, plan.steps, True, plan.may_share) if plan.steps else values
-            if True in wanted:
-                others: list[Tensor] = []
-                results = [_apply_eagerly((self, plan, settings, others), *tensors), *others]
-            else:
-                results = self.launch(plan, tensors, settings)
+            shapes, backend = plan.shapes, choose(*plan.choice)
+            results = self._call_eagerly(
+                plan, values, options, mixed(backend, half) if half else backend
+            )
         if dtype is not None:
             results = [rounded(each, dtype) for each in results[: self.results]]
         if self.results > 1:
             return tuple(results[: self.results])
         return results[0] if shapes.leading is None else unfolded(results[0], shapes)
+
+    def _call_eagerly(
+        self, plan: Plan, values: Sequence[Any], options: Sequence[Any], backend: str
+    ) -> Any:
+        settings = self._settings(options, plan.wanted, backend)
+        tensors = shaped(values, plan.steps, True, plan.may_share) if plan.steps else values
+        if True not in plan.wanted:
+            return self.launch(plan, tensors, settings)
+        others: list[Tensor] = []
+        return [_apply_eagerly((self, plan, settings, others), *tensors), *others]
 
     def _eager_plan(self, values: Sequence[Any], for_kernel: bool) -> Plan | None:
         """None unless the call is plain and eager, and its types need no promoting."""
@@ -271,7 +277,10 @@ class Operator(ABC):
         return self.recorded(tensors, options, mixed(backend, half) if half else backend)
 
     def recorded(self, tensors: Sequence[Any], options: Sequence[Any], backend: str) -> Any:
-        """The results by way of the custom op, for tensors that have the kernel's shapes."""
+        """The results on the named back end, for tensors that have the kernel's shapes."""
+        if (plan := self._eager_plan(tensors, True)) is not None:
+            require_backend(backend, *plan.choice)
+            return self._call_eagerly(plan, tensors, options, backend)
         recording = torch.is_grad_enabled()
         wanted = [recording and t is not None and t.requires_grad for t in tensors]
         settings = self._settings(options, wanted, backend)

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from genfast.backends.protocol import Gradients, Projection
 
+from . import modes
 from .differentiate import pull_back
 from .fourier import FourierOperator
 from .groups import flattened
@@ -164,7 +165,8 @@ class _Pairing(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *_: Any) -> Any:
         """The incoming gradient is always 1."""
-        (grad, *tensors), (_, for_grad, *wanted) = ctx.saved_tensors, ctx.needs_input_grad
+        grad, *tensors = saved = ctx.saved_tensors
+        for_grad, *wanted = modes.awaited(ctx, saved)
         op, (*options, backend) = ctx.call.op, ctx.call.settings
         grads = [None] * len(tensors)
         if any(wanted):

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from genfast import functional as F
 from genfast._utils.memory import require_memory
 from genfast._utils.pickling import VersionedPickle
-from genfast._utils.tensors import viewed
+from genfast._utils.tensors import viewed, without_autocast
 
 from ._guards import (
     claimed_count,
@@ -75,7 +75,8 @@ class RBFSampler(VersionedPickle, kernel_approximation.RBFSampler):
             phases = viewed(_product(rows, weights), dtype)
             return phases.add_(offsets).cos_().mul_((2 / width) ** 0.5).numpy()
         x, freq = viewed(rows, dtype), viewed(weights.T, dtype)
-        return F.cosine_features(x, freq, 1.0, offsets).numpy()
+        with without_autocast(x.device):
+            return F.cosine_features(x, freq, 1.0, offsets).numpy()
 
 
 def _product(rows: Any, weights: NDArray[np.floating]) -> NDArray[np.floating]:
