@@ -143,8 +143,8 @@ class Backend(Protocol):
         (groups, rows, _), count = p.x.shape, p.frequencies
         multiples = torch.arange(1, harmonics + 1, dtype=p.x.dtype, device=p.x.device)[:, None]
         expanded = p._replace(freq=(p.freq[:, None] * multiples).flatten(0, 1))
-        shares = p.x.new_ones(groups, rows, 1) * (count * harmonics) ** 0.5 / rows
-        weight = weight if weight is None else weight.flatten(1)[..., None]
+        shares = p.x.new_full((groups, rows, 1), (count * harmonics) ** 0.5)
+        weight = weight if weight is None else weight.flatten(1)[..., None] / max(rows, 1)
         x, freq, scale, means, _ = self.contract(expanded, weight, shares, [*wanted, False])
         if freq is not None:
             freq = (freq.unflatten(0, (count, harmonics)) * multiples).sum(1)

@@ -1,6 +1,7 @@
 """A regulariser that pulls embeddings towards the standard normal distribution."""
 
 import copy
+import functools
 import math
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ from genfast._utils.data_parallel import count_ranks, first_ranks, summed_over_r
 from genfast._utils.pickling import VersionedPickle
 from genfast._utils.tensors import require_storage, without_autocast
 from genfast.functional._harmonics import HARMONIC_MEANS
+from genfast.ops.modes import is_plain_eager
 from genfast.ops.promotion import promoted_type, working_type
 
 from ._draws import NormalDraws
@@ -25,6 +27,18 @@ _WEIGHTS = [_STEP * (1 if h == _POINTS else 2) * each for h, each in enumerate(_
 _ROOTS = [math.sqrt(weight) for weight in _WEIGHTS]
 # Their roots, and those times the normal distribution's means of cos tP and of sin tP.
 _TABLE = _ROOTS, [root * each for root, each in zip(_ROOTS, _NORMAL, strict=True)], [0.0] * _POINTS
+
+
+def _table(dtype: torch.dtype, device: torch.device) -> Tensor:
+    # A blocking copy would wait for the device.
+    return torch.tensor(_TABLE, dtype=dtype, device="cpu").to(device, non_blocking=True)
+
+
+@functools.cache
+def _cached_table(dtype: torch.dtype, device: torch.device) -> Tensor:
+    """A CUDA graph could not capture the copy."""
+    with torch.inference_mode(False):
+        return _table(dtype, device)
 
 
 class SIGReg(VersionedPickle, torch.nn.Module):
@@ -101,9 +115,7 @@ class SIGReg(VersionedPickle, torch.nn.Module):
             sums = summed_over_ranks(sent, self.process_group)
             rows = sums[-1].detach()
             means = sums[:-1] / rows
-        # A blocking copy would wait for the device.
-        table = torch.tensor(_TABLE, dtype=means.dtype, device="cpu")
-        table = table.to(means.device, non_blocking=True)
+        table = (_cached_table if is_plain_eager() else _table)(means.dtype, means.device)
         found = means.reshape(groups, 2, self.num_slices, _POINTS) * table[0]
         error = torch.nn.functional.mse_loss(found, table[1:, None].expand_as(found))
         return error * (2 * _POINTS * rows)

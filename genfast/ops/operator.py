@@ -194,9 +194,8 @@ class Operator(ABC):
             results = self._call_traced(shapes, values, options, half)
         else:
             shapes, backend = plan.shapes, choose(*plan.choice)
-            results = self._call_eagerly(
-                plan, values, options, mixed(backend, half) if half else backend
-            )
+            backend = mixed(backend, half) if half else backend
+            results = self._call_eagerly(plan, values, options, backend)
         if dtype is not None:
             results = [rounded(each, dtype) for each in results[: self.results]]
         if self.results > 1:

@@ -136,8 +136,7 @@ class GpuBackend(ConvertsHalves, Backend):
         self, p: Projection, harmonics: int, weight: Tensor | None, wanted: Wanted
     ) -> Gradients:
         if _is_empty(p):
-            *grads, means = _WITHOUT_ROWS.harmonic_means(p, harmonics, weight, wanted)
-            return [*grads, means if means is None else means.fill_(torch.nan)]
+            return _WITHOUT_ROWS.harmonic_means(p, harmonics, weight, wanted)
         with on_device(p.x.device):
             return contraction.harmonic_means(Sweeper(self.kernels, p), harmonics, weight, wanted)
 
