@@ -148,12 +148,9 @@ class Backend(Protocol):
         x, freq, scale, means, _ = self.contract(expanded, weight, shares, [*wanted, False])
         if freq is not None:
             freq = (freq.unflatten(0, (count, harmonics)) * multiples).sum(1)
-        return [
-            x,
-            freq,
-            scale,
-            means if means is None else means.view(groups, 2 * count, harmonics),
-        ]
+        if means is not None:
+            means = means.reshape(groups, 2 * count, harmonics) / rows
+        return [x, freq, scale, means]
 
     def ball_distance_sq(self, p: Projection, center: Tensor) -> Tensor:
         """1 + ‖center‖² - 2 Φ @ center."""

@@ -34,7 +34,8 @@ def test_every_kernel_compiles_and_fits(architecture, most_shared):
     """The limit for sm_80 is that of sm_86 and sm_89, which have the least shared memory."""
     module, in_full = "benchmarks.gpu.resources", architecture == 90
     options = ["--json"] if in_full else ["--json", "--largest"]
-    kernels = json.loads(run(sys.executable, "-m", module, str(architecture), *options))
+    command = sys.executable, "-m", module, str(architecture), *options
+    kernels = json.loads(run(*command, timeout=1800))
     tiled = [k for k in kernels if k.get("products")]
     native = [k for k in kernels if k["back end"] == "cuda"]
     # 17 kernels at four widths, and 14 of them at two in TF32; 6 in each half-precision type.
