@@ -58,9 +58,14 @@ void for_groups(const Projection<T>& p, const ProjectionGrads<T>& out, T* grad_o
   // In multiply-adds: what pays for waking a thread, and what keeps all busy within one group.
   constexpr double kLeastWork = 1 << 20, kWorkToShare = 1 << 26;
   const double work = double(p.rows + kLanes<T>) * (p.frequencies + kBlockRows) * (p.dims + 16);
+  // Each task has the latest part of a shared gradient, and its total in float64.
+  const Index shared =
+      (out.x && !groups.own_x ? p.rows : 0) + (out.freq && !groups.own_freq ? p.frequencies : 0);
+  const Index room = kScratchBytes / max(1, shared * p.dims * Index(sizeof(T) + sizeof(double)));
   const bool shares_groups = work < kWorkToShare * p.threads || groups.count % p.threads == 0;
-  const Index most = Index(__builtin_fmin(p.threads, work * groups.count / kLeastWork));
-  const Index tasks = shares_groups ? max(1, min(most, groups.count)) : 1;
+  const Index most =
+      min(groups.count, Index(__builtin_fmin(p.threads, work * groups.count / kLeastWork)));
+  const Index tasks = shares_groups && most <= room ? max(1, most) : 1;
 
   struct Task {
     GroupGradient<T> grads[4];

@@ -307,8 +307,10 @@ Grid plan_grid(const Sweep<T>& sweep) {
   const Index column_bytes = all_panels * kPanel<T> * sizeof(T);
 
   if (sweep.bundle) {
-    return {min(threads, lanes / sweep.bundle), 1, ceil_div(sweep.bundle, kPanel<T>),
-            min(kBlockRows, sweep.stream.count)};
+    // All workers but the first have a copy of the stream's gradient.
+    const Index copy_bytes = sweep.stream_grad ? sweep.stream.count * depth * sizeof(T) : 1;
+    return {min(min(threads, lanes / sweep.bundle), 1 + kScratchBytes / copy_bytes), 1,
+            ceil_div(sweep.bundle, kPanel<T>), min(kBlockRows, sweep.stream.count)};
   }
   if (sweep.whole_columns) {
     const Index rows = kStripeBytes / 2 / (2 * column_bytes) / kProductRows * kProductRows;

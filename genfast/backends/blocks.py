@@ -19,8 +19,8 @@ from .protocol import Backend, Gradients, Kept, Projection, Wanted, rank_of
 # The phases of a block. Its features and their gradient take twice as many numbers each. On a CPU
 # the next block's can reuse their pages; on a GPU each block costs launches.
 _CPU_PHASES, _GPU_PHASES = 1 << 20, 1 << 22
-# A forward pass on a CPU keeps so many blocks of features for the backward pass.
-_KEPT_BLOCKS = 4
+# A forward pass on a CPU keeps so much of its features for the backward pass.
+_KEPT_BYTES = 32 << 20
 # Runs of a block's features, each with its rows of the weight. None stands for all.
 _Pairs = Sequence[tuple[slice | None, slice | None]]
 
@@ -61,7 +61,9 @@ def contract_groups_in_blocks(
     (groups,), rows, rank = p.groups, p.x.shape[-2], rank_of(weight, row_weight)
     shapes = *(t.shape for t in p), (groups, 2 * p.frequencies, rank), (groups, rows, rank)
     totals = [p.x.new_zeros(s) if want else None for s, want in zip(shapes, wanted, strict=True)]
-    step = max(1, phases(p.x.device) // max(1, rows * p.frequencies))
+    # A group's part of the features, of the weights and of the gradients must each fit a block.
+    sides = sorted([rows, p.frequencies, max(rank, p.x.shape[-1])])
+    step = max(1, phases(p.x.device) // max(1, sides[1] * sides[2]))
     for first in range(0, groups, step):
         at = slice(first, first + step) if step > 1 else first
         x, freq, scale, w, u = (_of_groups(t, at) for t in (*p, weight, row_weight))
@@ -147,7 +149,7 @@ def contract_in_blocks(
     operands = backend.half if backend.half and rows >= MANY_ROWS else x.dtype
     if operands is not x.dtype:
         weight, row_weight = (t if t is None else t.to(operands) for t in (weight, row_weight))
-    is_forward = weight is None or row_weight is None
+    is_forward, room = weight is None or row_weight is None, _KEPT_BYTES
     if wanted[4]:
         dots = x.new_empty(rows, rank)
         if is_one_block and row_weight is None:
@@ -183,7 +185,7 @@ def contract_in_blocks(
             key = i.start, i.stop, j.start, j.stop
             if not kept or (features := kept.pop(key, None)) is None:
                 features = backend.features(block, shifts, norm).to(operands)
-            if is_forward and kept is not None and len(kept) < _KEPT_BLOCKS:
+            if is_forward and kept is not None and (room := room - features.nbytes) >= 0:
                 kept[key] = features
             for n, (own, whole) in enumerate(pairs):
                 part = features if own is None else features[:, own]

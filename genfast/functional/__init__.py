@@ -8,7 +8,7 @@ The functions share three arguments. `x` has shape (..., d), and N rows in all. 
 
 For standard normal `freq`, Φ(x)·Φ(y) ≈ exp(-½ ‖scale * (x - y)‖²).
 
-No function holds more than a block of an N × D matrix, unless that is its result. Every tensor
+No function holds more than a few blocks of an N × D matrix, unless that is its result. Every tensor
 argument gets its gradient. Results other than signs have the promoted type of the arguments.
 
 Under autocast, and for half-precision arguments, matrix products use the hardware's half-precision

@@ -26,6 +26,10 @@ class _HarmonicMeans(Composite):
             raise ValueError(f"freq must have shape (D, d), not {tuple(given[1])}")
         return super().shapes(given, for_kernel)
 
+    def plan_traced(self, args: Sequence[Any]) -> Any:
+        require_count("harmonics", args[self.arity])
+        return super().plan_traced(args)
+
     def result_layout(
         self, shapes: Shapes, x: Tensor, settings: Settings
     ) -> tuple[Shape, torch.dtype]:

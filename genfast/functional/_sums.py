@@ -55,6 +55,7 @@ def feature_sum(
     It adds up the rows' features, each times its value, and is the transpose of `feature_dot`.
     With `dim` it sums over those dimensions of x only, and the other leading ones stay, as groups.
     A batch of frequency matrices, (B, D, d), broadcasts against the groups, and implies dim=-2.
+    `values` with fewer dimensions than x has no k, so give a matrix that groups share as (1, N, k).
 
     Examples:
         >>> x, signs = torch.tensor([[1.0], [-1.0]]), torch.tensor([1.0, -1.0])

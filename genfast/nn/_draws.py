@@ -25,7 +25,9 @@ class NormalDraws:
         # torch.compile would make a program for each value of an int, and torch.func would refuse
         # to change a tensor.
         self._count = np.array([count], np.int64)
-        self._tickets: dict[int, int] = {}
+        # None if two calls that both await their backward pass have drawn the same ticket.
+        self._tickets: dict[int, int | None] = {}
+        self._awaited: set[int] = set()
 
     def state(self) -> tuple[int, int]:
         return _NO_SEED if self.seed is None else self.seed, int(self._count[0])
@@ -52,11 +54,17 @@ class NormalDraws:
         if modes.in_backward():
             if (ticket := _ticket()) not in self._tickets:
                 raise RuntimeError(f"{_CANNOT_REPEAT} without preserve_rng_state=True")
-            return self._tickets[ticket]
+            self._awaited.discard(ticket)
+            if (repeated := self._tickets[ticket]) is None:
+                raise RuntimeError(f"{_CANNOT_REPEAT} if torch is seeded anew between calls")
+            return repeated
         if modes.may_be_recomputed():
-            self._tickets[_ticket()] = number
+            ticket = _ticket()
+            self._tickets[ticket] = None if ticket in self._awaited else number
+            self._awaited.add(ticket)
             if len(self._tickets) > _MOST_TICKETS:
-                del self._tickets[next(iter(self._tickets))]
+                del self._tickets[oldest := next(iter(self._tickets))]
+                self._awaited.discard(oldest)
         self._count += 1
         return number
 

@@ -29,7 +29,6 @@ from .shapes import Shape
 
 # Features are cast to half precision, and their gradients made contiguous, this many at a time.
 _CHUNK_ELEMENTS = 1 << 22
-_MOST_DIMS_TO_PROJECT_TWICE = 16
 # Up to this many features, their passes through memory cost less than the calls of Python do.
 _MOST_UNFUSED = 1 << 20
 
@@ -39,21 +38,6 @@ def _row_chunks(p: Projection, width: int) -> Iterator[tuple[slice, Projection]]
     for first in range(0, max(p.x.shape[-2], 1), height):
         rows = slice(first, first + height)
         yield rows, Projection(p.x[..., rows, :].contiguous(), p.freq, p.scale)
-
-
-def _is_narrow(p: Projection) -> bool:
-    return p.freq.ndim > 1 and p.x.shape[-1] <= _MOST_DIMS_TO_PROJECT_TWICE
-
-
-def _as_cosines(p: Projection) -> tuple[Projection, Tensor]:
-    """Frequencies and offsets whose cosines are [cos P | sin P]. In a derivative of those, no
-    halves of a large matrix change places."""
-    zeros = p.freq.new_zeros(p.freq.shape[:-1])
-    return p._replace(freq=_twice(p.freq)), torch.cat([zeros, zeros - math.pi / 2], -1)
-
-
-def _twice(freq: Tensor) -> Tensor:
-    return torch.cat([freq, freq], -2)
 
 
 class _FeatureMatrix(Primitive):
@@ -125,20 +109,18 @@ class _FeatureMatrix(Primitive):
         """torch's own operators take less time than nodes of ours, if x alone needs a gradient."""
         (*_, wanted, backend), p, offsets = settings, Projection(*tensors[:3]), tensors[3]
         is_plain = torch.is_grad_enabled() and not modes.in_func_transform()
-        if not is_plain or any(wanted[1:]) or not _is_narrow(p) or grad.numel() > _MOST_UNFUSED:
+        if not is_plain or any(wanted[1:]) or p.freq.ndim == 1 or grad.numel() > _MOST_UNFUSED:
             return super().recorded_gradients(grad, tensors, settings)
-        if offsets is None:
-            p, offsets = _as_cosines(p)
-        (turned,) = self.recorded([*p, offsets + math.pi / 2], [p.x.dtype], backend)
+        freq, shifted = p.freq * p.scale, offsets if offsets is None else offsets + math.pi / 2
+        (slopes,) = self.recorded([*p, shifted], [p.x.dtype], backend)
+        if offsets is None:  # The derivative of [cos | sin] is [-sin | cos].
+            slopes, freq = slopes.roll(p.frequencies, -1), torch.cat([-freq, freq], -2)
         with without_autocast(p.x.device):
-            return [((grad * turned) @ (p.freq * p.scale)).sum_to_size(p.x.shape), None, None, None]
+            return [((grad * slopes) @ freq).sum_to_size(p.x.shape), None, None, None]
 
     def slope(
         self, backend: str, grad: Tensor, p: Projection, further: Any, tangents: Results
     ) -> Tensor:
-        if further is None and _is_narrow(p):
-            (p, further), of_freq = _as_cosines(p), tangents[1]
-            tangents = [tangents[0], of_freq if of_freq is None else _twice(of_freq), *tangents[2:]]
         dims = p.x.shape[-1]
         terms = [from_stored(freq, dims).project(x) for x, freq in phase_tangents(p, tangents)]
         if tangents[3] is not None:
@@ -146,7 +128,6 @@ class _FeatureMatrix(Primitive):
         tangent = sum(terms[1:], terms[0])
         if further is not None:
             return self.paired(backend, grad * tangent, *p, further + math.pi / 2)
-        # The derivative of [cos | sin] is [-sin | cos].
         on_cos, on_sin = grad.chunk(2, -1)
         return self.paired(backend, torch.cat([on_sin * tangent, on_cos * -tangent], -1), *p, None)
 

@@ -270,7 +270,7 @@ class FourierOperator(Operator):
 
 def _times(tensors: list[Tensor], number: Tensor) -> Sequence[Tensor]:
     if number.ndim:  # one for each group
-        return [t * number.reshape(len(number), *[1] * (t.ndim - 1)) for t in tensors]
+        return [t * number.reshape(number.shape[0], *[1] * (t.ndim - 1)) for t in tensors]
     if modes.in_func_transform():
         # Over an empty batch, torch cannot compute with a tensor that has no dimensions.
         return [(t[None] * number[None])[0] for t in tensors]

@@ -1,7 +1,7 @@
 """What the operators share from which all others can be made: the features, Φ @ w and Φᵀ @ u.
 
-Each has a twin that takes groups, which serves vmap. And the derivative of each, in any direction,
-is such an operator again, so derivatives of any order run in the same kernels.
+Each has a variant that takes groups, which serves vmap. And the derivative of each, in any
+direction, is such an operator again, so derivatives of any order run in the same kernels.
 """
 
 import math
@@ -19,6 +19,7 @@ from .differentiate import pull_back
 from .fourier import FourierOperator
 from .groups import flattened
 from .operator import Call, Results, Settings
+from .shapes import Shape
 
 # A second derivative holds several temporaries of this many phases.
 BLOCK_PHASES = 1 << 20
@@ -30,7 +31,7 @@ class Primitive(FourierOperator):
     grouped: "Primitive"
 
     def __init__(self, name: str, *settings: Any, takes_groups: bool = False) -> None:
-        """`settings` are the subclass's own further arguments, for the twin."""
+        """`settings` are the subclass's own further arguments, for that variant."""
         self.name, self.takes_groups = name, takes_groups
         super().__init__()
         self.grouped = self
@@ -82,14 +83,14 @@ class Primitive(FourierOperator):
         return [torch.cat(each, dim) if each[1:] else each[0] if each else None for each in parts]
 
     def batched(self, size: int, in_dims: Sequence[Any], args: Sequence[Any]) -> Any:
-        if self._has_no_twin(args, in_dims):
+        if self._cannot_be_groups(args, in_dims):
             return super().batched(size, in_dims, args)
         is_vector = self._is_vector(args[3], in_dims[3])
         x, freq, scale, further = self._batch_first(args[:4], in_dims[:4], is_vector)
         if in_dims[2] is not None:
             x, scale = x * scale.unsqueeze(-2), scale.new_ones(scale.shape[-1])
-        leading, tensors = flattened(self.grouped, [x, freq, scale, further])
-        result = self.grouped.forward_op(*tensors, *args[4:]).unflatten(0, leading)
+        op, leading, tensors = self._unbatched([x, freq, scale, further], in_dims)
+        result = op.forward_op(*tensors, *args[4:]).unflatten(0, leading)
         return result[..., 0] if is_vector else result, 0
 
     def batched_backward(self, size: int, in_dims: Sequence[Any], args: Sequence[Any]) -> Any:
@@ -102,7 +103,7 @@ class Primitive(FourierOperator):
             ),
             strict=True,
         )
-        if self._has_no_twin(given, dims):
+        if self._cannot_be_groups(given, dims):
             return super().batched_backward(size, in_dims, args)
         is_vector = self._is_vector(given[3], dims[3])
         x, freq, scale, further = self._batch_first(given[:4], dims, is_vector)
@@ -113,9 +114,10 @@ class Primitive(FourierOperator):
         grad = grad[..., None] if is_vector else grad
         if all(dim is None for dim in dims):  # No gradient is wanted.
             return (None,) * 4, (None,) * 4
-        leading, tensors = flattened(self.grouped, shaped)
+        op, leading, tensors = self._unbatched(shaped, dims)
         needed = [wanted[0] or wanted[2], wanted[1], False, wanted[3]]
-        found = self.grouped.backward_op(grad.flatten(0, -3), *tensors, *given[4:], needed, backend)
+        grad = grad.flatten(0, len(leading) - 1)
+        found = op.backward_op(grad, *tensors, *given[4:], needed, backend)
         grads = [g if g is None else g.unflatten(0, leading) for g in found]
         if dims[2] is not None and (scaled := grads[0]) is not None:
             grads[0] = scaled * scale.unsqueeze(-2) if wanted[0] else None
@@ -126,7 +128,14 @@ class Primitive(FourierOperator):
         ]
         return tuple(results), tuple(None if g is None else 0 for g in results)
 
-    def _has_no_twin(self, tensors: Sequence[Any], in_dims: Sequence[Any]) -> bool:
+    def _unbatched(self, tensors: list[Any], in_dims: Sequence[Any]) -> tuple[Any, Shape, Any]:
+        """The whole batch's operator, the dimensions that it takes as one, and its tensors."""
+        if self.rowwise and not self.takes_groups and in_dims[1] is in_dims[3] is None:
+            x, *shared = tensors  # The examples are further rows, and need no copies of a weight.
+            return self, tuple(x.shape[:2]), [x.flatten(0, 1), *shared]
+        return self.grouped, *flattened(self.grouped, tensors)
+
+    def _cannot_be_groups(self, tensors: Sequence[Any], in_dims: Sequence[Any]) -> bool:
         """Only dense frequencies can differ between groups, and offsets go with them."""
         is_table = tensors[1].ndim - (in_dims[1] is not None) == 1
         has_offsets = self.names[3] == "offsets" and in_dims[3] is not None

@@ -44,10 +44,17 @@ class _Sum(Primitive):
 
     keeps = follows_autocast = True
 
+    def _rank(self, trailing: Shape) -> Shape:
+        """Groups have no vectors, since those would pass for one matrix."""
+        return column_count(trailing) or ((1,) if self.takes_groups else ())
+
     def holds_phases(self, inputs: Sequence[Any], tangents: Results) -> bool:
         _, x, freq, _, further = inputs
-        rank = _columns(further).shape[-1]
-        return freq.ndim == 1 or (rank > 1 and rank * x.shape[-1] > _MOST_TANGENT_COLUMNS)
+        rank, (rows, dims) = _columns(further).shape[-1], x.shape[-2:]
+        # Each group would have 2D × k·d weights of its own, against N × 2D features.
+        if freq.ndim == 1 or (self.takes_groups and rank * dims > rows):
+            return True
+        return rank > 1 and rank * dims > _MOST_TANGENT_COLUMNS
 
     def slope(
         self, backend: str, grad: Tensor, p: Projection, further: Any, tangents: Results
@@ -108,7 +115,7 @@ class _FeatureDot(_Sum):
         return [*grads[:3], _like(weight, grads[3])]
 
     def further_shapes(self, rows: Shape, count: int, weight: Shape) -> Sequence[Any]:
-        k = column_count(weight[1:])
+        k = self._rank(weight[1:])
         return (2 * count, *k), k
 
 
@@ -159,7 +166,7 @@ class _FeatureSum(_Sum):
         return [*grads[:3], _like(values, grads[4])]
 
     def further_shapes(self, rows: Shape, count: int, values: Shape) -> Sequence[Any]:
-        k = column_count(values[len(rows) :])
+        k = self._rank(values[len(rows) :])
         return (*rows, *k), (2 * count, *k)
 
 

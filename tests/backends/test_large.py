@@ -60,6 +60,51 @@ def test_scratch_memory_is_far_below_a_feature_matrix(case, backend, rows):
     assert_peak_below(peak, 128)  # against 512 MiB and more
 
 
+def _learned(*shape):
+    return torch.randn(shape, requires_grad=True)
+
+
+def _gradient(result, leaf, **options):
+    return torch.autograd.grad(result.sum(), leaf, **options)[0]
+
+
+def _shared_frequencies(*shape):
+    freq = _learned(2048, 784)
+    return _gradient(F.mean_embedding(torch.randn(shape), freq, 0.05, dim=-2), freq)
+
+
+def _many_weights():
+    x, weight = torch.randn(128, 4, 8), torch.ones(128, 2048, 100, requires_grad=True)
+    return weight, _gradient(F.feature_dot(x, torch.randn(1024, 8), 1.0, weight), weight)
+
+
+def _gradient_penalty():
+    x = _learned(256, 4, 256)
+    means = F.mean_embedding(x, torch.randn(512, 256), 0.1, dim=-2)
+    return _gradient(_gradient(means.square(), x, create_graph=True).square(), x)
+
+
+def _per_example_gradients():
+    layer = genfast.nn.FourierLinear(genfast.nn.FourierFeatures(2, 2048), 10)
+    return torch.vmap(torch.func.grad(lambda x: layer(x).sin().sum()))(torch.randn(2048, 2))
+
+
+_WITH_GROUPS = {
+    "large groups": lambda: [_shared_frequencies(16, 64, 784)],
+    "small groups": lambda: [_shared_frequencies(256, 4, 784)],
+    "many weights": lambda: list(_many_weights()),
+    "gradient penalty": lambda: [_gradient_penalty()],
+    "vmap": lambda: [_per_example_gradients()],
+}
+
+
+@pytest.mark.parametrize("name", _WITH_GROUPS)
+def test_scratch_memory_grows_with_neither_groups_nor_threads(name):
+    torch.set_num_threads(16)
+    _WITH_GROUPS[name]()
+    assert_peak_below(peak_bytes(_WITH_GROUPS[name]), 96)
+
+
 @each_backend
 @pytest.mark.own_process
 def test_a_gram_matrix_needs_little_scratch_memory(backend):

@@ -67,6 +67,18 @@ def test_without_dim_all_rows_are_one_sample():
     )
 
 
+def test_custom_ops_refuse_what_a_kernel_would_misread():
+    ops, x, scale = torch.ops.genfast, _normal(2, 5, 3), _normal(3)
+    for op, vectors in (
+        (ops.grouped_feature_dot, _normal(2, 8)),
+        (ops.grouped_feature_sum, x[..., 0]),
+    ):
+        with pytest.raises(RuntimeError, match="must have shape"):
+            op(x, FREQ, scale, vectors, [False] * 4, "cpu")
+    with pytest.raises(ValueError, match="harmonics must be"):
+        ops.harmonic_means_backward(_normal(2, 8, 0), x, FREQ, scale, 0, [True] * 3, "cpu")
+
+
 @pytest.mark.parametrize("dim", [-1, 2, 3, -4, (), (0, -3), 1.0, "rows"], ids=str)
 def test_a_wrong_dim_is_named(dim):
     with pytest.raises((ValueError, TypeError), match="dim must"):

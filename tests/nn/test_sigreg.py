@@ -260,3 +260,16 @@ def _on_two_ranks(rank):
 @pytest.mark.slow
 def test_ranks_give_the_gradients_of_the_whole_batch(tmp_path):
     on_ranks(_on_two_ranks, 2, tmp_path)
+
+
+def test_calls_that_a_checkpoint_cannot_tell_apart_are_refused():
+    layer, z = SIGReg(8, seed=0), torch.randn(9, 3, requires_grad=True)
+
+    def loss():
+        torch.manual_seed(0)
+        return checkpoint(layer, z, use_reentrant=False)
+
+    for _ in range(2):
+        loss().backward()
+    with pytest.raises(RuntimeError, match="seeded anew"):
+        (loss() + loss()).backward()

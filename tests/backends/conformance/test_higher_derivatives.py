@@ -9,7 +9,7 @@ from genfast import HadamardFrequencies
 from genfast import functional as F
 from genfast.backends import BACKENDS
 from tests.support.accuracy import assert_accurate
-from tests.support.formulas import dense, each_case, make_inputs
+from tests.support.formulas import dense, each_case, fourier_features, make_inputs
 from tests.support.groups import GroupedCase, each_grouped_case, make_groups
 
 
@@ -94,3 +94,14 @@ def test_a_laplacian_is_made_of_sums_alone(target, device, monkeypatch):
     close = {"rtol": 1e-4, "atol": 1e-4}
     torch.testing.assert_close(laplacian, F.feature_dot(x, freq, 1.0, factors * weight), **close)
     torch.testing.assert_close(grad, 60 * factors * F.mean_embedding(x, freq, 1.0), **close)
+
+
+@pytest.mark.parametrize("half", [0, 1])
+def test_small_phases_keep_their_digits(half, device):
+    def of_half(function):
+        return lambda x, freq: function(x, freq, 1e-4).chunk(2, 1)[half]
+
+    case = GroupedCase(of_half(F.fourier_features), of_half(fourier_features), {})
+    inputs = {"x": torch.randn(9, 2, device=device), "freq": torch.randn(30, 2, device=device)}
+    for wanted in ["x"], ["x", "freq"]:
+        assert_accurate(_differentiated(case, ["x"]), inputs, wanted)
