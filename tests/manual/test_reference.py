@@ -68,7 +68,7 @@ def test_every_setting_of_gen_is_in_the_guide():
 
 def test_every_environment_variable_is_in_the_reference():
     source = "".join(path.read_text("utf-8") for path in ROOT.glob("genfast/**/*.py"))
-    read = set(re.findall(r'environ\W+(?:get\W+)?(GENFAST_\w+)"', source))
+    read = set(re.findall(r'(?:environ|getenv)\W+(?:get\W+)?(GENFAST_\w+)"', source))
     assert read == listed(page("reference/environment"))
 
 
