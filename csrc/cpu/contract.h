@@ -23,6 +23,7 @@ void contract(const Projection<T>& p, const Contraction<T>& c, const ProjectionG
   sweep.lane_grad = grads.scaled_rows();
   sweep.stream_grad = grads.freq();
   const bool fills = c.phases && !c.phases_are_filled;
+  sweep.recalls_all = c.phases_are_filled && kept.rows() >= p.rows;
   // Rows of weight zero, such as those inside the ball under a hinge, cost nothing. Those that
   // hold NaN or inf stay in, since they must still spoil the sums.
   const PickedRows<T> picked(sweep, [&](Index i) {

@@ -31,6 +31,8 @@ class KeptPhases {
     return kScratchBytes / Index(frequencies * kPanel<T> * sizeof(T)) * kPanel<T>;
   }
 
+  Index rows() const { return rows_; }
+
   // For a tile of unpicked rows.
   Phases<T> project(Worker<T>& worker, const Tile& tile) const {
     if (tile.lanes.end > rows_) return worker.project(tile, worker.cos(tile));

@@ -18,8 +18,9 @@ constexpr Index kBlockRows = 48;
 
 // A worker's panels and lane totals, which it revisits for every block, should stay in L2.
 constexpr Index kStripeBytes = 512 << 10;
-// Hadamard frequencies revisit them only once in many blocks, so L3 will do.
-constexpr Index kHadamardStripeBytes = 1 << 20;
+// Hadamard frequencies revisit them only once in many blocks, so L3 will do. Rounded products gain
+// more by rounding each block for several panels.
+constexpr Index kLargeStripeBytes = 1 << 20;
 constexpr Index kMostStripePanels = 32;
 
 // Up to this depth a product is too short to be worth a pass of its own.
@@ -45,6 +46,9 @@ struct Sweep {
   Index bundle = 0;
   // Whether `rank` counts multiples of the phases, each with one column of weights.
   bool harmonics = false;
+
+  // Whether all phases were kept, so that only `stream_grad` would read the lane rows.
+  bool recalls_all = false;
 
   // If set, each worker takes so many stream rows whenever it is free, and sees them with all lane
   // rows. Nothing may be summed, since which worker gets a row is left to chance.
@@ -124,10 +128,13 @@ class Worker {
     lanes_ = lanes;
     if (lanes.size() == 0) return;
     const bool reads_whole_panels = is_bounded() || is_hadamard() || sweep_->rounds();
-    if (sweep_->packs_lanes()) packed_.pack(sweep_->lanes, lanes, reads_whole_panels);
-    if_rounded([&](auto& products) { products.take_lanes(packed_, lanes.size()); });
+    const bool reads_lanes = !sweep_->recalls_all || sweep_->stream_grad;
+    if (reads_lanes && sweep_->packs_lanes())
+      packed_.pack(sweep_->lanes, lanes, reads_whole_panels);
+    if (reads_lanes)
+      if_rounded([&](auto& products) { products.take_lanes(packed_, lanes.size()); });
     if (sweep_->lane_weights.data) lane_weights.pack(sweep_->lane_weights, lanes);
-    if (is_bounded()) {
+    if (reads_lanes && is_bounded()) {
       lane_reach_ = depth() * largest_magnitude(packed_.panel(0), panels() * depth() * kPanel<T>);
     }
     lane_sums.start();
@@ -329,8 +336,9 @@ Grid plan_grid(const Sweep<T>& sweep) {
   const Index packed = sweep.rounds() ? depth / 2 : depth * sweep.packs_lanes();
   const Index panel_bytes =
       (packed + depth * bool(sweep.lane_grad) + 2 * sweep.rank + hadamard) * kPanel<T> * sizeof(T);
-  const Index panels = min(min(kMostStripePanels, ceil_div(all_panels, lane_groups)),
-                           max(1, (hadamard ? kHadamardStripeBytes : kStripeBytes) / panel_bytes));
+  const Index panels =
+      min(min(kMostStripePanels, ceil_div(all_panels, lane_groups)),
+          max(1, (hadamard || sweep.rounds() ? kLargeStripeBytes : kStripeBytes) / panel_bytes));
   return {lane_groups, stream_groups, panels,
           sweep.whole_blocks ? hadamard : min(kBlockRows, sweep.stream.count)};
 }

@@ -147,9 +147,12 @@ def contract_in_blocks(
     most = phases(x.device)
     is_one_block, sums, dots = rows * count <= most, None, None
     operands = backend.half if backend.half and rows >= MANY_ROWS else x.dtype
-    if operands is not x.dtype:
-        weight, row_weight = (t if t is None else t.to(operands) for t in (weight, row_weight))
     is_forward, room = weight is None or row_weight is None, _KEPT_BYTES
+    if operands is not x.dtype:
+        weight = kept.pop("weight", weight) if kept else weight
+        weight, row_weight = (t if t is None else t.to(operands) for t in (weight, row_weight))
+        if is_forward and kept is not None and weight is not None and weight.nbytes <= room // 2:
+            kept["weight"], room = weight, room - weight.nbytes
     if wanted[4]:
         dots = x.new_empty(rows, rank)
         if is_one_block and row_weight is None:

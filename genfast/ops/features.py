@@ -40,6 +40,13 @@ def _row_chunks(p: Projection, width: int) -> Iterator[tuple[slice, Projection]]
         yield rows, Projection(p.x[..., rows, :].contiguous(), p.freq, p.scale)
 
 
+def _tangent_of_phases(p: Projection, tangents: Results) -> Tensor:
+    terms = [from_stored(f, p.x.shape[-1]).project(x) for x, f in phase_tangents(p, tangents)]
+    if tangents[3] is not None:
+        terms.append(tangents[3].unsqueeze(-2))
+    return sum(terms[1:], terms[0])
+
+
 class _FeatureMatrix(Primitive):
     further = (Argument("offsets", "one entry for each row of freq", is_optional=True, dims=1),)
     options, rowwise, takes_dtype, follows_autocast = ("ScalarType dtype",), True, True, True
@@ -118,14 +125,28 @@ class _FeatureMatrix(Primitive):
         with without_autocast(p.x.device):
             return [((grad * slopes) @ freq).sum_to_size(p.x.shape), None, None, None]
 
+    def second_gradients(
+        self, inputs: Sequence[Any], settings: Settings, tangents: Results, wanted: Sequence[bool]
+    ) -> Gradients:
+        """A network's last pass needs only the features' own tangent, and no graph of it."""
+        is_plain = not (torch.is_grad_enabled() or modes.in_func_transform())
+        if not is_plain or any(wanted[1:]) or inputs[4] is not None:
+            return super().second_gradients(inputs, settings, tangents, wanted)
+        p, out = Projection(*inputs[1:4]), inputs[0].new_empty(inputs[0].shape)
+        for rows, chunk in _row_chunks(p, 4 * out.shape[-1]):
+            of_x = tangents[0] if tangents[0] is None else tangents[0][..., rows, :]
+            with without_autocast(p.x.device):
+                tangent = _tangent_of_phases(chunk, [of_x, *tangents[1:]])
+            cos, sin = self.recorded([*chunk, None], [p.x.dtype], settings[-1])[0].chunk(2, -1)
+            on_cos, on_sin = out[..., rows, :].chunk(2, -1)
+            torch.mul(cos, tangent, out=on_sin)
+            torch.mul(sin, tangent.neg_(), out=on_cos)
+        return [out, None, None, None, None]
+
     def slope(
         self, backend: str, grad: Tensor, p: Projection, further: Any, tangents: Results
     ) -> Tensor:
-        dims = p.x.shape[-1]
-        terms = [from_stored(freq, dims).project(x) for x, freq in phase_tangents(p, tangents)]
-        if tangents[3] is not None:
-            terms.append(tangents[3].unsqueeze(-2))
-        tangent = sum(terms[1:], terms[0])
+        tangent = _tangent_of_phases(p, tangents)
         if further is not None:
             return self.paired(backend, grad * tangent, *p, further + math.pi / 2)
         on_cos, on_sin = grad.chunk(2, -1)

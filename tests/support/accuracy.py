@@ -30,9 +30,12 @@ def error(value, exact):
     return distance and distance / max(exact.norm().item(), 1e-300)
 
 
-def assert_accurate(case, inputs, wanted=None):
+def assert_accurate(case, inputs, wanted=None, *, few=0):
     """Error against float64 is at most twice plain PyTorch's in the same precision, plus 1e-6.
-    In float64, plain PyTorch is the oracle itself, and the limit is 1e-11."""
+    In float64, plain PyTorch is the oracle itself, and the limit is 1e-11.
+
+    A result of at most `few` numbers may instead meet the rule over several draws of rounding.
+    """
     ours = evaluate(case.ours, inputs, wanted)
     exact = evaluate(case.plain, inputs, wanted, torch.float64)
     in_float64 = inputs["x"].dtype == torch.float64
@@ -41,7 +44,7 @@ def assert_accurate(case, inputs, wanted=None):
         assert (value.shape, value.dtype) == (theirs[key].shape, theirs[key].dtype), key
         found = error(value, exact[key])
         allowed = 1e-11 if in_float64 else _allowance(error(theirs[key], exact[key]))
-        if value.is_cuda and value.numel() == 1 and not in_float64 and found > allowed:
+        if value.numel() <= max(few, value.is_cuda) and not in_float64 and found > allowed:
             found, plain_error = _errors_over_draws(case, inputs, wanted, key)
             allowed = _allowance(plain_error)
         assert found <= allowed, key

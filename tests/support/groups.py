@@ -1,5 +1,6 @@
 """The operations on groups as formulas in plain PyTorch, and their cases with seeded inputs."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +11,12 @@ import torch
 from genfast import functional as F
 from genfast.functional._harmonics import HARMONIC_MEANS
 
+from . import accuracy
+
 HARMONICS = 5
+
+# The gradient of `scale` is a few sums whose terms cancel, so plain PyTorch can be exact by luck.
+assert_accurate = functools.partial(accuracy.assert_accurate, few=8)
 
 
 def features(x, freq, scale):

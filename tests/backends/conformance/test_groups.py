@@ -8,8 +8,8 @@ from genfast import HadamardFrequencies
 from genfast import functional as F
 from genfast.backends import BACKENDS
 from tests.support import formulas
-from tests.support.accuracy import assert_accurate, evaluate
-from tests.support.groups import CASES, each_grouped_case, make_groups
+from tests.support.accuracy import evaluate
+from tests.support.groups import CASES, assert_accurate, each_grouped_case, make_groups
 
 # G, N, d and D: on both sides of a vector's lanes, a panel's rows and a block's frequencies.
 SIZES = [(1, 2, 1, 1), (3, 70, 5, 67), (19, 7, 3, 50), (9, 16, 49, 97)]

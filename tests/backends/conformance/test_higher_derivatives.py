@@ -8,9 +8,14 @@ import torch
 from genfast import HadamardFrequencies
 from genfast import functional as F
 from genfast.backends import BACKENDS
-from tests.support.accuracy import assert_accurate
 from tests.support.formulas import dense, each_case, fourier_features, make_inputs
-from tests.support.groups import GroupedCase, each_grouped_case, make_groups
+from tests.support.groups import (
+    GroupedCase,
+    assert_accurate,
+    each_grouped_case,
+    features,
+    make_groups,
+)
 
 
 def _with_gradients(function, names):
@@ -105,3 +110,22 @@ def test_small_phases_keep_their_digits(half, device):
     inputs = {"x": torch.randn(9, 2, device=device), "freq": torch.randn(30, 2, device=device)}
     for wanted in ["x"], ["x", "freq"]:
         assert_accurate(_differentiated(case, ["x"]), inputs, wanted)
+
+
+@pytest.mark.parametrize("first", [["x"], ["x", "freq", "scale"]], ids=str)
+@pytest.mark.parametrize("freq", ["freq", "freqs"])
+def test_the_gradient_of_a_later_layer_alone(first, freq, device, monkeypatch):
+    monkeypatch.setattr("genfast.ops.features._MOST_UNFUSED", 0)
+    monkeypatch.setattr("genfast.ops.features._CHUNK_ELEMENTS", 900)
+    pool = make_groups(2, 11, 3, 13, device=device)
+    given = {"freq": pool[freq], "scale": pool["scale"]}
+
+    def with_layer(function):
+        def run(x, weight):
+            leaves = {k: t.detach().to(x).requires_grad_() for k, t in (given | {"x": x}).items()}
+            return _with_gradients(lambda **each: function(**each) @ weight, first)(**leaves)
+
+        return run
+
+    case = GroupedCase(with_layer(F.fourier_features), with_layer(features), {})
+    assert_accurate(case, {"x": pool["x"], "weight": pool["weight_3"][0]}, ["weight"])
