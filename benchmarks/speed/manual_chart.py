@@ -20,7 +20,7 @@ WORK = {
     "`fourier_features`, 4096 × 32, D = 4096": ("Feature matrix", "4096 × 32, D = 4096"),
     "`sign_projection`, 65536 × 16, 1024 planes, packed": ("Packed signs*", "65536 × 16, D = 1024"),
     "`sign_projection`, 2000 × 3072, 1000 planes, packed": ("", "2000 × 3072, D = 1000"),
-    "`FourierLinear`, 1 × 700, D = 2000, 900 outputs": ("Layer, one row*", "1 × 700, D = 2000"),
+    "`FourierLinear`, 128 × 700, D = 2000, 900 outputs": ("Wide layer*", "128 × 700, D = 2000"),
 }
 _BASELINES = {
     "vs fastest PyTorch": ("against the fastest PyTorch that we could write", "#14508c"),

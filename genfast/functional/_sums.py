@@ -17,7 +17,8 @@ from genfast.ops.operator import Argument, Results
 from genfast.ops.promotion import not_a_tensor, promoted, rounded
 from genfast.ops.shapes import Shape, require_shape
 from genfast.ops.sums import FEATURE_DOT, FEATURE_SUM, column_count
-from genfast.ops.weights import checked_total
+
+from ._weights import checked_total
 
 
 def feature_dot(x: Tensor, freq: Frequencies, scale: Tensor | float, weight: Tensor) -> Tensor:

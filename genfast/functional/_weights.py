@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import modes
-from .library import define
+from genfast.ops import modes
+from genfast.ops.library import define
 
 
 def checked_total(weights: Tensor, given: torch.dtype) -> Tensor:
