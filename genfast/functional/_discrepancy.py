@@ -10,14 +10,13 @@ from genfast.backends.loss import MatchingTerm, own_variance
 from genfast.backends.protocol import SUMS, Backend, Gradients, Projection, Wanted
 from genfast.frequencies import Frequencies, as_matrix
 from genfast.ops.composite import Composite
-from genfast.ops.groups import Dim, broadcast, in_groups
+from genfast.ops.groups import Dim, broadcast, in_groups, is_batch
 from genfast.ops.operator import Argument, Results
 from genfast.ops.promotion import promoted, rounded
 from genfast.ops.shapes import Shape, require_shape, require_width
+from genfast.ops.sums import PER_FEATURE
 
-from ._sums import in_rows, is_batch, mean_of_rows
-
-_PER_FEATURE = "two entries for each row of freq"
+from ._sums import in_rows, mean_of_rows
 
 
 def mmd_loss(
@@ -80,7 +79,7 @@ def matching_loss(
     x = _sample("x", x, freq, dim, unbiased)
     matrix = as_matrix(freq, may_be_batch=True)
     groups = () if dim is None else target.shape[:-1]
-    require_shape("target", target.shape, (*groups, 2 * matrix.count), _PER_FEATURE)
+    require_shape("target", target.shape, (*groups, 2 * matrix.count), PER_FEATURE)
     broadcast({"x": x.shape[:-2], "freq": matrix.stored.shape[:-2], "target": groups})
     loss = _matching(x, freq, scale, MatchingTerm(target, bool(unbiased)), dtype)
     return rounded(loss.squeeze(-1), dtype)
@@ -115,7 +114,7 @@ def _matching(x: Tensor, freq: Any, scale: Any, term: MatchingTerm, dtype: torch
 
 class _MatchingLoss(Composite):
     name, takes_groups, precomputes = "matching_loss", True, True
-    further = (Argument("target", _PER_FEATURE, dims=1),)
+    further = (Argument("target", PER_FEATURE, dims=1),)
     options = ("bool unbiased",)
 
     def plan_traced(self, args: Sequence[Any]) -> Any:

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from genfast.frequencies import Frequencies
 from genfast.ops.features import FEATURES, WAVES
-from genfast.ops.groups import in_groups
+from genfast.ops.groups import in_groups, is_batch
 from genfast.ops.primitive import Primitive
 from genfast.ops.promotion import not_a_tensor
 
@@ -24,7 +24,7 @@ def fourier_features(
         tensor([[1., 0.]])
     """
     op = FEATURES if normalize else WAVES
-    if isinstance(freq, Tensor) and freq.ndim > 2:
+    if is_batch(freq):
         return _of_batch(op, x, freq, scale, None)
     return op(x, freq, scale, None)
 
@@ -45,7 +45,7 @@ def cosine_features(
     if offsets is None:
         raise not_a_tensor("offsets", offsets)
     op = FEATURES if normalize else WAVES
-    if isinstance(freq, Tensor) and freq.ndim > 2:
+    if is_batch(freq):
         return _of_batch(op, x, freq, scale, offsets)
     return op(x, freq, scale, offsets)
 

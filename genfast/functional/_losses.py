@@ -15,11 +15,10 @@ from genfast.ops.composite import Composite
 from genfast.ops.operator import Argument, Results
 from genfast.ops.promotion import not_a_tensor, promoted, rounded
 from genfast.ops.shapes import Shape, require_shape
+from genfast.ops.sums import PER_FEATURE
 
 from ._discrepancy import require_two_rows
 from ._sums import count_rows
-
-_PER_FEATURE = "two entries for each row of freq"
 
 
 def ball_distance_sq(x: Tensor, freq: Frequencies, scale: Tensor | float, center: Tensor) -> Tensor:
@@ -136,7 +135,7 @@ def generator_loss(
 
 
 class _BallDistanceSq(Composite):
-    name, further, rowwise = "ball_distance_sq", (Argument("center", _PER_FEATURE),), True
+    name, further, rowwise = "ball_distance_sq", (Argument("center", PER_FEATURE),), True
 
     def forward(self, backend: Backend, p: Projection, wanted: Wanted, center: Tensor) -> Results:
         return [backend.ball_distance_sq(p, center)]
@@ -157,9 +156,9 @@ class _EnclosingLoss(Composite):
 
     name, results, precomputes = "enclosing_loss", 3, True
     further = (
-        Argument("center", _PER_FEATURE),
+        Argument("center", PER_FEATURE),
         Argument("radius_sq", "or be one number"),
-        Argument("target", _PER_FEATURE, is_optional=True),
+        Argument("target", PER_FEATURE, is_optional=True),
     )
     options = ("float hinge_weight", "bool mean", "bool unbiased")
 

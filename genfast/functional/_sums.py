@@ -12,7 +12,7 @@ from genfast.backends.blocks import contract_cosines, cosine_factors
 from genfast.backends.protocol import DOTS, Backend, Gradients, Projection, Wanted
 from genfast.frequencies import Frequencies
 from genfast.ops.composite import Composite
-from genfast.ops.groups import Dim, in_groups, with_rows_last
+from genfast.ops.groups import Dim, in_groups, is_batch, with_rows_last
 from genfast.ops.operator import Argument, Results
 from genfast.ops.promotion import not_a_tensor, promoted, rounded
 from genfast.ops.shapes import Shape, require_shape
@@ -108,10 +108,6 @@ def mean_embedding(
     x, values = in_rows("x", x, dim), in_rows("weights", values[..., None], dim)
     total = checked_total(values, weights.dtype)
     return rounded(_sums(x, freq, scale, values, dtype) / total, dtype)
-
-
-def is_batch(matrices: object) -> bool:
-    return isinstance(matrices, Tensor) and matrices.ndim > 2
 
 
 def count_rows(x: Tensor) -> int:

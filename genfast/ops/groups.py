@@ -11,10 +11,13 @@ from torch import Tensor
 from genfast._utils.tensors import require_storage
 
 from .operator import Operator
-from .promotion import not_a_tensor
 from .shapes import Shape, differ
 
 Dim = int | tuple[int, ...]
+
+
+def is_batch(matrices: object) -> bool:
+    return isinstance(matrices, Tensor) and matrices.ndim > 2
 
 
 def in_groups(op: Operator, *args: Any, **keywords: Any) -> Tensor:
@@ -59,11 +62,9 @@ def broadcast(leading: dict[str, Shape]) -> Shape:
         raise ValueError(f"the leading dimensions do not broadcast: {found}") from None
 
 
-def with_rows_last(name: str, x: Any, dim: Dim, *per_row: Tensor) -> list[Tensor]:
+def with_rows_last(name: str, x: Tensor, dim: Dim, *per_row: Tensor) -> list[Tensor]:
     """x as (..., N, d), whose rows are those along `dim`; and likewise tensors (..., k) that have
     an entry for each of its rows."""
-    if not isinstance(x, Tensor):
-        raise not_a_tensor(name, x)
     dims = list(dim) if isinstance(dim, (tuple, list)) else [dim]
     if not all(isinstance(each, numbers.Integral) for each in dims):
         raise TypeError(f"dim must be an integer or a tuple of them, not {dim!r}")

@@ -44,7 +44,7 @@ class Primitive(FourierOperator):
     ) -> Tensor:
         """The derivative of Σ grad ⊙ result along the tensors' tangents, as a sum of `paired`."""
 
-    def holds_phases(self, inputs: Sequence[Any], tangents: Results) -> bool:
+    def holds_phases(self, p: Projection, further: Any) -> bool:
         """Whether `slope` needs a number for each phase."""
         return True
 
@@ -65,7 +65,7 @@ class Primitive(FourierOperator):
 
         p = Projection(*inputs[1:4])
         height = max(1, BLOCK_PHASES // (p.frequencies * max(1, math.prod(p.groups))))
-        if p.x.shape[-2] <= height or not self.holds_phases(inputs, tangents):
+        if p.x.shape[-2] <= height or not self.holds_phases(p, inputs[4]):
             return of_rows(inputs, tangents)
         dim = -2 if self.takes_groups else 0
         per_row = [self.rowwise, *(each.is_per_row for each in self.arguments)]
@@ -105,6 +105,8 @@ class Primitive(FourierOperator):
         )
         if self._cannot_be_groups(given, dims):
             return super().batched_backward(size, in_dims, args)
+        if all(dim is None for dim in dims):  # No gradient is wanted.
+            return (None,) * 4, (None,) * 4
         is_vector = self._is_vector(given[3], dims[3])
         x, freq, scale, further = self._batch_first(given[:4], dims, is_vector)
         shaped = [x, freq, scale, further]
@@ -112,8 +114,6 @@ class Primitive(FourierOperator):
             shaped[0], shaped[2] = x * scale.unsqueeze(-2), scale.new_ones(scale.shape[-1])
         grad = grad.expand(size, *grad.shape) if in_dims[0] is None else grad.movedim(in_dims[0], 0)
         grad = grad[..., None] if is_vector else grad
-        if all(dim is None for dim in dims):  # No gradient is wanted.
-            return (None,) * 4, (None,) * 4
         op, leading, tensors = self._unbatched(shaped, dims)
         needed = [wanted[0] or wanted[2], wanted[1], False, wanted[3]]
         grad = grad.flatten(0, len(leading) - 1)

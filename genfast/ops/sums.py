@@ -16,6 +16,7 @@ from .operator import Argument, Results
 from .primitive import Primitive, phase_tangents
 from .shapes import Shape
 
+PER_FEATURE = "two entries for each row of freq"
 _OR_COLUMNS = "or that shape and a last dimension of k ≥ 1"
 # A tangent of x turns k columns of weights into k·d. Beyond this, blocks of features are faster.
 _MOST_TANGENT_COLUMNS = 128
@@ -48,11 +49,10 @@ class _Sum(Primitive):
         """Groups have no vectors, since those would pass for one matrix."""
         return column_count(trailing) or ((1,) if self.takes_groups else ())
 
-    def holds_phases(self, inputs: Sequence[Any], tangents: Results) -> bool:
-        _, x, freq, _, further = inputs
-        rank, (rows, dims) = _columns(further).shape[-1], x.shape[-2:]
+    def holds_phases(self, p: Projection, further: Any) -> bool:
+        rank, (rows, dims) = _columns(further).shape[-1], p.x.shape[-2:]
         # Each group would have 2D × k·d weights of its own, against N × 2D features.
-        if freq.ndim == 1 or (self.takes_groups and rank * dims > rows):
+        if p.freq.ndim == 1 or (self.takes_groups and rank * dims > rows):
             return True
         return rank > 1 and rank * dims > _MOST_TANGENT_COLUMNS
 
@@ -64,7 +64,7 @@ class _Sum(Primitive):
         u, w = [_columns(grad), _columns(further)][::order]
         terms = [] if tangents[3] is None else [[_columns(grad), _columns(tangents[3])][::order]]
         total = p.x.new_zeros(())
-        if not self.holds_phases([grad, *p, further], tangents):
+        if not self.holds_phases(p, further):
             # The derivative of a·cos + b·sin by the phase is b·cos - a·sin.
             on_cos, on_sin = w.chunk(2, -2)
             for x, freq in phase_tangents(p, tangents):
@@ -87,7 +87,7 @@ def _outer(a: Tensor, b: Tensor) -> Tensor:
 
 class _FeatureDot(_Sum):
     rowwise, any_strides = True, "weight"
-    further = (Argument("weight", f"two entries for each row of freq, {_OR_COLUMNS}"),)
+    further = (Argument("weight", f"{PER_FEATURE}, {_OR_COLUMNS}"),)
 
     def forward(
         self, backend: Backend, p: Projection, wanted: Wanted, weight: Tensor, kept: Kept = None
