@@ -8,6 +8,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstdlib>
+#include <exception>
 #include <tuple>
 
 #include "cpu/dispatch.h"
@@ -149,6 +150,27 @@ void stop_kernels_on_signals() {
   });
 }
 
+// Calls task(0), ..., task(count - 1) on OpenMP's threads. Torch shares those, and they spin for a
+// while after each of its operators, so a second pool would have to compete with them.
+void run_python_tasks(const py::function& task, int count, [[maybe_unused]] int threads) {
+  std::exception_ptr failure;
+  {
+    const py::gil_scoped_release without_gil;
+#ifdef _OPENMP
+#pragma omp parallel for schedule(static, 1) num_threads(threads)
+#endif
+    for (int t = 0; t < count; ++t) {
+      const py::gil_scoped_acquire with_gil;
+      try {
+        if (!failure) task(t);
+      } catch (const std::exception&) {
+        failure = std::current_exception();
+      }
+    }
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
 // {instruction set: (float32 kernels, float64 kernels)}, slowest first.
 py::dict cpu_kernels() {
   py::dict sets;
@@ -178,6 +200,7 @@ PYBIND11_MODULE(_C, module) {
   genfast::Binding<float>::define(module, "Float32Kernels");
   genfast::Binding<double>::define(module, "Float64Kernels");
   module.def("cpu_kernels", &genfast::cpu_kernels);
+  module.def("run_python_tasks", &genfast::run_python_tasks);
   module.def("signature", [](const pybind11::sequence& values, bool is_recording) {
     return genfast::Torch::loaded->signature(values, is_recording);
   });

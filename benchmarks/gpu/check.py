@@ -97,6 +97,7 @@ def _tests(rehearse: bool, measure: list[str]) -> Iterator[Step]:
         yield Step("replayed fits", [*pytest, "tests/gen/training/test_graphs.py", "-k", "cuda"])
         gp = "tests/sklearn/test_gaussian_process.py"
         yield Step("Gaussian processes", [*pytest, gp, "-k", "gpu"])
+        yield Step("cuFINUFFT", [*pytest, "tests/backends/nufft/test_gpu.py", "-k", "on_a_gpu"])
         yield Step("NCCL", [*pytest, "tests/gen/training/test_nccl.py"])
     yield Step("first use", [*measure, "first_use"])
     # Without the caching allocator, each tensor has bounds of its own.

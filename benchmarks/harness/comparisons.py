@@ -12,7 +12,7 @@ Step = Callable[[], list[Tensor]]
 # A contender's one way to do the work, or its named formulas, of which a trial picks the fastest.
 Steps = dict[str, Step | Mapping[str, Step]]
 
-_TOLERANCE = 1e-4
+TOLERANCE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,9 @@ class Comparison:
         return self.name
 
 
-def agree(found: list[Tensor], exact: list[Tensor]) -> bool:
+def agree(found: list[Tensor], exact: list[Tensor], tolerance: float = TOLERANCE) -> bool:
     return all(
-        a.shape == b.shape and torch.dist(a.detach(), b.detach()) <= _TOLERANCE * b.detach().norm()
+        a.shape == b.shape and torch.dist(a.detach(), b.detach()) <= tolerance * b.detach().norm()
         for a, b in zip(found, exact, strict=True)
     )
 

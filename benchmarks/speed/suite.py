@@ -6,6 +6,7 @@ from benchmarks.harness.comparisons import Comparison
 
 from .drop_in import SMALL_CALLS
 from .estimators import ESTIMATORS
+from .few_columns import FEW_COLUMNS, SWEEP
 from .groups import GROUPS
 from .hadamard import HADAMARD
 from .layers import LAYERS
@@ -27,6 +28,7 @@ class Part(NamedTuple):
 
 PARTS = [
     Part("headline", "The losses", HEADLINE),
+    Part("nufft", "Few columns, by the non-uniform FFT", FEW_COLUMNS),
     Part("small", "Small calls and a wide layer, without gradients", SMALL_CALLS),
     Part("hashing", "Sign projections", SIGNS),
     Part("shapes", "The losses at other shapes", OTHER_SHAPES),
@@ -36,6 +38,7 @@ PARTS = [
     Part("sigreg", "SIGReg", SIGREG),
     Part("autocast", "Under bfloat16 autocast", MIXED_PRECISION),
     Part("poisson", "A training step for Poisson's equation", POISSON),
+    Part("sweep", "The choice between transforms and direct kernels", SWEEP),
     Part("hadamard", "Hadamard frequencies", HADAMARD),
     Part("large", "Large problems", LARGE),
     Part("estimators", "Estimators", ESTIMATORS),

@@ -67,7 +67,9 @@ class Workload:
 class Problem:
     """A workload's seeded inputs."""
 
-    def __init__(self, workload: Workload, device: str = "cpu", is_hadamard: bool = False) -> None:
+    def __init__(
+        self, workload: Workload, device: str = "cpu", is_hadamard: bool = False, freq: Any = None
+    ) -> None:
         self.workload = workload
         rng = torch.Generator().manual_seed(0)
         operation, rows, dims = workload.operation, workload.rows, workload.dims
@@ -77,11 +79,10 @@ class Problem:
             return torch.randn(shape, generator=rng).to(device)
 
         x = normal(rows, dims)
-        freq: Any = (
-            genfast.HadamardFrequencies(dims, count, seed=0).to(device)
-            if is_hadamard
-            else normal(count, dims)
-        )
+        if is_hadamard:
+            freq = genfast.HadamardFrequencies(dims, count, seed=0).to(device)
+        elif freq is None:
+            freq = normal(count, dims)
         scale = ((0.5 + torch.rand(dims, generator=rng)) / dims**0.5).to(device)
         self.inputs: dict[str, Any] = {"x": x, "freq": freq, "scale": scale}
         if operation in (*LOSSES, "ball_distance_sq"):

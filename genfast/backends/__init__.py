@@ -10,19 +10,22 @@ from genfast._utils import environ
 from genfast._utils.precision import HALVES
 
 from .cpu import CPU, CpuBackend
-from .gpu.automatic import AutomaticBackend, preferred
+from .gpu.automatic import preferred
 from .gpu.cuda import CudaBackend
 from .gpu.triton import TritonBackend
+from .nufft.backend import MOST_DIMS, CpuWithFinufft
+from .nufft.gpu import AutomaticWithCufinufft
 from .protocol import Backend
 from .reference import ReferenceBackend
 
 _ON_GPU, _REFERENCE = {"triton": TritonBackend(), "cuda": CudaBackend()}, ReferenceBackend()
-_AUTOMATIC = AutomaticBackend(_ON_GPU, _REFERENCE)
+_AUTOMATIC = AutomaticWithCufinufft(_ON_GPU, _REFERENCE)
 _GPU_TYPE = "cuda"
 # Those that a user can name.
 NAMES = "cpu", "triton", "cuda", "reference"
 BACKENDS: dict[str, Backend] = {
     "cpu": CpuBackend(),
+    "cpu+finufft": CpuWithFinufft(),
     **_ON_GPU,
     "reference": _REFERENCE,
     "automatic": _AUTOMATIC,
@@ -36,8 +39,9 @@ def mixed(name: str, half: torch.dtype) -> str:
 
 def _twins(half: torch.dtype) -> dict[str, Backend]:
     on_gpu = {"triton": TritonBackend(half), "cuda": CudaBackend(half)}
-    automatic = AutomaticBackend(on_gpu, _REFERENCE, half)
-    twins = {"cpu": CpuBackend(half), **on_gpu, "reference": ReferenceBackend()}
+    automatic = AutomaticWithCufinufft(on_gpu, _REFERENCE, half)
+    on_cpu = {"cpu": CpuBackend(half), "cpu+finufft": CpuWithFinufft(half)}
+    twins = {**on_cpu, **on_gpu, "reference": ReferenceBackend()}
     return {mixed(name, half): twin for name, twin in {**twins, "automatic": automatic}.items()}
 
 
@@ -63,8 +67,8 @@ def backend(name: str) -> Iterator[None]:
     """Run this thread's operations on the named back end, overriding GENFAST_BACKEND.
 
     An operation that the back end cannot run raises; it never falls back. Its kernels are not
-    compared with the reference first. A backward pass uses its forward pass's back end, wherever
-    it is called.
+    compared with the reference first, and no non-uniform FFT takes their place. A backward pass
+    uses its forward pass's back end, wherever it is called.
 
     Args:
         name: "cpu", "triton", "cuda" or "reference".
@@ -93,7 +97,9 @@ def choose(device: torch.device, dtype: torch.dtype, dims: int, kind: str = "den
             raise RuntimeError(f"the {name} back end cannot run: {refusal}")
         return name
     if device is CPU or device.type != _GPU_TYPE:
-        return "reference" if BACKENDS["cpu"].refusal(device, dtype, dims, kind) else "cpu"
+        if BACKENDS["cpu"].refusal(device, dtype, dims, kind):
+            return "reference"
+        return "cpu+finufft" if dims <= MOST_DIMS else "cpu"
     for name in preferred(dims):
         if _ON_GPU[name].refusal(device, dtype, dims, kind) is None:
             return "automatic"
@@ -104,7 +110,7 @@ def choose(device: torch.device, dtype: torch.dtype, dims: int, kind: str = "den
 def select(device: torch.device, dtype: torch.dtype, dims: int, kind: str = "dense") -> str:
     """As `choose`, but for a report: on a GPU, the first back end that has failed no trial yet."""
     if (chosen := choose(device, dtype, dims, kind)) != "automatic":
-        return chosen
+        return chosen.partition("+")[0]
     for name in preferred(dims):
         is_refused = _ON_GPU[name].refusal(device, dtype, dims, kind)
         if not (is_refused or _AUTOMATIC.has_failed(name, device)):

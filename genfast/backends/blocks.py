@@ -4,7 +4,8 @@ With many columns of weights the products are most of the work, and torch's libr
 faster than a fused kernel. It also takes a transposed weight, such as a linear layer's, as it is.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -58,17 +59,30 @@ def contract_groups_in_blocks(
     wanted: Wanted,
 ) -> Gradients:
     """A block holds several whole groups, or else a part of one."""
+    # A group's part of the features, of the weights and of the gradients must each fit a block.
+    rank = rank_of(weight, row_weight)
+    sides = sorted([p.x.shape[-2], p.frequencies, max(rank, p.x.shape[-1])])
+    step = max(1, phases(p.x.device) // max(1, sides[1] * sides[2]))
+    method = partial(_contract_one_block if step > 1 else contract_in_blocks, backend)
+    return contract_groups(method, p, weight, row_weight, wanted, step)
+
+
+def contract_groups(
+    method: Callable[..., Gradients],
+    p: Projection,
+    weight: Tensor | None,
+    row_weight: Tensor | None,
+    wanted: Wanted,
+    step: int = 1,
+) -> Gradients:
+    """By a method like `contract`, for `step` groups at a time. One comes without its dimension."""
     (groups,), rows, rank = p.groups, p.x.shape[-2], rank_of(weight, row_weight)
     shapes = *(t.shape for t in p), (groups, 2 * p.frequencies, rank), (groups, rows, rank)
     totals = [p.x.new_zeros(s) if want else None for s, want in zip(shapes, wanted, strict=True)]
-    # A group's part of the features, of the weights and of the gradients must each fit a block.
-    sides = sorted([rows, p.frequencies, max(rank, p.x.shape[-1])])
-    step = max(1, phases(p.x.device) // max(1, sides[1] * sides[2]))
     for first in range(0, groups, step):
         at = slice(first, first + step) if step > 1 else first
         x, freq, scale, w, u = (_of_groups(t, at) for t in (*p, weight, row_weight))
-        method = _contract_one_block if step > 1 else contract_in_blocks
-        parts = method(backend, Projection(x, freq, scale), w, u, wanted)
+        parts = method(Projection(x, freq, scale), w, u, wanted)
         for total, part in zip(totals, parts, strict=False):
             if total is not None:
                 _of_groups(total, at).add_(part)

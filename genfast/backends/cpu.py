@@ -1,6 +1,7 @@
 """The C++ kernels of csrc/cpu."""
 
 import importlib
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -69,6 +70,20 @@ def _kernels(x: Tensor) -> Any:
     """csrc/bindings.cpp has their arguments."""
     prepare_threads()
     return _KERNELS[instruction_set()][x.dtype is torch.float64]
+
+
+def side_by_side(tasks: Sequence[Callable[[], Any]]) -> list[Any]:
+    """Their results, from torch's threads. Within a task, torch's operators use one thread."""
+    if len(tasks) == 1:
+        return [tasks[0]()]
+    results = [None] * len(tasks)
+
+    def run(place: int) -> None:
+        results[place] = tasks[place]()
+
+    prepare_threads()
+    _C.run_python_tasks(run, len(tasks), torch.get_num_threads())
+    return results
 
 
 class CpuBackend(Backend):

@@ -18,7 +18,9 @@ from .protocol import DOTS, SUMS, Backend, Planes, Projection
 from .reference import ReferenceBackend
 
 # Each includes its gradients, so that a backward pass can keep its forward pass's back end.
-Family = Literal["features", "sums", "several sums", "losses", "signs", "matching", "harmonics"]
+Family = Literal[
+    "features", "sums", "several sums", "losses", "signs", "matching", "harmonics", "transforms"
+]
 Groups = Literal["", "small", "large"]
 _WITHOUT_GROUPS: tuple[Family, ...] = "features", "sums", "several sums", "losses", "signs"
 _WITH_GROUPS: tuple[Family, ...] = "features", "sums", "several sums", "matching", "harmonics"
@@ -210,6 +212,13 @@ def _sums(trial: Trial, rng: torch.Generator) -> Iterator[Call]:
             yield "contract", (large, *weights, [rounds, rounds, False, True, True])
 
 
+def _transforms(trial: Trial, rng: torch.Generator) -> Iterator[Call]:
+    """Without large phases, whose grid would not fit in memory."""
+    p = next(_projections(trial, rng))
+    weights = (_normal(rng, count, 2) for count in (2 * p.frequencies, len(p.x)))
+    yield "contract", (p, *weights, [True] * 5)
+
+
 def _matching(trial: Trial, rng: torch.Generator) -> Iterator[Call]:
     for p in _projections(trial, rng):
         if p.x.ndim == 2:
@@ -267,4 +276,5 @@ _CALLS = {
     "signs": _signs,
     "matching": _matching,
     "harmonics": _harmonics,
+    "transforms": _transforms,
 }

@@ -10,8 +10,12 @@ from genfast._utils.matmul import allows_tf32
 from genfast._utils.precision import HALVES
 from genfast._utils.version import __version__
 from genfast.backends import BACKENDS, NAMES, mixed, select, trials
+from genfast.backends.gpu.automatic import fault_of
 from genfast.backends.gpu.backend import GpuBackend
 from genfast.backends.gpu.triton import MOST_HADAMARD_DIMS
+from genfast.backends.nufft.backend import MOST_DIMS
+from genfast.backends.nufft.libraries import Cufinufft, Finufft, installed
+from genfast.backends.nufft.transforms import OneTransform
 
 _WIDTHS = 3, 75
 
@@ -36,11 +40,22 @@ def examine() -> Iterator[tuple[str, bool]]:
         yield f"\nTensors on {device} use the {wide} back end{exception}.", True
         for name in NAMES:
             yield from _check(name, device)
+        yield _check_transforms(device)
         if not BACKENDS["triton"].refusal(device, torch.float32, _WIDTHS[-1], "dense"):
             for half in HALVES:
                 yield from _check("triton", device, half)
     yield "\nForward-mode derivatives, and float64 on a GPU, use the reference.", True
     yield f"So do Hadamard frequencies on a GPU, for d above {MOST_HADAMARD_DIMS}.", True
+
+
+def _check_transforms(device: torch.device) -> tuple[str, bool]:
+    library = Cufinufft() if device.type == "cuda" else Finufft()
+    if device.type not in ("cpu", "cuda") or not installed(library.name):
+        return f"  {library.name}: not available, so few columns use the direct kernels", True
+    every = (trials.Trial("transforms", dims) for dims in range(1, MOST_DIMS + 1))
+    faults = [fault for each in every if (fault := fault_of(OneTransform(library), device, each))]
+    verdict = f"faulty: its transforms {faults[0]}" if faults else "ok"
+    return f"  {library.name}: {verdict}", not faults
 
 
 def _check(

@@ -6,8 +6,16 @@ import signal
 import pytest
 import torch
 
+import genfast
 from genfast import HadamardFrequencies
 from genfast import functional as F
+
+
+@pytest.fixture(autouse=True)
+def _direct_kernels(_clean_state):
+    """Transforms would end these calls in a moment."""
+    with genfast.backend("cpu"):
+        yield
 
 
 @contextlib.contextmanager

@@ -28,7 +28,7 @@ from genfast.backends.reference import ReferenceBackend
 from genfast.backends.trials import Family, Trial, largest_error
 from genfast.frequencies import kind_of
 
-from .backend import GpuBackend, Variant
+from .backend import GpuBackend
 from .kernels import MOST_RANK
 from .probes import warn_once
 from .sweeps import on_device
@@ -129,7 +129,7 @@ class AutomaticBackend(ConvertsHalves, Backend):
 
     def _passes(self, *key: Any) -> bool:
         name, device, family, kind, dtype, variant = key
-        if _is_capturing(device):
+        if is_capturing(device):
             # A trial waits for the device, which a capture forbids.
             warn_once(
                 "genfast cannot check a GPU kernel within the capture of a CUDA graph, so this "
@@ -143,7 +143,7 @@ class AutomaticBackend(ConvertsHalves, Backend):
                 family, variant.dims, kind, dtype, variant.tf32, variant.half, variant.groups
             )
             before = allows_tf32(device)
-            fault = _in_a_thread(lambda: _fault(self._candidates[name], device, trial, variant))
+            fault = fault_of(self._candidates[name].for_trial(variant.packs_freq), device, trial)
             if allows_tf32(device) != before:
                 return False  # Another thread changed the setting, so other code may have run.
             self._verdicts[key] = fault is None
@@ -159,15 +159,15 @@ class AutomaticBackend(ConvertsHalves, Backend):
         return fault is None
 
 
-def _is_capturing(device: torch.device) -> bool:
+def is_capturing(device: torch.device) -> bool:
     with on_device(device):
         return torch.cuda.is_current_stream_capturing()
 
 
-def _in_a_thread(work: Callable[[], str | None]) -> str | None:
+def _in_a_thread(work: Callable[[], float]) -> float:
     """It has none of the caller's modes, transforms, hooks or stream. A pool would refuse the work
     once the main thread has ended."""
-    outcome: Future[str | None] = Future()
+    outcome: Future[float] = Future()
 
     def run() -> None:
         try:
@@ -179,9 +179,9 @@ def _in_a_thread(work: Callable[[], str | None]) -> str | None:
     return outcome.result()
 
 
-def _fault(backend: GpuBackend, device: torch.device, trial: Trial, variant: Variant) -> str | None:
+def fault_of(backend: Backend, device: torch.device, trial: Trial) -> str | None:
     try:
-        error = largest_error(backend.for_trial(variant.packs_freq), device, trial)
+        error = _in_a_thread(lambda: largest_error(backend, device, trial))
     except (torch.OutOfMemoryError, MemoryError):
         raise  # That says nothing of the kernels.
     except Exception as problem:  # It can be anything from the compiler, the linker or the driver.

@@ -21,17 +21,17 @@ def main():
         launched.add((fn.name, str(key)))
         return True  # as if it were compiled
 
-    def passes(backend, device, trial, variant):
+    def passes(backend, device, trial):
         before = set(launched)
         launched.clear()
-        trials.largest_error(backend.for_trial(variant.packs_freq), device, trial)
+        trials.largest_error(backend, device, trial)
         tried.update(launched)
         launched.update(before)
 
     triton.runtime.driver.set_active(resources._CompilingDriver(90))
     triton.knobs.runtime.jit_cache_hook = note
     type(BACKENDS["triton"])._missing, type(BACKENDS["cuda"]).most_dims = lambda *_: None, {}
-    automatic._fault, automatic._is_capturing = passes, lambda device: False
+    automatic.fault_of, automatic.is_capturing = passes, lambda device: False
     sweeps._processors = lambda device: 132
 
     def exercise(*arguments, calls=resources.exercise, name="automatic", **options):
