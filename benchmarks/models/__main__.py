@@ -1,10 +1,11 @@
 import typer
 
 from .classification import classification
+from .kriging import kriging
 from .regression import million, regression
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in regression, million, classification:
+for command in regression, million, kriging, classification:
     app.command()(command)
 
 if __name__ == "__main__":

@@ -24,8 +24,8 @@ _LOGS = {
 
 def migrate(tensors: dict[str, Tensor], about: About, version: int) -> None:
     lacked = (each for each, name in _LACKED.items() if name not in about["settings"])
-    first = min([version, *lacked])
-    about["resolved"] = {"settings": {}, "plan": {}}
+    first = min([version, *lacked]) if version < 7 else version
+    about.setdefault("resolved", {"settings": {}, "plan": {}})
     for step in _STEPS[first - 2 :]:
         step(tensors, about)
 
@@ -65,7 +65,11 @@ def _from_6(tensors: dict[str, Tensor], about: About) -> None:
     resolved.setdefault("earlier_table", 6)
 
 
-_STEPS = _from_2, _from_3, _from_4, _from_5, _from_6
+def _from_7(tensors: dict[str, Tensor], about: About) -> None:
+    """Only pickles changed."""
+
+
+_STEPS = _from_2, _from_3, _from_4, _from_5, _from_6, _from_7
 
 
 def _frequencies(tensors: dict[str, Tensor]) -> int | None:

@@ -29,7 +29,7 @@ _ONE_OCTAVE, _FIRST_OF_OTHER_MIXTURES = [1, 2, 2, 3], 2
 
 def migrate(about: About, version: int) -> None:
     lacked = (each for each, name in _LACKED.items() if about["settings"].get(name) is None)
-    first = min([version, *lacked])
+    first = min([version, *lacked]) if version < 7 else version
     for step in _STEPS[first - 1 :]:
         step(about)
 
@@ -70,7 +70,11 @@ def _from_6(about: About) -> None:
         _add(variable["bins"], gaps=[], clusters=[])
 
 
-_STEPS = _from_1, _from_2, _from_3, _from_4, _from_5, _from_6
+def _from_7(about: About) -> None:
+    """Only pickles changed."""
+
+
+_STEPS = _from_1, _from_2, _from_3, _from_4, _from_5, _from_6, _from_7
 
 
 def _requested(about: About) -> dict[str, Any]:

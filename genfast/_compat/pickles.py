@@ -53,7 +53,13 @@ def _from_6(name: str, state: State) -> State:
     return _GAINED.get(name, {}) | state
 
 
-_STEPS: list[Callable[[str, State], State]] = [_from_6]
+def _from_7(name: str, state: State) -> State:
+    if name.startswith("genfast.sklearn.FourierGP") and (posterior := state.get("_posterior")):
+        state["_posterior"] = posterior | {"kinds": ["features"] * len(posterior["parts"])}
+    return state
+
+
+_STEPS: list[Callable[[str, State], State]] = [_from_6, _from_7]
 
 
 def _gaussian_process(state: State) -> State:

@@ -1,7 +1,7 @@
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 # Of model files, checkpoints and pickles. `_compat` has a migration to it from each earlier one.
-FORMAT_VERSION = 7
+FORMAT_VERSION = 8
 
 
 def require_known_format(what: object, version: int) -> None:

@@ -15,6 +15,7 @@ from .gpu.cuda import CudaBackend
 from .gpu.triton import TritonBackend
 from .nufft.backend import MOST_DIMS, CpuWithFinufft
 from .nufft.gpu import AutomaticWithCufinufft
+from .nufft.libraries import installed
 from .protocol import Backend
 from .reference import ReferenceBackend
 
@@ -105,6 +106,11 @@ def choose(device: torch.device, dtype: torch.dtype, dims: int, kind: str = "den
             return "automatic"
         _ON_GPU[name].warn_if_missing(name, device, dtype, dims, kind)
     return "reference"
+
+
+def has_transforms() -> bool:
+    """Whether large sums over few columns on the CPU would now take a non-uniform FFT."""
+    return choose(CPU, torch.float64, 1) == "cpu+finufft" and bool(installed("finufft"))
 
 
 def select(device: torch.device, dtype: torch.dtype, dims: int, kind: str = "dense") -> str:

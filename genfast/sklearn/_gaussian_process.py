@@ -21,7 +21,6 @@ from genfast._utils.tensors import Device, without_autocast
 from ._gp.calibration import Link
 from ._gp.fit import Fit, FitOptions, fit
 from ._gp.outliers import gross_errors
-from ._gp.posterior import Posterior
 from ._gp.rows import Array, TrainingRows
 from ._gp.targets import Posteriors, groups_of
 from ._guards import (
@@ -101,7 +100,7 @@ class _FourierGP(VersionedPickle, BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
         if posterior := state.get("_posterior"):
-            state["_posterior"] = {"parts": [*map(vars, posterior.parts)], "order": posterior.order}
+            state["_posterior"] = posterior.as_state()
         if link := state.get("_link"):
             state["_link"] = link._asdict()
         return state
@@ -109,8 +108,7 @@ class _FourierGP(VersionedPickle, BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if posterior := vars(self).get("_posterior"):
-            parts = [Posterior(**part) for part in posterior["parts"]]
-            self._posterior = Posteriors(parts, posterior["order"])
+            self._posterior = Posteriors.from_state(posterior)
         if link := vars(self).get("_link"):
             self._link = Link(**link)
 
@@ -146,12 +144,17 @@ class FourierGPRegressor(MultiOutputMixin, RegressorMixin, _FourierGP):
     Gross errors in y, which neither the inputs nor the neighbouring rows explain, are left out. Up
     to eight targets get a model each, and more share one with those of similar noise.
 
+    On up to three columns, as for a map or a time series, it also tries kriging: it learns how
+    rough the target is at each scale, and takes as many frequencies as that needs.
+
     Args:
         n_components: the number of features, rounded up to even. None takes 2,048, or fewer for
-            under 256 rows. Beyond 4,096, conjugate gradients replace the direct solve.
+            under 256 rows, and also allows kriging, which chooses its own number. Beyond 4,096,
+            conjugate gradients replace the direct solve.
         frequency_steps: the most steps that train the frequencies. None chooses up to 10,000 from
             the data's size, and 0 keeps the random frequencies, which is several times faster.
-        device: where to fit and predict: "cpu", which None means, or a CUDA device.
+        device: where to fit and predict: "cpu", which None means, or a CUDA device. Kriging
+            runs on the CPU.
         verbose: show progress bars.
         random_state: makes the result repeatable.
 
@@ -160,6 +163,7 @@ class FourierGPRegressor(MultiOutputMixin, RegressorMixin, _FourierGP):
             It is long for a column that matters little, and infinite for one that is constant up
             to rounding. With several models, it is the shortest of theirs.
         noise_std_: the deviation of an observation where the mean is certain; one for each target.
+        n_components_: the number of features. With several models, it is the largest of theirs.
         learned_frequencies_: whether the trained frequencies were kept, for any target.
         outliers_: the indices of the rows that were left out as gross errors, for any target.
 
@@ -190,6 +194,11 @@ class FourierGPRegressor(MultiOutputMixin, RegressorMixin, _FourierGP):
             self.noise_std_ = self._posterior.noise_std.reshape(targets.shape[1:])[()]
             self.outliers_ = np.unique(np.concatenate(outliers))
         return self
+
+    @property
+    def n_components_(self) -> int:
+        check_is_fitted(self, "length_scale_")
+        return max(2 * len(part.freq) for part in self._posterior.parts)
 
     def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
         """The mean, shaped like y. With `return_std`, also the deviation of a new observation,
@@ -234,6 +243,7 @@ class FourierGPClassifier(ClassifierMixin, _FourierGP):
             rows, seed = self._rows_and_seed(_numeric(x), one_hot, weights)
             found = self._fit(rows.by_class(), seed)
             self._keep([found], np.arange(count))
+            assert found.unseen is not None
             self._link = Link.fitted(found.unseen, found.judged.y, found.judged.votes)
         return self
 

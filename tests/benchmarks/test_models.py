@@ -36,3 +36,9 @@ def test_the_classifiers_read_a_table(tmp_path):
     table.to_csv(file := tmp_path / "table.csv", index=False)
     lines = run("classification", file, "--test", file).splitlines()[2:]
     assert [float(line.split("|")[2]) > 0.9 for line in lines] == [True] * 3
+
+
+def test_the_rivals_of_kriging_map_a_field(tmp_path):
+    np.savez(file := tmp_path / "wave.npz", x=X, y=np.sin(X[:, 0]), test=np.arange(150) < 30)
+    lines = run("kriging", file, "--only", "wave, (genfast|local)").splitlines()[2:]
+    assert [float(line.split("|")[3]) < 0.1 for line in lines] == [True] * 2

@@ -35,6 +35,11 @@ CLAIMS = {
         ("The error is under {},", "error", operator.lt),
         ("cover over {}% of the new rows", "100 * coverage", operator.gt),
     ],
+    "kriging": [
+        ("took over {} features", "model.n_components_", operator.gt),
+        ("its error is under {} m", "error", operator.lt),
+        ("cover over {}% of the cells", "100 * coverage", operator.gt),
+    ],
     "classification": [
         ("over {}% of the new points right", "100 * accuracy", operator.gt),
         ("differ by less than {}.", "gap", operator.lt),

@@ -5,6 +5,7 @@ into tests/saved. It uses public names only, and skips objects that the release 
 `python tests/releases/record.py LABEL PREFIX...` writes only the pickles whose names begin so.
 """
 
+import functools
 import importlib
 import inspect
 import io
@@ -147,6 +148,14 @@ def _loaded(model):
         return genfast.load(folder)
 
 
+@functools.cache
+def _kriged():
+    """A random walk along the first column, over the range that `outputs` asks about."""
+    rows, kind = np.zeros((300, 3)), importlib.import_module("genfast.sklearn").FourierGPRegressor
+    rows[:, 0], walk = np.linspace(-2, 2, 300), np.random.default_rng(0).normal(size=300).cumsum()
+    return kind(random_state=0).fit(rows, walk)
+
+
 def makers():
     nn, images = genfast.nn, np.random.default_rng(0).integers(256, size=(20, 32, 32, 3))
     images, coded = images.astype(np.uint8), {"autoencoder_steps": 2}
@@ -178,6 +187,7 @@ def makers():
         "sklearn-SVDD": lambda: estimator("SVDD", n_components=64, gamma=0.5),
         "sklearn-SignProjection": lambda: estimator("SignProjection", method="hull", n_planes=6),
         "sklearn-GPRegressor": lambda: estimator("FourierGPRegressor", X[:, 0], n_components=16),
+        "sklearn-kriging": _kriged,
         "sklearn-GPClassifier": lambda: estimator(
             "FourierGPClassifier", X[:, 0] > 0, n_components=16
         ),

@@ -10,7 +10,7 @@ from genfast.io import tensors as storage
 
 from .unfinished import FITS, SAVED, STEPS, fitted, results
 
-each_format = pytest.mark.parametrize("version", [6, 7])
+each_format = pytest.mark.parametrize("version", [6, 7, 8])
 
 
 def _unpack(version, folder):

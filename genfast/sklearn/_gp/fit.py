@@ -16,6 +16,8 @@ from genfast.frequencies.spectra import Sampling, Spectrum
 
 from .calibration import deviations
 from .kernel import SMOOTHNESS, Kernel, Warping, knots_of, positions, widened
+from .kriging.field import Field
+from .kriging.fit import LEAST_ROWS, MOST_COLUMNS, MOST_ROWS, Kriging
 from .learning import Sample, train_frequencies, usual_steps
 from .posterior import Posterior
 from .restarts import learn_kernel
@@ -34,6 +36,9 @@ _LEAST_ROWS_SPLIT, _HELD_OUT_SHARE, _LEAST_HELD_OUT, _MOST_HELD_OUT = 1500, 0.1,
 _MOST_ITERATIONS = 500
 # Wider frequencies are tried if the squared error is this many times the exact process's.
 _MOST_LOSS = 1.15
+# Shares of the random features' squared error. Below the first, kriging takes their place, and
+# below the second, their frequencies are not even trained.
+_LEAST_GAIN, _CLEAR_GAIN = 0.97, 0.7
 
 
 class FitOptions(NamedTuple):
@@ -45,13 +50,14 @@ class FitOptions(NamedTuple):
 
 
 class Fit(NamedTuple):
-    """`unseen` has the predictions for the `judged` rows, each made without that row."""
+    """`unseen` has the predictions for the `judged` rows, each made without that row. A
+    field has none."""
 
-    posterior: Posterior
+    posterior: Posterior | Field
     length_scales: Array
     has_learned_frequencies: bool
     judged: TrainingRows
-    unseen: Array
+    unseen: Array | None
 
 
 def fit(rows: TrainingRows, settings: FitOptions, rng: torch.Generator) -> Fit:
@@ -72,23 +78,32 @@ def fit(rows: TrainingRows, settings: FitOptions, rng: torch.Generator) -> Fit:
     even_reader = _Reader.of(even, settings)
     training = even_reader.sample(even[held:], knots)
     kernel, noise, _, exact_errors = learn_kernel(knots, training, rng, progress)
-    candidates = [(kernel.warping(), freq)]
-    steps = settings.frequency_steps
-    if held and (steps := usual_steps(training, freq) if steps is None else steps):
+    judged, compared = rows[: held or len(rows)], rows[:_MOST_ROWS_COMPARED]
+
+    def solution(warping: Warping, freq: Tensor, shares: Tensor | None = None) -> _Solution:
+        return _Solution(reader, warping, freq, compared, judged, noise, shares)
+
+    solutions = [solution(kernel.warping(), freq)]
+    if len(freq) == count and solutions[0].error > _MOST_LOSS * exact_errors.square().mean():
+        solutions.append(solution(kernel.warping(), *widened(freq)))
+    best = min(solutions, key=lambda each: each.error)
+    slopes = kernel.warping().slopes.cpu()
+    del solutions
+    kriging = _kriging(rows, reader, slopes.numpy(), len(judged), rng)
+    steps, is_learned = settings.frequency_steps, False
+    if steps is None and not (kriging and kriging.error < _CLEAR_GAIN * best.error):
+        steps = usual_steps(training, freq)
+    if held and steps:
         held_out = even_reader.sample(even[:held], knots)
         trained, moved = train_frequencies(kernel, freq, training, held_out, steps, rng, progress)
-        candidates.append((trained.warping(), moved))
+        if (other := solution(trained.warping(), moved)).error < best.error:
+            best, is_learned = other, True
     del training
 
-    judged, compared = rows[: held or len(rows)], rows[:_MOST_ROWS_COMPARED]
-    solutions = (_Solution(reader, *each, compared, judged, noise) for each in candidates)
-    best = min(solutions, key=lambda solution: solution.error)
-    is_learned = best.freq is not freq
-    if len(freq) == count and best.error > _MOST_LOSS * exact_errors.square().mean():
-        wide, shares = widened(freq)
-        other = _Solution(reader, kernel.warping(), wide, compared, judged, noise, shares)
-        if other.error < best.error:
-            best, is_learned = other, False
+    if kriging and kriging.error < _LEAST_GAIN * best.error:
+        with torch.device("cpu"):
+            field = kriging.solved(reader.center, reader.unit)
+            return Fit(field, kriging.length_scales(), False, judged, None)
     if len(rows) > len(compared):
         others, earlier = rows[len(compared) :], (best.shares, best.equations)
         best = _Solution(reader, best.warping, best.freq, others, judged, noise, *earlier)
@@ -102,8 +117,23 @@ def fit(rows: TrainingRows, settings: FitOptions, rng: torch.Generator) -> Fit:
     optimism = 1 if held else _optimism(kernel, len(rows))
     noise_std = optimism * deviations(residuals / best.variances**0.5, judged.votes)
     posterior = replace(posterior, noise_std=noise_std * reader.unit)
-    scales = (1 / candidates[0][0].slopes).cpu().numpy()
+    scales = (1 / slopes).numpy()
     return Fit(posterior, scales, is_learned, judged, judged.y - residuals * reader.unit)
+
+
+def _kriging(
+    rows: TrainingRows, reader: "_Reader", slopes: Array, judged: int, rng: torch.Generator
+) -> Kriging | None:
+    """For one target on few columns, unless the user has chosen the number of features."""
+    settings = reader.settings
+    if settings.frequencies or settings.is_classifier or len(rows) < LEAST_ROWS:
+        return None
+    if not (0 < np.count_nonzero(slopes) <= MOST_COLUMNS and rows.Y.shape[1] == 1 and reader.unit):
+        return None
+    rows = rows[:MOST_ROWS]
+    targets = ((rows.y - reader.center) / reader.unit)[:, 0]
+    with torch.device("cpu"):
+        return Kriging(rows, targets, slopes, judged, rng, settings.progress)
 
 
 def _optimism(kernel: Kernel, count: int) -> float:

@@ -1,15 +1,18 @@
 """Several targets: which of them share a model, and the models' predictions side by side."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
 import numpy as np
 import torch
 
+from .kriging.field import Field
 from .posterior import Posterior
 from .rows import Array, TrainingRows
 from .sketch import Sketch
 
+_KINDS = {"features": Posterior, "field": Field}
 _MOST_SEPARATE = 8
 # Targets that share a model differ in noise by at most this factor, unless they have next to none.
 _NOISE_RATIO, _LEAST_NOISE = 2.5, 1e-3
@@ -35,8 +38,19 @@ def groups_of(rows: TrainingRows) -> list[list[int]]:
 class Posteriors:
     """`order` has each target's place among the columns of all parts."""
 
-    parts: list[Posterior]
+    parts: list[Posterior | Field]
     order: Array
+
+    def as_state(self) -> dict[str, Any]:
+        """Plain data, for a pickle."""
+        kinds = ["field" if isinstance(part, Field) else "features" for part in self.parts]
+        parts = [{each.name: getattr(p, each.name) for each in fields(p)} for p in self.parts]
+        return {"kinds": kinds, "parts": parts, "order": self.order}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        pairs = zip(state["kinds"], state["parts"], strict=True)
+        return cls([_KINDS[kind](**part) for kind, part in pairs], state["order"])
 
     @property
     def noise_std(self) -> Array:
