@@ -56,6 +56,7 @@ nav:
       - tutorials/synthetic-table.md
       - tutorials/own-network.md
       - tutorials/regression.md
+      - tutorials/kriging.md
       - tutorials/classification.md
       - tutorials/detect-drift.md
       - tutorials/find-outliers.md

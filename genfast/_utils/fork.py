@@ -16,7 +16,7 @@ _EXTENSIONS = "torch._C", "genfast._C"
 _SOFT_PAUSE = 1  # omp_pause_soft, which keeps the settings
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC, among the flags in /proc/self/stat
 _FLAGS, _THREADS = 6, 17  # their places in what `_status` gives
-_MOST_SECONDS_WAITED = 0.5
+_MOST_SECONDS_WAITED, _MOST_SECONDS_DELAYED = 0.5, 30
 _IMPORTED_IN = os.getpid()
 
 
@@ -25,6 +25,32 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
+
+
+class _ForkDelay:
+    """A context for native code that takes a lock, which a child would find taken for ever."""
+
+    def __init__(self) -> None:
+        self._inside, self._changed = 0, threading.Condition()
+        release = self._changed.release
+        os.register_at_fork(before=self._wait, after_in_parent=release, after_in_child=release)
+
+    def _wait(self) -> None:
+        self._changed.acquire()
+        self._changed.wait_for(lambda: not self._inside, _MOST_SECONDS_DELAYED)
+
+    def __enter__(self) -> None:
+        with self._changed:
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._changed:
+            self._inside -= 1
+            self._changed.notify_all()
+
+
+# Made at the first use, since importing genfast changes nothing in the process.
+delaying_forks = functools.cache(_ForkDelay)
 
 
 def prepare_threads() -> None:

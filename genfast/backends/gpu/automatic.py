@@ -129,7 +129,7 @@ class AutomaticBackend(ConvertsHalves, Backend):
 
     def _passes(self, *key: Any) -> bool:
         name, device, family, kind, dtype, variant = key
-        if is_capturing(device):
+        if _is_capturing(device):
             # A trial waits for the device, which a capture forbids.
             warn_once(
                 "genfast cannot check a GPU kernel within the capture of a CUDA graph, so this "
@@ -159,7 +159,7 @@ class AutomaticBackend(ConvertsHalves, Backend):
         return fault is None
 
 
-def is_capturing(device: torch.device) -> bool:
+def _is_capturing(device: torch.device) -> bool:
     with on_device(device):
         return torch.cuda.is_current_stream_capturing()
 

@@ -33,6 +33,9 @@ _LEAST_PHASES = 1 << 22
 # column of x, and for each product with a column of weights.
 _PHASE, _COORDINATE, _PRODUCT = 0.24, 0.05, 0.04
 _SLOWDOWNS, _FLOAT64_SLOWDOWN = {"avx512": 1.0, "avx2": 1.8, "baseline": 5.0}, 3.0
+# Shares of a plain sum's time: for the estimate that tells which rows lie outside a ball, and for
+# what a sum may cost if it is to beat the fused matching loss.
+_SHARE_FOR_SCREENING, _SHARE_FOR_MATCHING = 0.45, 0.5
 
 _log = logging.getLogger("genfast")
 _DIRECT = "N = %d, D = %d, d = %d: direct kernels, since %s"
@@ -76,15 +79,19 @@ class WithTransforms(Backend):
             return blocks.contract_groups(self.contract, p, weight, row_weight, wanted)
         # Unless their own sums are wanted, the direct kernels skip rows of weight zero.
         if row_weight is not None and not wanted[4]:
-            share = int(row_weight.count_nonzero()) / row_weight.numel()
+            share = int(row_weight.any(1).count_nonzero()) / len(row_weight)
         chosen = self._faster(p, steps, [weight, row_weight], share)
         return blocks.contract(chosen, p, weight, row_weight, wanted, *kept)
 
     def matching_loss(
         self, p: Projection, target: Tensor, unbiased: bool, wanted: Wanted
     ) -> tuple[Tensor, Gradients]:
-        if self._could_pay(p, [(1, SUMS)]):
-            return Backend.matching_loss(self, p, target, unbiased, wanted)
+        if self._could_pay(p, steps := [(1, SUMS)]):
+            first = Projection(*(t[0] if t.ndim == 3 else t for t in p))
+            # The fused kernel's gradient costs little more, and a transform's d times as much.
+            share = _SHARE_FOR_MATCHING if wanted[0] else 1
+            if self._faster(first, steps, [target], share) is not self.direct:
+                return Backend.matching_loss(self, p, target, unbiased, wanted)
         return self.direct.matching_loss(p, target, unbiased, wanted)
 
     def harmonic_means(
@@ -108,6 +115,7 @@ class WithTransforms(Backend):
             return self.direct.enclosing_loss(p, loss, wanted)
         # The direct kernels' second pass takes only the rows outside, unless it is for matching.
         share = 1 if matches and any(wanted[:3]) else 1 / len(steps)
+        share *= 1 if matches else _SHARE_FOR_SCREENING
         chosen = self._faster(p, steps, [loss.center, loss.target], share)
         return chosen.enclosing_loss(p, loss, wanted)
 

@@ -25,8 +25,8 @@ _MARGIN = 1.25
 TOLERANCES, _LEAST_TOLERANCE = {torch.float32: 1e-7, torch.float64: 1e-12}, 1e-13
 # FINUFFT's limit, in cells. An upsampling that needs a wider kernel cannot reach the tolerance.
 _WIDEST_KERNEL = 16
-# Beyond this, rounding decides the cosines, and only the direct kernels behave as PyTorch does.
-_LARGEST_PHASE = 1e12
+# Beyond this, float64's rounding of a phase shows, and only the direct kernels round as torch does.
+_LARGEST_PHASE = 1e9
 # FINUFFT divides by each extent. Adding this to the points leaves none that is subnormal.
 _NEGLIGIBLE = 1e-290
 _MOST_SLABS = 64
@@ -151,8 +151,14 @@ def _least_time(job: Job) -> float:
     return min(job.time(a, b, width, 0) for a, b in pieces)
 
 
+def _asked_for(tolerance: float, upsampling: float) -> float:
+    """On the coarsest grid, the error in a box's corners is several times the others'."""
+    return tolerance / 4 if upsampling < 1.5 else tolerance
+
+
 def _kernel_width(tolerance: float, upsampling: float, dims: int) -> int:
     """As FINUFFT chooses it."""
+    tolerance = _asked_for(tolerance, upsampling)
     decay = math.pi * math.sqrt(1 - 1 / upsampling)
     return math.ceil(math.log(0.18 * 1.4**dims / tolerance) / decay + 1)
 
@@ -177,7 +183,8 @@ def _fastest(
 
     i, j = best = divmod(int(times.argmin()), len(freq.low))
     tiling = _Tilings(*(each.item(choices[best]) for each in _tilings(kernels, job.threads)))
-    grid = Grid(tolerance, tiling.upsampling, bool(cells[best] > _CACHED_CELLS))
+    is_large = bool(cells[best] > _CACHED_CELLS)
+    grid = Grid(_asked_for(tolerance, tiling.upsampling), tiling.upsampling, is_large)
     axis = int(extents[best].argmax()) if tiling.slabs > 1 else None
     boxes = Box(rows.low[i], rows.high[i], not i), Box(freq.low[j], freq.high[j], not j)
     return Layout(*boxes, grid, tiling.splits_rows, tiling.pieces, axis, float(times[best]))

@@ -4,7 +4,7 @@ import functools
 
 import torch
 
-from genfast.backends.gpu.automatic import AutomaticBackend, fault_of, is_capturing
+from genfast.backends.gpu.automatic import AutomaticBackend, fault_of
 from genfast.backends.gpu.backend import GpuBackend
 from genfast.backends.gpu.probes import warn_once
 from genfast.backends.protocol import Projection
@@ -21,8 +21,7 @@ _SLOWDOWN = 1 / 500
 
 
 class AutomaticWithCufinufft(WithTransforms, AutomaticBackend):
-    # `make gpu-check` shows how well these choose.
-    rates = Rates(6e6, 5e5, 0.5, 0.05, 0.05, 0.03, 0.2, 0.2, upsamplings=(2, 1.25))
+    rates = Rates(6e6, 5e5, 0.5, 0.05, 0.05, 0.03, 0.2, 0.2, upsamplings=(2,))
     library = Cufinufft()
 
     def __init__(
@@ -42,8 +41,9 @@ class AutomaticWithCufinufft(WithTransforms, AutomaticBackend):
             return missing
         if torch.are_deterministic_algorithms_enabled() or torch.backends.cudnn.deterministic:
             return "cuFINUFFT adds in any order, and results are to repeat"
-        if is_capturing(p.x.device):
-            return "a CUDA graph cannot wait for the points' extents"
+        # A CUDA graph cannot wait for the points' extents, and its warm-up must run what it will.
+        if torch.cuda.current_stream(p.x.device) != torch.cuda.default_stream(p.x.device):
+            return "the stream is not the default one"
         return _fault(p.x.device, p.x.shape[-1])
 
 

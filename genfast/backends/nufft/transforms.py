@@ -79,7 +79,8 @@ class Transforms(ReferenceBackend):
                     if for_rows is not None:
                         for_rows[m].addcmul_(next(along), us[k])
                     if for_freq is not None:
-                        for_freq[m].sub_(next(down).mul_(cs[k].conj()).imag)
+                        # Under a dispatch mode, a kernel's operators would ignore a lazy `conj`.
+                        for_freq[m].sub_(next(down).mul_(cs[k].conj_physical()).imag)
         totals = [*_gradients(p, for_rows, for_freq, wanted), sums, dots]
         for i, j in self._outside:
             shares = self._directly(p, i, j, halves, row_weight, wanted)

@@ -31,7 +31,7 @@ def main():
     triton.runtime.driver.set_active(resources._CompilingDriver(90))
     triton.knobs.runtime.jit_cache_hook = note
     type(BACKENDS["triton"])._missing, type(BACKENDS["cuda"]).most_dims = lambda *_: None, {}
-    automatic.fault_of, automatic.is_capturing = passes, lambda device: False
+    automatic.fault_of, automatic._is_capturing = passes, lambda device: False
     sweeps._processors = lambda device: 132
 
     def exercise(*arguments, calls=resources.exercise, name="automatic", **options):

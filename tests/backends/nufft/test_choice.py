@@ -117,7 +117,7 @@ def test_the_grids_stay_within_their_budget(plans):
 # finufft then has an OpenMP runtime of its own.
 USED_BEFORE_TORCH = "import finufft, numpy; c = numpy.ones(9999); finufft.nufft1d1(c, c + 0j, 99)"
 FORKED = """
-import multiprocessing, os, signal, sys
+import multiprocessing, os, signal, sys, threading
 {first}
 import numpy as np, torch, genfast
 
@@ -132,12 +132,22 @@ def embedding():
 
 expected = embedding()
 assert "finufft" in sys.modules
-child = multiprocessing.get_context("fork").Process(
-    target=lambda: np.testing.assert_equal(embedding(), expected)
-)
-child.start()
-child.join()
-assert child.exitcode == 0
+
+def keep_planning():
+    while not done.is_set():
+        embedding()
+
+done = threading.Event()
+(other := threading.Thread(target=keep_planning, daemon=True)).start()
+for _ in range(20):
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: np.testing.assert_equal(embedding(), expected)
+    )
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+done.set()
+other.join()
 """
 
 

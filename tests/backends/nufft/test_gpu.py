@@ -1,6 +1,5 @@
 """The host's side of cuFINUFFT, with FINUFFT standing in for it; and the real one on a GPU."""
 
-import contextlib
 import functools
 from types import SimpleNamespace
 
@@ -8,7 +7,7 @@ import finufft
 import pytest
 import torch
 
-from genfast.backends.gpu import automatic, probes
+from genfast.backends.gpu import probes
 from genfast.backends.nufft import backend, gpu, libraries
 from tests.support.accuracy import assert_accurate
 from tests.support.formulas import CASES, each_case, make_inputs
@@ -18,10 +17,10 @@ class StandIn:
     """Has the signatures of cufinufft 2.5's plans, which take tensors and have no adjoint."""
 
     def __init__(self):
-        self.gain, self.sizes, self.is_capturing = 1.0, [], False
+        self.gain, self.sizes, self.stream = 1.0, [], "default"
 
-    def Plan(self, kind, dims, *, gpu_device_id, gpu_stream, upsampfac, **options):
-        assert upsampfac in (2, 1.25)
+    def Plan(self, kind, dims, *, gpu_device_id, upsampfac, **options):
+        assert upsampfac == 2
         plan = finufft.Plan(kind, dims, upsampfac=upsampfac, nthreads=1, **options)
 
         def setpts(*coordinates):
@@ -51,9 +50,8 @@ def library(monkeypatch):
     for module in backend, libraries:
         monkeypatch.setattr(module, "installed", {"cufinufft": library}.get)
     monkeypatch.setattr("genfast.ops.operator.choose", lambda *_: "automatic")
-    monkeypatch.setattr(automatic, "on_device", contextlib.nullcontext)
-    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: library.is_capturing)
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=0))
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: library.stream)
+    monkeypatch.setattr(torch.cuda, "default_stream", lambda _: "default")
     monkeypatch.setattr(backend, "_LEAST_PHASES", 1)
     monkeypatch.setattr(gpu, "_SLOWDOWN", 1e7)
     monkeypatch.setattr(gpu, "_fault", functools.cache(gpu._fault.__wrapped__))
@@ -74,9 +72,9 @@ def test_a_wrong_library_is_passed_over_with_one_warning(library):
 
 
 def test_it_does_not_run_in_a_graph_or_where_results_must_repeat(library, monkeypatch):
-    library.is_capturing = True
+    library.stream = "captured"
     assert not library.takes(CASES["dot"])
-    library.is_capturing = False
+    library.stream = "default"
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
     assert not library.takes(CASES["dot"])
 

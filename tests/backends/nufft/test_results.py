@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 from torch.testing import assert_close
+from torch.utils.flop_counter import FlopCounterMode
 
 import genfast
 from genfast import functional as F
@@ -38,6 +39,31 @@ def test_each_gradient_can_be_wanted_alone(case, plans):
     inputs = case.inputs(make_inputs(150, 2, 90))
     for name in inputs:
         assert_accurate(case, inputs, [name], few=3)
+    assert plans
+
+
+@each_case("dot_3", "sum_2", "generator")
+def test_a_dispatch_mode_changes_nothing(case, plans):
+    """The first call of compiled code runs under one."""
+    inputs = case.inputs(make_inputs(150, 2, 90))
+    expected = evaluate(case.ours, inputs)
+    plans.clear()
+    with FlopCounterMode(display=False):
+        assert_close(evaluate(case.ours, inputs), expected, rtol=0, atol=0)
+    assert plans
+
+
+@pytest.mark.parametrize("dims", [1, 2, 3])
+@pytest.mark.parametrize("scale", [1, 5])
+@pytest.mark.parametrize("upsampling", backend.CpuWithFinufft.rates.upsamplings)
+def test_points_in_the_corners_of_their_boxes(dims, scale, upsampling, plans, monkeypatch):
+    """A transform's error is largest there, and plain PyTorch has exact phases."""
+    rates = backend.CpuWithFinufft.rates._replace(upsamplings=(upsampling,))
+    monkeypatch.setattr(backend.CpuWithFinufft, "rates", rates)
+    pool = make_inputs(400, dims, 300)
+    pool["x"].sign_(), pool["freq"].sign_(), pool["scale"].fill_(scale)
+    for case in CASES["dot"], CASES["sum_2"]:
+        assert_accurate(case, case.inputs(pool), ["x", "freq"])
     assert plans
 
 

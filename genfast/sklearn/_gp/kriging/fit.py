@@ -94,8 +94,8 @@ class Kriging:
         variances += float(mixture.noise) * (1 / seen.weights[: len(own)].numpy() - 1)
         scores = duals[: len(own)] * variances**0.5
         factor = deviations(scores[:, None], self._judged[2][own])
-        arrays = (each.numpy() for each in (*waves, *mixture, *seen))
-        return Field(*self._box, *arrays, center, unit, factor * unit)
+        arrays = [each.numpy() for each in (*waves, *mixture, *seen)]
+        return Field(*self._box, *[*arrays, center, unit, factor * unit])
 
 
 def _bounds(x: Array) -> tuple[Array, Array]:

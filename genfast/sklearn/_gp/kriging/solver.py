@@ -80,5 +80,5 @@ def _whitening(mixture: Mixture, seen: Observations, near: Tensor) -> csr_array:
         values[some] *= found.variances.rsqrt()[:, None]
     columns = torch.cat([near, torch.arange(count, dtype=near.dtype)[:, None]], 1)
     columns.masked_fill_(columns == MISSING, 0)  # Their coefficients are zero.
-    starts = np.arange(0, count * width + 1, width, np.min_scalar_type(-count * width))
+    starts = np.arange(0, count * width + 1, width, dtype=np.int32)
     return csr_array((values.flatten().numpy(), columns.flatten().numpy(), starts), (count, count))
