@@ -51,7 +51,7 @@ def kriged(X, y, weights=None):
     weights = np.ones(len(y)) if weights is None else weights
     rows = TrainingRows.of(X, y[:, None], weights, np.random.RandomState(0))
     how = len(rows), torch.Generator().manual_seed(0), Progress(False)
-    field = Kriging(rows, rows.y[:, 0], 1 / X.std(0), *how).solved(np.zeros(1), np.ones(1))
+    field = Kriging(rows, rows.y[:, 0], X.std(0) > 0, *how).solved(np.zeros(1), np.ones(1))
     return lambda new: (field.mean(new, None)[:, 0], field.std(new, None)[:, 0])
 
 
@@ -115,6 +115,32 @@ def test_weights_divide_the_noise():
     mean, std = kriged(X, y, np.where(is_spoilt, 1e-4, 1))(new)
     assert rms(mean - truth) < 1.15 * rms(best - truth)
     assert 0.92 < np.mean(abs(mean - truth) < 1.96 * std) < 0.99
+
+
+def test_exact_data_has_honest_intervals_within_and_beyond_its_range():
+    rng = np.random.default_rng(0)
+    x, new = rng.uniform(-1, 1, 600), np.r_[rng.uniform(-1, 1, 500), 1.1, 1.3, -1.5, 1e3]
+    mean, std = kriged(x[:, None], 2.6 * x**3)(new[:, None])
+    is_covered = abs(mean - 2.6 * new**3) < 1.96 * std
+    assert is_covered[:500].mean() > 0.9
+    assert (abs(mean - 2.6 * new**3) < 3 * std)[500:-1].all()
+    assert std[-1] >= 1
+
+
+def test_rows_far_from_the_others_are_not_lost():
+    rng = np.random.default_rng(0)
+    x = np.r_[1e4, 1e4, rng.random(COUNT)]
+    y = np.where(x > 1, 3, np.sin(300 * x)) + rng.normal(0, 0.05, len(x))
+    mean, std = kriged(x[:, None], y)(np.array([[1e4], [0.5]]))
+    assert_allclose(mean, [3, np.sin(150)], atol=0.15)
+    assert (std < 0.1).all()
+
+
+def test_cycles_are_found_beside_a_column_of_two_values():
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.random(3500), rng.integers(2, size=3500)]
+    y = np.sin(1200 * X[:, 0]) + X[:, 1] + rng.normal(0, 0.05, 3500)
+    assert rms(kriged(X[:3000], y[:3000])(X[3000:])[0] - y[3000:]) < 0.2
 
 
 def _series(times):

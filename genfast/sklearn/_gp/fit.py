@@ -89,7 +89,7 @@ def fit(rows: TrainingRows, settings: FitOptions, rng: torch.Generator) -> Fit:
     best = min(solutions, key=lambda each: each.error)
     slopes = kernel.warping().slopes.cpu()
     del solutions
-    kriging = _kriging(rows, reader, slopes.numpy(), len(judged), rng)
+    kriging = _kriging(rows, reader, slopes.numpy() > 0, len(judged), rng)
     steps, is_learned = settings.frequency_steps, False
     if steps is None and not (kriging and kriging.error < _CLEAR_GAIN * best.error):
         steps = usual_steps(training, freq)
@@ -103,7 +103,9 @@ def fit(rows: TrainingRows, settings: FitOptions, rng: torch.Generator) -> Fit:
     if kriging and kriging.error < _LEAST_GAIN * best.error:
         with torch.device("cpu"):
             field = kriging.solved(reader.center, reader.unit)
-            return Fit(field, kriging.length_scales(), False, judged, None)
+            # The solver may have had to take some of the target for noise.
+            if kriging.error < best.error:
+                return Fit(field, kriging.length_scales(), False, judged, None)
     if len(rows) > len(compared):
         others, earlier = rows[len(compared) :], (best.shares, best.equations)
         best = _Solution(reader, best.warping, best.freq, others, judged, noise, *earlier)
@@ -122,18 +124,18 @@ def fit(rows: TrainingRows, settings: FitOptions, rng: torch.Generator) -> Fit:
 
 
 def _kriging(
-    rows: TrainingRows, reader: "_Reader", slopes: Array, judged: int, rng: torch.Generator
+    rows: TrainingRows, reader: "_Reader", varies: Array, judged: int, rng: torch.Generator
 ) -> Kriging | None:
     """For one target on few columns, unless the user has chosen the number of features."""
     settings = reader.settings
     if settings.frequencies or settings.is_classifier or len(rows) < LEAST_ROWS:
         return None
-    if not (0 < np.count_nonzero(slopes) <= MOST_COLUMNS and rows.Y.shape[1] == 1 and reader.unit):
+    if not (0 < varies.sum() <= MOST_COLUMNS and rows.Y.shape[1] == 1 and reader.unit):
         return None
     rows = rows[:MOST_ROWS]
     targets = ((rows.y - reader.center) / reader.unit)[:, 0]
     with torch.device("cpu"):
-        return Kriging(rows, targets, slopes, judged, rng, settings.progress)
+        return Kriging(rows, targets, varies, judged, rng, settings.progress)
 
 
 def _optimism(kernel: Kernel, count: int) -> float:

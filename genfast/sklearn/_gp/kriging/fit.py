@@ -8,12 +8,12 @@ from genfast.backends import has_transforms
 
 from ..calibration import deviations
 from ..rows import Array, TrainingRows
-from .field import Field, in_box
+from .field import Field, in_box, is_within
 from .lattices import lattices_of
 from .learning import learn_mixture
 from .mixture import Mixture
-from .neighbors import MISSING, Observations, Shells, conditioned
-from .solver import solve
+from .neighbors import MISSING, Observations, Shells, best_stretch, predicted
+from .solver import Solution, solve
 
 # Each row takes about a kilobyte during the fit.
 MOST_COLUMNS, LEAST_ROWS, MOST_ROWS = 3, 200, 3_000_000
@@ -23,58 +23,49 @@ _MOST_CELLS = 1 << 21, 1 << 21, 1 << 19
 _MOST_PHASES, _LEAST_CELLS = 1 << 31, 1 << 11
 # The box ends this share of a side beyond all but a few rows, so that one cannot make it huge.
 _MARGIN, _SHARE_BEYOND, _LEAST_BEYOND = 0.25, 1e-3, 2
-# No column starts as less than this share of the most important one.
-_LEAST_STRETCH = 0.01
+# Intervals are narrowed only up to the variance that this share of the judged rows stay below.
+_SHARE_JUDGED = 0.95
 # Detail is not worth resolving below this share of the variance of a prediction's error.
 _DETAIL = 0.05
 
 
 class Kriging:
-    """`error` is the mean square for the first `judged` rows, as their neighbours predict them."""
+    """`error` is the mean square for the first `judged` rows, as their neighbours predict them;
+    and once it is solved, as the field would without them."""
 
     def __init__(
         self,
         rows: TrainingRows,
         targets: Array,
-        slopes: Array,
+        varies: Array,
         judged: int,
         rng: torch.Generator,
         progress: Progress,
     ) -> None:
-        """The targets are standardised. `slopes` are rough inverse length scales, or 0."""
-        x, self._dims, self._progress = rows.x.astype(np.float64), len(slopes), progress
-        columns = np.flatnonzero(slopes)
-        low, high = _bounds(x[:, columns])
+        """The targets are standardised. `varies` has a flag for each column."""
+        x, columns = rows.x, np.flatnonzero(varies)
+        self._dims, self._votes, self._progress = len(varies), rows.votes[:judged], progress
+        low, high = _bounds(x[:, columns].astype(np.float64))
         self._box = columns, low / 2 + high / 2, high - low
-        points = in_box(x, *self._box)
-        self._places = np.flatnonzero(((low <= x[:, columns]) & (x[:, columns] <= high)).all(1))
-        self._judged = points[:judged], targets[:judged], rows.votes[:judged]
-
         self._most_cells = _MOST_CELLS[len(columns) - 1]
         if not has_transforms():
             self._most_cells = min(self._most_cells, _MOST_PHASES // len(x) + _LEAST_CELLS)
-        stretch = torch.from_numpy(slopes[columns] * (high - low))
-        stretch = (stretch / stretch.max()).clamp(min=_LEAST_STRETCH)
-        y, votes, weights = (
-            torch.from_numpy(each[self._places]) for each in (targets, rows.votes, rows.weights)
-        )
-        seen = Observations(points[self._places], y, votes, stretch.diag())
+
+        points = in_box(x, *self._box)
+        y, votes, weights = map(torch.from_numpy, (targets, rows.votes, rows.weights))
+        seen = Observations(points, y, votes, best_stretch(points.numpy(), targets).diag())
         self._mixture, metric = learn_mixture(seen, self._most_cells, rng, progress)
         self._seen = seen._replace(weights=weights, metric=metric)
-        residuals, variances = self._left_out(self._mixture)
-        self.error = float(np.mean(residuals**2 * rows.votes[:judged]))
+        means, variances = self._left_out(self._mixture)
+        self.error = float(np.mean((targets[:judged] - means) ** 2 * self._votes))
         self._usual_variance = float(np.median(variances))
 
     def _left_out(self, mixture: Mixture) -> tuple[Array, Array]:
-        """The judged rows' errors, and the variances that those should have."""
-        seen, (at, targets, _) = self._seen, self._judged
+        """The judged rows' means and variances, given their neighbours."""
+        seen, at = self._seen, self._seen.points[: len(self._votes)]
         near = Shells(seen.for_search(seen.points)).neighbors(seen.for_search(at))
-        near[torch.from_numpy(self._places)[near] == torch.arange(len(at))[:, None]] = MISSING
-        residuals, variances = targets.copy(), np.empty(len(at))
-        for some, found in conditioned(mixture, seen, near, at, at.new_ones(len(at))):
-            residuals[some] -= (found.coefficients * seen.targets[near[some]]).sum(1).numpy()
-            variances[some] = found.variances.numpy()
-        return residuals, variances
+        near[near == torch.arange(len(at))[:, None]] = MISSING
+        return predicted(mixture, seen, near, at)
 
     def length_scales(self) -> Array:
         found, (columns, _, sides) = np.full(self._dims, np.inf), self._box
@@ -82,29 +73,30 @@ class Kriging:
         return found
 
     def solved(self, center: Array, unit: Array) -> Field:
-        seen, usual = self._seen, self._usual_variance
+        seen, usual, is_inside = self._seen, self._usual_variance, is_within(self._seen.points)
         floor = float(self._mixture.noise) + _DETAIL * usual
         lattices = lattices_of(self._mixture, len(seen.points), floor, self._most_cells)
-        duals, weight, mixture = solve(self._mixture, lattices, seen, usual, self._progress)
-        weight = weight.view(2, -1) / len(lattices.freq) ** 0.5
+        found = solve(self._mixture, lattices, seen.only(is_inside), usual, self._progress)
+        weight = found.weight.view(2, -1) / len(lattices.freq) ** 0.5
         waves = lattices.freq, weight, lattices.counts, lattices.reaches
-        # A row's error in a fit without it is its α times that error's variance.
-        own = self._places[self._places < len(self._judged[0])]
-        variances = self._left_out(mixture)[1][own]
-        variances += float(mixture.noise) * (1 / seen.weights[: len(own)].numpy() - 1)
-        scores = duals[: len(own)] * variances**0.5
-        factor = deviations(scores[:, None], self._judged[2][own])
-        arrays = [each.numpy() for each in (*waves, *mixture, *seen)]
-        return Field(*self._box, *[*arrays, center, unit, factor * unit])
+        arrays = [each.numpy() for each in (*waves, *found.mixture, *seen)]
+        calibration = self._calibration(found, is_inside[: len(self._votes)].numpy())
+        return Field(*self._box, *[*arrays, center, unit, *calibration])
+
+    def _calibration(self, found: Solution, is_inside: Array) -> list[Array]:
+        """A row's error in a fit without it is its α times that error's variance."""
+        usual, count = self._left_out(found.mixture)[1][is_inside], is_inside.sum()
+        weights = self._seen.weights.numpy()[: len(is_inside)][is_inside]
+        variances = usual + float(found.mixture.noise) * (1 / weights - 1)
+        errors = found.duals[:count] * variances + found.residuals[:count]
+        self.error = float(np.mean(errors**2 * self._votes[is_inside]))
+        factor = deviations((errors / variances**0.5)[:, None], self._votes[is_inside])[0]
+        return [np.array(factor**2), np.array(np.quantile(usual, _SHARE_JUDGED))]
 
 
 def _bounds(x: Array) -> tuple[Array, Array]:
-    """By each column's distinct values."""
-    low, high = np.empty((2, x.shape[1]))
-    for axis, values in enumerate(map(np.unique, x.T)):
-        beyond = min(max(_LEAST_BEYOND, int(_SHARE_BEYOND * len(values))), len(values) // 8)
-        first, last = values[beyond], values[-1 - beyond]
-        margin = _MARGIN * (last - first)
-        kept = values[(first - margin <= values) & (values <= last + margin)]
-        low[axis], high[axis] = kept[0], kept[-1]
-    return low, high
+    beyond = max(_LEAST_BEYOND, int(_SHARE_BEYOND * len(x)))
+    first, last = np.partition(x, [beyond, -1 - beyond], 0)[[beyond, -1 - beyond]]
+    margin = np.where(last > first, _MARGIN * (last - first), np.inf)
+    near = np.where((first - margin <= x) & (x <= last + margin), x, np.nan)
+    return np.nanmin(near, 0), np.nanmax(near, 0)

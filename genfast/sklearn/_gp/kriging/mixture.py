@@ -10,8 +10,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-# Of the total variance. It keeps the equations solvable in float64.
-_LEAST_NOISE = 1e-7
+# Shares of the target's variance and of the kernel's, which keep the equations solvable.
+_LEAST_NOISE, _ROUNDING = 1e-7, 1e-10
 # The deviations of the priors: of the log variances' second differences, and of the change in shape
 # from one Gaussian to the next.
 _BEND_PRIOR, _SHAPE_PRIOR = 1.5, 0.15
@@ -36,7 +36,8 @@ class Mixture(NamedTuple):
         return exponents.clamp(min=-100).exp() @ self.variances
 
     def noises(self, weights: Tensor) -> Tensor:
-        return self.noise / weights + _LEAST_NOISE * self.variances.sum()
+        # With a gradient, exact data would shrink the variances in order to lower this floor.
+        return self.noise / weights + _LEAST_NOISE + _ROUNDING * self.variances.detach().sum()
 
     def length_scales(self) -> Tensor:
         """Along each axis."""

@@ -1,8 +1,9 @@
 """Each row's distribution given a few neighbours. The product of those is the approximation in
 *Estimation and Model Identification for Continuous Spatial Processes* (Vecchia, 1988)."""
 
+import itertools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -16,10 +17,14 @@ from .mixture import Mixture
 MISSING = -1
 # A tree holds this many times the rows that precede those for which it is searched.
 _GROWTH = 1.3
+_JITTER = 1e-11
 _ROWS_SEARCHED_AT_ONCE, _PAIRS_AT_ONCE = 1 << 16, 1 << 16
 # From the last three quarters of the rows, from the last three quarters of the others, and so on.
 # The sparser sets reach farther, which matters within a gap.
 _FROM_EACH_SHELL = 24, 12, 8, 8, 8
+# A column is shrunk in such steps, each of which must lower the error by more than chance does.
+_STRETCH_STEP, _MOST_STRETCH_STEPS, _PRICE_OF_STEP = 0.2, 4, 1.03
+_ROWS_FOR_STRETCH, _ROWS_JUDGING = 100_000, 4000
 
 
 class Observations(NamedTuple):
@@ -30,17 +35,38 @@ class Observations(NamedTuple):
     weights: Tensor
     metric: Tensor  # Points times this have the distances by which neighbours are found.
 
+    def only(self, rows: Tensor) -> Self:
+        points, targets, weights = (each[rows] for each in self[:3])
+        return self._replace(points=points, targets=targets, weights=weights)
+
     def for_search(self, points: Tensor) -> Array:
         return (points @ self.metric).numpy()
 
 
 def _tree(points: Array) -> KDTree:
-    return KDTree(points, balanced_tree=False)
+    """A tree cannot divide equal points, and would search them all."""
+    jitter = np.random.default_rng(0).uniform(-_JITTER, _JITTER, points.shape)
+    return KDTree(points + jitter, balanced_tree=False)
 
 
 def _nearest(tree: KDTree, queries: Array, count: int) -> Array:
     """In order of distance. A tree that has too few points gives its size for the rest."""
     return tree.query(queries, range(1, count + 1), workers=torch.get_num_threads())[1]
+
+
+def best_stretch(points: Array, targets: Array) -> Tensor:
+    """Factors for the columns, with which each row's nearest neighbours predict it best."""
+    points, targets = points[:_ROWS_FOR_STRETCH], targets[:_ROWS_FOR_STRETCH]
+
+    def error(steps: tuple[int, ...]) -> float:
+        stretched = points * _STRETCH_STEP ** np.array(steps)
+        near = _nearest(_tree(stretched), stretched[:_ROWS_JUDGING], 5)
+        is_other = near != np.arange(len(near))[:, None]
+        means = (targets[near] * is_other).sum(1) / is_other.sum(1)
+        return np.mean((means - targets[: len(near)]) ** 2) * _PRICE_OF_STEP ** sum(steps)
+
+    every = itertools.product(range(_MOST_STRETCH_STEPS + 1), repeat=points.shape[1])
+    return torch.from_numpy(_STRETCH_STEP ** np.array(min((s for s in every if 0 in s), key=error)))
 
 
 def earlier_neighbors(points: Array, rows: Array, count: int) -> Tensor:
@@ -109,3 +135,14 @@ def conditioned(
         is_there = torch.nn.functional.pad(chosen != MISSING, (0, 1), value=True)
         root = torch.linalg.cholesky(covariances(mixture, sets, set_weights, is_there))
         yield some, conditionals(root)
+
+
+def predicted(
+    mixture: Mixture, seen: Observations, near: Tensor, at: Tensor
+) -> tuple[Array, Array]:
+    """The means and the variances of new observations of weight 1."""
+    means, variances = at.new_empty(2, len(at))
+    for some, found in conditioned(mixture, seen, near, at, at.new_ones(len(at))):
+        means[some] = (found.coefficients * seen.targets[near[some]]).sum(1)
+        variances[some] = found.variances
+    return means.numpy(), variances.numpy()

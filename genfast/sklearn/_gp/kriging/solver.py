@@ -1,5 +1,8 @@
 """Solves (K + noise) α = y by conjugate gradients. A product with K is two of genfast's sums."""
 
+from collections import deque
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from scipy.sparse import csr_array
@@ -24,15 +27,21 @@ _SOUGHT, _ACCEPTED = 0.015, 0.25
 _SHARE_ADDED, _LEAST_GROWTH = 0.3, 5
 
 
+class Solution(NamedTuple):
+    duals: Array  # α
+    residuals: Array  # y - (K + noise) α
+    weight: Tensor  # of the mean, for `feature_dot`
+    mixture: Mixture  # with any noise that was added
+
+
 def solve(
     mixture: Mixture,
     lattices: Lattices,
     seen: Observations,
     variance: float,
     progress: Progress,
-) -> tuple[Array, Tensor, Mixture]:
-    """α, the mean's weights for `feature_dot`, and the mixture that they are for. `variance` is
-    that of a usual prediction's error.
+) -> Solution:
+    """`variance` is that of a usual prediction's error.
 
     A smooth field with next to no noise would need thousands of steps. What the steps leave of it
     is then taken for noise, with which the next attempt converges sooner.
@@ -45,7 +54,7 @@ def solve(
     def weights_of(duals: Array) -> Tensor:
         return variances * F.feature_sum(points, freq, 1.0, torch.from_numpy(duals))
 
-    def attempt(noises: Tensor, tolerance: float) -> tuple[Array, float]:
+    def attempt(noises: Tensor, tolerance: float) -> tuple[Array, Array]:
         def product(duals: Array) -> Array:
             means = F.feature_dot(points, freq, 1.0, weights_of(duals))
             return means.numpy() + noises.numpy() * duals
@@ -57,16 +66,18 @@ def solve(
         )
         steps = iter(progress(range(most), "kriging"))
         limits = {"rtol": 0, "atol": tolerance * len(y) ** 0.5, "maxiter": most}
-        duals, is_unfinished = cg(matrix, y, M=inverse, callback=lambda _: next(steps), **limits)
-        return duals, float(np.mean((product(duals) - y) ** 2)) if is_unfinished else 0
+        duals, _ = cg(matrix, y, M=inverse, callback=lambda _: next(steps), **limits)
+        deque(steps, 0)  # This completes the progress bar.
+        return duals, y - product(duals)
 
     added = 0.0
     while True:
         # What the lattices leave out is noise to them.
         noises = mixture.noises(seen.weights) + lattices.left_out + added
-        duals, left = attempt(noises, _SOUGHT * (variance + added) ** 0.5)
-        if not left > _ACCEPTED**2 * (variance + added):
-            return duals, weights_of(duals), mixture._replace(noise=mixture.noise + added)
+        duals, residuals = attempt(noises, _SOUGHT * (variance + added) ** 0.5)
+        if not (left := float(np.mean(residuals**2))) > _ACCEPTED**2 * (variance + added):
+            final = mixture._replace(noise=mixture.noise + added)
+            return Solution(duals, residuals, weights_of(duals), final)
         added = max(_SHARE_ADDED * left, _LEAST_GROWTH * added, variance)
 
 
