@@ -27,7 +27,7 @@ from genfast.frequencies.spectra import Spectrum
 
 from . import careful
 from .contenders import CAREFUL, CAREFUL_COMPILED, FASTEST, OURS
-from .workloads import GENERATOR, Problem, Workload
+from .workloads import GENERATOR, LOSSES, Problem, Workload
 
 DIRECT, BY_HAND, TUNED = "our direct kernels", "FINUFFT", "tuned FINUFFT"
 _DOT = "feature_dot"
@@ -51,7 +51,7 @@ _WIDEST_DEVIATION = {1: 2**15, 2: 2**8, 3: 2**4}
 
 
 def _finufft(x: Tensor, freq: Tensor, scale: Tensor, weight: Tensor, **options: Any) -> Tensor:
-    """In float64, since its float32 is 30 times less accurate than our results."""
+    """In float64, since its float32 is far less accurate than plain PyTorch."""
     rows, waves = (np.ascontiguousarray(t.numpy().T, np.float64) for t in (x * scale, freq))
     values = torch.complex(*weight.chunk(2)).numpy().astype(np.complex128) / len(freq) ** 0.5
     is_adjoint, unused = options.pop("adjoint", False), [None] * (3 - len(rows))
@@ -123,10 +123,10 @@ def _sweep() -> list[Comparison]:
     rng, found = random.Random(0), list[Comparison]()
     while len(found) < _SWEEP_POINTS:
         dims, rows, count = rng.randint(1, 3), *(int(2 ** rng.uniform(7, 18)) for _ in range(2))
-        operation = rng.choice([_DOT, "mean_embedding", GENERATOR])
+        operation = rng.choice([_DOT, "mean_embedding", *LOSSES])
         deviation = round(_WIDEST_DEVIATION[dims] ** rng.random())
         if 21 < math.log2(rows * count) < 29:
-            w = Workload(operation, rows, dims, count, backward=operation == GENERATOR)
+            w = Workload(operation, rows, dims, count, backward=operation in LOSSES)
             prepare = functools.partial(_swept, w, deviation)
             label = f"{w.label}, phases of about {deviation}"
             found.append(Comparison(str(w), label, prepare, {DIRECT: 0.9}))
@@ -134,12 +134,12 @@ def _sweep() -> list[Comparison]:
 
 
 _DOTS = [Workload(_DOT, *shape, backward=False) for shape in _SHAPES]
-_LOSSES = [Workload(GENERATOR, 65536, 2, 65536), Workload(GENERATOR, 65001, 2, 66003)]
+_LARGE = [Workload(GENERATOR, 65536, 2, 65536), Workload(GENERATOR, 65001, 2, 66003)]
 FEW_COLUMNS = [
     *(Comparison(str(w), w.label, functools.partial(_dot, w), {BY_HAND: 0.95}) for w in _DOTS),
     *(
         Comparison(str(w), w.label, functools.partial(_loss, w), {FASTEST: 100, DIRECT: 20})
-        for w in _LOSSES
+        for w in _LARGE
     ),
     *(
         Comparison(
@@ -148,7 +148,7 @@ FEW_COLUMNS = [
             functools.partial(_heavy_tails, w),
             {DIRECT: 5},
         )
-        for w in _LOSSES
+        for w in _LARGE
     ),
 ]
 SWEEP = _sweep()

@@ -35,7 +35,7 @@ _PHASE, _COORDINATE, _PRODUCT = 0.24, 0.05, 0.04
 _SLOWDOWNS, _FLOAT64_SLOWDOWN = {"avx512": 1.0, "avx2": 1.8, "baseline": 5.0}, 3.0
 # Shares of a plain sum's time: for the estimate that tells which rows lie outside a ball, and for
 # what a sum may cost if it is to beat the fused matching loss.
-_SHARE_FOR_SCREENING, _SHARE_FOR_MATCHING = 0.45, 0.5
+_SHARE_FOR_SCREENING, _SHARE_FOR_MATCHING = 0.35, 0.5
 
 _log = logging.getLogger("genfast")
 _DIRECT = "N = %d, D = %d, d = %d: direct kernels, since %s"
@@ -111,23 +111,25 @@ class WithTransforms(Backend):
         steps: list[Step] = [(1, [False, False, False, matches, True])]
         if any(wanted):
             steps.append((1 + matches, [*wanted[:4], False]))
-        if not self._could_pay(p, steps):
-            return self.direct.enclosing_loss(p, loss, wanted)
         # The direct kernels' second pass takes only the rows outside, unless it is for matching.
         share = 1 if matches and any(wanted[:3]) else 1 / len(steps)
         share *= 1 if matches else _SHARE_FOR_SCREENING
+        if not self._could_pay(p, steps, share):
+            return self.direct.enclosing_loss(p, loss, wanted)
         chosen = self._faster(p, steps, [loss.center, loss.target], share)
         return chosen.enclosing_loss(p, loss, wanted)
 
-    def _could_pay(self, p: Projection, steps: Sequence[Step]) -> bool:
-        """For each group, before any value is read."""
+    def _could_pay(self, p: Projection, steps: Sequence[Step], share: float = 1) -> bool:
+        """For each group, before any value is read. `share` is how much of their work for those
+        steps the direct kernels would do."""
         shape, stored = p.x.shape, p.freq.shape
         if shape[-1] > MOST_DIMS or len(stored) < 2:
             return False
         if shape[-2] * stored[-2] * steps[0][0] < _LEAST_PHASES:
             return False
         job, direct = self._job(p, steps)
-        if reason := self.obstacle(p) if could_pay(job, direct) else "the sizes are too small":
+        reason = self.obstacle(p) if could_pay(job, share * direct) else "the sizes are too small"
+        if reason:
             _log.debug(_DIRECT, *job[:3], reason)
         return not reason
 
@@ -147,9 +149,11 @@ class WithTransforms(Backend):
         weights: Sequence[Tensor | None],
         share: float = 1,
     ) -> Backend:
-        """`share` is how much of their work for those steps the direct kernels would do."""
         job, direct = self._job(p, steps)
-        found = _unfit(weights) or best_layout(job, share * direct, p)
+        found = best_layout(job, share * direct, p)
+        # A transform would spread such a weight over other results than a plain sum does.
+        if not (isinstance(found, str) or all(map(_is_finite, weights))):
+            found = "a weight is not finite"
         if isinstance(found, str):
             _log.debug(_DIRECT, *job[:3], found)
             return self.direct
@@ -157,10 +161,8 @@ class WithTransforms(Backend):
         return Transforms(*found, self.library, self.direct)
 
 
-def _unfit(weights: Sequence[Tensor | None]) -> str | None:
-    """A transform would spread such a weight over other results than a plain sum does."""
-    are_finite = all(t is None or math.isfinite(t.detach().sum()) for t in weights)
-    return None if are_finite else "a weight is not finite"
+def _is_finite(weight: Tensor | None) -> bool:
+    return weight is None or math.isfinite(weight.detach().sum())
 
 
 class CpuWithFinufft(WithTransforms, CpuBackend):

@@ -34,8 +34,10 @@ _MOST_SLABS = 64
 _STEPS_PER_OCTAVE = 8
 # Smaller boxes are sought if the grid slows a transform so much.
 _LEAST_SLOWDOWN_FOR_BOXES = 1.3
-# A search that finds nothing must cost little. Where it could cost more than this share of the
-# direct kernels' time, a small sample must first be promising, when it is widened so much.
+# A search that finds nothing must cost little, so there is none for a call that takes less than so
+# many plans do. Where it could cost more than this share, only a box about all points is tried, and
+# only if a small sample is promising when it is widened so much.
+_LEAST_PLANS = 2.8
 _MOST_SHARE_FOR_SEARCH, _SAMPLE_WIDENING = 0.07, 1.6
 
 
@@ -109,7 +111,7 @@ _Kernels = tuple[tuple[float, int], ...]
 
 def could_pay(job: Job, direct: float) -> bool:
     """By the shapes alone, against the direct kernels' time."""
-    return _MARGIN * _least_time(job) < direct
+    return max(_MARGIN * _least_time(job), _LEAST_PLANS * job.rates.plan) < direct
 
 
 def best_layout(job: Job, direct: float, p: Projection) -> tuple[Layout, Tensor, Tensor] | str:
@@ -124,7 +126,7 @@ def best_layout(job: Job, direct: float, p: Projection) -> tuple[Layout, Tensor,
             return f"a typical phase is only {typical:.1g}"
         kernels = _kernels(tolerance, job.rates.upsamplings, job.dims)
         search = job.rates.plan + job.rates.point * (job.rows + job.frequencies)
-        if search > _MOST_SHARE_FOR_SEARCH * direct:
+        if is_small := search > _MOST_SHARE_FOR_SEARCH * direct:
             extents = math.prod(_SAMPLE_WIDENING * (each[-1] - each[0]) for each in samples)
             if not _MARGIN * _best_tilings(job, kernels, extents)[0] < direct:
                 return "a sample of the points needs too large a grid"
@@ -133,7 +135,7 @@ def best_layout(job: Job, direct: float, p: Projection) -> tuple[Layout, Tensor,
             points = points[0].add_(_NEGLIGIBLE), points[1].add_(_NEGLIGIBLE)
         boxes = [whole_box(each) for each in points]
         best = _fastest(job, direct, kernels, tolerance, *boxes)
-        if best.time > min(_LEAST_SLOWDOWN_FOR_BOXES * _least_time(job), direct / _MARGIN):
+        if not is_small and best.time > _LEAST_SLOWDOWN_FOR_BOXES * _least_time(job):
             best = _fastest(job, direct, kernels, tolerance, *map(nested_boxes, points, boxes))
     if math.isinf(best.time):
         return f"the points need a grid of more than {GRID_BYTES >> 20} MiB, or are not finite"
