@@ -12,6 +12,7 @@ CHART = DOCS / "images/speedups.png"
 
 # The rows of the results that are shown, by their first cell. The last two are the weak cases.
 WORK = {
+    "`generator_loss`, 65536 × 2, D = 65536, 10% outside": ("GEN loss", "65536 × 2, D = 65536"),
     "`ball_hinge_loss`, 4096 × 2, D = 4096, 10% outside": ("One-class loss", "4096 × 2, D = 4096"),
     "`ball_hinge_loss`, 1024 × 32, D = 16384, 10% outside": ("", "1024 × 32, D = 16384"),
     "`ball_hinge_loss`, 256 × 784, D = 5000, 10% outside": ("", "256 × 784, D = 5000"),
@@ -28,7 +29,7 @@ _BASELINES = {
 }
 _CONDITIONS = (
     "Two AVX-512 cores, float32, forward and backward (*forward only). Shapes are rows × columns,\n"
-    "with D frequencies or planes. In the one-class loss, a tenth of the rows lie outside the ball."
+    "with D frequencies or planes. A tenth of the rows lie outside the ball of the first two losses."
 )
 
 
@@ -45,11 +46,11 @@ def table_rows(text: str) -> dict[str, dict[str, str]]:
 
 def chart() -> Figure:
     rows = table_rows((DOCS / "results/speed.md").read_text("utf-8"))
-    figure = Figure(figsize=(8.6, 4.1), dpi=110)
+    figure = Figure(figsize=(8.6, 4.4), dpi=110)
     figure.subplots_adjust(left=0.35, right=0.98, bottom=0.17, top=0.93)
-    axes = figure.add_subplot(xscale="log", xlim=(0.55, 125), ylim=(len(WORK) - 0.5, -0.5))
+    axes = figure.add_subplot(xscale="log", xlim=(0.55, 200), ylim=(len(WORK) - 0.5, -0.5))
     for side, (column, (label, colour)) in enumerate(_BASELINES.items()):
-        cells = {n: rows[work][column] for n, work in enumerate(WORK) if column in rows[work]}
+        cells = {n: rows[work][column] for n, work in enumerate(WORK) if rows[work].get(column)}
         # Bars start at 1×, so a loss points to the left.
         lengths = [float(cell.removesuffix("×")) - 1 for cell in cells.values()]
         places = [place + 0.4 * side - 0.2 for place in cells]
