@@ -6,6 +6,7 @@ put among the `resolved` values here, and today's defaults supply the rest.
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 About = dict[str, Any]
@@ -44,7 +45,7 @@ def _from_4(tensors: dict[str, Tensor], about: About) -> None:
     about["encoder_checksum"] = None
     resolved = about["resolved"]
     resolved["settings"] |= {"trained_frequencies": 0, "step_frequencies": _frequencies(tensors)}
-    resolved["plan"] |= {"views": 0, "view_code_dim": 0}
+    resolved["plan"] |= {"views": 0}
     resolved["adapts_generator"] = False
 
 
@@ -66,7 +67,21 @@ def _from_6(tensors: dict[str, Tensor], about: About) -> None:
 
 
 def _from_7(tensors: dict[str, Tensor], about: About) -> None:
-    """Only pickles changed."""
+    """No fit had groups, and the hinge had one default.
+
+    A user's generator on fixed frequencies also matched an autoencoder's codes. It goes on without
+    that view, whose running norm stands before the ball's.
+    """
+    settings, resolved = about["settings"], about["resolved"]
+    resolved["plan"].pop("view_code_dim", None)
+    resolved["plan"]["grouped"] = False
+    if (weight := settings["hinge_weight"]) is not None:
+        resolved["settings"]["hinge_weight"] = weight
+    settings["hinge_weight"] = None if weight == 0.01 else weight
+    has_codes = "autoencoder.losses.value" in tensors and not settings["code_dim"]
+    norms = tensors.get("generator.objective.norms")
+    if has_codes and norms is not None and "generator.global_rng.value" in tensors:
+        tensors["generator.objective.norms"] = torch.cat([norms[:-2], norms[-1:]])
 
 
 _STEPS = _from_2, _from_3, _from_4, _from_5, _from_6, _from_7

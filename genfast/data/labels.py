@@ -19,16 +19,16 @@ class Labels:
     @classmethod
     def of(cls, y: Any, rows: int) -> tuple[Self, Tensor]:
         """The labels in `y`, and the place of each row's."""
-        values = _plain(y)
+        values = plain_values(y)
         if values.shape not in ((rows,), (rows, 1)):
             raise ValueError(
                 f"y must hold one label for each of the {rows} rows, not have shape {values.shape}"
             )
         cells = values.ravel().tolist()
-        for row, cell in enumerate(cells):
-            if not isinstance(cell, (str, int, float)) or cell != cell:
-                raise ValueError(f"a label must be text or a number, but row {row} has {cell!r}")
-        cells = [int(c) if isinstance(c, float) and c.is_integer() else c for c in cells]
+        if None in (found := [*map(as_label, cells)]):
+            row = found.index(None)
+            raise ValueError(f"a label must be text or a number, but row {row} has {cells[row]!r}")
+        cells = found
         names = sorted(set(cells), key=lambda name: (isinstance(name, str), name))
         if len(names) > MOST_LABELS:
             raise ValueError(
@@ -50,7 +50,7 @@ class Labels:
 
     def places_of(self, given: Any, count: int) -> Tensor:
         """From one label, or one for each of `count` rows. A number also matches its text."""
-        values = _plain(given)
+        values = plain_values(given)
         if values.shape not in ((), (count,), (count, 1)):
             raise ValueError(
                 f"given must be one label, or one for each of the {count} rows, not have shape "
@@ -81,7 +81,14 @@ class Labels:
         return torch.bucketize(rows, ends, right=True)
 
 
-def _plain(labels: Any) -> np.ndarray[Any, Any]:
+def as_label(cell: Any) -> str | int | float | None:
+    """None unless it is text or a number."""
+    if not isinstance(cell, (str, int, float)) or cell != cell:
+        return None
+    return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
+
+
+def plain_values(labels: Any) -> np.ndarray[Any, Any]:
     """An array of Python's own values."""
     labels = labels.numpy(force=True) if isinstance(labels, Tensor) else labels
     array = np.asarray(labels, None if hasattr(labels, "__array__") else object)
@@ -93,6 +100,6 @@ def _plain_value(cell: Any) -> Any:
     if isinstance(cell, np.floating):
         return float(str(cell))  # so that float32's 0.1 is 0.1
     if isinstance(cell, bytes):
-        return cell.decode()
+        return cell.decode(errors="backslashreplace")
     # A date's item() can be an integer.
     return cell.item() if isinstance(cell, np.generic) and cell.dtype.kind not in "mM" else cell

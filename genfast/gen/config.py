@@ -19,6 +19,8 @@ _FROM_0 = dict.fromkeys(
     0,
 )
 _LEAST = _FROM_0 | {"noise_dim": 1, "num_frequencies": 1, "step_frequencies": 1, "batch_size": 2}
+_NOT_PRIVATE = "preset", "code_dim", "trained_frequencies", "coarse_to_fine", "hinge_weight"
+_MOST_DELTA = 0.01
 
 
 @dataclass(kw_only=True, eq=False)
@@ -36,7 +38,7 @@ class Settings:
     scale_mixture: Sequence[float] | None = None
     learn_scale: bool | Literal["shape"] = "shape"
     nu: float = 0.02
-    hinge_weight: float = 0.01
+    hinge_weight: float | None = None
     coarse_to_fine: bool | None = None
     ball_steps: int = 400
     likelihood_steps: int | None = None
@@ -44,6 +46,9 @@ class Settings:
     batch_size: int | None = None
     lr: float | None = None
     seed: int | None = None
+    epsilon: float | None = None
+    delta: float | None = None
+    bounds: Any = None
 
     def __post_init__(self) -> None:
         checks.require_choice("noise", self.noise, (None, *get_args(Noise)))
@@ -65,11 +70,32 @@ class Settings:
         for factor in () if self.scale_mixture is None else self.scale_mixture:
             checks.require_amount("each entry of scale_mixture", factor)
         checks.require_share("nu", self.nu)
-        checks.require_amount("hinge_weight", self.hinge_weight, zero_allowed=True)
+        if self.hinge_weight is not None:
+            checks.require_amount("hinge_weight", self.hinge_weight, zero_allowed=True)
         checks.require_count("ball_steps", self.ball_steps, 0)
         if self.lr is not None:
             checks.require_amount("lr", self.lr)
         checks.require_seed(self.seed)
+        self._check_privacy()
+
+    def _check_privacy(self) -> None:
+        if self.epsilon is None:
+            if self.delta is not None or self.bounds is not None:
+                raise ValueError("delta and bounds are for a private fit; give epsilon too")
+            return
+        checks.require_amount("epsilon", self.epsilon)
+        if self.delta is not None:
+            checks.require_amount("delta", self.delta)
+            if self.delta > _MOST_DELTA:
+                raise ValueError(
+                    f"delta must be at most {_MOST_DELTA}, not {self.delta!r}; choose one that is "
+                    "below 1 / the number of rows"
+                )
+        for name in _NOT_PRIVATE:
+            if getattr(self, name):
+                raise ValueError(
+                    f"a private fit trains on its noisy summary alone, so it cannot take {name}"
+                )
 
 
 class ResolvedSettings(Settings):
@@ -84,6 +110,7 @@ class ResolvedSettings(Settings):
     sampling: Sampling
     scale: float
     scale_mixture: Sequence[float]
+    hinge_weight: float
     likelihood_steps: int
     generator_steps: int
     batch_size: int
@@ -97,7 +124,7 @@ class FitPlan:
     clustered: bool  # whether the generator is a mixture that starts from clusters
     own_loss: bool  # whether the recipe has its own loss, and so needs only the ball
     views: int  # how many of the recipe's views the loss has, beside what the ball sees
-    view_code_dim: int  # of an autoencoder whose codes are one more view
+    grouped: bool  # whether it matches grouped embeddings instead
     usual_mixture: Sequence[float]  # of scales, for points that have no fine structure
     held_out_share: float  # of the rows, which test the ball's radius
 

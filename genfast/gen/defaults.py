@@ -30,19 +30,23 @@ _MOST_EPOCHS, _LEAST_AUTOENCODER_STEPS, _MOST_AUTOENCODER_STEPS = 200, 1500, 10_
 _FULL_STEPS_UP_TO = 1536
 _TRAINED_FREQUENCIES = 512
 _HELD_OUT_SHARE = 0.2
+_HINGE_WEIGHT = 0.01
 # For the user's generator on images.
 _IMAGE_BATCH, _LEAST_IMAGE_STEPS, _MOST_IMAGE_STEPS = 128, 3000, 12_000
-# Steps on fixed frequencies take longer, and follow a summary that takes time too.
-_MOST_FIXED_STEPS, _VIEW_CODE_DIM = 8000, 16
+# For grouped embeddings. The hinge only makes their samples worse.
+_GROUPED_BATCH = 320
+_GROUPED = {"noise": "normal", "hinge_weight": 0.0, "trained_frequencies": 0}
+_GROUPED_STEPS, _LEAST_GROUPED_STEPS, _SLICES, _IN_A_SLICE = 6000, 2000, 32, 1024
+_PRIVATE_NOISE_DIM, _DELTA = 32, 1e-6
 _NORMALIZATIONS = _NormBase, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm
 
 
 def resolve(
-    settings: Settings, dataset: Dataset, generator: nn.Module | None
+    settings: Settings, dataset: Dataset, generator: nn.Module | None, may_group: bool = True
 ) -> tuple[ResolvedSettings, FitPlan]:
     """All but the kernel's scales."""
     rows, recommended, encoded = dataset.rows, dataset.defaults, dataset.encoded_width
-    clustered, own_loss, views, view_code_dim = recommended.clustered, recommended.own_loss, 0, 0
+    clustered, own_loss, views, grouped = recommended.clustered, recommended.own_loss, 0, False
     if settings.preset and settings.num_frequencies is None:
         settings = filled(settings, sampling="independent")
     settings = filled(settings, **presets.SETTINGS.get(settings.preset or "", {}))
@@ -53,14 +57,46 @@ def resolve(
     elif generator is not None or encoded or (settings.trained_frequencies and not own_loss):
         views = len(dataset.recipe.views(rows))
     if generator is not None:
-        settings = _for_own_generator(settings, rows, generator, is_image=views > 1)
-        view_code_dim = _VIEW_CODE_DIM if views > 1 and not settings.trained_frequencies else 0
+        asks_otherwise = (
+            settings.trained_frequencies or settings.coarse_to_fine or settings.code_dim
+        )
+        grouped = may_group and views > 1 and not asks_otherwise
+        if grouped:
+            steps = _MOST_EPOCHS * len(rows) // _GROUPED_BATCH
+            settings = _for_groups(settings, generator, steps)
+        else:
+            settings = _for_own_generator(settings, rows, generator, is_image=views > 1)
     settings = _for_autoencoder(settings, rows)
     width = settings.code_dim or math.prod(rows.shape)
     settings = _for_kernel(settings, encoded or width, rows.device, recommended)
     mixture = _FINE if clustered else _ONE_OCTAVE
-    plan = FitPlan(clustered, own_loss, views, view_code_dim, mixture, _HELD_OUT_SHARE)
+    plan = FitPlan(clustered, own_loss, views, grouped, mixture, _HELD_OUT_SHARE)
     return _for_network(settings, width, clustered), plan
+
+
+def resolve_private(
+    settings: Settings, dims: int, generator: nn.Module | None, device: torch.device
+) -> tuple[ResolvedSettings, FitPlan]:
+    """From no data. `dims` is the width of the ball, and the plan is that of the ball alone."""
+    settings = filled(settings, code_dim=0, autoencoder_steps=0, coarse_to_fine=False, delta=_DELTA)
+    settings = filled(settings, noise_dim=_PRIVATE_NOISE_DIM if generator is None else None)
+    settings = _for_kernel(
+        _for_groups(settings, generator, _GROUPED_STEPS), dims, device, Defaults()
+    )
+    plan = FitPlan(False, True, 0, False, _ONE_OCTAVE, _HELD_OUT_SHARE)
+    return _for_network(settings, dims, clustered=False), plan
+
+
+def _for_groups(settings: Settings, generator: nn.Module | None, steps: int) -> Settings:
+    steps = min(_GROUPED_STEPS, max(_LEAST_GROUPED_STEPS, steps))
+    lr = 0.008 if generator is None or _is_normalized(generator) else 0.003
+    settings = filled(settings, **_GROUPED, generator_steps=steps, batch_size=_GROUPED_BATCH, lr=lr)
+    return filled(settings, step_frequencies=_IN_A_SLICE, num_frequencies=_SLICES * _IN_A_SLICE)
+
+
+def _is_normalized(generator: nn.Module) -> bool:
+    """That makes the weights' size irrelevant, so large steps cannot saturate the network."""
+    return any(isinstance(module, _NORMALIZATIONS) for module in generator.modules())
 
 
 def _for_own_generator(
@@ -74,12 +110,7 @@ def _for_own_generator(
         return settings
     steps = _MOST_EPOCHS * len(rows) // _IMAGE_BATCH
     steps = min(_MOST_IMAGE_STEPS, max(_LEAST_IMAGE_STEPS, steps))
-    if not settings.trained_frequencies:
-        settings = filled(settings, num_frequencies=1 << 18, autoencoder_steps=2000)
-        steps = min(steps, _MOST_FIXED_STEPS)
-    # Normalisation makes the weights' size irrelevant, so large steps cannot saturate the network.
-    is_normalized = any(isinstance(module, _NORMALIZATIONS) for module in generator.modules())
-    lr = 0.012 if is_normalized else 0.005
+    lr = 0.012 if _is_normalized(generator) else 0.005
     return filled(settings, generator_steps=steps, batch_size=_IMAGE_BATCH, lr=lr)
 
 
@@ -114,6 +145,7 @@ def _for_network(settings: ResolvedSettings, width: int, clustered: bool) -> Res
         noise="normal" if width > _NARROW else "mixed",
         noise_dim=16,
         coarse_to_fine=width <= _NARROW and can_be_sorted,
+        hinge_weight=_HINGE_WEIGHT,
         likelihood_steps=0,
         generator_steps=2000 if width > WIDE else 4000,
         batch_size=256 if width > WIDE else 512,

@@ -23,11 +23,19 @@ def fit(inputs: Inputs, requested: Settings, loop: TrainingLoop) -> Fitted:
         settings.seed = loop.split.group.draw_seed()
     loop.rng = torch.Generator(inputs.device).manual_seed(seed_of("steps", settings))
 
+    if settings.epsilon is not None:
+        # OpenDP takes a second to import.
+        from .private.fit import fit_privately
+
+        return replace(fit_privately(inputs, settings, loop), requested=replace(requested))
+
     dataset = _encode(inputs, settings, loop)
-    settings, plan = defaults.resolve(settings, dataset, inputs.generator)
+    may_group = loop.resolved.get("plan", {}).get("grouped", True)
+    settings, plan = defaults.resolve(settings, dataset, inputs.generator, may_group)
     settings, plan = loop.kept("settings", settings), loop.kept("plan", plan)
     sizes.require_room(settings, dataset, loop.split)
-    chosen = trainer.chosen_generator(inputs.generator, dataset, settings, loop)
+    recipe, labels = dataset.recipe, dataset.labels
+    chosen = trainer.chosen_generator(inputs.generator, recipe, labels, settings, loop)
     summary, examples = summarize(dataset, plan, settings, loop)
     if isinstance(dataset.recipe, GeneratorRecipe):
         trained = dataset.recipe.train(dataset, summary, loop)

@@ -54,6 +54,14 @@ class GEN(Settings):
         batch_size: The rows generated in a step; the ball's steps take twice as many. Raise it
             for steadier steps or on a GPU, and lower it if memory runs out.
 
+    Args: Differential privacy
+        epsilon: The privacy loss that one row may cause, for images and arrays. Set it to train
+            on a noisy summary alone; lower is more private, and 1 to 10 is usual.
+        delta: The chance that the bound of `epsilon` fails; 1e-6 unless you set it. Keep it below
+            1 / the number of rows.
+        bounds: The least and the greatest value, to which a private fit clips the data. Give
+            them, without looking at the data, unless it is uint8.
+
     Args: Images
         code_dim: The width of the autoencoder's codes, in which the ball lies; 0 for none. Images
             get 32 by default, or 64 in colour. Raise it for more detail.

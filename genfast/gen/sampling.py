@@ -76,7 +76,8 @@ class _FromNoise(Draws):
         fitted, recipe = self._fitted, self._recipe
         size = _ROWS_AT_ONCE if self._inside else min(missing, _ROWS_AT_ONCE)
         noise = draw_noise(fitted.settings, size, self._rng)
-        labels = fitted.labels.draw(size, self._rng, label) if fitted.labels else None
+        groups = fitted.adapter.groups(fitted.labels)
+        labels = groups.draw(size, self._rng, label) if groups else None
         rows = recipe.cast(generate(fitted.generator, noise, self._shape, labels, fitted.adapter))
         if self._inside:
             rows = rows[fitted.scores(recipe.encode(recipe.decode(rows))).to(rows.device) <= 0]

@@ -19,6 +19,7 @@ from .networks import (
     Adapter,
     BuiltIn,
     Clusters,
+    ConvolutionalGenerator,
     Decoder,
     DefaultGenerator,
     Encoder,
@@ -171,7 +172,9 @@ def tensors_of(
 
 
 def has_own_generator(about: dict[str, Any]) -> bool:
-    sizes = map(about.get, ("generator_hidden", "mixture_parts", "table_network"))
+    sizes = map(
+        about.get, ("generator_hidden", "generator_widths", "mixture_parts", "table_network")
+    )
     return not about["settings"]["preset"] and all(size is None for size in sizes)
 
 
@@ -256,6 +259,8 @@ def _built_in(
         return presets.PresetGenerator(settings.preset, inputs, standardizer)
     if about.get("generator_hidden") is not None:
         return DefaultGenerator(inputs, about["generator_hidden"], standardizer)
+    if about.get("generator_widths") is not None:
+        return ConvolutionalGenerator(inputs, about["generator_widths"], standardizer)
     parts, dims = about["mixture_parts"], settings.code_dim or len(standardizer.mean)
     maps = torch.zeros(parts, settings.noise_dim + 1, dims, dtype=torch.float32)
     # They are filled in later, which refuses any that are not floats of these shapes.

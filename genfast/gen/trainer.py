@@ -4,7 +4,7 @@ import contextlib
 import math
 import pkgutil
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -94,10 +94,14 @@ def encode(
 
 
 def chosen_generator(
-    own: nn.Module | None, dataset: Dataset, settings: ResolvedSettings, loop: TrainingLoop
+    own: nn.Module | None,
+    recipe: ArrayRecipe,
+    labels: Labels | None,
+    settings: ResolvedSettings,
+    loop: TrainingLoop,
 ) -> tuple[nn.Module, Adapter] | None:
     """A preset's or the user's own. One that cannot run is refused here, before any step."""
-    recipe, device, classes = dataset.recipe, dataset.rows.device, len(dataset.labels or ())
+    device, classes = recipe.standardizer.mean.device, len(labels or ())
     if settings.preset:
         with seeded_weights(seed_of("generator", settings)):
             preset = PresetGenerator(
@@ -137,13 +141,28 @@ def train(
         loop.graphs.admit(dataset.encoder.network, "encoder", device)
     generator, adapter = chosen or default_generator(summary)
     real = Examples(examples, dataset.row_labels) if settings.trained_frequencies else None
-    is_own = not isinstance(generator, BuiltIn)
-    with seeded_globally(seed_of("own", settings), device) if is_own else contextlib.nullcontext():
-        history = train_generator(generator, adapter, summary, real, loop, is_own)
-        generated = _repeatable_samples(generator, adapter, summary, loop.rng)
+    with training(generator, adapter, summary, real, loop) as (trained, generated):
         diagnostics = _keep_from_copying(generator, generated, dataset, loop)
         dataset.recipe.calibrate(generated)
-    return Trained(generator, history, diagnostics, adapter)
+    return trained._replace(diagnostics=diagnostics)
+
+
+@contextlib.contextmanager
+def training(
+    generator: nn.Module,
+    adapter: Adapter,
+    summary: Summary,
+    real: Examples | None,
+    loop: TrainingLoop,
+) -> Iterator[tuple[Trained, Callable[..., Tensor]]]:
+    """Trains the generator. Also gives a function that, within the context, repeats its samples."""
+    if summary.targets and not summary.labels and len(summary.targets.sizes) > 1:
+        adapter = replace(adapter, cluster_sizes=summary.targets.sizes)
+    is_own, seed = not isinstance(generator, BuiltIn), seed_of("own", summary.settings)
+    with seeded_globally(seed, summary.ball.center.device) if is_own else contextlib.nullcontext():
+        history = train_generator(generator, adapter, summary, real, loop, is_own)
+        generated = _repeatable_samples(generator, adapter, summary, loop.rng)
+        yield Trained(generator, history, {}, adapter), generated
 
 
 def _repeatable_samples(
@@ -151,11 +170,12 @@ def _repeatable_samples(
 ) -> Callable[..., Tensor]:
     """A function that draws samples, from the same noise on every call."""
     settings, shape, state = summary.settings, summary.standardizer.shape, rng.get_state()
+    groups = adapter.groups(summary.labels)
 
     @torch.no_grad()
     def generated(count: int, label: int | None = None) -> Tensor:
         noise = draw_noise(settings, count, rng.set_state(state))
-        labels = summary.labels.draw(count, rng, label) if summary.labels else None
+        labels = groups.draw(count, rng, label) if groups else None
         parts = []
         for start in range(0, count, settings.batch_size):
             part = slice(start, start + settings.batch_size)

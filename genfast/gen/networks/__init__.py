@@ -1,6 +1,7 @@
 """The networks that a fit may build. Their attributes' names are keys of saved state."""
 
 from .autoencoder import Decoder, Encoder, convolution_widths, unseen_part
+from .convolutional import ConvolutionalGenerator
 from .frozen import FrozenEncoder
 from .generators import (
     Adapter,

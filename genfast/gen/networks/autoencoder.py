@@ -34,7 +34,7 @@ class Encoder(nn.Module):
         layers: list[nn.Module] = []
         flat = len(units.mean)
         if layout:
-            height, width = _halved(layout, len(widths))
+            height, width = halved(layout, len(widths))
             flat = widths[-1] * height * width
             right, below = -layout.width % 2 ** len(widths), -layout.height % 2 ** len(widths)
             if right or below:
@@ -67,8 +67,8 @@ class Decoder(nn.Module):
         self.layout = layout = image_layout(units.shape) if widths else None
         layers: list[nn.Module] = [nn.Linear(code_dim, HIDDEN), nn.SiLU()]
         if layout:
-            smallest = widths[-1], *_halved(layout, len(widths))
-            layers += [nn.Linear(HIDDEN, math.prod(smallest)), nn.SiLU(), _AsImages(smallest)]
+            smallest = widths[-1], *halved(layout, len(widths))
+            layers += [nn.Linear(HIDDEN, math.prod(smallest)), nn.SiLU(), AsImages(smallest)]
             for inputs, outputs in itertools.pairwise(reversed(widths)):
                 layers += [nn.ConvTranspose2d(inputs, outputs, 4, 2, 1), nn.SiLU()]
             # On a CPU, this is much faster than a transposed convolution to so few channels.
@@ -92,7 +92,7 @@ class Decoder(nn.Module):
         return rows.clamp(self.units.low, self.units.high).view(len(codes), *self.units.shape)
 
 
-class _AsImages(nn.Module):
+class AsImages(nn.Module):
     """Channels last in memory, which is the layout that convolutions are fastest on."""
 
     def __init__(self, shape: tuple[int, int, int]) -> None:
@@ -104,7 +104,7 @@ class _AsImages(nn.Module):
         return rows.view(len(rows), height, width, channels).movedim(3, 1)
 
 
-def _halved(layout: ImageLayout, times: int) -> tuple[int, int]:
+def halved(layout: ImageLayout, times: int) -> tuple[int, int]:
     return math.ceil(layout.height / 2**times), math.ceil(layout.width / 2**times)
 
 

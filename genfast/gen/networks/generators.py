@@ -2,13 +2,14 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from genfast.data import Standardizer
+from genfast.data import Labels, Standardizer
 
 from ..config import ResolvedSettings
 
@@ -17,6 +18,8 @@ from ..config import ResolvedSettings
 _MIXED_DEVIATION = 0.3
 # Data with more columns gets a wider perceptron.
 WIDE = 16
+# In deviations of the noise, so that clusters do not overlap.
+_CLUSTER_SHIFT = 6.0
 _HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
 
 
@@ -43,6 +46,18 @@ class Adapter:
     factor: float = 1.0
     shift: float = 0.0
     channels_moved: int = 0  # 1 from first to last, and -1 the other way
+    # A cluster reaches the generator as a shift of one noise input.
+    cluster_sizes: Sequence[int] = ()
+
+    def groups(self, labels: Labels | None) -> Labels | None:
+        """What each sample is drawn for: one of the labels, or else a cluster."""
+        sizes = [*self.cluster_sizes]
+        return Labels([*range(len(sizes))], sizes) if sizes else labels
+
+    def shifted(self, noise: Tensor, groups: Tensor | None) -> Tensor:
+        if groups is None or not self.cluster_sizes:
+            return noise
+        return noise + _CLUSTER_SHIFT * one_hot(groups, noise.shape[1]).to(noise)
 
 
 def one_hot(labels: Tensor, classes: int) -> Tensor:
@@ -64,7 +79,8 @@ def generate(
 def outputs_of(
     generator: nn.Module, noise: Tensor, labels: Tensor | None, adapter: Adapter
 ) -> Tensor:
-    inputs = [noise.to(next(generator.parameters()))]
+    inputs = [adapter.shifted(noise, labels).to(next(generator.parameters()))]
+    labels = labels if adapter.classes else None
     if labels is not None and adapter.noise_kept is None:
         inputs.append(labels.to(inputs[0].device))
     elif labels is not None:

@@ -7,7 +7,7 @@ from genfast.data import Rows
 
 from ..networks.autoencoder import BATCH_SIZE, Decoder, Encoder
 from .checkpoints import TrainingLoop
-from .optimizer import CosineAdam
+from .optim.adam import CosineAdam
 
 _LR = 3e-3
 # Blurs the codes in training, so that codes near a row's own also decode to good rows.

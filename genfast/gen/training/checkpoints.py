@@ -75,7 +75,9 @@ class TrainingLoop:
         if not self.saved_settings:
             self._about |= {"settings": settings, "encoder_checksum": of_encoder}
         for name, requested in settings.items():
-            if requested != (saved := self._about["settings"].get(name)):
+            saved = self._about["settings"].get(name)
+            chosen = self.resolved.get("settings", {}).get(name, saved)
+            if requested not in (saved, chosen):
                 raise ValueError(
                     f"{self._path} is the checkpoint of a fit with {name}={saved!r}, "
                     f"not {requested!r}{' (None is the default)' if saved is None else ''}"
@@ -96,6 +98,15 @@ class TrainingLoop:
         """What the checkpoint has under this name, or else what the leader found."""
         leaders = self._group.from_leader(torch.tensor(found, dtype=torch.float64, device="cpu"))
         return self.resolved.setdefault(name, leaders.tolist())
+
+    def once(self, name: str, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
+        """What the checkpoint has under this name, or else what the leader computes and saves."""
+        if not (found := storage.group(self._tensors, name)):
+            found = self._group.computed_by_leader(compute)
+            if self._path and self._group.is_leader:
+                self._tensors |= {f"{name}.{key}": tensor for key, tensor in found.items()}
+                storage.write(self._path, self._tensors, self._about, "checkpoint")
+        return found
 
     def steps(
         self, phase: str, count: int, state: Mapping[str, Any], every: int = 1

@@ -12,11 +12,13 @@ from torch.nn.modules.batchnorm import _NormBase
 from genfast.data import Rows
 
 from ..networks import Adapter, MixtureGenerator, draw_noise, generate
-from .centering import Centering
 from .checkpoints import DEVICE_RNG, TrainingLoop
+from .loss.grouped import GroupDraws
 from .loss.objective import Objective
 from .loss.terms import Batch
-from .optimizer import CosineAdam
+from .optim.adam import CosineAdam
+from .optim.centering import Centering
+from .optim.soap import Eigenbases
 from .summary import Summary
 
 # Momentum would carry the generator past frequencies that keep moving.
@@ -50,8 +52,10 @@ def train_generator(
     momentum = {"momentum": _MOMENTUM_IF_TRAINED} if examples else {}
     adam = CosineAdam(generator, settings.lr, "generator", **momentum)
     objective = Objective(summary, split)
-    centering = Centering(split) if objective.is_balanced else None
-    state = {"network": generator.train(), **history}
+    groups = summary.targets and GroupDraws(summary.targets, batch_size, device)
+    bases = Eigenbases(generator) if groups else None
+    centering = Centering(split) if objective.is_balanced and not groups else None
+    state = {"network": generator.train(), "eigenbases": bases, **history}
     state["objective"] = objective if objective.is_balanced else None
     state["objective_adam.optimizer"] = objective.optimizer
     # The user's network may draw numbers itself, for dropout.
@@ -61,15 +65,19 @@ def train_generator(
         loop.graphs.admit(generator, "generator", device)
 
     def draw() -> list[Tensor | None]:
-        """This rank's noise, labels and real rows."""
-        noise, labels, real = draw_noise(settings, batch_size, loop.rng), None, None
-        if examples:
+        """This rank's noise, labels and real rows, and the whole batch's groups."""
+        noise, labels, real, drawn = draw_noise(settings, batch_size, loop.rng), None, None, None
+        if groups:
+            labels = (drawn := groups(loop.rng)).repeat(groups.rows_each)
+            noise = noise[: len(labels)]
+        elif examples:
             chosen = examples.rows.choose(batch_size, loop.rng)
             real = examples.rows[chosen]
             labels = None if examples.labels is None else examples.labels[chosen]
         elif summary.labels:
             labels = summary.labels.draw(batch_size, loop.rng)
-        return [t if t is None else t[split.rows(batch_size)] for t in (noise, labels, real)]
+        mine = split.rows(len(noise))
+        return [*(t if t is None else t[mine] for t in (noise, labels, real)), drawn]
 
     def samples_of(noise: Any, labels: Tensor | None) -> Tensor:
         if isinstance(generator, MixtureGenerator) and summary.decoder:
@@ -77,18 +85,21 @@ def train_generator(
         return generate(generator, noise, summary.standardizer.shape, labels, adapter)
 
     def descend(inputs: Any, drawn: Any, rate: Tensor | float) -> list[Tensor]:
-        noise, labels, real = inputs
+        noise, labels, *rest = inputs
         with centering.watching(generator) if centering else contextlib.nullcontext():
             samples = samples_of(noise, labels)
-        loss, *terms = objective(Batch(samples, labels, real), drawn)
-        adam.descend(loss, rate, split, centering)
+        loss, *terms = objective(Batch(samples, labels, *rest), drawn)
+        adam.descend(loss, rate, split, bases or centering)
         return [term.detach() for term in terms if term is not None]
 
     take_step = loop.graphs.replayed(descend, device, adam.optimizer, objective.optimizer)
-    for taken, (step, rate) in enumerate(adam.steps(loop, matching, state, [objective])):
+    replicated = [objective, bases] if bases else [objective]
+    for taken, (step, rate) in enumerate(adam.steps(loop, matching, state, replicated)):
         if own and group.size > 1 and not taken:
             torch.manual_seed(group.draw_seed() + split.seed_offset)
         terms = take_step(draw(), objective.draw(step, loop.rng), rate)
+        if bases:
+            bases.follow(step, adam.optimizer)
         for log, term in zip(history.values(), terms, strict=False):
             log[step] = term
     batches = min(total, _MOST_BATCHES_FOR_STATISTICS)

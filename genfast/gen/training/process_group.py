@@ -2,7 +2,7 @@
 
 import contextlib
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -36,6 +36,10 @@ class ProcessGroup:
     def is_leader(self) -> bool:
         return self.rank == 0
 
+    def part_of(self, count: int) -> slice:
+        """This rank's, which may be none."""
+        return slice(*(count * (self.rank + k) // self.size for k in (0, 1)))
+
     def summed(self, part: Tensor) -> Tensor:
         """The total of the ranks' parts. Each part gets the total's gradient."""
         return _total(part) + (part - part.detach()) if self.size > 1 else part
@@ -63,6 +67,20 @@ class ProcessGroup:
         sent = value.to(self.device, memory_format=torch.contiguous_format, copy=True)
         dist.broadcast(sent, 0)
         return sent.to(value.device)
+
+    def computed_by_leader(self, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
+        """The tensors arrive on the CPU."""
+        from safetensors.torch import load, save
+
+        with self.failing_together():
+            found = compute() if self.is_leader else {}
+            found = {key: tensor.cpu().contiguous() for key, tensor in found.items()}
+        if self.size == 1:
+            return found
+        sent = torch.frombuffer(bytearray(save(found)), dtype=torch.uint8)
+        length = int(self.from_leader(torch.tensor(len(sent), device="cpu")))
+        sent = sent if self.is_leader else sent.new_empty(length)
+        return load(self.from_leader(sent).numpy().tobytes())
 
     def draw_seed(self) -> int:
         return int(self.from_leader(torch.randint(2**31, (), device="cpu")))

@@ -113,6 +113,14 @@ class Unsplit:
         """This rank's, which may be none."""
         return slice(0, count)
 
+    def gathered(self, x: Tensor, count: int) -> Tensor:
+        """All `count` rows, from this rank's. The gradients of all ranks' uses add up."""
+        if self.group.size == 1:
+            return x
+        rows, whole = self.rows(count), x.new_zeros(count, *x.shape[1:])
+        whole[rows] = x
+        return self.group.shared(self.summed(whole))
+
     def columns(self, freq: FrequencyMatrix, order: Tensor | None = None) -> Columns:
         """This rank's frequencies, in `order` if there is one."""
         return slice(0, freq.count) if order is None else order
@@ -166,7 +174,7 @@ class BatchSplit(Unsplit):
         return self.group.summed(part)
 
     def rows(self, count: int) -> slice:
-        return slice(*(count * (self.group.rank + k) // self.group.size for k in (0, 1)))
+        return self.group.part_of(count)
 
     def terms(self, shard: Shard, x: Tensor, batch_size: int) -> tuple[Tensor, ...]:
         excess = F.ball_hinge_loss(x, shard.freq, shard.scale, *shard.loss[:2], reduction="sum")

@@ -12,6 +12,7 @@ from genfast.nn import EnclosingBall
 
 from .. import kernel
 from ..config import FitPlan, ResolvedSettings, make_ball, seed_of
+from ..groups import Layout, Targets, exact_summary
 from ..networks import (
     Clusters,
     Decoder,
@@ -26,7 +27,7 @@ from .ball import SplitBall, hold_out
 from .checkpoints import TrainingLoop
 from .diagnostics import diagnose
 from .splits import Shard
-from .views import LatentCode, ScaledView, embedded
+from .views import ScaledView, embedded
 
 # A freely learned scale has collapsed when it ends below this share of its start.
 _COLLAPSED = 0.8
@@ -69,6 +70,7 @@ class Summary:
     mean_embedding: Tensor | None = None  # of the points, for steps on fixed frequencies
     fixed_views: list[tuple[ScaledView, Shard]] = field(default_factory=list)
     trained_views: list[tuple[ScaledView, Tensor]] = field(default_factory=list)
+    targets: Targets | None = None  # grouped embeddings, which take the place of those three
 
     @property
     def generates_codes(self) -> bool:
@@ -89,9 +91,7 @@ def summarize(
     decoder, clusters = None, None
     views = data.recipe.views(rows)[: plan.views] if plan.views else []
     if settings.code_dim:
-        encoder, decoder = _autoencoder(data, settings.code_dim, settings, loop, history)
-    elif plan.view_code_dim and settings.autoencoder_steps and settings.generator_steps:
-        views.append(LatentCode(_autoencoder(data, plan.view_code_dim, settings, loop, history)[0]))
+        encoder, decoder = _autoencoder(data, settings, loop, history)
     points = rows.mapped(encoder or standardizer.to_standard, data.encoded_width or 0)
     settings = kernel.with_scales(settings, points.in_memory, plan.usual_mixture, loop.rng)
     settings = loop.kept("settings", settings)
@@ -106,6 +106,11 @@ def summarize(
     generated = points if summary.generates_codes else rows
     if plan.own_loss or not settings.generator_steps:
         return summary, generated
+    if plan.grouped:
+        image, width = data.recipe.pixel_layout(), data.encoded_width or 0
+        layout = Layout(settings, standardizer, image, data.encoder, width)
+        stored = loop.once("summary", lambda: exact_summary(layout, rows, data.row_labels))
+        return replace(summary, targets=layout.unpacked(stored)), generated
     # A recipe's first view is the standardised row, which without an encoder is the ball's.
     views = [WholeRow(summary.to_ball), *(views[1:] if encoder is None else views)]
     if not settings.trained_frequencies:
@@ -119,13 +124,9 @@ def summarize(
 
 
 def _autoencoder(
-    data: Dataset,
-    code_dim: int,
-    settings: ResolvedSettings,
-    loop: TrainingLoop,
-    history: dict[str, Tensor],
+    data: Dataset, settings: ResolvedSettings, loop: TrainingLoop, history: dict[str, Tensor]
 ) -> tuple[Encoder, Decoder]:
-    is_given, rows = settings.preset == "conv", data.rows
+    is_given, rows, code_dim = settings.preset == "conv", data.rows, settings.code_dim
     widths = presets.FRONT_WIDTHS if is_given else convolution_widths(data.recipe.pixel_layout())
     with seeded_weights(seed_of("autoencoder", settings)):
         encoder = Encoder(data.recipe.standardizer, widths, code_dim).to(rows.device)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from genfast.backends.loss import Loss
-from genfast.data import Rows, View, WholeRow
+from genfast.data import Rows, View
 from genfast.frequencies import FrequencyMatrix, from_stored
 from genfast.frequencies.bandwidth import scale_and_octaves
 from genfast.frequencies.spectra import Spectrum
@@ -27,11 +27,6 @@ _LABEL_WEIGHT = 1.4
 _MOST_OCTAVES = 2
 # Multiples of 1 / that distance. Training finds detail that a fixed kernel must be told of.
 _TRAINED_MIXTURE, _FIXED_MIXTURE, _PATCH_MIXTURE = (1.0, 2.0), (1.0, 2.0, 3.0, 4.0), (2.0, 3.0, 4.0)
-_CODE_MIXTURE, _CODE_WEIGHT = (2.0, 3.0, 4.0, 5.0), 3.0
-
-
-class LatentCode(WholeRow):
-    """A row's latent code. Its few columns bear a finer kernel, and give the clearest gradient."""
 
 
 def _rows_at_once(rows: Rows) -> int:
@@ -58,14 +53,9 @@ class ScaledView:
         # The median may lie within one cluster. The widest kernel must reach the others.
         widest = min(scale, float((2 * points.double().var(0).sum()).rsqrt().nan_to_num(scale)))
         mixture: Sequence[float] = _TRAINED_MIXTURE if trained else _FIXED_MIXTURE
-        mixture = _CODE_MIXTURE if isinstance(view, LatentCode) else mixture
         if round(octaves := min(_MOST_OCTAVES, octaves + math.log2(scale / widest))):
             mixture = [1.0, *kernel.scale_mixture(octaves, mixture)]
         return cls(view, widest, mixture, points.shape[1] + classes, classes)
-
-    @property
-    def weight(self) -> float:
-        return _CODE_WEIGHT if isinstance(self.view, LatentCode) else 1.0
 
     def __call__(self, rows: Tensor, labels: Tensor | None, choices: Tensor | None) -> Tensor:
         points = self.scale * self.view(rows, choices)

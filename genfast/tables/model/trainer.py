@@ -11,7 +11,7 @@ from genfast._utils.tensors import seeded_weights
 from genfast.gen.config import ResolvedSettings, seed_of
 from genfast.gen.recipe import Trained
 from genfast.gen.training.checkpoints import TrainingLoop
-from genfast.gen.training.optimizer import CosineAdam
+from genfast.gen.training.optim.adam import CosineAdam
 from genfast.gen.training.summary import Dataset, Summary
 
 from .autoregressive import Autoregressive

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from genfast.gen.training.centering import Centering
+from genfast.gen.training.optim.centering import Centering
 from genfast.gen.training.splits import Unsplit
 
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ..splits import Unsplit
 from ..summary import Summary
+from .grouped import GroupedMatching
 from .terms import Batch, FixedMatching, Hinge, HingeAndMatching, Losses, Term
 from .trained import TrainedMatching, averaging_rate
 
@@ -24,14 +25,16 @@ class Objective(nn.Module):
         trained = [TrainedMatching(summary, split, *view) for view in summary.trained_views]
         self._terms: list[Term] = [*trained]
         self._terms += [FixedMatching(summary, split, *view) for view in summary.fixed_views]
-        if not trained:
+        views = len(summary.targets.embeddings) if summary.targets else 0
+        self._terms += [GroupedMatching(summary, split, view) for view in range(views)]
+        if not (trained or views):
             self._terms.append(HingeAndMatching(summary, split))
         elif settings.hinge_weight:
             self._terms.append(Hinge(summary, split))
         # Registered, so that checkpoints hold their state.
         self.trained: Any = nn.ModuleList(trained)
         self._frequencies: list[Tensor] = [term.freq for term in trained]
-        self.is_balanced = bool(summary.trained_views or summary.fixed_views)
+        self.is_balanced = bool(trained or summary.fixed_views or views)
         self.norms = nn.Buffer(summary.ball.center.new_zeros(len(self._terms)))
         self.optimizer = None
         if trained:

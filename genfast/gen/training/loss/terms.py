@@ -30,6 +30,7 @@ class Batch(NamedTuple):
     samples: Tensor
     labels: Tensor | None
     real: Tensor | None
+    groups: Tensor | None = None  # of the whole batch, each once for all its rows
 
 
 class Losses(NamedTuple):
@@ -129,7 +130,6 @@ class FixedMatching(Term):
         super().__init__(summary, split.of_rows())
         most = -(-summary.settings.step_frequencies // scaled.view.per_row)
         self.scaled, self.slices = scaled, _Slices(whole, most, self.split)
-        self.weight = scaled.weight
 
     def draw(self, step: int, rng: torch.Generator) -> Any:
         return self.slices.draw(step), self._choices(self.scaled, rng)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.conv import _ConvNd
 
-from .splits import Unsplit
+from ..splits import Unsplit
 
 Layer = nn.Linear | _ConvNd
 

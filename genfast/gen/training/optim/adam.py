@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..checkpoints import TrainingLoop
+from ..splits import Unsplit
 from .centering import Centering
-from .checkpoints import TrainingLoop
-from .splits import Unsplit
+from .soap import Eigenbases
 
 _WARM_UP_STEPS = 100
 # A check waits for the device.
@@ -60,15 +61,15 @@ class CosineAdam:
         loss: Tensor,
         rate: Tensor | float,
         split: Unsplit | None = None,
-        centering: Centering | None = None,
+        preconditioner: Centering | Eigenbases | None = None,
     ) -> None:
         self.optimizer.param_groups[0]["lr"] = rate
         self.optimizer.zero_grad()
         loss.backward()
         if split:
             split.sum_gradients(self.optimizer.param_groups[0]["params"])
-        if centering:
-            centering.step(self.optimizer)
+        if preconditioner is not None:
+            preconditioner.step(self.optimizer)
         else:
             self.optimizer.step()
 
