@@ -10,6 +10,7 @@ EXPERIMENTS = (
     parts.ball,
     own_network.fit_networks,
     own_network.networks,
+    own_network.colour_network,
     digits.mnist,
     digits.ablation,
     digits.pixels,

@@ -1,10 +1,8 @@
 """Writes an experiment's table and picture."""
 
 from pathlib import Path
-from typing import NamedTuple
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter
 
 from benchmarks.harness.tables import markdown
 from genfast.io import images
@@ -48,26 +46,4 @@ def against_frequencies(counts: list[int], curves: dict[str, list[float]]) -> Fi
     axes.set_xticks(counts, [f"{count:,}" for count in counts])
     axes.set_xticks([], minor=True)
     axes.legend()
-    return figure
-
-
-class Point(NamedTuple):
-    frequencies: int
-    distance: float
-    seconds: float
-    mebibytes: float
-
-
-def against_cost(curves: dict[str, list[Point]]) -> Figure:
-    figure = Figure(figsize=(11, 3.8), layout="constrained")
-    titles = "Fréchet distance (lower is better)", "Seconds to fit", "Peak memory, MiB"
-    for place, title in enumerate(titles, 1):
-        axes = figure.add_subplot(1, 3, place, title=title, xlabel="frequencies, D")
-        axes.set_xscale("log", base=2)
-        for name, points in curves.items():
-            axes.plot([p.frequencies for p in points], [p[place] for p in points], "o-", label=name)
-        axes.xaxis.set_minor_formatter(NullFormatter())
-        axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
-        axes.grid(alpha=0.3)
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4)
     return figure

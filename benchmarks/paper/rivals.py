@@ -11,6 +11,8 @@ from torch.nn.functional import softplus
 from torch.optim import Adam
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn, update_bn
 
+from genfast.gen.networks import Adapter
+
 from .judge import Images
 
 Sampler = Callable[[int], Tensor]
@@ -35,9 +37,9 @@ def _gan_step(real: Tensor, fake: Tensor, critic: nn.Module, optimizers: list[Ad
 
 
 def _for_seconds(seconds: float, optimizers: list[Adam], lr: float) -> Iterator[float]:
-    """The share of the time that has passed, with the cosine decay that GEN has too."""
-    started = time.perf_counter()
-    while (share := (time.perf_counter() - started) / seconds) < 1:
+    """The share of the CPU time that has passed, with the cosine decay that GEN has too."""
+    started = time.process_time()
+    while (share := (time.process_time() - started) / seconds) < 1:
         for optimizer in optimizers:
             optimizer.param_groups[0]["lr"] = (
                 lr * min(1, 100 * share) * (1 + math.cos(math.pi * share)) / 2
@@ -45,8 +47,26 @@ def _for_seconds(seconds: float, optimizers: list[Adam], lr: float) -> Iterator[
         yield share
 
 
-def _batch(images: Tensor, size: int) -> Tensor:
-    return images[torch.randint(len(images), (size,))].movedim(1, 3).contiguous().movedim(3, 1)
+class _Critic(nn.Module):
+    """A DCGAN's, which collapses without either batch norm. It takes the rows' `groups` as in
+    *cGANs with Projection Discriminator*, by Takeru Miyato and Masanori Koyama."""
+
+    groups: Tensor
+
+    def __init__(self, side: int, width: int, groups: int) -> None:
+        super().__init__()
+        self.features = nn.Sequential(
+            *(nn.Conv2d(1, width, 4, 2, 1), nn.LeakyReLU(0.2)),
+            *(nn.Conv2d(width, 2 * width, 4, 2, 1), nn.BatchNorm2d(2 * width), nn.LeakyReLU(0.2)),
+            *(nn.Flatten(), nn.Linear(2 * width * (side // 4) ** 2, 128)),
+            *(nn.BatchNorm1d(128), nn.LeakyReLU(0.2)),
+        )
+        self.shared, self.own = nn.Linear(128, 1), nn.Parameter(torch.zeros(groups, 128))
+
+    def forward(self, images: Tensor) -> Tensor:
+        features = self.features(images)
+        score = self.shared(features)[:, 0]
+        return score if len(self.own) == 1 else score + (features * self.own[self.groups]).sum(1)
 
 
 def gan_of(
@@ -56,24 +76,31 @@ def gan_of(
     seconds: float,
     lr: float,
     width: int,
+    clusters: Tensor | None = None,
     batch_size: int = 64,
 ) -> Sampler:
-    """Trains a network against a DCGAN's critic. Without either batch norm, training collapses."""
-    side = images.shape[-1] // 4
-    critic = nn.Sequential(
-        *(nn.Conv2d(1, width, 4, 2, 1), nn.LeakyReLU(0.2), nn.Conv2d(width, 2 * width, 4, 2, 1)),
-        *(nn.BatchNorm2d(2 * width), nn.LeakyReLU(0.2), nn.Flatten()),
-        *(nn.Linear(2 * width * side**2, 128), nn.BatchNorm1d(128), nn.LeakyReLU(0.2)),
-        nn.Linear(128, 1),
-    )
+    """The images' `clusters` reach the generator through its noise, as they do in GEN."""
+    groups = torch.zeros(len(images), dtype=torch.int64) if clusters is None else clusters
+    adapter = Adapter(cluster_sizes=() if clusters is None else clusters.bincount().tolist())
+    critic = _Critic(images.shape[-1], width, int(groups.max()) + 1)
+
+    def draw(count: int) -> tuple[Tensor, Tensor]:
+        """Some images' places, and noise for their groups."""
+        places = torch.randint(len(images), (count,))
+        return places, adapter.shifted(torch.randn(count, noise_dim), groups[places])
+
     averaged = AveragedModel(generator, multi_avg_fn=get_ema_multi_avg_fn(0.99))
     optimizers = [Adam(n.parameters(), betas=(0.5, 0.99), fused=True) for n in (generator, critic)]
     for _ in _for_seconds(seconds, optimizers, lr):
-        fake = generator(torch.randn(batch_size, noise_dim))
-        _gan_step(2 * _batch(images, batch_size) - 1, 2 * fake - 1, critic, optimizers)
+        places, noise = draw(batch_size)
+        real, critic.groups = (
+            images[places].movedim(1, 3).contiguous().movedim(3, 1),
+            groups[places],
+        )
+        _gan_step(2 * real - 1, 2 * generator(noise) - 1, critic, optimizers)
         averaged.update_parameters(generator)
-    update_bn([torch.randn(128, noise_dim) for _ in range(300)], averaged)
-    return lambda n: averaged.eval()(torch.randn(n, noise_dim))
+    update_bn([draw(128)[1] for _ in range(300)], averaged)
+    return lambda n: averaged.eval()(draw(n)[1])
 
 
 def papers_gan(data: Tensor, steps: int, batch_size: int = 512) -> Iterator[nn.Module]:

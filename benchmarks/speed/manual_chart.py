@@ -29,7 +29,7 @@ _BASELINES = {
 }
 _CONDITIONS = (
     "Two AVX-512 cores, float32, forward and backward (*forward only). Shapes are rows × columns,\n"
-    "with D frequencies or planes. A tenth of the rows lie outside the ball of the first two losses."
+    "with D frequencies or planes. A tenth of the rows lie outside the first two losses' ball."
 )
 
 

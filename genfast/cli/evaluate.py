@@ -1,5 +1,6 @@
 """`genfast evaluate`."""
 
+import contextlib
 import math
 from collections.abc import Hashable
 from dataclasses import replace
@@ -37,6 +38,7 @@ _SHOW_REAL = Option(
     "may see the data.",
 )
 _LEAST_SAMPLES = 1000
+_NO_PAGE = "These numbers are not private. To keep them as a page, name one with --output."
 _OUR_MARK = b'<meta name="generator" content="genfast">'
 
 
@@ -60,6 +62,7 @@ def evaluate(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Compare a model's samples with real rows, and write a report."""
+    from genfast.evaluation.classifier import most_learned
     from genfast.evaluation.measure import measure, most_rows
 
     if train_key is not None and train is None:
@@ -69,30 +72,52 @@ def evaluate(
     model = run_folder.open_model(run, device)
     page = output or (run if run.is_dir() else run.parent) / run_folder.REPORT
     may_replace = overwrite or (not output and (run.is_dir() or _is_report(page)))
-    with claimed(page, take_turns=may_replace):
-        run_folder.require_free(page, may_replace)
+    # The report is made from real rows, so it stays out of a private run's folder.
+    has_page = bool(output) or model.epsilon is None
+    with claimed(page, take_turns=may_replace) if has_page else contextlib.nullcontext():
+        if has_page:
+            run_folder.require_free(page, may_replace)
         source = model_data.Source(str(held_out_data), key, drop or [], encoding, header, separator)
-        real = _as_sampled(model, source.read_for(model)[0])
+        real, real_labels = _read(source, model)
         if train is None:
-            known = _as_sampled(model, model_data.training_rows(run, model))
+            known, known_labels = model_data.training_data(run, model)
+            known = _as_sampled(model, known)
         else:
-            source = replace(source, path=str(train), key=train_key)
-            known = _as_sampled(model, source.read_for(model)[0])
+            known, known_labels = _read(replace(source, path=str(train), key=train_key), model)
+        width, labels = math.prod(real.shape[1:]), None
         wanted = max(_LEAST_SAMPLES, len(real), 0 if known is None else len(known))
-        count = count or min(wanted, most_rows(math.prod(real.shape[1:]), is_table(real)))
+        if real_labels is None:
+            samples = model.sample(
+                count or min(wanted, most_rows(width, is_table(real))), seed=seed
+            )
+        else:
+            count = count or min(wanted, most_learned(width))
+            samples, drawn = model.sample(count, seed=seed, return_labels=True)
+            labels = [drawn, real_labels, known_labels]
         recipe = model._require_fitted().recipe
         report = measure(
-            model.sample(count, seed=seed),
+            samples,
             real,
             known,
             target=None if target is None else _column_named(target, model, real),
+            labels=labels,
             rules=recipe.rules,
             seed=seed,
             schema=recipe.schema,
         )
+        if model.labels and labels is None and not is_table(real):
+            report.notes.append("Accuracy needs held-out labels: subfolders, or y in a .npz file.")
         print(f"{report}\n", flush=True)
-        report.to_html(page, show_real=show_real)
-    print(f"Wrote {printable(page, 4096)}")
+        if has_page:
+            report.to_html(page, show_real=show_real)
+    print(f"Wrote {printable(page, 4096)}" if has_page else _NO_PAGE)
+
+
+def _read(source: model_data.Source, model: GEN) -> tuple[Any, Any]:
+    """The rows, and their labels if both they and the model have some."""
+    rows, places = source.read_for(model)
+    has_labels = model.labels and not is_table(rows)
+    return _as_sampled(model, rows), source.labels_of(places, len(rows)) if has_labels else None
 
 
 def _is_report(page: Path) -> bool:

@@ -85,9 +85,26 @@ def form_of_output(path: Path) -> Form:
     return _WRITTEN[suffix]
 
 
-def write(path: Path, samples: Any, form: Form, decimals: Mapping[Any, int]) -> None:
+def labels_file(path: Path, form: Form) -> Path | None:
+    """Where the samples' labels go, if the output itself has no room for them."""
+    if form in ("grid", "folder") or path.suffix.lower() == ".npz":
+        return None
+    return path.with_name(f"{path.name.rpartition('.')[0]}-labels.npy")
+
+
+def write(
+    path: Path,
+    samples: Any,
+    labels: Any,
+    form: Form,
+    decimals: Mapping[Any, int],
+    folders: Mapping[Any, Path],
+) -> None:
+    """`folders` has a folder of images for each label that may be drawn, or else one for None."""
+    # An array of Python's objects could only be pickled.
+    storable = labels.astype(str) if labels is not None and labels.dtype == object else labels
     if form == "array":
-        arrays.write(path, samples)
+        arrays.write(path, samples, **({} if labels is None else {"labels": storable}))
     elif form == "table":
         from genfast.tables.files import frames
 
@@ -95,4 +112,7 @@ def write(path: Path, samples: Any, form: Form, decimals: Mapping[Any, int]) -> 
     elif form == "grid":
         images.write(path, images.grid(samples))
     else:
-        images.write_folder(path, samples)
+        each = [None] * len(samples) if labels is None else labels.tolist()
+        images.write_folder(folders.values(), [folders[label] for label in each], samples)
+    if labels is not None and (beside := labels_file(path, form)):
+        arrays.write(beside, storable)

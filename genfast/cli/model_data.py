@@ -10,6 +10,8 @@ from typing import Any, Self
 
 from genfast import data as recipes
 from genfast.gen.model import GEN
+from genfast.gen.private.public import TABLES_REFUSED
+from genfast.io import images
 
 from . import formats, run_folder
 
@@ -28,6 +30,7 @@ class Source:
     image_size: int | None = None
     labels: bool = False
     kinds: Sequence[str] = ()
+    channels: int | None = None
 
     def read(self) -> tuple[Any, Any]:
         """The rows to train on, and their labels or None."""
@@ -43,6 +46,26 @@ class Source:
 
             rows = csv_values.for_training(rows, self.kinds_in(rows))
         return rows, formats.read_labels(path, self.key, len(rows), places) if self.labels else None
+
+    def read_privately(self) -> tuple[Any, Any]:
+        """As `read`, but no file changes how another is read, and none is named in a warning."""
+        path = Path(self.path)
+        if formats.is_table(path):
+            raise ValueError(TABLES_REFUSED)
+        with warnings.catch_warnings(action="ignore"):
+            if not path.is_dir():
+                return self.read()
+            skip = run_folder.is_part_of_a_run
+            names, pixels = images.read_separately(path, self.image_size, self.channels, skip)
+        labels = [name.partition("/")[0] if "/" in name else None for name in names]
+        return pixels, labels if self.labels else None
+
+    def labels_of(self, places: dict[str, Any], rows: int) -> Any:
+        """Those that lie with the rows that `read_for` gave, or None."""
+        try:
+            return formats.read_labels(Path(self.path), self.key, rows, places)
+        except ValueError:
+            return None
 
     def kinds_in(self, table: Any) -> dict[Any, str]:
         from genfast.tables.options import by_column
@@ -82,11 +105,13 @@ class Source:
         return replace(source, path=str(run / source.path))
 
 
-def training_rows(run: Path, model: GEN) -> Any:
-    """None, unless they are still where the run found them, and unchanged."""
+def training_data(run: Path, model: GEN) -> tuple[Any, Any]:
+    """The rows and labels, if they are still where the run found them, and unchanged."""
+    if (checksum := model._require_fitted().source_checksum) is None:
+        return None, None
     try:
         with warnings.catch_warnings(action="ignore"):  # training has shown them
             rows, y = Source.of_run(run if run.is_dir() else run.parent).read()
     except (OSError, ValueError, KeyError, TypeError):
-        return None
-    return rows if recipes.checksum(rows, y) == model._require_fitted().source_checksum else None
+        return None, None
+    return (rows, y) if recipes.checksum(rows, y) == checksum else (None, None)

@@ -13,7 +13,10 @@ from typer import Argument, Option
 from genfast.gen.config import Settings
 from genfast.gen.model import GEN
 
-_KEYWORD, _DEFAULTS = Parameter.KEYWORD_ONLY, {"preset": "none", "seed": "random"}
+_KEYWORD, _DEFAULTS = (
+    Parameter.KEYWORD_ONLY,
+    {"preset": "none", "seed": "random", "epsilon": "none", "delta": "1e-6"},
+)
 
 Run = Annotated[Path, Argument(help="A run's folder, or a model file.")]
 Data = Annotated[Path, Argument(help="A folder of images, or a CSV, Parquet, NumPy or IDX file.")]

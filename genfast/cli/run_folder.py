@@ -80,7 +80,8 @@ def _saved_settings(
 def require_same_run(folder: Path, settings: dict[str, Any], data: Any, y: Any) -> None:
     """Refuses a finished run that is not the one which these settings and data describe."""
     model, remedy = load(folder), "or train anew with --overwrite"
-    if (checksum := model._require_fitted().source_checksum) is None:
+    checksum, is_private = model._require_fitted().source_checksum, model.epsilon is not None
+    if checksum is None and not is_private:
         raise ValueError(
             f"{folder} is a finished run that does not record its data; use it as it is, {remedy}"
         )
@@ -90,7 +91,7 @@ def require_same_run(folder: Path, settings: dict[str, Any], data: Any, y: Any) 
                 f"{folder} is a finished run with {name}={used!r}, not {value!r}; give the same "
                 f"settings, {remedy}"
             )
-    if checksum != recipes.checksum(data, y):
+    if not is_private and checksum != recipes.checksum(data, y):
         raise ValueError(f"{folder} is a finished run on other data; {SAME_DATA}, {remedy}")
 
 

@@ -15,7 +15,8 @@ _OUTPUT = Option(
     "--output",
     "-o",
     help="Where to write. Name a .npy or .npz file for an array, a .csv, .tsv or .parquet file for "
-    "a table, a .png file for a grid of images, or a folder for single images.",
+    "a table, a .png file for a grid of images, or a folder for single images. Labels "
+    "go into the .npz file, into subfolders, or into NAME-labels.npy.",
 )
 _HOW_MANY = "How many to draw. Set it if you need more or fewer than 1,000 rows or 100 pictures."
 _COUNT = Option("--count", "-n", min=0, help=_HOW_MANY)
@@ -43,17 +44,27 @@ def sample(
     count = count if count is not None else 100 if form in ("grid", "folder") else 1000
     file = output / "sample-0.png" if form == "folder" else output
     with claimed(file, output, take_turns=overwrite):
-        first = next(output.glob("sample-*.png"), file) if form == "folder" else file
-        run_folder.require_free(first, overwrite)
         model = run_folder.open_model(run, device)
         recipe, wanted = model._require_fitted().recipe, _given(model, given) if given else None
+        has_labels = bool(model.labels) and not isinstance(wanted, dict)
+        folders: dict[Any, Path] = {None: output}
+        if has_labels and form == "folder":
+            drawn = model.sample(1, given=wanted, return_labels=True)[1].tolist()
+            folders = images.subfolders(output, drawn if given else model.labels or ())
+        earlier = [each for folder in folders.values() for each in images.samples_in(folder)]
+        beside = formats.labels_file(output, form) if has_labels else None
+        for path in filter(None, [file, beside, *earlier[:1]]):
+            run_folder.require_free(path, overwrite)
         # What the kind of file cannot hold is refused before it is drawn.
         recipe.export(model.sample(1, seed=0), form)
         if form == "grid":
             images.require_grid_fits(count, recipe.standardizer.shape)
-        samples = recipe.export(model.sample(count, given=wanted, seed=seed, inside=inside), form)
-        formats.write(output, samples, form, recipe.decimals)
-    print(f"Wrote {count} rows to {output}")
+        found = model.sample(
+            count, given=wanted, seed=seed, inside=inside, return_labels=has_labels
+        )
+        samples, labels = found if has_labels else (found, None)
+        formats.write(output, recipe.export(samples, form), labels, form, recipe.decimals, folders)
+    print(f"Wrote {count} rows to {output}" + (f", and their labels to {beside}" if beside else ""))
 
 
 def _given(model: GEN, given: list[str]) -> Any:

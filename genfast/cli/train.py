@@ -48,6 +48,14 @@ _SHOW_REAL = Option(
     help="Draw real images or points beside the samples in samples.png. Give it if all who will "
     "see the run's folder may see the data.",
 )
+_BOUNDS = Option(
+    metavar="LOW HIGH",
+    help="The least and the greatest value, to which a private fit clips an array. Give them, "
+    "without looking at the data, unless it is bytes or a folder of images.",
+)
+_CHANNELS = Option(
+    help="Read a private fit's images as grey (1) or colour (3). Give it if they are of both kinds."
+)
 _SPLIT = Option(
     help="What the processes of torchrun divide. Choose frequencies for a small batch or very many "
     "frequencies. [default: batch]"
@@ -62,6 +70,7 @@ _LEARNING = Option(
 SECTIONS = {
     "Main options": "output seed device resume overwrite",
     "Images and arrays": "labels image_size key allow_copies show_real",
+    "Differential privacy": "epsilon delta bounds channels",
     "Tables": "drop kind rule ignore_rule encoding header separator",
     "Length of training": "generator_steps autoencoder_steps likelihood_steps batch_size split",
     "Networks": "code_dim lr noise noise_dim hinge_weight coarse_to_fine preset",
@@ -103,6 +112,8 @@ def train(
     labels: Annotated[bool, _LABELS] = False,
     allow_copies: Annotated[bool, _ALLOW_COPIES] = False,
     show_real: Annotated[bool, _SHOW_REAL] = False,
+    bounds: Annotated[tuple[float, float] | None, _BOUNDS] = None,
+    channels: Annotated[Literal[1, 3] | None, _CHANNELS] = None,
     device: options.Device = None,
     overwrite: options.Overwrite = False,
     resume: Annotated[bool, _RESUME] = False,
@@ -114,7 +125,7 @@ def train(
 
     Only DATA and --output are needed. The model's settings are chosen from the data.
     """
-    settings["learn_scale"] = _LEARN_SCALE[learn_scale]
+    settings |= {"learn_scale": _LEARN_SCALE[learn_scale], "bounds": bounds and [*bounds]}
     given = {name: value for name, value in settings.items() if value is not None}
     with (
         interrupts.handled("; the same command with --resume goes on"),
@@ -123,8 +134,15 @@ def train(
     ):
         model = _Talkative(**(saved or {}) | given, device=where)
         csv_options = encoding, header, separator
-        source = Source(str(data), key, drop or [], *csv_options, image_size, labels, kind or [])
-        rows, y = source.read()
+        source = Source(
+            str(data), key, drop or [], *csv_options, image_size, labels, kind or [], channels
+        )
+        is_private = model.epsilon is not None
+        if is_private and show_real:
+            raise ValueError("--show-real would put real rows in a private run's folder")
+        if channels and not (is_private and data.is_dir()):
+            raise ValueError("--channels is for a folder of images, with --epsilon")
+        rows, y = source.read_privately() if is_private else source.read()
         if (kind or rule or ignore_rule) and not is_table(rows):
             raise ValueError("--kind, --rule and --ignore-rule are for tables")
         if saved is None:
@@ -151,12 +169,18 @@ def train(
         backend = BACKENDS[select(where, torch.float32, freq.dims, freq.kind)].describe()
         if group.size > 1:
             backend += f" on each of {group.size} ranks"
-        notes: dict[str, Any] = {"data": data.name, "backend": backend, "seconds": seconds}
+        notes: dict[str, Any] = {"data": data.name, "backend": backend}
         notes["source"] = source.describe(output)
-        run_folder.write(output, model, rows, notes, show_real)
-        print(f"Trained on {len(rows)} rows in {seconds:.0f} s, with back end {backend}.")
-        share = model.diagnostics["share_outside"]
-        print(f"Outside the ball: {share:.1%} of new rows like these, as its radius was set.")
+        if is_private:
+            # Even the time would tell the number of rows.
+            run_folder.write(output, model, model.sample(1000, seed=0), notes, show_real=False)
+            guarantee = f"ε = {model.epsilon:g} and δ = {model.settings['delta']:g}"
+            print(f"Trained with {guarantee} for each row, with back end {backend}.")
+        else:
+            run_folder.write(output, model, rows, notes | {"seconds": seconds}, show_real)
+            print(f"Trained on {len(rows)} rows in {seconds:.0f} s, with back end {backend}.")
+            share = model.diagnostics["share_outside"]
+            print(f"Outside the ball: {share:.1%} of new rows like these, as its radius was set.")
         if model.labels:
             print(f"Labels: {', '.join(map(repr, model.labels))}")
         print(f"Wrote {output}; see {output / run_folder.SAMPLES_PICTURE}")

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from genfast.io.image_depth import Levels
-from genfast.io.image_layout import ImageLayout
+from genfast.io.image_layout import ImageLayout, image_layout
 
 from .rows import Rows
 from .standardizer import Standardizer
@@ -26,6 +26,11 @@ _SMOOTH = 0.5  # the mean correlation of neighbouring columns
 def is_frame(data: object) -> bool:
     """Without importing pandas."""
     return "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame)
+
+
+def evident_layout(shape: tuple[int, ...]) -> ImageLayout | None:
+    """By the shape alone. A short flat row is more likely a table's than a square image."""
+    return image_layout(shape) if len(shape) > 1 or math.prod(shape) > MOST_UNCODED else None
 
 
 class Defaults(NamedTuple):

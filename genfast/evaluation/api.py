@@ -1,6 +1,6 @@
 """`genfast.evaluate`."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from genfast._utils.fork import prepare_threads
@@ -14,6 +14,7 @@ def evaluate(
     train: Any = None,
     *,
     target: Hashable | None = None,
+    labels: Sequence[Any] | None = None,
     kinds: Mapping[Any, str] | None = None,
     rules: Iterable[str] | None = None,
     seed: int | None = 0,
@@ -28,6 +29,8 @@ def evaluate(
         train: the training rows. Without them, one half of `real` is compared with the other, and
             copies and distance are not measured.
         target: the column to predict for the utility: its name, or its index in an array.
+        labels: for the accuracy on images and arrays: the labels of `samples`, those of `real`, and
+            perhaps those of `train`.
         kinds: the kinds of a table's columns, such as `model.kinds`. By default they are inferred,
             and what may be an identifier is only checked for real values.
         rules: the rules of a table to check, such as `model.rules`. By default they are found in
@@ -49,4 +52,6 @@ def evaluate(
     prepare_threads()
     from .measure import measure
 
-    return measure(samples, real, train, target=target, kinds=kinds, rules=rules, seed=seed)
+    return measure(
+        samples, real, train, target=target, labels=labels, kinds=kinds, rules=rules, seed=seed
+    )

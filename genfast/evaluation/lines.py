@@ -45,6 +45,7 @@ def overview(samples: Scores, held_out: Scores, details: Details) -> list[Line]:
         ("pair_error", _number, "mean gap between relations; 0 is none"),
         ("detection", _number, "ROC AUC of telling them from real; 0.5 is chance"),
         ("utility", _number, learned),
+        ("accuracy", _share, "of a classifier that learned from them"),
         ("broken_rules", _share, "rows that break at least one rule"),
         ("copies", _share, "rows that equal a training row"),
         ("distance", _distance, "median, to the nearest training row"),

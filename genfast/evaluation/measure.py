@@ -11,7 +11,7 @@ from genfast._utils.checks import require_seed
 from genfast.data.frames import is_table
 from genfast.io.image_layout import as_pixels
 
-from . import distributions, neighbors, trees
+from . import classifier, distributions, neighbors, trees
 from .lines import listed, printable
 from .report import Report
 from .row_sets import Array, RowSets, of_arrays
@@ -47,6 +47,7 @@ def measure(
     seed: int | None,
     kinds: Mapping[Any, str] | None = None,
     schema: Any = None,
+    labels: Sequence[Any] | None = None,
 ) -> Report:
     """`genfast.evaluate`, which can also take a model's own schema and rules."""
     require_seed(seed)
@@ -76,6 +77,8 @@ def measure(
             each.utility = trees.utility(rows, held_out, inputs.is_category, place, tree_seed)
         has_classes = trees.has_classes(held_out[:, place], inputs.is_category[place])
         details.target, details.utility_metric = target, "ROC AUC" if has_classes else "R²"
+    if labels is not None:
+        _classify(scores, [*given.values()], labels, tree_seed)
     if inputs.rules:
         _count_broken_rules(scores, inputs)
     if train is not None:
@@ -132,6 +135,18 @@ def _compare_columns(
         pair_errors = distributions.pair_errors(sets, held_out, is_category)
         for each, by_pair in zip(scores, _worst_first(pairs, pair_errors), strict=True):
             each.pairs, each.pair_error = by_pair, float(np.mean([*by_pair.values()]))
+
+
+def _classify(scores: Sequence[Scores], sets: list[Any], labels: Sequence[Any], seed: int) -> None:
+    if is_table(sets[0]):
+        raise ValueError("labels are for images and arrays; name a table's column as the target")
+    if len(labels) not in (2, 3):
+        raise ValueError("labels must be those of samples and of real, and perhaps those of train")
+    samples, real, *train = (
+        each for each in zip(sets, labels, strict=False) if each[1] is not None
+    )
+    found = classifier.accuracies(samples, real, train[0] if train else None, seed)
+    scores[0].accuracy, scores[1].accuracy = found
 
 
 def _count_broken_rules(scores: Sequence[Scores], inputs: RowSets) -> None:

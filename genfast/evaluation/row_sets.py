@@ -11,9 +11,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from genfast.data.arrays import MOST_UNCODED
+from genfast.data.arrays import evident_layout
 from genfast.data.rows import Rows
-from genfast.io.image_layout import image_layout
 
 Array = NDArray[Any]
 
@@ -89,7 +88,7 @@ def of_arrays(given: Mapping[str, Any], rng: "np.random.Generator") -> RowSets:
     dtype = min((rows.dtype for rows in sets.values()), key=lambda each: each.itemsize)
     samples, *real = (LazyRows(len(r), functools.partial(_cells, r, dtype)) for r in sets.values())
     held_out, known = real if "train" in given else halves(real[0], rng)
-    is_image = image_layout(shape) is not None and (len(shape) > 1 or width > MOST_UNCODED)
+    is_image = evident_layout(shape) is not None
     if is_image:
         _require_one_range(sets)
     has_columns = not is_image and len(shape) <= 1 and width <= _MOST_COLUMNS

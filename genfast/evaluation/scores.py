@@ -14,6 +14,7 @@ class Scores:
     pair_error: float | None = None
     detection: float | None = None
     utility: float | None = None
+    accuracy: float | None = None
     broken_rules: float | None = None
     copies: float | None = None
     distance: float | None = None

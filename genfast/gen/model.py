@@ -28,8 +28,8 @@ from genfast.nn import EnclosingBall
 from . import fit as fitting
 from . import serialization
 from .config import Settings, as_plain
-from .networks import BuiltIn
-from .sampling import sample
+from .networks import BuiltIn, draw_noise
+from .sampling import drawn_labels, sample
 from .serialization import Fitted
 from .trainer import Inputs
 from .training.checkpoints import TrainingLoop
@@ -57,8 +57,8 @@ class GEN(Settings):
     Args: Differential privacy
         epsilon: The privacy loss that one row may cause, for images and arrays. Set it to train
             on a noisy summary alone; lower is more private, and 1 to 10 is usual.
-        delta: The chance that the bound of `epsilon` fails; 1e-6 unless you set it. Keep it below
-            1 / the number of rows.
+        delta: The chance that the bound of `epsilon` fails, which is 1e-6 by default. Lower it
+            if the data has more than a million rows.
         bounds: The least and the greatest value, to which a private fit clips the data. Give
             them, without looking at the data, unless it is uint8.
 
@@ -208,17 +208,38 @@ class GEN(Settings):
 
     @torch.no_grad()
     def sample(
-        self, n: int, *, given: Any = None, seed: int | None = None, inside: bool = False
+        self,
+        n: int,
+        *,
+        given: Any = None,
+        seed: int | None = None,
+        inside: bool = False,
+        return_labels: bool = False,
     ) -> Any:
         """New rows of shape (n, ...), of the kind that `fit` was given: table, array or tensor.
 
         For a table, `given` holds values that all rows get, as in {"sex": "Female"}; the other
         columns follow. It can also be a label for all rows, or one for each. Without it, a model
         that has labels draws them as often as the data has them. `inside` draws again for each
-        sample outside the ball.
+        sample outside the ball. With `return_labels`, the result is the rows and an array of
+        their labels.
         """
         require_count("n", n, 0)
-        return sample(self._require_fitted(), n, given, seeded_generator(seed), inside)
+        fitted, rng = self._require_fitted(), seeded_generator(seed)
+        if not return_labels:
+            return sample(fitted, n, given, rng, inside)
+        labels = drawn_labels(fitted, n, given, rng)
+        return sample(fitted, n, labels, rng, inside), labels
+
+    def noise_for_generator(self, n: int, *, seed: int | None = None) -> Tensor:
+        """Noise of shape (n, noise_dim), for calling your own generator yourself.
+
+        On images without labels, it is a mixture that has a part for each cluster of the data.
+        """
+        require_count("n", n, 0)
+        fitted, rng = self._require_fitted(), seeded_generator(seed)
+        noise, clusters = draw_noise(fitted.settings, n, rng), fitted.adapter.groups(None)
+        return fitted.adapter.shifted(noise, clusters.draw(n, rng) if clusters else None)
 
     @torch.no_grad()
     def score(self, X: Any) -> Any:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,6 +18,7 @@ from .recipe import Draws, GeneratorRecipe
 from .serialization import Fitted
 
 _ROWS_AT_ONCE = 2048
+_NO_LABELS = "this model has no labels; train it with fit(X, y), or with --labels"
 
 
 def sample(
@@ -41,6 +43,17 @@ def sample(
         return draws.decode(samples)
 
 
+def drawn_labels(fitted: Fitted, count: int, given: Any, rng: torch.Generator | None) -> Any:
+    """An array with a label for each sample. Those that are not given are drawn."""
+    if (labels := fitted.labels) is None:
+        raise ValueError(_NO_LABELS)
+    if isinstance(given, Mapping):
+        raise ValueError("return_labels cannot be combined with the values of columns")
+    places = labels.draw(count, rng) if given is None else labels.places_of(given, count)
+    is_mixed = len({type(name) for name in labels.names}) > 1
+    return np.array(labels.names, object if is_mixed else None)[places.numpy()]
+
+
 def _fill(samples: Any, draws: Draws, label: int | None) -> Any:
     kept = tried = 0
     while missing := len(samples) - kept:
@@ -62,7 +75,7 @@ class _FromNoise(Draws):
                 "networks of your own"
             )
         if given is not None and fitted.labels is None:
-            raise ValueError("this model has no labels; train it with fit(X, y), or with --labels")
+            raise ValueError(_NO_LABELS)
         self._fitted, self._recipe, self._rng, self._inside = fitted, fitted.recipe, rng, inside
         self._shape = fitted.recipe.standardizer.shape
 

@@ -137,9 +137,10 @@ def _require_length(promised: int, found: int, exact: bool = True) -> None:
         raise ValueError(f"it has more than the {promised:,} bytes that its header promises")
 
 
-def write(path: Path, samples: NDArray[Any]) -> None:
+def write(path: Path, samples: NDArray[Any], **others: Any) -> None:
+    """Only a .npz file takes other arrays."""
     with replacing(path) as file:
         if path.suffix.lower() == ".npz":
-            np.savez(file, samples=samples)
+            np.savez(file, samples=samples, **others)
         else:
             np.save(file, samples)

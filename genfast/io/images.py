@@ -5,7 +5,7 @@ import math
 import re
 import warnings
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +22,13 @@ from .image_files import UNREADABLE, Picture
 from .image_layout import LEAST_SIDE, image_layout
 
 Pixels = NDArray[np.uint8]
+Size = tuple[int, int]  # width and height
 
 # Unless a size is asked for, no side is longer.
 _LONGEST_SIDE = 64
 _NAMED_IN_A_WARNING = 5
 _MOST_GRID_PIXELS = 1 << 26
+_UNSAFE = re.compile(r"^\.|[/\\%\x00-\x1f]")
 _GREY = np.array([0.299, 0.587, 0.114], np.float32)  # as Pillow weights red, green and blue
 
 
@@ -43,10 +45,9 @@ def read(
     Images of more than 8 bits become bytes together. With a model's `levels` they become floats
     instead, which pass 0 and 255 where they are darker or brighter than those.
     """
-    files = sorted(file.relative_to(folder).as_posix() for file in _files_in(folder, set(), skip))
     layout = image_layout(shape) if shape else None
     size = (layout.width, layout.height) if layout else (side, side) if side else None
-    pictures = _decode_all(folder, files, size)
+    pictures = _decode_all(folder, skip, size, _commonest)
     names, is_training = list(pictures), levels is None
     levels = _measured(pictures.values()) if levels is None else levels
     images = [_from_0_to_255(pictures.pop(name), levels, is_training) for name in names]
@@ -58,8 +59,34 @@ def read(
     return names, Stretched.of(pixels, levels) if is_training and levels else pixels
 
 
-def _decode_all(folder: Path, files: list[str], size: tuple[int, int] | None) -> dict[str, Picture]:
+def read_separately(
+    folder: Path, side: int | None, channels: int | None, skip: Callable[[Path], bool]
+) -> tuple[list[str], Pixels]:
+    """As `read`, but no image affects another. What is not given must be the same for all."""
+
+    def only_size(sizes: Counter[Size]) -> Size:
+        if len(sizes) > 1:
+            raise ValueError("the images differ in size, so a private fit needs --image-size")
+        return _commonest(sizes)
+
+    pictures = _decode_all(folder, skip, (side, side) if side else None, only_size)
+    names = list(pictures)
+    images = [_from_0_to_255(pictures.pop(name), {}, as_bytes=True) for name in names]
+    found = {channels or (1 if (image == image[..., :1]).all() else 3) for image in images}
+    if len(found) > 1:
+        raise ValueError("only some images are grey, so a private fit needs --channels 1 or 3")
+    pixels = np.stack([_with_channels(np.ascontiguousarray(each), *found) for each in images])
+    return names, pixels[..., 0] if found == {1} else pixels
+
+
+def _decode_all(
+    folder: Path,
+    skip: Callable[[Path], bool],
+    size: Size | None,
+    choose_size: Callable[[Counter[Size]], Size],
+) -> dict[str, Picture]:
     """By name. Pages of one file are named as in stack.tiff#2."""
+    files = sorted(file.relative_to(folder).as_posix() for file in _files_in(folder, set(), skip))
     sizes, sources, animations, pictures = {}, {}, [], {}
     for file in files:
         try:
@@ -74,7 +101,7 @@ def _decode_all(folder: Path, files: list[str], size: tuple[int, int] | None) ->
         for page in pages:
             name = f"{file}#{page + 1}" if len(pages) > 1 else file
             sizes[name], sources[name] = own_size, (file, page)
-    width, height = size = size or _commonest(Counter(sizes.values()))
+    width, height = size = size or choose_size(Counter(sizes.values()))
     # Each is held in colour, once by itself and once in the whole array.
     needed = 2 * 3 * len(sizes) * width * height
     require_memory(needed, f"the {len(sizes):,} images in {folder}, at {width} × {height} pixels,")
@@ -110,7 +137,7 @@ def _files_in(folder: Path, seen: set[Path], skip: Callable[[Path], bool]) -> It
             yield from _files_in(path, seen, skip)
 
 
-def _commonest(sizes: Counter[tuple[int, int]]) -> tuple[int, int]:
+def _commonest(sizes: Counter[Size]) -> Size:
     (width, height), count = sizes.most_common(1)[0] if sizes else ((1, 1), 1)
     if 2 * count <= sizes.total():
         width, height = np.median(list(sizes.elements()), axis=0)
@@ -171,13 +198,29 @@ def write(path: Path, image: Pixels) -> None:
         file.write(as_png(image))
 
 
-def write_folder(folder: Path, pixels: Pixels) -> None:
-    """Replaces the folder's samples, so that none of an earlier draw stays among them."""
-    names = [f"sample-{n:0{len(str(len(pixels) - 1))}}.png" for n in range(len(pixels))]
+def subfolders(folder: Path, labels: Iterable[Any]) -> dict[Any, Path]:
+    """For each label. What a visible folder's name cannot hold is escaped, as in a URL."""
+    found = {
+        label: folder / (_UNSAFE.sub(lambda m: f"%{ord(m[0]):02X}", str(label)) or "%")
+        for label in labels
+    }
+    if len({*found.values()}) < len(found):
+        raise ValueError("two labels would share a subfolder; write the samples to a .npz file")
+    return found
+
+
+def write_folder(folders: Collection[Path], homes: Sequence[Path], pixels: Pixels) -> None:
+    """Puts each image in its home, and leaves no sample of an earlier draw in any of `folders`."""
+    digits = len(str(len(pixels) - 1))
+    files = [home / f"sample-{n:0{digits}}.png" for n, home in enumerate(homes)]
     with replacing_together() as opened:
-        for name, image in zip(names, pixels, strict=True):
-            with opened(folder / name) as file:
+        for path, image in zip(files, pixels, strict=True):
+            with opened(path) as file:
                 file.write(as_png(image))
-    for name in {file.name for file in folder.glob("sample-*.png")}.difference(names):
-        if re.fullmatch(r"sample-[0-9]+\.png", name):
-            (folder / name).unlink()
+    for path in {each for folder in folders for each in samples_in(folder)}.difference(files):
+        path.unlink()
+
+
+def samples_in(folder: Path) -> list[Path]:
+    found = folder.glob("sample-*.png")
+    return [path for path in found if re.fullmatch(r"sample-[0-9]+\.png", path.name)]

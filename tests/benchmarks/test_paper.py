@@ -80,11 +80,11 @@ def test_networks_are_fitted_once_and_charted(data, short_fits, tmp_path, monkey
     monkeypatch.chdir(data)
     monkeypatch.setattr(own_network, "COUNT", 100)
     monkeypatch.setattr(own_network, "_in_new_process", lambda fit, *arguments: fit(*arguments))
-    run("fit-networks", "train.npz", "--only", "^(trained|plain).*512|seed 0|perc|1,024|short")
+    run("fit-networks", "train.npz", "--only", "trained|plain|seed 0|perc|GAN")
     monkeypatch.setattr(own_network, "_fit", None)
     run("fit-networks", "train.npz", "--only", "perc")
     assert len(run("networks", "train.npz", "test.npz").output.splitlines()) == 2 + 6
-    assert {file.stem for file in tmp_path.glob("*.png")} == {"networks", "network-samples"}
+    assert {file.stem for file in tmp_path.glob("*.png")} == {"networks"}
 
 
 def test_sharing_an_autoencoder_changes_no_result(short_fits):

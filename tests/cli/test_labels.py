@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -64,3 +66,35 @@ def test_a_folder_that_holds_all_classes_is_no_label(command, tmp_path):
     write_folder(tmp_path / "photos/train/day", IMAGES[:20])
     write_folder(tmp_path / "photos/train/night", IMAGES[20:])
     assert "'day', 'night'" in command("train photos -o run --labels --code-dim 0").out
+
+
+def test_samples_are_written_with_their_labels(command, refused):
+    np.savez("both.npz", x=DATA + 99 * SIDES[:, None], y=np.array(["left", "right"])[SIDES])
+    np.savez(
+        "held.npz",
+        x=DATA[:50] + 1e-3 + 99 * SIDES[:50, None],
+        y=np.array(["left", "right"])[SIDES[:50]],
+    )
+    command("train both.npz --key x -o run --labels --seed 0")
+    command("sample run -n 50 --seed 0 -o new.npz")
+    with np.load("new.npz") as written:
+        samples, labels = written["samples"], written["labels"]
+    assert np.mean((samples.mean(1) > 50) == (labels == "right")) > 0.9
+    assert "new-labels.npy" in command("sample run -n 50 --seed 0 -o new.npy").out
+    np.testing.assert_array_equal(np.load("new-labels.npy"), labels)
+    refused("sample run -o new.csv", "new-labels.npy exists")
+    report = command("evaluate run held.npz --key x").out
+    assert next(line for line in report.splitlines() if "accuracy" in line).count("100.00%") == 2
+    assert "Accuracy needs held-out labels" in command("evaluate run data.npy").out
+
+
+def test_images_go_into_their_labels_subfolders(command, refused):
+    np.savez("both.npz", x=IMAGES, y=np.array(["../up", "día"])[np.arange(len(IMAGES)) % 2])
+    command("train both.npz --key x -o run --labels --code-dim 0")
+    command("sample run -n 40 -o new")
+    assert sorted(path.name for path in Path("new").iterdir()) == ["%2E.%2Fup", "día"]
+    assert len([*Path("new").glob("*/*.png")]) == 40
+    refused("sample run -n 3 --given día -o new", "exists")
+    kept = [*Path("new/%2E.%2Fup").iterdir()]
+    command("sample run -n 3 --given día -o new --overwrite")
+    assert len([*Path("new").glob("*/*.png")]) == len(kept) + 3

@@ -10,7 +10,7 @@ from tests.support.models import coded
 SIDE = 12
 MODES = {
     "trained": {"trained_frequencies": 32, "num_frequencies": 512},
-    "fixed": {"trained_frequencies": 0, "num_frequencies": 4096, "step_frequencies": 512},
+    "grouped": {"num_frequencies": 1024, "step_frequencies": 256},
 }
 
 

@@ -73,9 +73,9 @@ def test_a_folder_of_samples_is_replaced_whole_or_not_at_all(tmp_path, monkeypat
         if len(contents()) == 5:
             raise KeyboardInterrupt
 
-    images.write_folder(tmp_path, pixels := np.zeros((3, 4, 4, 1), np.uint8))
+    images.write_folder([tmp_path], [tmp_path] * 3, pixels := np.zeros((3, 4, 4, 1), np.uint8))
     before = contents()
     monkeypatch.setattr("os.fsync", sync)
     with pytest.raises(KeyboardInterrupt):
-        images.write_folder(tmp_path, pixels + 1)
+        images.write_folder([tmp_path], [tmp_path] * 3, pixels + 1)
     assert contents() == before

@@ -1,7 +1,10 @@
 """Models that fit in a fraction of a second."""
 
+import contextlib
+import itertools
 from unittest import mock
 
+import pytest
 import torch
 
 import genfast
@@ -31,3 +34,17 @@ def coded(**settings):
 def writing_format(version):
     """Within this context, a file is marked as one of that format: 4 or later."""
     return mock.patch("genfast.io.tensors.FORMAT_VERSION", version)
+
+
+@contextlib.contextmanager
+def interrupted_at(write):
+    """Every step writes a checkpoint, and the write with this number ends the fit."""
+    writes = itertools.count(1)
+
+    def sync(_):
+        if next(writes) == write:
+            raise TimeoutError
+
+    every_step = mock.patch("genfast.gen.training.checkpoints._SECONDS_BETWEEN_CHECKPOINTS", 0)
+    with every_step, mock.patch("os.fsync", sync), pytest.raises(OSError, match="cannot write"):
+        yield

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -21,7 +22,7 @@ _LEAST_DISTANCE, _OCTAVES = 2.0**-9, 11
 _PROBED_FEATURES, _PROBE_FREQUENCIES = 256, 32
 # The mean of log(b) at which a Gaussian kernel of width b steps from 0 to 1, at distance 1.
 _LOG_STEP = (0.5772157 - math.log(2)) / 2
-_NUMBERS_AT_ONCE = 1 << 23
+_NUMBERS_AT_ONCE, _MOST_ROWS_AT_ONCE = 1 << 23, 1 << 14
 
 
 class Embedding(NamedTuple):
@@ -39,12 +40,13 @@ class Embedding(NamedTuple):
         slices, _, dims = view.places.shape
         count = frequencies_in(view, step_frequencies)
         finest = max(_LEAST_FINEST, (dims * (_FINEST_KERNEL ** (-2 / dims) - 1)) ** -0.5)
-        ends = finest * distance, max(_WIDEST * distance, view.reach)
-        widths = torch.logspace(
-            *map(math.log, ends), count, math.e, dtype=torch.float32, device="cpu"
-        )
+        widths = np.geomspace(finest * distance, max(_WIDEST * distance, view.reach), count)
         freq = torch.randn(slices, count, dims, generator=rng, dtype=torch.float32, device="cpu")
-        return cls(view.transform, view.places, freq / (widths[:, None] * dims**0.5))
+        return cls(view.transform, view.places, freq / freq.new_tensor(widths[:, None] * dims**0.5))
+
+    @property
+    def rows_at_once(self) -> int:
+        return min(_MOST_ROWS_AT_ONCE, 1 + _NUMBERS_AT_ONCE // self.places.numel())
 
     def to(self, device: torch.device) -> "Embedding":
         return self._replace(places=self.places.to(device), freq=self.freq.to(device))
@@ -98,11 +100,11 @@ def feature_sums(
         ]
         places, order = places.sort(stable=True)
         present, counts = (each.tolist() for each in places.unique_consecutive(return_counts=True))
-        for (transform, tiles, freq), total in zip(embeddings, sums, strict=True):
-            parts, freq = transform(rows)[order].split(counts), freq.to(rows)[:, None]
+        for each, total in zip(embeddings, sums, strict=True):
+            parts, freq = each.transform(rows)[order].split(counts), each.freq.to(rows)[:, None]
             for group, own in zip(present, parts, strict=True):
-                for part in own.split(1 + _NUMBERS_AT_ONCE // tiles.numel()) if group >= 0 else ():
-                    points = part.index_select(1, tiles.flatten()).unflatten(1, tiles.shape)
-                    mean = F.mean_embedding(points.movedim(0, 2), freq, 1.0, dim=-2)
-                    total[group].add_(mean, alpha=len(part))
+                for part in own.split(each.rows_at_once) if group >= 0 else ():
+                    points = part.index_select(1, each.places.flatten())
+                    points = points.unflatten(1, each.places.shape).movedim(0, 2)
+                    total[group].add_(F.mean_embedding(points, freq, 1.0, dim=-2), alpha=len(part))
     return sums

@@ -22,10 +22,10 @@ def _gaussian(scale: float) -> dp.Measurement:
     return dp.m.make_gaussian(integers, dp.l2_distance(T="f64"), scale)
 
 
-def _thresholded(scale: float, threshold: int) -> dp.Measurement:
+def _thresholded(scale: float, threshold: float) -> dp.Measurement:
     counts = dp.map_domain(dp.atom_domain(T=str), dp.atom_domain(T="i32"))
     metric = dp.l02inf_distance(dp.absolute_distance(T="f64"))
-    return dp.m.make_gaussian_threshold(counts, metric, scale, threshold)
+    return dp.m.make_gaussian_threshold(counts, metric, scale, int(threshold))
 
 
 class Budget:

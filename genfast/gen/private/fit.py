@@ -96,10 +96,19 @@ def _fit_to(
         samples = Rows(generated(count).to(units.mean))
     encoder = encoder and FrozenEncoder.of(encoder.network, samples)
     enclosed = summarize(replace(stand_in, rows=samples, encoder=encoder), plan, settings, loop)[0]
-    history = {name: log.cpu() for name, log in (enclosed.history | trained.history).items()}
-    networks = recipe, encoder, enclosed.ball, generator
-    rest = history, enclosed.diagnostics, settings, None, labels, trained.adapter
-    return Fitted(enclosed.settings, *networks, *rest)
+    return Fitted(
+        settings=enclosed.settings,
+        recipe=recipe,
+        encoder=encoder,
+        ball=enclosed.ball,
+        generator=generator,
+        history={name: log.cpu() for name, log in (enclosed.history | trained.history).items()},
+        diagnostics=enclosed.diagnostics,
+        requested=settings,
+        source_checksum=None,
+        labels=labels,
+        adapter=trained.adapter,
+    )
 
 
 def _default_generator(

@@ -1,14 +1,12 @@
 """What a private fit takes to be public: a row's shape and type, and the given bounds."""
 
-import math
 from typing import Any
 
 import numpy as np
 import torch
 
 from genfast.data import ArrayRecipe, ImageRecipe, Rows, Standardizer
-from genfast.data.arrays import MOST_UNCODED
-from genfast.io.image_layout import image_layout
+from genfast.data.arrays import evident_layout
 
 TABLES_REFUSED = (
     "a table cannot be trained privately: its columns' kinds, categories, ranges and rules are all "
@@ -33,9 +31,8 @@ def recipe_from_bounds(rows: Rows, bounds: Any, as_tensors: bool) -> ArrayRecipe
         raise ValueError(
             f"bounds must be finite, and each low must be below its high in {rows.dtype}"
         )
-    is_wide = len(rows.shape) > 1 or math.prod(rows.shape) > MOST_UNCODED
     # Pixels share one range.
-    if (layout := image_layout(rows.shape)) and is_wide and not (np.ptp(low) or np.ptp(high)):
+    if (layout := evident_layout(rows.shape)) and not (np.ptp(low) or np.ptp(high)):
         return ImageRecipe(units.to(rows.device), as_tensors, rows.are_bytes, layout, None)
     return ArrayRecipe(units.to(rows.device), as_tensors)
 

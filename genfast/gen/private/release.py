@@ -30,10 +30,9 @@ _ROWS_FOR_NOISE = 600
 # Each takes OpenDP about ten microseconds.
 _MOST_NOISY_NUMBERS = 1 << 23
 _CENTER_LEVELS = 4096
-# Of a feature, besides its phase's: from the cosine, and from adding up MOST_ROWS in blocks.
-_SUM_ERROR = 1e-10
-# The operations that round a pixel on its way into a view.
-_VIEW_ROUNDINGS = 64
+# The roundings of a pixel on its way into a view, and the error of a transform for few columns.
+_VIEW_ROUNDINGS, _TRANSFORM_ERROR = 64, 1e-11
+_ROUNDING = 2.0**-53
 
 Assignment = Callable[[slice, Tensor], Tensor]
 
@@ -43,13 +42,17 @@ def shares_for(has_labels: bool) -> dict[str, float]:
     return shares | {"embeddings": 1 - sum(shares.values())}
 
 
-def sensitivity(embeddings: Sequence[Embedding]) -> float:
-    """A row adds a vector of length 1. The rest is the worst rounding of both data sets' sums."""
-    phase_errors = (
-        float(each.freq.abs().sum(-1).max()) * (each.freq.shape[-1] + _VIEW_ROUNDINGS) * 2.0**-51
-        for each in embeddings
-    )
-    return 1 + 2 * MOST_ROWS * math.sqrt(2) * (max(phase_errors, default=0) + _SUM_ERROR)
+def sensitivity(error: float) -> float:
+    """A row adds a vector of length 1. Rounding may move every row of both data sets by `error`."""
+    return 1 + 2 * MOST_ROWS * error
+
+
+def _feature_error(embedding: Embedding, blocks: int) -> float:
+    """At worst, from a phase, whose inputs are at most 2, and from the additions of its cosine."""
+    freq, height = embedding.freq, embedding.rows_at_once
+    phase = 2 * float(freq.abs().sum(-1).max()) * (freq.shape[-1] + _VIEW_ROUNDINGS)
+    additions = height + MOST_ROWS / height + blocks
+    return math.sqrt(2) * ((phase + additions) * _ROUNDING + _TRANSFORM_ERROR)
 
 
 def labels_in(stored: dict[str, Tensor]) -> Labels:
@@ -117,13 +120,17 @@ class Records:
         flat = torch.cat(
             [weight * each.flatten() for each, weight in zip(sums, weights, strict=True)]
         )
-        noisy = self._budget.sums(name, flat, sensitivity(embeddings))
+        most_blocks = math.ceil(MOST_ROWS / self._layout.blocks(1)[0].stop)
+        error = max(_feature_error(each, most_blocks) for each in embeddings)
+        noisy = self._budget.sums(name, flat, sensitivity(error))
         parts = zip(noisy.split([each.numel() for each in sums]), sums, weights, strict=True)
         return [part.view_as(like) / weight for part, like, weight in parts]
 
     def _clusters(self, count: int, total: int) -> tuple[Assignment, Tensor]:
         """k-means by cosine, around the mean. Scores are whole numbers, and so are not rounded."""
         image, release = self._layout.image, self._budget.sums
+        # These sums add one row after another, and a length adds up the columns.
+        longest = sensitivity((MOST_ROWS + len(self._layout.standardizer.mean)) * _ROUNDING)
 
         def described() -> Iterator[Tensor]:
             return (descriptors(x, image) for _, x in self._blocks())
@@ -133,7 +140,7 @@ class Records:
 
         # The mean of the descriptors' directions, since their lengths have no useful bound.
         summed = torch.stack([normalize(each).sum(0) for each in described()]).sum(0)
-        mean = (_CENTER_LEVELS * release(_ROUNDS[0], summed, sensitivity([])) / total).round()
+        mean = (_CENTER_LEVELS * release(_ROUNDS[0], summed, longest) / total).round()
 
         def centered(points: Tensor) -> Tensor:
             return _rounded_directions(points) - mean
@@ -144,7 +151,7 @@ class Records:
             sums = torch.zeros_like(centers)
             for points in map(centered, described()):
                 sums.index_add_(0, (points @ centers.T).argmax(1), normalize(points))
-            centers = directions(release(name, sums, sensitivity([])))
+            centers = directions(release(name, sums, longest))
 
         def nearest(x: Tensor) -> Tensor:
             return (centered(descriptors(x, image)) @ centers.T).argmax(1)

@@ -55,7 +55,7 @@ def train_generator(
     groups = summary.targets and GroupDraws(summary.targets, batch_size, device)
     bases = Eigenbases(generator) if groups else None
     centering = Centering(split) if objective.is_balanced and not groups else None
-    state = {"network": generator.train(), "eigenbases": bases, **history}
+    state: dict[str, Any] = {"network": generator.train(), "eigenbases": bases, **history}
     state["objective"] = objective if objective.is_balanced else None
     state["objective_adam.optimizer"] = objective.optimizer
     # The user's network may draw numbers itself, for dropout.

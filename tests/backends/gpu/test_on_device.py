@@ -70,7 +70,7 @@ def test_a_first_use_within_a_capture(monkeypatch):
 
 
 def test_a_seeded_fit_of_images_with_your_own_generator_repeats():
-    models = [on_pictures(device="cuda", **MODES["fixed"]).fit(PICTURES) for _ in range(2)]
+    models = [on_pictures(device="cuda", **MODES["grouped"]).fit(PICTURES) for _ in range(2)]
     assert_same_weights(*(model.generator for model in models))
 
 

@@ -22,8 +22,9 @@ FITS = {
     "preset": lambda: ({"preset": "frey", "code_dim": 4}, IMAGES),
     "own": lambda: ({"generator": own_generator()}, DATA),
     "trained": lambda: ({"generator": painter(), **MODES["trained"]}, PICTURES),
-    "fixed": lambda: ({"generator": painter(), **MODES["fixed"]}, PICTURES),
+    "grouped": lambda: ({"generator": painter(), **MODES["grouped"]}, PICTURES),
     "encoder": lambda: ({"generator": painter(), "encoder": reader()}, PICTURES, CLASSES),
+    "private": lambda: ({"epsilon": 50}, PICTURES, CLASSES),
 }
 
 
@@ -33,8 +34,9 @@ def test_a_fit_adds_nothing_atomically(name):
     model = coded(autoencoder_steps=2, ball_steps=2, generator_steps=2, **settings)
     with repeatable_convolutions(), Unrepeatable() as seen:
         model.fit(*data)
-    # The gradient of the patches, which the next test shows to be safe.
-    allowed = {"scatter_add"} if name in ("trained", "fixed", "encoder") else set()
+    # The gradients of patches and tiles, which tests show not to overlap.
+    of_tiles = {"index_add"} if name in ("grouped", "encoder", "private") else set()
+    allowed = {"scatter_add"} if name == "trained" else of_tiles
     assert seen.operations.keys() <= allowed, seen.operations
 
 

@@ -67,7 +67,6 @@ def _channels_last():
         (_with_dropout, DATA, 14),
         (_channels_last, PICTURES, 11),
         (lambda: on_pictures(**MODES["trained"]), PICTURES, 11),
-        (lambda: on_pictures(**MODES["fixed"]), PICTURES, 14),
     ],
 )
 def test_a_full_disk_costs_only_the_last_steps(make, data, write, fail_on_write, tmp_path):

@@ -1,0 +1,1 @@
+"""Accuracy against epsilon, of classifiers that are trained on private samples."""
