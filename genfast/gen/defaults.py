@@ -35,7 +35,7 @@ _HINGE_WEIGHT = 0.01
 _IMAGE_BATCH, _LEAST_IMAGE_STEPS, _MOST_IMAGE_STEPS = 128, 3000, 12_000
 # For grouped embeddings. The hinge only makes their samples worse.
 _GROUPED_BATCH = 320
-_GROUPED = {"noise": "normal", "hinge_weight": 0.0, "trained_frequencies": 0}
+_GROUPED = {"lr": 0.01, "noise": "normal", "hinge_weight": 0.0, "trained_frequencies": 0}
 _GROUPED_STEPS, _LEAST_GROUPED_STEPS, _SLICES, _IN_A_SLICE = 6000, 2000, 32, 1024
 _PRIVATE_NOISE_DIM, _DELTA = 32, 1e-6
 _NORMALIZATIONS = _NormBase, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm
@@ -63,7 +63,7 @@ def resolve(
         grouped = may_group and views > 1 and not asks_otherwise
         if grouped:
             steps = _MOST_EPOCHS * len(rows) // _GROUPED_BATCH
-            settings = _for_groups(settings, generator, steps)
+            settings = _for_groups(settings, steps)
         else:
             settings = _for_own_generator(settings, rows, generator, is_image=views > 1)
     settings = _for_autoencoder(settings, rows)
@@ -80,23 +80,15 @@ def resolve_private(
     """From no data. `dims` is the width of the ball, and the plan is that of the ball alone."""
     settings = filled(settings, code_dim=0, autoencoder_steps=0, coarse_to_fine=False, delta=_DELTA)
     settings = filled(settings, noise_dim=_PRIVATE_NOISE_DIM if generator is None else None)
-    settings = _for_kernel(
-        _for_groups(settings, generator, _GROUPED_STEPS), dims, device, Defaults()
-    )
+    settings = _for_kernel(_for_groups(settings, _GROUPED_STEPS), dims, device, Defaults())
     plan = FitPlan(False, True, 0, False, _ONE_OCTAVE, _HELD_OUT_SHARE)
     return _for_network(settings, dims, clustered=False), plan
 
 
-def _for_groups(settings: Settings, generator: nn.Module | None, steps: int) -> Settings:
+def _for_groups(settings: Settings, steps: int) -> Settings:
     steps = min(_GROUPED_STEPS, max(_LEAST_GROUPED_STEPS, steps))
-    lr = 0.008 if generator is None or _is_normalized(generator) else 0.003
-    settings = filled(settings, **_GROUPED, generator_steps=steps, batch_size=_GROUPED_BATCH, lr=lr)
+    settings = filled(settings, **_GROUPED, generator_steps=steps, batch_size=_GROUPED_BATCH)
     return filled(settings, step_frequencies=_IN_A_SLICE, num_frequencies=_SLICES * _IN_A_SLICE)
-
-
-def _is_normalized(generator: nn.Module) -> bool:
-    """That makes the weights' size irrelevant, so large steps cannot saturate the network."""
-    return any(isinstance(module, _NORMALIZATIONS) for module in generator.modules())
 
 
 def _for_own_generator(
@@ -110,7 +102,9 @@ def _for_own_generator(
         return settings
     steps = _MOST_EPOCHS * len(rows) // _IMAGE_BATCH
     steps = min(_MOST_IMAGE_STEPS, max(_LEAST_IMAGE_STEPS, steps))
-    lr = 0.012 if _is_normalized(generator) else 0.005
+    # Normalisation makes the weights' size irrelevant, so large steps cannot saturate the network.
+    is_normalized = any(isinstance(module, _NORMALIZATIONS) for module in generator.modules())
+    lr = 0.012 if is_normalized else 0.005
     return filled(settings, generator_steps=steps, batch_size=_IMAGE_BATCH, lr=lr)
 
 

@@ -48,6 +48,7 @@ class Adapter:
     channels_moved: int = 0  # 1 from first to last, and -1 the other way
     # A cluster reaches the generator as a shift of one noise input.
     cluster_sizes: Sequence[int] = ()
+    label_weight: float = 1.0  # of a one-hot label
 
     def groups(self, labels: Labels | None) -> Labels | None:
         """What each sample is drawn for: one of the labels, or else a cluster."""
@@ -84,8 +85,8 @@ def outputs_of(
     if labels is not None and adapter.noise_kept is None:
         inputs.append(labels.to(inputs[0].device))
     elif labels is not None:
-        parts = inputs[0][:, : adapter.noise_kept], one_hot(labels, adapter.classes).to(inputs[0])
-        inputs = [torch.cat(parts, 1)]
+        marks = adapter.label_weight * one_hot(labels, adapter.classes).to(inputs[0])
+        inputs = [torch.cat([inputs[0][:, : adapter.noise_kept], marks], 1)]
     samples = generator(*inputs)
     if not isinstance(samples, Tensor):
         raise TypeError(f"the generator must return a tensor, not {type(samples).__name__}")

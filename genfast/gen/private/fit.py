@@ -25,6 +25,8 @@ from .public import TABLES_REFUSED, recipe_from_bounds
 from .release import Records, labels_in, shares_for
 
 _ROWS_FOR_ENCODER, _ROWS_FOR_BALL, _MOST_NUMBERS_FOR_BALL = 64, 10_000, 1 << 25
+# So that the network tells labels apart from its first steps, through all the noise.
+_LABEL_WEIGHT = 4.0
 
 
 def fit_privately(inputs: Inputs, requested: Settings, loop: TrainingLoop) -> Fitted:
@@ -114,9 +116,10 @@ def _fit_to(
 def _default_generator(
     summary: Summary, recipe: ArrayRecipe, labels: Labels | None
 ) -> tuple[nn.Module, Adapter]:
-    if not (widths := convolution_widths(recipe.pixel_layout())):
-        return trainer.default_generator(summary)
     settings, classes = summary.settings, len(labels or ())
+    adapter = Adapter(classes, settings.noise_dim, label_weight=_LABEL_WEIGHT)
+    if not (widths := convolution_widths(recipe.pixel_layout())):
+        return trainer.default_generator(summary)[0], adapter
     with seeded_weights(seed_of("generator", settings)):
         network = ConvolutionalGenerator(settings.noise_dim + classes, widths, summary.standardizer)
-    return network.to(summary.ball.center.device), Adapter(classes, settings.noise_dim)
+    return network.to(summary.ball.center.device), adapter
