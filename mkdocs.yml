@@ -55,6 +55,7 @@ nav:
       - tutorials/train-gen.md
       - tutorials/synthetic-table.md
       - tutorials/own-network.md
+      - tutorials/private-images.md
       - tutorials/regression.md
       - tutorials/kriging.md
       - tutorials/classification.md
@@ -79,6 +80,7 @@ nav:
       - guide/table-files.md
       - guide/evaluation.md
       - guide/privacy.md
+      - guide/differential-privacy.md
       - guide/distributed.md
   - Reference:
       - reference/genfast.md

@@ -4,12 +4,10 @@ Before format 7 a checkpoint holds only the settings that were given. What its s
 put among the `resolved` values here, and today's defaults supply the rest.
 """
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
-About = dict[str, Any]
+from .models import About, without_former_default
 
 # A format, and a setting that the next one added. A release that resumed the fit of an earlier one
 # wrote its own format number, but kept these names.
@@ -77,7 +75,7 @@ def _from_7(tensors: dict[str, Tensor], about: About) -> None:
     resolved["plan"]["grouped"] = False
     if (weight := settings["hinge_weight"]) is not None:
         resolved["settings"]["hinge_weight"] = weight
-    settings["hinge_weight"] = None if weight == 0.01 else weight
+    settings.update(without_former_default(settings))
     has_codes = "autoencoder.losses.value" in tensors and not settings["code_dim"]
     norms = tensors.get("generator.objective.norms")
     if has_codes and norms is not None and "generator.global_rng.value" in tensors:

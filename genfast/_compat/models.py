@@ -71,7 +71,12 @@ def _from_6(about: About) -> None:
 
 
 def _from_7(about: About) -> None:
-    """Only pickles changed."""
+    about["asked"] = without_former_default(about["asked"])
+
+
+def without_former_default(settings: About) -> About:
+    """Up to format 7, a hinge's weight that was left out is stored as if it had been given."""
+    return settings | {"hinge_weight": None} if settings.get("hinge_weight") == 0.01 else settings
 
 
 _STEPS = _from_1, _from_2, _from_3, _from_4, _from_5, _from_6, _from_7

@@ -56,7 +56,7 @@ def _from_6(name: str, state: State) -> State:
 def _from_7(name: str, state: State) -> State:
     if name.startswith("genfast.sklearn.FourierGP") and (posterior := state.get("_posterior")):
         state["_posterior"] = posterior | {"kinds": ["features"] * len(posterior["parts"])}
-    return state
+    return models.without_former_default(state) if name == "genfast.GEN" else state
 
 
 _STEPS: list[Callable[[str, State], State]] = [_from_6, _from_7]

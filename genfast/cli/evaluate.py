@@ -117,7 +117,9 @@ def _read(source: model_data.Source, model: GEN) -> tuple[Any, Any]:
     """The rows, and their labels if both they and the model have some."""
     rows, places = source.read_for(model)
     has_labels = model.labels and not is_table(rows)
-    return _as_sampled(model, rows), source.labels_of(places, len(rows)) if has_labels else None
+    return _as_sampled(model, rows), source.labels_for(
+        model, places, len(rows)
+    ) if has_labels else None
 
 
 def _is_report(page: Path) -> bool:

@@ -5,7 +5,7 @@ import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
 from genfast import data as recipes
@@ -57,11 +57,12 @@ class Source:
                 return self.read()
             skip = run_folder.is_part_of_a_run
             names, pixels = images.read_separately(path, self.image_size, self.channels, skip)
-        labels = [name.partition("/")[0] if "/" in name else None for name in names]
-        return pixels, labels if self.labels else None
+        return pixels, _own_folders(names) if self.labels else None
 
-    def labels_of(self, places: dict[str, Any], rows: int) -> Any:
+    def labels_for(self, model: GEN, places: dict[str, Any], rows: int) -> Any:
         """Those that lie with the rows that `read_for` gave, or None."""
+        if model.epsilon is not None and "file" in places:
+            return labels if any(labels := _own_folders(places["file"])) else None
         try:
             return formats.read_labels(Path(self.path), self.key, rows, places)
         except ValueError:
@@ -103,6 +104,10 @@ class Source:
     def of_run(cls, run: Path) -> Self:
         source = cls(**json.loads((run / run_folder.SETTINGS).read_bytes())["source"])
         return replace(source, path=str(run / source.path))
+
+
+def _own_folders(names: Sequence[str]) -> list[str | None]:
+    return [PurePosixPath(name).parent.name or None for name in names]
 
 
 def training_data(run: Path, model: GEN) -> tuple[Any, Any]:

@@ -77,9 +77,9 @@ def _saved_settings(
     return {name: value for name, value in saved.items() if name != "seed"}
 
 
-def require_same_run(folder: Path, settings: dict[str, Any], data: Any, y: Any) -> None:
+def require_same_run(folder: Path, model: GEN, settings: dict[str, Any], data: Any, y: Any) -> None:
     """Refuses a finished run that is not the one which these settings and data describe."""
-    model, remedy = load(folder), "or train anew with --overwrite"
+    remedy = "or train anew with --overwrite"
     checksum, is_private = model._require_fitted().source_checksum, model.epsilon is not None
     if checksum is None and not is_private:
         raise ValueError(

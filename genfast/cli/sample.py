@@ -50,7 +50,7 @@ def sample(
         folders: dict[Any, Path] = {None: output}
         if has_labels and form == "folder":
             drawn = model.sample(1, given=wanted, return_labels=True)[1].tolist()
-            folders = images.subfolders(output, drawn if given else model.labels or ())
+            folders |= images.subfolders(output, drawn if given else model.labels or ())
         earlier = [each for folder in folders.values() for each in images.samples_in(folder)]
         beside = formats.labels_file(output, form) if has_labels else None
         for path in filter(None, [file, beside, *earlier[:1]]):

@@ -11,7 +11,7 @@ from typer.core import TyperCommand
 from genfast.backends import BACKENDS, select
 from genfast.data import is_table
 from genfast.frequencies import as_matrix
-from genfast.gen.model import GEN
+from genfast.gen.model import GEN, load
 from genfast.gen.training.splits import SplitName
 
 from . import devices, interrupts, options, run_folder
@@ -132,7 +132,8 @@ def train(
         devices.launched(device, split) as (where, group),
         run_folder.claim(output, resume, overwrite, group) as saved,
     ):
-        model = _Talkative(**(saved or {}) | given, device=where)
+        # A finished run that is private stays so, whichever options are repeated.
+        model = load(output) if saved is None else _Talkative(**saved | given, device=where)
         csv_options = encoding, header, separator
         source = Source(
             str(data), key, drop or [], *csv_options, image_size, labels, kind or [], channels
@@ -146,7 +147,7 @@ def train(
         if (kind or rule or ignore_rule) and not is_table(rows):
             raise ValueError("--kind, --rule and --ignore-rule are for tables")
         if saved is None:
-            run_folder.require_same_run(output, given, rows, y)
+            run_folder.require_same_run(output, model, given, rows, y)
             print(f"{output} is finished; there is nothing to resume.")
             return
         started, checkpoint = time.perf_counter(), output / run_folder.CHECKPOINT

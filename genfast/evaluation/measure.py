@@ -140,7 +140,7 @@ def _compare_columns(
 def _classify(scores: Sequence[Scores], sets: list[Any], labels: Sequence[Any], seed: int) -> None:
     if is_table(sets[0]):
         raise ValueError("labels are for images and arrays; name a table's column as the target")
-    if len(labels) not in (2, 3):
+    if len(labels) not in (2, 3) or labels[0] is None or labels[1] is None:
         raise ValueError("labels must be those of samples and of real, and perhaps those of train")
     samples, real, *train = (
         each for each in zip(sets, labels, strict=False) if each[1] is not None

@@ -192,6 +192,11 @@ class GEN(Settings):
         device = resolved(self.device or (X.device if isinstance(X, Tensor) else "cpu"))
         # What an earlier fit built does not suit other data.
         generator = None if isinstance(self.generator, BuiltIn) else self.generator
+        if settings.epsilon is not None and self._fitted and self._fitted.generator is generator:
+            raise ValueError(
+                "this generator has been trained already, and a private fit cannot cover what it "
+                "learned then; set `generator` to an untrained network"
+            )
         inputs = Inputs(X, device, y, generator, self.encoder, table, allow_copies)
         shared, path = split_named(split, device), Path(checkpoint) if checkpoint else None
         with contextlib.ExitStack() as stack, torch.enable_grad(), without_autocast(device):

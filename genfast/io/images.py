@@ -1,5 +1,6 @@
 """Reads a folder of images, and writes samples as a grid or as single files."""
 
+import contextlib
 import io
 import math
 import re
@@ -70,13 +71,21 @@ def read_separately(
         return _commonest(sizes)
 
     pictures = _decode_all(folder, skip, (side, side) if side else None, only_size)
-    names = list(pictures)
-    images = [_from_0_to_255(pictures.pop(name), {}, as_bytes=True) for name in names]
-    found = {channels or (1 if (image == image[..., :1]).all() else 3) for image in images}
+    names, count = list(pictures), channels or _only_channels(_files_in(folder, set(), skip))
+    images = (_from_0_to_255(pictures.pop(name), {}, as_bytes=True) for name in names)
+    pixels = np.stack([_with_channels(np.ascontiguousarray(each), count) for each in images])
+    return names, pixels[..., 0] if count == 1 else pixels
+
+
+def _only_channels(files: Iterable[Path]) -> int:
+    """By the files' types, and not by their pixels."""
+    found = set()
+    for file in files:
+        with contextlib.suppress(*UNREADABLE), image_files.opened(file) as image:
+            found.add(1 if Image.getmodebase(image.mode) == "L" else 3)
     if len(found) > 1:
         raise ValueError("only some images are grey, so a private fit needs --channels 1 or 3")
-    pixels = np.stack([_with_channels(np.ascontiguousarray(each), *found) for each in images])
-    return names, pixels[..., 0] if found == {1} else pixels
+    return found.pop()
 
 
 def _decode_all(

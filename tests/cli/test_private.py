@@ -31,9 +31,10 @@ def test_a_run_tells_nothing_of_single_files(photos, command):
     assert not any(secret in printed.out + printed.err for secret in ("quillet", "zorvan", "148"))
     assert "seconds" not in json.loads(settings)
     assert genfast.load("run")._fitted.source_checksum is None
-    assert "nothing to resume" in command(f"{TRAIN} --resume").out
+    again = command("train photos -o run --labels --resume")
+    assert "nothing to resume" in again.out
+    assert "zorvan" not in again.err
 
-    (photos / "loose.png").unlink()
     report = command("evaluate run photos").out
     assert "accuracy" in report
     assert "not private" in report

@@ -31,6 +31,7 @@ CLAIMS = {
         ("a training row is {} too", "report.copies", operator.eq),
     ],
     "own-network": [("reads over {}% of the samples", "100 * agreement", operator.gt)],
+    "private-images": [("reads over {}% of the", "100 * report.accuracy", operator.gt)],
     "regression": [
         ("The error is under {},", "error", operator.lt),
         ("cover over {}% of the new rows", "100 * coverage", operator.gt),

@@ -18,6 +18,7 @@ RELEASED = [
 ]
 # CHANGELOG.md gives the upgrade step for each.
 NEW_DEFAULTS = {
+    "genfast.GEN": {"hinge_weight": "None"},
     "genfast.nn.SignProjection": {"through_origin": "None"},
     "genfast.sklearn.SVDD": {"nu": "None", "gamma": "None", "n_components": "None"},
 }

@@ -1,5 +1,6 @@
 """A private fit: the release of a noisy summary, and then training that has nothing else."""
 
+import warnings
 import zlib
 from dataclasses import replace
 from typing import cast
@@ -53,6 +54,12 @@ def fit_privately(inputs: Inputs, requested: Settings, loop: TrainingLoop) -> Fi
         cast(float, settings.epsilon), cast(float, settings.delta), shares_for(has_labels)
     )
     records = Records(rows, inputs.y, replace(layout, encoder=one_by_one), budget)
+    if loop.has("summary"):
+        warnings.warn(
+            "this private fit goes on from its checkpoint's noisy summary, and does not read the "
+            "data. If the data has changed, start again with another checkpoint",
+            stacklevel=5,
+        )
     counted = labels_in(loop.once("labels", records.labels))
     labels = counted if has_labels else None
     chosen = trainer.chosen_generator(inputs.generator, recipe, labels, settings, loop)

@@ -73,6 +73,7 @@ class Records:
         found = {json.loads(key): n for key, n in self._budget.counts("labels", counts).items()}
         if not 0 < len(found) <= MOST_LABELS:
             problem = "more than 1,000 labels" if found else "too few rows for this epsilon"
+            problem += ", or no labels" if self._keys and not found else ""
             raise ValueError(
                 f"the data has {problem}. Each label needs about "
                 f"{6 * self._budget.deviations['labels']:,.0f} rows, and good samples far more"

@@ -99,6 +99,9 @@ class TrainingLoop:
         leaders = self._group.from_leader(torch.tensor(found, dtype=torch.float64, device="cpu"))
         return self.resolved.setdefault(name, leaders.tolist())
 
+    def has(self, name: str) -> bool:
+        return bool(storage.group(self._tensors, name))
+
     def once(self, name: str, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
         """What the checkpoint has under this name, or else what the leader computes and saves."""
         if not (found := storage.group(self._tensors, name)):
