@@ -100,7 +100,7 @@ def write(
     decimals: Mapping[Any, int],
     folders: Mapping[Any, Path],
 ) -> None:
-    """`folders` has a folder of images for each label that may be drawn, and the output for None."""
+    """`folders` has the folder of images for each label that may be drawn, and for None."""
     # An array of Python's objects could only be pickled.
     storable = labels.astype(str) if labels is not None and labels.dtype == object else labels
     if form == "array":

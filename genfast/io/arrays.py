@@ -65,7 +65,8 @@ def read_labels(path: Path, key: str | None, rows: int) -> NDArray[Any]:
     if len(names := named or names) != 1:
         raise ValueError(
             "--labels needs a folder with a subfolder for each label, or a .npz file with one "
-            f"array that has a label for each row, best named y; {path} has {' and '.join(names) or 'none'}"
+            f"array that has a label for each row, best named y; "
+            f"{path} has {' and '.join(names) or 'none'}"
         )
     if not named:
         warnings.warn(f"read the labels from {names[0]!r} in {path}", stacklevel=2)

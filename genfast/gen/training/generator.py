@@ -52,7 +52,9 @@ def train_generator(
     momentum = {"momentum": _MOMENTUM_IF_TRAINED} if examples else {}
     adam = CosineAdam(generator, settings.lr, "generator", **momentum)
     objective = Objective(summary, split)
-    groups = summary.targets and GroupDraws(summary.targets, batch_size, device)
+    groups = summary.targets and GroupDraws(
+        summary.targets, bool(summary.labels), batch_size, device
+    )
     bases = Eigenbases(generator) if groups else None
     centering = Centering(split) if objective.is_balanced and not groups else None
     state: dict[str, Any] = {"network": generator.train(), "eigenbases": bases, **history}

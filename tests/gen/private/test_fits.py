@@ -22,7 +22,7 @@ def private(**settings):
 
 
 def test_private_images_have_their_labels(tmp_path):
-    model = private(generator_steps=150).fit(PICTURES, CLASSES)
+    model = private(generator_steps=300, num_frequencies=256, batch_size=64).fit(PICTURES, CLASSES)
     samples, labels = model.sample(200, seed=0, return_labels=True)
     assert samples.dtype == np.uint8
     assert np.mean(classes_of(samples) == labels) > 0.75

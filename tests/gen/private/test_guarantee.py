@@ -107,7 +107,7 @@ def test_an_audit_finds_only_noise_that_was_halved(is_halved, monkeypatch):
 def test_a_release_is_made_once_and_no_seed_repeats_it():
     def noise():
         torch.manual_seed(0)
-        np.random.seed(0)  # noqa: NPY002
+        np.random.seed(0)
         spending = Budget(1, 1e-5, {"sums": 1.0})
         return spending, spending.sums("sums", torch.zeros(5000, dtype=torch.float64), 3.0)
 

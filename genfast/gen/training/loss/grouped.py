@@ -16,13 +16,17 @@ _LEAST_GROUPS, _ROWS_IN_A_GROUP = 10, 32
 
 
 class GroupDraws:
-    """Chooses the groups of each step. Small ones get more than their share."""
+    """Chooses the groups of each step. Rare labels get more than their share, since any may be
+    asked for. Clusters do not: the large ones are the hard ones."""
 
-    def __init__(self, targets: Targets, batch_size: int, device: torch.device) -> None:
+    def __init__(
+        self, targets: Targets, are_labels: bool, batch_size: int, device: torch.device
+    ) -> None:
         most = max(_LEAST_GROUPS, batch_size // _ROWS_IN_A_GROUP)
         self._count = min(len(targets.sizes), most, batch_size // 2)
         self.rows_each = batch_size // self._count
-        ends = torch.tensor(targets.sizes, dtype=torch.float32, device="cpu").sqrt().cumsum(0)
+        sizes = torch.tensor(targets.sizes, dtype=torch.float32, device="cpu")
+        ends = (sizes.sqrt() if are_labels else sizes).cumsum(0)
         self._ends = (self._count * ends / ends[-1])[:-1].to(device)
         self._starts = torch.arange(self._count, dtype=torch.float32, device=device)
 
