@@ -56,6 +56,8 @@ def _from_6(name: str, state: State) -> State:
 def _from_7(name: str, state: State) -> State:
     if name.startswith("genfast.sklearn.FourierGP") and (posterior := state.get("_posterior")):
         state["_posterior"] = posterior | {"kinds": ["features"] * len(posterior["parts"])}
+    if name == "genfast.GEN" and (fitted := state.get("_fitted")):
+        models.migrate(fitted["about"], 7)
     return models.without_former_default(state) if name == "genfast.GEN" else state
 
 

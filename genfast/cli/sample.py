@@ -44,6 +44,7 @@ def sample(
     count = count if count is not None else 100 if form in ("grid", "folder") else 1000
     file = output / "sample-0.png" if form == "folder" else output
     with claimed(file, output, take_turns=overwrite):
+        run_folder.require_free(file, overwrite)
         model = run_folder.open_model(run, device)
         recipe, wanted = model._require_fitted().recipe, _given(model, given) if given else None
         has_labels = bool(model.labels) and not isinstance(wanted, dict)
@@ -53,7 +54,7 @@ def sample(
             folders |= images.subfolders(output, drawn if given else model.labels or ())
         earlier = [each for folder in folders.values() for each in images.samples_in(folder)]
         beside = formats.labels_file(output, form) if has_labels else None
-        for path in filter(None, [file, beside, *earlier[:1]]):
+        for path in filter(None, [beside, *earlier[:1]]):
             run_folder.require_free(path, overwrite)
         # What the kind of file cannot hold is refused before it is drawn.
         recipe.export(model.sample(1, seed=0), form)

@@ -68,7 +68,7 @@ class Decoder(nn.Module):
         layers: list[nn.Module] = [nn.Linear(code_dim, HIDDEN), nn.SiLU()]
         if layout:
             smallest = widths[-1], *halved(layout, len(widths))
-            layers += [nn.Linear(HIDDEN, math.prod(smallest)), nn.SiLU(), AsImages(smallest)]
+            layers += [nn.Linear(HIDDEN, math.prod(smallest)), nn.SiLU(), _AsImages(smallest)]
             for inputs, outputs in itertools.pairwise(reversed(widths)):
                 layers += [nn.ConvTranspose2d(inputs, outputs, 4, 2, 1), nn.SiLU()]
             # On a CPU, this is much faster than a transposed convolution to so few channels.
@@ -92,7 +92,7 @@ class Decoder(nn.Module):
         return rows.clamp(self.units.low, self.units.high).view(len(codes), *self.units.shape)
 
 
-class AsImages(nn.Module):
+class _AsImages(nn.Module):
     """Channels last in memory, which is the layout that convolutions are fastest on."""
 
     def __init__(self, shape: tuple[int, int, int]) -> None:

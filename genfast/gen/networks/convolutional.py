@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from genfast.data import Standardizer
 from genfast.io.image_layout import image_layout
 
-from .autoencoder import HIDDEN, AsImages, halved
+from .autoencoder import HIDDEN, _AsImages, halved
 from .generators import BuiltIn
 
 
@@ -26,7 +26,7 @@ class ConvolutionalGenerator(BuiltIn):
         layers: list[nn.Module] = []
         for size in inputs, HIDDEN:
             layers += [nn.Linear(size, HIDDEN), nn.BatchNorm1d(HIDDEN), nn.ReLU()]
-        layers += [nn.Linear(HIDDEN, math.prod(smallest)), AsImages(smallest)]
+        layers += [nn.Linear(HIDDEN, math.prod(smallest)), _AsImages(smallest)]
         layers += [nn.BatchNorm2d(widths[-1]), nn.ReLU()]
         for wide, narrow in itertools.pairwise(reversed(widths)):
             layers += [nn.ConvTranspose2d(wide, narrow, 4, 2, 1), nn.BatchNorm2d(narrow), nn.ReLU()]

@@ -1,5 +1,6 @@
 """The term of a generator's loss that matches one view's mean embeddings, group by group."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -25,9 +26,9 @@ class GroupDraws:
         most = max(_LEAST_GROUPS, batch_size // _ROWS_IN_A_GROUP)
         self._count = min(len(targets.sizes), most, batch_size // 2)
         self.rows_each = batch_size // self._count
-        sizes = torch.tensor(targets.sizes, dtype=torch.float32, device="cpu")
-        ends = (sizes.sqrt() if are_labels else sizes).cumsum(0)
-        self._ends = (self._count * ends / ends[-1])[:-1].to(device)
+        ends = np.cumsum(np.sqrt(targets.sizes) if are_labels else targets.sizes)
+        ends = self._count * ends[:-1] / ends[-1]
+        self._ends = torch.tensor(ends, dtype=torch.float32, device=device)
         self._starts = torch.arange(self._count, dtype=torch.float32, device=device)
 
     def __call__(self, rng: torch.Generator) -> Tensor:
