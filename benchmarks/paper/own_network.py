@@ -66,7 +66,7 @@ CASES = {
     "short, perceptron": Case(_short(), perceptron),
     "trained frequencies": Case({"trained_frequencies": 512, "generator_steps": 2 * _SHORT}),
 }
-_SHOWN = "defaults, seed 0", "GAN with our clusters", "trained frequencies"
+_SHOWN = "defaults, seed 0", "GAN with our clusters", "GAN"
 
 
 def _file(folder: Path, name: str) -> Path:

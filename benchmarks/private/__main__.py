@@ -59,9 +59,8 @@ def score(folder: Path, training: Path, test: Path) -> None:
         scores = [100 * accuracy([run["x"], run["y"]], held_out, COUNT, 0) for run in own]
         axes.plot([run["epsilon"] for run in own], scores, "o-", label=method, markersize=4)
         for run, found in zip(own, scores, strict=True):
-            wall, cpu = (f"{each:.0f}" for each in run["seconds"])
             line = {"method": method, "ε": f"{run['epsilon']:g}", "accuracy": f"{found:.1f}%"}
-            lines.append(line | {"seconds": wall, "CPU seconds": cpu})
+            lines.append(line | {"CPU seconds": f"{run['seconds'][1]:.0f}"})
             shown[f"{method}, ε = {run['epsilon']:g}"] = run["x"]
     epsilons = sorted({float(run["epsilon"]) for run in runs})
     axes.set_xticks(epsilons, [f"{each:g}" for each in epsilons])

@@ -8,8 +8,10 @@ from typer.testing import CliRunner
 
 from benchmarks.paper import digits, fits, judge, mixtures, own_network, parts, tabular
 from benchmarks.paper.__main__ import app
+from benchmarks.private import __main__ as private
+from benchmarks.private import dp_merf
 from genfast.gen import fit as fitting
-from tests.support.data import ANIMALS
+from tests.support.data import ANIMALS, write_folder
 
 _NO_PICTURE = "speed", "ablation-2d", "steps", "ball", "tables"
 DIGITS = load_digits()
@@ -25,6 +27,7 @@ def data(tmp_path_factory):
     (folder / "photos").mkdir()
     for number, pixels in enumerate(rng.integers(256, size=(6, 40, 36, 3), dtype=np.uint8)):
         Image.fromarray(pixels).save(folder / f"photos/{number}.jpg")
+    write_folder(folder / "squares", np.stack([IMAGES[:300], IMAGES[300:600], IMAGES[600:900]], 3))
     ANIMALS.to_csv(folder / "birds.csv", index=False)
     return folder
 
@@ -57,6 +60,7 @@ def short_fits(monkeypatch):
         ("pixels train.npz test.npz --most 5000", "D = 5,000"),
         ("frey faces.npy", "the paper's model"),
         ("cifar photos", "the paper's model"),
+        ("colour-network squares", "CPU seconds"),
         ("celeba photos", "the paper's model"),
         ("tables birds.csv --seeds 1 --draws 1 --target mass --method fused-steps", "utility"),
         ("speed faces.npy", "faces.npy"),
@@ -85,6 +89,26 @@ def test_networks_are_fitted_once_and_charted(data, short_fits, tmp_path, monkey
     run("fit-networks", "train.npz", "--only", "perc")
     assert len(run("networks", "train.npz", "test.npz").output.splitlines()) == 2 + 6
     assert {file.stem for file in tmp_path.glob("*.png")} == {"networks"}
+
+
+def test_private_fits_are_scored_beside_dp_merf(data, short_fits, tmp_path, monkeypatch):
+    monkeypatch.chdir(data)
+    monkeypatch.setattr(private, "COUNT", 100)
+    monkeypatch.setattr(dp_merf, "_FREQUENCIES", 50)
+    for line in (
+        "fit train.npz 150",
+        "fit train.npz 150 --method DP-MERF",
+        "score train.npz test.npz",
+    ):
+        name, *rest = line.split()
+        result = CliRunner().invoke(
+            private.app, [name, str(tmp_path), *rest], catch_exceptions=False
+        )
+    assert [line.split("|")[1].strip() for line in result.output.splitlines()[2:]] == [
+        "genfast",
+        "DP-MERF",
+        "real images",
+    ]
 
 
 def test_sharing_an_autoencoder_changes_no_result(short_fits):
