@@ -70,7 +70,15 @@ class Rows:
     def in_memory(self) -> Tensor:
         """All rows if they are resident, and otherwise as many random ones as memory allows."""
         count = max(2, _MOST_RESIDENT // 4 // math.prod(self.shape))
-        return self.draw(len(self) if self.is_resident else count, torch.Generator().manual_seed(0))
+        if self.is_resident or len(self) <= count:
+            return self[:]
+        places = self.choose(count, torch.Generator().manual_seed(0))
+        # In parts, since reading and transforming rows makes several copies of them.
+        first, height = self[places[:1]], max(1, _CHUNK_ELEMENTS // 4 // math.prod(self.shape))
+        rows = first.new_empty(count, *first.shape[1:])
+        for part, chosen in zip(rows.split(height), places.split(height), strict=True):
+            part.copy_(self[chosen])
+        return rows
 
     def mapped(self, transform: Transform, width: int = 0) -> "Rows":
         """These rows through a function; give its `width` if it may widen them. Unless it does,
