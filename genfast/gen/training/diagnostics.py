@@ -10,6 +10,7 @@ from genfast.nn import EnclosingBall
 
 # Theorem 1's bound is stated at this confidence.
 _CONFIDENCE = 0.95
+_ROWS_AT_ONCE = 4096
 
 
 @torch.no_grad()
@@ -17,7 +18,8 @@ def diagnose(ball: EnclosingBall, data: Tensor, share_outside: float) -> dict[st
     freq = as_matrix(ball.features.freq)
     scale = ball.features.scale.expand(freq.dims)
     # An upper bound, which is the safe side for both theorems.
-    box, radius = (data.amax(0) - data.amin(0)).norm(), (data - data.mean(0)).norm(dim=1).max()
+    box, mean = (data.amax(0) - data.amin(0)).norm(), data.mean(0)
+    radius = torch.cat([(part - mean).norm(dim=1) for part in data.split(_ROWS_AT_ONCE)]).max()
     diameter = float(min(box, 2 * radius))
     reach = diameter * float(scale.norm())
     # With a mixture of bandwidths, the rows of freq are wider than the paper's standard normals.
