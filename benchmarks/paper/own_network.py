@@ -38,14 +38,8 @@ def convolutional(side: int, channels: int = 1) -> nn.Sequential:
     )
 
 
-def perceptron(side: int) -> nn.Sequential:
-    hidden = nn.Linear(NOISE_DIM, 256), nn.ReLU(), nn.Linear(256, 512), nn.ReLU()
-    return nn.Sequential(*hidden, nn.Linear(512, side**2), nn.Sigmoid())
-
-
 class Case(NamedTuple):
     settings: dict[str, Any]
-    network: Callable[[int], nn.Sequential] = convolutional
     backend: str = "cpu"
     as_long_as: str = ""  # the case whose time a GAN gets
     has_clusters: bool = False  # whether that GAN gets our clusters
@@ -58,12 +52,9 @@ def _short(**settings: Any) -> dict[str, Any]:
 CASES = {
     **{f"defaults, seed {seed}": Case({"seed": seed}) for seed in range(3)},
     "GAN": Case({}, as_long_as="defaults, seed 0"),
-    "GAN with our clusters": Case({}, as_long_as="defaults, seed 0", has_clusters=True),
     "short": Case(_short()),
+    "GAN with our clusters": Case({}, as_long_as="short", has_clusters=True),
     "short, in plain PyTorch": Case(_short(), backend="reference"),
-    "short, one slice": Case(_short(num_frequencies=1024)),
-    "short, with the hinge": Case(_short(hinge_weight=0.01)),
-    "short, perceptron": Case(_short(), perceptron),
     "trained frequencies": Case({"trained_frequencies": 512, "generator_steps": 2 * _SHORT}),
 }
 _SHOWN = "defaults, seed 0", "GAN with our clusters", "GAN"
@@ -99,7 +90,7 @@ def _fit(folder: Path, training: Path, name: str) -> None:
     settings: dict[str, Any] = {"seed": 0} | case.settings
     started = time.process_time()
     with seeded_weights(settings["seed"]), genfast.backend(case.backend):
-        network = case.network(images.shape[1])
+        network = convolutional(images.shape[1])
         if case.as_long_as:
             with np.load(_file(folder, case.as_long_as)) as rival:
                 allowed = float(rival["seconds"])

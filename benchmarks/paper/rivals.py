@@ -17,6 +17,9 @@ from .judge import Images
 
 Sampler = Callable[[int], Tensor]
 
+# At full weight, the critic's term for the group makes training collapse.
+_PROJECTION = 0.1
+
 
 @torch.no_grad()
 def as_bytes(sample: Sampler, count: int) -> Images:
@@ -66,7 +69,11 @@ class _Critic(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         features = self.features(images)
         score = self.shared(features)[:, 0]
-        return score if len(self.own) == 1 else score + (features * self.own[self.groups]).sum(1)
+        return (
+            score
+            if len(self.own) == 1
+            else score + _PROJECTION * (features * self.own[self.groups]).sum(1)
+        )
 
 
 def gan_of(

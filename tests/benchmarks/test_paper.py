@@ -84,9 +84,9 @@ def test_networks_are_fitted_once_and_charted(data, short_fits, tmp_path, monkey
     monkeypatch.chdir(data)
     monkeypatch.setattr(own_network, "COUNT", 100)
     monkeypatch.setattr(own_network, "_in_new_process", lambda fit, *arguments: fit(*arguments))
-    run("fit-networks", "train.npz", "--only", "trained|plain|seed 0|perc|GAN")
+    run("fit-networks", "train.npz", "--only", "trained|short|seed 0|GAN")
     monkeypatch.setattr(own_network, "_fit", None)
-    run("fit-networks", "train.npz", "--only", "perc")
+    run("fit-networks", "train.npz", "--only", "short")
     assert len(run("networks", "train.npz", "test.npz").output.splitlines()) == 2 + 6
     assert {file.stem for file in tmp_path.glob("*.png")} == {"networks"}
 
