@@ -33,7 +33,7 @@ _HELD_OUT_SHARE = 0.2
 _HINGE_WEIGHT = 0.01
 # For the user's generator on images.
 _IMAGE_BATCH, _LEAST_IMAGE_STEPS, _MOST_IMAGE_STEPS = 128, 3000, 12_000
-# For grouped embeddings. The hinge only makes their samples worse.
+# For grouped embeddings. The hinge has not helped a network on images.
 _GROUPED_BATCH = 320
 _GROUPED = {"lr": 0.01, "noise": "normal", "hinge_weight": 0.0, "trained_frequencies": 0}
 _GROUPED_STEPS, _LEAST_GROUPED_STEPS, _SLICES, _IN_A_SLICE = 6000, 2000, 32, 1024
