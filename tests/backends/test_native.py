@@ -54,4 +54,5 @@ def test_on_a_processor_without_avx(monkeypatch):
     """
     report = run_python(code, "qemu-x86_64", "-cpu", "Nehalem")
     assert "cpu (baseline" in report
+    assert "finufft: not available" in report
     assert report.split()[-1] == "True"

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import platform
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 from genfast._utils.fork import delaying_forks
-from genfast.backends.cpu import side_by_side
+from genfast.backends.cpu import INSTRUCTION_SETS, side_by_side
 
 
 class Grid(NamedTuple):
@@ -43,7 +44,11 @@ class Library(Protocol):
 
 @functools.cache
 def installed(name: str) -> Any:
-    """The module, or None."""
+    """The module, or None if it is missing or cannot run here."""
+    # FINUFFT's x86 wheels end the process with an illegal instruction on such a processor.
+    is_x86 = platform.machine() in ("x86_64", "AMD64")
+    if name == Finufft.name and is_x86 and "avx2" not in INSTRUCTION_SETS:
+        return None
     try:
         return importlib.import_module(name)
     except ImportError:
