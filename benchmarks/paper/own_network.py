@@ -52,8 +52,10 @@ def _short(**settings: Any) -> dict[str, Any]:
 CASES = {
     **{f"defaults, seed {seed}": Case({"seed": seed}) for seed in range(3)},
     "GAN": Case({}, as_long_as="defaults, seed 0"),
+    "GAN with our clusters": Case({}, as_long_as="defaults, seed 0", has_clusters=True),
     "short": Case(_short()),
-    "GAN with our clusters": Case({}, as_long_as="short", has_clusters=True),
+    "short, with the hinge": Case(_short(hinge_weight=0.01)),
+    "short, 1,024 frequencies": Case(_short(num_frequencies=1024)),
     "short, in plain PyTorch": Case(_short(), backend="reference"),
     "trained frequencies": Case({"trained_frequencies": 512, "generator_steps": 2 * _SHORT}),
 }
@@ -94,8 +96,8 @@ def _fit(folder: Path, training: Path, name: str) -> None:
         if case.as_long_as:
             with np.load(_file(folder, case.as_long_as)) as rival:
                 allowed = float(rival["seconds"])
-            clusters = _clusters(images) if case.has_clusters else None
-            sampler = gan_of(network, NOISE_DIM, as_floats(images), allowed, 8e-3, 8, clusters)
+            clusters, lr = (_clusters(images), 3e-3) if case.has_clusters else (None, 8e-3)
+            sampler = gan_of(network, NOISE_DIM, as_floats(images), allowed, lr, 8, clusters)
             seconds, samples = time.process_time() - started, as_bytes(sampler, COUNT)
         else:
             model = genfast.GEN(generator=network, noise_dim=NOISE_DIM, **settings).fit(images)

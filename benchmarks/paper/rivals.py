@@ -17,9 +17,6 @@ from .judge import Images
 
 Sampler = Callable[[int], Tensor]
 
-# At full weight, the critic's term for the group makes training collapse.
-_PROJECTION = 0.1
-
 
 @torch.no_grad()
 def as_bytes(sample: Sampler, count: int) -> Images:
@@ -51,29 +48,24 @@ def _for_seconds(seconds: float, optimizers: list[Adam], lr: float) -> Iterator[
 
 
 class _Critic(nn.Module):
-    """A DCGAN's, which collapses without either batch norm. It takes the rows' `groups` as in
-    *cGANs with Projection Discriminator*, by Takeru Miyato and Masanori Koyama."""
+    """A DCGAN's, which collapses without either batch norm. Each group has its own bias in the first
+    layer. Given to the last layer, as a projection or a bias, the groups made training collapse."""
 
     groups: Tensor
 
     def __init__(self, side: int, width: int, groups: int) -> None:
         super().__init__()
-        self.features = nn.Sequential(
-            *(nn.Conv2d(1, width, 4, 2, 1), nn.LeakyReLU(0.2)),
-            *(nn.Conv2d(width, 2 * width, 4, 2, 1), nn.BatchNorm2d(2 * width), nn.LeakyReLU(0.2)),
-            *(nn.Flatten(), nn.Linear(2 * width * (side // 4) ** 2, 128)),
-            *(nn.BatchNorm1d(128), nn.LeakyReLU(0.2)),
+        self.first = nn.Conv2d(1, width, 4, 2, 1)
+        self.biases = nn.Parameter(torch.zeros(groups, width, 1, 1))
+        self.rest = nn.Sequential(
+            *(nn.LeakyReLU(0.2), nn.Conv2d(width, 2 * width, 4, 2, 1), nn.BatchNorm2d(2 * width)),
+            *(nn.LeakyReLU(0.2), nn.Flatten(), nn.Linear(2 * width * (side // 4) ** 2, 128)),
+            *(nn.BatchNorm1d(128), nn.LeakyReLU(0.2), nn.Linear(128, 1)),
         )
-        self.shared, self.own = nn.Linear(128, 1), nn.Parameter(torch.zeros(groups, 128))
 
     def forward(self, images: Tensor) -> Tensor:
-        features = self.features(images)
-        score = self.shared(features)[:, 0]
-        return (
-            score
-            if len(self.own) == 1
-            else score + _PROJECTION * (features * self.own[self.groups]).sum(1)
-        )
+        first = self.first(images)
+        return self.rest(first + self.biases[self.groups] if len(self.biases) > 1 else first)
 
 
 def gan_of(

@@ -1,5 +1,6 @@
 """The classes that rows belong to. Within a fit, a label is its place in the sorted list."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -19,17 +20,12 @@ class Labels:
     @classmethod
     def of(cls, y: Any, rows: int) -> tuple[Self, Tensor]:
         """The labels in `y`, and the place of each row's."""
-        values = plain_values(y)
-        if values.shape not in ((rows,), (rows, 1)):
-            raise ValueError(
-                f"y must hold one label for each of the {rows} rows, not have shape {values.shape}"
-            )
-        cells = values.ravel().tolist()
+        cells = one_for_each(y, rows)
         if None in (found := [*map(as_label, cells)]):
             row = found.index(None)
             raise ValueError(f"a label must be text or a number, but row {row} has {cells[row]!r}")
         cells = found
-        names = sorted(set(cells), key=lambda name: (isinstance(name, str), name))
+        names = in_order(set(cells))
         if len(names) > MOST_LABELS:
             raise ValueError(
                 f"y has {len(names):,} different labels, and the limit is {MOST_LABELS:,}; group "
@@ -79,6 +75,19 @@ class Labels:
         ends = torch.tensor(self.counts, device="cpu").cumsum(0).to(device, non_blocking=True)
         rows = torch.randint(sum(self.counts), (count,), generator=rng, device=device)
         return torch.bucketize(rows, ends, right=True)
+
+
+def one_for_each(y: Any, rows: int) -> list[Any]:
+    values = plain_values(y)
+    if values.shape not in ((rows,), (rows, 1)):
+        raise ValueError(
+            f"y must hold one label for each of the {rows} rows, not have shape {values.shape}"
+        )
+    return values.ravel().tolist()
+
+
+def in_order(names: Iterable[Any]) -> list[Any]:
+    return sorted(names, key=lambda name: (isinstance(name, str), name))
 
 
 def as_label(cell: Any) -> str | int | float | None:

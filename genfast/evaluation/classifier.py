@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from genfast._utils.tensors import seeded_weights, without_autocast
+from genfast._utils.tensors import seeded_generator, seeded_weights, without_autocast
 from genfast.data.arrays import evident_layout
-from genfast.data.labels import as_label, plain_values
+from genfast.data.labels import as_label, one_for_each
 from genfast.data.rows import Rows
 from genfast.io.image_layout import ImageLayout
 
@@ -32,7 +32,7 @@ def accuracies(
     """From the samples, and from as many real rows: the training rows, or else half of `real`."""
     if train is None:
         rows, labels = Rows(real[0], "cpu"), _texts(*real)
-        halves = torch.randperm(len(rows), generator=_seeded(seed), device="cpu").tensor_split(2)
+        halves = torch.randperm(len(rows), generator=seeded_generator(seed), device="cpu").tensor_split(2)
         train, real = (
             [rows[half[:_MOST_ROWS]], labels[half[:_MOST_ROWS].numpy()]] for half in halves
         )
@@ -46,6 +46,7 @@ def accuracy(learned: Labelled, held_out: Labelled, count: int, seed: int) -> fl
     """After learning from at most `count` rows. No held-out row takes part in the training."""
     (x, labels), (test, truth) = _some(learned, count, seed), _some(held_out, _MOST_ROWS, seed)
     names, y = np.unique(labels, return_inverse=True)
+    places = torch.tensor(y, device="cpu")
     layout = evident_layout(max(x.shape[1:], test.shape[1:], key=len))
     # Pixels share one unit.
     spread, mean = torch.std_mean(x.flatten(1), None if layout else 0, correction=0)
@@ -65,9 +66,7 @@ def accuracy(learned: Labelled, held_out: Labelled, count: int, seed: int) -> fl
         rates = torch.optim.lr_scheduler.OneCycleLR(adam, 4e-3, total_steps=steps)
         for batch in torch.randint(len(x), (steps, _BATCH_SIZE)):
             adam.zero_grad()
-            nn.functional.cross_entropy(
-                network(inputs(x[batch])), torch.tensor(y)[batch]
-            ).backward()
+            nn.functional.cross_entropy(network(inputs(x[batch])), places[batch]).backward()
             adam.step()
             rates.step()
         network.eval().requires_grad_(False)
@@ -91,18 +90,11 @@ def _network(layout: ImageLayout | None, width: int, classes: int) -> nn.Module:
 def _some(labelled: Labelled, count: int, seed: int) -> tuple[Tensor, Array]:
     data, labels = labelled
     rows = Rows(data, "cpu")
-    order = torch.randperm(len(rows), generator=_seeded(seed), device="cpu")
+    order = torch.randperm(len(rows), generator=seeded_generator(seed), device="cpu")
     order = order[: min(count, most_learned(math.prod(rows.shape)))]
     return rows[order].reshape(len(order), *rows.shape or (1,)), _texts(data, labels)[order.numpy()]
 
 
 def _texts(data: Any, labels: Any) -> Array:
     """A folder's labels are text, and must match an array's numbers."""
-    values = plain_values(labels)
-    if values.shape not in ((len(data),), (len(data), 1)):
-        raise ValueError(f"labels of shape {values.shape} do not fit their {len(data)} rows")
-    return np.array([str(as_label(each)) for each in values.ravel().tolist()])
-
-
-def _seeded(seed: int) -> torch.Generator:
-    return torch.Generator().manual_seed(seed)
+    return np.array([str(as_label(each)) for each in one_for_each(labels, len(data))])

@@ -37,7 +37,8 @@ _IMAGE_BATCH, _LEAST_IMAGE_STEPS, _MOST_IMAGE_STEPS = 128, 3000, 12_000
 _GROUPED_BATCH = 320
 _GROUPED = {"lr": 0.01, "noise": "normal", "hinge_weight": 0.0, "trained_frequencies": 0}
 _GROUPED_STEPS, _LEAST_GROUPED_STEPS, _SLICES, _IN_A_SLICE = 6000, 2000, 32, 1024
-_PRIVATE_NOISE_DIM, _DELTA = 32, 1e-6
+# More steps would mostly fit the noise.
+_PRIVATE_STEPS, _PRIVATE_NOISE_DIM, _DELTA = 4000, 32, 1e-6
 _NORMALIZATIONS = _NormBase, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm
 
 
@@ -80,7 +81,7 @@ def resolve_private(
     """From no data. `dims` is the width of the ball, and the plan is that of the ball alone."""
     settings = filled(settings, code_dim=0, autoencoder_steps=0, coarse_to_fine=False, delta=_DELTA)
     settings = filled(settings, noise_dim=_PRIVATE_NOISE_DIM if generator is None else None)
-    settings = _for_kernel(_for_groups(settings, _GROUPED_STEPS), dims, device, Defaults())
+    settings = _for_kernel(_for_groups(settings, _PRIVATE_STEPS), dims, device, Defaults())
     plan = FitPlan(False, True, 0, False, _ONE_OCTAVE, _HELD_OUT_SHARE)
     return _for_network(settings, dims, clustered=False), plan
 

@@ -20,7 +20,7 @@ def test_accuracy_follows_the_samples_labels():
 @pytest.mark.parametrize(
     ("rows", "labels", "cause"),
     [
-        (SAMPLES, (CLASSES[:59], CLASSES[:60]), "do not fit their 60 rows"),
+        (SAMPLES, (CLASSES[:59], CLASSES[:60]), "each of the 60 rows"),
         (SAMPLES, CLASSES[:60], "those of samples and of real"),
         (ANIMALS, [np.zeros(len(ANIMALS))] * 2, "as the target"),
     ],

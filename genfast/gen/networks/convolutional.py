@@ -6,12 +6,37 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import grid_sample, interpolate
 
 from genfast.data import Standardizer
 from genfast.io.image_layout import image_layout
 
 from .autoencoder import HIDDEN, _AsImages, halved
 from .generators import BuiltIn
+
+# Shifts are set at so many points along each side, in this share of half the image.
+_CONTROL_POINTS, _SHIFT_UNIT = 4, 0.02
+
+
+class _Warp(nn.Module):
+    """Bends each image smoothly, as in *Spatial Transformer Networks*, by Max Jaderberg and
+    colleagues. Convolutions alone would have to learn every pose of a shape anew."""
+
+    def __init__(self, height: int, width: int) -> None:
+        super().__init__()
+        self.shifts = nn.Linear(HIDDEN, 2 * _CONTROL_POINTS**2)
+        points = torch.eye(_CONTROL_POINTS)[None, None]
+        self.down, self.across = (
+            nn.Buffer(interpolate(points, (side, _CONTROL_POINTS), None, "bicubic", True)[0, 0])
+            for side in (height, width)
+        )
+        sides = (torch.linspace(-1, 1, side) for side in (width, height))
+        self.unmoved = nn.Buffer(torch.stack(torch.meshgrid(*sides, indexing="xy")))
+
+    def forward(self, images: Tensor, hidden: Tensor) -> Tensor:
+        shifts = _SHIFT_UNIT * self.shifts(hidden).view(-1, 2, _CONTROL_POINTS, _CONTROL_POINTS)
+        places = (self.unmoved + self.down @ shifts @ self.across.T).movedim(1, 3)
+        return grid_sample(images, places, padding_mode="border", align_corners=True)
 
 
 class ConvolutionalGenerator(BuiltIn):
@@ -26,17 +51,21 @@ class ConvolutionalGenerator(BuiltIn):
         layers: list[nn.Module] = []
         for size in inputs, HIDDEN:
             layers += [nn.Linear(size, HIDDEN), nn.BatchNorm1d(HIDDEN), nn.ReLU()]
-        layers += [nn.Linear(HIDDEN, math.prod(smallest)), _AsImages(smallest)]
+        self.hidden = nn.Sequential(*layers).to(torch.float32)
+        layers = [nn.Linear(HIDDEN, math.prod(smallest)), _AsImages(smallest)]
         layers += [nn.BatchNorm2d(widths[-1]), nn.ReLU()]
         for wide, narrow in itertools.pairwise(reversed(widths)):
             layers += [nn.ConvTranspose2d(wide, narrow, 4, 2, 1), nn.BatchNorm2d(narrow), nn.ReLU()]
         layers += [nn.Conv2d(widths[0], 4 * layout.channels, 3, 1, 1), nn.PixelShuffle(2)]
         self.layers = nn.Sequential(*layers).to(torch.float32)
+        self.warp = _Warp(layout.height, layout.width).to(torch.float32)
 
     def describe(self) -> dict[str, Any]:
         return {"generator_widths": self.widths}
 
     def forward(self, noise: Tensor) -> Tensor:
         (height, width, _, channel_axis), (low, span) = self.layout, self.units.whole_range()
-        images = self.layers(noise)[..., :height, :width].sigmoid().movedim(1, 1 + channel_axis)
+        hidden = self.hidden(noise)
+        images = self.warp(self.layers(hidden)[..., :height, :width], hidden)
+        images = images.sigmoid().movedim(1, 1 + channel_axis)
         return (low + span * images.to(low.dtype)).reshape(len(noise), *self.units.shape)

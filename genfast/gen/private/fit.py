@@ -54,7 +54,7 @@ def fit_privately(inputs: Inputs, requested: Settings, loop: TrainingLoop) -> Fi
         cast(float, settings.epsilon), cast(float, settings.delta), shares_for(has_labels)
     )
     records = Records(rows, inputs.y, replace(layout, encoder=one_by_one), budget)
-    if loop.has("summary"):
+    if loop.has("labels"):
         warnings.warn(
             "this private fit goes on from its checkpoint's noisy summary, and does not read the "
             "data. If the data has changed, start again with another checkpoint",

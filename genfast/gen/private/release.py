@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from genfast.data import Labels, Rows
-from genfast.data.labels import MOST_LABELS, as_label, plain_values
+from genfast.data.labels import MOST_LABELS, as_label, in_order, plain_values
 
 from ..config import seed_of
 from ..groups import Embedding, Layout, descriptors, feature_sums, most_clusters, typical_distance
@@ -78,7 +78,7 @@ class Records:
                 f"the data has {problem}. Each label needs about "
                 f"{6 * self._budget.deviations['labels']:,.0f} rows, and good samples far more"
             )
-        names = sorted(found, key=lambda name: (isinstance(name, str), name))
+        names = in_order(found)
         text = torch.tensor([*json.dumps(names).encode()], dtype=torch.uint8, device="cpu")
         return {"names": text, "counts": torch.tensor([found[n] for n in names], device="cpu")}
 
@@ -179,6 +179,7 @@ def _weights(embeddings: Sequence[Embedding]) -> list[float]:
 def _keys_of(y: Any, rows: int) -> list[str]:
     """Each row's label as JSON, or an empty text if it has none."""
     values = plain_values(y)
+    # The message must not tell how many rows there are.
     if values.shape not in ((rows,), (rows, 1)):
         raise ValueError("y must hold one label for each row")
     labels = map(as_label, values.ravel().tolist())
