@@ -48,8 +48,8 @@ def _for_seconds(seconds: float, optimizers: list[Adam], lr: float) -> Iterator[
 
 
 class _Critic(nn.Module):
-    """A DCGAN's, which collapses without either batch norm. Each group has its own bias in the first
-    layer. Given to the last layer, as a projection or a bias, the groups made training collapse."""
+    """A DCGAN's, which collapses without either batch norm. A group has a bias in the first
+    layer. Given to the last one, as a projection or a bias, the groups make training collapse."""
 
     groups: Tensor
 

@@ -54,8 +54,10 @@ def _from_6(name: str, state: State) -> State:
 
 
 def _from_7(name: str, state: State) -> State:
+    if name == "genfast.sklearn.FourierGPRegressor":
+        state["noise_std"] = None
     if name.startswith("genfast.sklearn.FourierGP") and (posterior := state.get("_posterior")):
-        state["_posterior"] = posterior | {"kinds": ["features"] * len(posterior["parts"])}
+        state |= _on_numbers_alone(posterior)
     if name == "genfast.GEN" and (fitted := state.get("_fitted")):
         models.migrate(fitted["about"], 7)
     return models.without_former_default(state) if name == "genfast.GEN" else state
@@ -71,6 +73,27 @@ def _gaussian_process(state: State) -> State:
     if "_link" in state:
         state["_link"] = dict(zip(("slope", "power", "softness"), state["_link"], strict=True))
     return state
+
+
+def _on_numbers_alone(posterior: State) -> State:
+    """A process of format 7 had a smooth kernel, one level of noise, and no basis."""
+    parts, none = [dict(part) for part in posterior["parts"]], np.zeros(0)
+    dims = len(knots := parts[0]["knots"])
+    for part in parts:
+        part["space"] = {name: part.pop(name) for name in ("knots", "table")} | {
+            "levels": np.zeros(dims, np.int64),
+            "embedding": np.zeros((0, 0)),
+            "roughness": np.array([0.0, 1, 1]),
+            "kept": none.astype(np.int64),
+            "means": none,
+            "scales": none,
+            "noise": np.zeros(1 + 3 * dims),
+        }
+    columns = {"kinds": ["numbers"] * dims, "codes": {}, "with_gaps": [], "cycles": []}
+    return {
+        "_posterior": posterior | {"parts": parts, "kinds": ["features"] * len(parts)},
+        "_columns": columns | {"stand_ins": knots[:, [12, *range(5, 20)]].T},
+    }
 
 
 def _gen(state: State) -> State:

@@ -32,7 +32,9 @@ def accuracies(
     """From the samples, and from as many real rows: the training rows, or else half of `real`."""
     if train is None:
         rows, labels = Rows(real[0], "cpu"), _texts(*real)
-        halves = torch.randperm(len(rows), generator=seeded_generator(seed), device="cpu").tensor_split(2)
+        halves = torch.randperm(
+            len(rows), generator=seeded_generator(seed), device="cpu"
+        ).tensor_split(2)
         train, real = (
             [rows[half[:_MOST_ROWS]], labels[half[:_MOST_ROWS].numpy()]] for half in halves
         )

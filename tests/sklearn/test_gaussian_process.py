@@ -13,7 +13,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from benchmarks.harness.machine import peak_bytes
 from genfast.sklearn import FourierGPClassifier, FourierGPRegressor
-from genfast.sklearn._gp.kernel import Kernel, knots_of, positions, warped
+from genfast.sklearn._gp.warping import interpolated, knots_of, positions, warped
 from tests.support.determinism import Unrepeatable
 from tests.support.memory import assert_peak_below
 
@@ -53,7 +53,11 @@ def briefly(monkeypatch):
 
 @pytest.mark.usefixtures("briefly")
 @parametrize_with_checks(
-    [kind(n_components=128) for kind in (FourierGPRegressor, FourierGPClassifier)]
+    [
+        kind(n_components=n)
+        for kind in (FourierGPRegressor, FourierGPClassifier)
+        for n in (None, 128)
+    ]
 )
 def test_estimator_checks(estimator, check):
     check(estimator)
@@ -69,9 +73,9 @@ def test_raw_columns_need_no_tuning():
     assert model.length_scale_[3] == np.inf
 
 
-def test_far_from_the_data_it_returns_to_the_mean_and_says_so():
+def test_far_from_the_data_it_stays_finite_and_says_so():
     mean, std = regressor().fit(X, y).predict([[1e6, 1, 0, 1], [1e300, 1, 0, 9]], return_std=True)
-    assert mean[1] == pytest.approx(y.mean())
+    assert np.isfinite([mean, std]).all()
     assert std[1] > 5 * std[0]
 
 
@@ -100,7 +104,7 @@ def test_conjugate_gradients_take_over_for_many_features(monkeypatch):
     iterated = regressor(**settings).fit(*rows)
     assert error(iterated.predict(NEW)) < 1.2 * error(direct.predict(NEW))
     assert 0.9 < coverage(iterated) < 0.99
-    monkeypatch.setattr("genfast.sklearn._gp.fit._MOST_ITERATIONS", 1)
+    monkeypatch.setattr("genfast.sklearn._gp.features._MOST_ITERATIONS", 1)
     with pytest.warns(ConvergenceWarning):
         regressor(**settings).fit(X, y)
 
@@ -290,11 +294,10 @@ def test_a_fit_uses_no_operation_that_varies_on_a_gpu(kind, columns):
 
 def test_the_repeatable_gradient_of_the_warping_is_the_usual_one():
     rows = np.tile(X, 5)
-    kernel = Kernel(knots_of(rows, torch.device("cpu")))
-    places, pull = positions(rows, kernel.knots).float(), torch.randn(rows.shape)
+    places = positions(torch.tensor(rows), knots := knots_of(rows, torch.device("cpu")))
+    table, pull = torch.randn_like(knots).requires_grad_(), torch.randn_like(places)
     found, expected = (
-        torch.autograd.grad(points, list(kernel.parameters()), pull)
-        for points in (kernel(places), warped(places, kernel.table()))
+        torch.autograd.grad(each(places, table), table, pull) for each in (warped, interpolated)
     )
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
 
@@ -303,7 +306,7 @@ def test_the_repeatable_gradient_of_the_warping_is_the_usual_one():
 @pytest.mark.own_process
 def test_a_memory_mapped_array_is_read_in_blocks(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("genfast.sklearn._gp.fit._MOST_ROWS_SAMPLED", 2000)
-    monkeypatch.setattr("genfast.sklearn._gp.fit._MOST_ROWS_COMPARED", 2000)
+    monkeypatch.setattr("genfast.sklearn._gp.features._MOST_ROWS_COMPARED", 2000)
     monkeypatch.setattr("genfast.sklearn._gp.rows._NUMBERS_AT_ONCE", 1 << 16)
     rows = np.random.default_rng(0).integers(100, size=(200_000, 100), dtype=np.int8)
     np.save(tmp_path / "rows.npy", rows)
@@ -320,9 +323,10 @@ def test_a_memory_mapped_array_is_read_in_blocks(tmp_path, monkeypatch, capsys):
     ("model", "rows", "targets", "words"),
     [
         (regressor(), X[:1], y[:1], "two different rows"),
-        (regressor(), np.where(X > 99, np.nan, X), y, "NaN"),
+        (regressor(), np.where(X > 99, np.inf, X), y, "infinity"),
         (regressor(), X, np.where(y > 1, np.nan, y), "y contains NaN"),
-        (regressor(), X.astype("datetime64[D]"), y, "X holds datetime64"),
+        (regressor(), X, y.astype("datetime64[D]"), "y holds datetime64"),
+        (regressor(noise_std=-1), X, y, "noise_std"),
         (regressor(), X, np.zeros((len(X), 1001)), "limit is 1,000"),
         (regressor(n_components=0), X, y, "n_components"),
         (regressor(frequency_steps=-1), X, y, "frequency_steps"),
@@ -341,3 +345,38 @@ def test_a_gpu_fits_as_well_and_its_model_runs_on_the_cpu():
     assert 0.9 < coverage(model) < 0.99
     assert_array_equal(model.predict(NEW), model.fit(*problem(2000)).predict(NEW))
     assert_allclose(model.predict(NEW), model.set_params(device="cpu").predict(NEW), atol=1e-6)
+
+
+@pytest.mark.parametrize(("count", "columns"), [(1500, 1), (3000, 4)])
+def test_intervals_hold_where_the_noise_is_low_and_where_it_is_high(count, columns):
+    rng = np.random.default_rng(0)
+    rows = rng.random((count + 5000, columns))
+    target = np.sin(6 * rows[:, -1]) + (0.05 + 0.45 * rows[:, 0]) * rng.normal(size=len(rows))
+    model = regressor(n_components=None, frequency_steps=0).fit(rows[:count], target[:count])
+    mean, std = model.predict(rows[count:], return_std=True)
+    is_covered, fifths = abs(mean - target[count:]) < 1.96 * std, (5 * rows[count:, 0]).astype(int)
+    assert_allclose([is_covered[fifths == k].mean() for k in range(5)], 0.94, atol=0.04)
+
+
+@pytest.mark.parametrize("n_components", [None, 256])
+def test_a_trend_goes_on_with_widening_intervals(n_components):
+    rng = np.random.default_rng(0)
+    rows, new = rng.uniform(0, 10, (300, 2)), np.c_[[9, 12, 20, 50, -30], np.full(5, 5)]
+    target = 2 * rows[:, 0] + np.sin(rows[:, 1]) + rng.normal(0, 0.3, 300)
+    mean, std = regressor(n_components=n_components).fit(rows, target).predict(new, True)
+    assert_allclose(mean, 2 * new[:, 0] + np.sin(5), rtol=0.05)
+    assert (np.diff(std[:4]) > 0).all()
+
+
+def test_a_rough_target_takes_more_features_than_rows():
+    rng = np.random.default_rng(0)
+    rows, sheet = rng.random((3600, 4)), rng.normal(size=(40, 40)).cumsum(0).cumsum(1) / 10
+    truth = sheet[*(40 * rows[:, :2].T).astype(int)]
+    target = truth + rng.normal(0, 0.2, 3600)
+    many, few = (
+        regressor(n_components=n, frequency_steps=0).fit(rows[:2600], target[:2600])
+        for n in (None, 1024)
+    )
+    assert many.n_components_ > 2600
+    errors = [error(each.predict(rows[2600:]), truth[2600:]) for each in (many, few)]
+    assert errors[0] < 0.9 * errors[1]

@@ -12,12 +12,15 @@ from sklearn.gaussian_process.kernels import Matern
 import genfast
 from genfast._utils.progress import Progress
 from genfast.sklearn import FourierGPRegressor
+from genfast.sklearn._gp.kernel import unwarped
 from genfast.sklearn._gp.kriging import solver
 from genfast.sklearn._gp.kriging.field import Field
 from genfast.sklearn._gp.kriging.fit import Kriging
 from genfast.sklearn._gp.kriging.lattices import lattices_of
 from genfast.sklearn._gp.kriging.mixture import Mixture
 from genfast.sklearn._gp.kriging.neighbors import MISSING, earlier_neighbors
+from genfast.sklearn._gp.kriging.trend import Trend
+from genfast.sklearn._gp.reader import FitOptions, Reader
 from genfast.sklearn._gp.rows import TrainingRows
 
 COUNT = 1500
@@ -49,10 +52,18 @@ def drawn(kernel, dims, noise):
 def kriged(X, y, weights=None):
     """Without the rival, and in the target's own units."""
     weights = np.ones(len(y)) if weights is None else weights
-    rows = TrainingRows.of(X, y[:, None], weights, np.random.RandomState(0))
-    how = len(rows), torch.Generator().manual_seed(0), Progress(False)
-    field = Kriging(rows, rows.y[:, 0], X.std(0) > 0, *how).solved(np.zeros(1), np.ones(1))
-    return lambda new: (field.mean(new, None)[:, 0], field.std(new, None)[:, 0])
+    levels, cpu = np.zeros(X.shape[1], int), torch.device("cpu")
+    rows = TrainingRows.of(X, y[:, None], weights, levels, np.random.RandomState(0))
+    options = FitOptions(None, None, None, cpu, Progress(False), False, X.shape[1])
+    reader, space = Reader(np.zeros(1), np.ones(1), options), unwarped(rows, cpu)
+    flat = Trend(space.arrays(), *np.zeros((2, len(space.kept))))
+    how = len(rows), torch.Generator().manual_seed(0)
+    field = Kriging(reader, rows, flat, X.std(0) > 0, *how).solved()
+
+    def predict(new):
+        return field.mean(new, cpu)[:, 0], np.hypot(*field.deviations(new, cpu))[:, 0]
+
+    return predict
 
 
 def _slanted(X):
@@ -171,7 +182,7 @@ def test_a_series_with_many_cycles(series):
     assert model.length_scale_[1] == np.inf
     # In the gap, beyond the range, and far away.
     assert (std[-3:] > 0.6).all()
-    assert mean[-1] == pytest.approx(series[1].mean())
+    assert np.isfinite([mean, std]).all()
     assert_allclose(model.predict(new[:1], True), [mean[:1], std[:1]], rtol=1e-8)
     for twin in pickle.loads(pickle.dumps(model)), FourierGPRegressor(random_state=0).fit(*series):
         assert_array_equal(twin.predict(new, True), (mean, std))
@@ -194,3 +205,16 @@ def test_random_features_stay_where_a_warping_helps_or_their_number_is_given(ser
     assert FourierGPRegressor(random_state=0).fit(np.exp(9 * hidden), y).n_components_ <= 2048
     model = FourierGPRegressor(n_components=64, frequency_steps=0, random_state=0)
     assert model.fit(*series).n_components_ == 64
+
+
+def test_a_field_has_a_trend_and_draws_paths_with_its_own_covariance(series):
+    model = FourierGPRegressor(frequency_steps=0, random_state=0).fit(*(t[1:4000] for t in series))
+    assert isinstance(model._posterior.parts[0], Field)
+    new = np.c_[1.7e9 + np.array([5000, 9000, 9003, 9100, 100_000]), np.ones(5)]
+    mean, cov = model.predict(new, return_cov=True, with_noise=False)
+    draws, std = model.sample_y(new, 40), cov.diagonal() ** 0.5
+    assert (abs(draws.mean(1) - mean) < 0.6 * std).all()
+    assert_allclose(draws.std(1) / std, 1, atol=0.45)
+    assert_allclose(np.corrcoef(draws), cov / std / std[:, None], atol=0.45)
+    assert mean[-1] == pytest.approx(100_000 / 20_000, rel=0.25)
+    assert cov[1, 2] > 0.8 * cov[1, 1]

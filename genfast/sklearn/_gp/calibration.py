@@ -1,15 +1,17 @@
 """Turns predictions for rows that were left out into deviations and probabilities."""
 
+import math
 from statistics import NormalDist
 from typing import NamedTuple, Self
 
 import numpy as np
 import torch
-from scipy.optimize import minimize
+from scipy.optimize import Bounds, minimize
 from scipy.special import stdtrit
 from torch import Tensor
 
 from .rows import Array
+from .space import noise_factors
 
 _COVERAGE = 0.95
 _HALF_WIDTH = NormalDist().inv_cdf((1 + _COVERAGE) / 2)
@@ -17,6 +19,8 @@ _HALF_WIDTH = NormalDist().inv_cdf((1 + _COVERAGE) / 2)
 _FIRST_LINK, _LINK_PRIOR = np.log([1.0, 1.0, 0.1]), 2.0
 # The deviation of the prior of the offsets, over the logarithms of the classes' weights.
 _OFFSET_PRIOR = 0.5
+# A weight of the noise moves only if its slope is so many times what chance gives.
+_LEAST_ROWS_FOR_NOISE, _CHANCE_SLOPES, _NOISE_STEPS = 100, 2.0, 60
 
 
 def deviations(errors: Array, weights: Array) -> Array:
@@ -31,6 +35,36 @@ def deviations(errors: Array, weights: Array) -> Array:
     # Too few rows have no such quantile, and their largest error is widened as Student's t would.
     doubt = stdtrit(count / 2, (1 + _COVERAGE) / 2) / _HALF_WIDTH if level > 1 else 1
     return widths / _HALF_WIDTH * doubt
+
+
+def refined_noise(
+    features: Tensor, weights: Tensor, residuals: Tensor, variances: Tensor, votes: Tensor
+) -> Tensor:
+    """The `weights` of the noise's log variance, moved where the residuals clearly ask for it.
+
+    The residuals count by their sizes and not their squares, so that a few cannot decide.
+    """
+    if len(residuals) < _LEAST_ROWS_FOR_NOISE or not residuals.any():
+        return weights
+    sizes, count = residuals.abs().mean(1), len(weights)
+    spreads, means = torch.std_mean(features, 0)
+    standard = (features - means) / spreads.where(spreads > 1e-9, math.inf)
+    start = noise_factors(features, weights)
+    price = _CHANCE_SLOPES * len(sizes) ** 0.5 * 3 / 8
+
+    # A move is the difference of two positive parts, which makes its absolute value smooth.
+    def loss(parts: Array) -> tuple[float, Array]:
+        free = sizes.new_tensor(parts, requires_grad=True)
+        totals = variances + start * noise_factors(standard, free[:count] - free[count:])
+        mean = (votes * sizes * totals.rsqrt()).mean()
+        total = votes.sum() * mean.log() + votes @ totals.log() / 2 + price * free.sum()
+        return total.item(), torch.autograd.grad(total, free)[0].numpy(force=True)
+
+    options = {"maxfun": _NOISE_STEPS, "ftol": 1e-6}
+    parts = minimize(loss, np.zeros(2 * count), jac=True, bounds=Bounds(0, 3), options=options).x
+    moves = sizes.new_tensor(parts[:count] - parts[count:]) / spreads.clamp(min=1e-9)
+    moves[0] = -moves @ means
+    return weights + moves
 
 
 class Link(NamedTuple):

@@ -1,243 +1,217 @@
-"""A whole fit: learn the kernel on a sample, solve on all rows, and measure the errors."""
+"""A whole fit: learn the kernel on a sample, solve in each way that suits, and keep the best."""
 
-import math
-import warnings
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
-from genfast._utils.progress import Progress
-from genfast.frequencies.spectra import Sampling, Spectrum
-
-from .calibration import deviations
-from .kernel import SMOOTHNESS, Kernel, Warping, knots_of, positions, widened
+from .exact import Exact, ExactSolution, optimism
+from .features import FeatureSolution
+from .kernel import Kernel, LinearFit, Scales, unwarped
 from .kriging.field import Field
 from .kriging.fit import LEAST_ROWS, MOST_COLUMNS, MOST_ROWS, Kriging
-from .learning import Sample, train_frequencies, usual_steps
+from .kriging.trend import Trend
+from .learning import JITTER, maximize_small
+from .outliers import gross_errors
 from .posterior import Posterior
-from .restarts import learn_kernel
-from .ridge import Block, DirectSolver, NormalEquations, solve_iteratively
+from .reader import FitOptions, Reader
+from .restarts import columns_with_detail, learn_kernel
 from .rows import Array, TrainingRows, batches
+from .space import Space, widened
+from .training import train_frequencies, usual_steps
 
 # Of frequencies. With more than the most, conjugate gradients take over from the usual number.
-_LEAST, USUAL, MOST_SOLVED_DIRECTLY, _PER_ROW = 512, 1024, 2048, 4
-# Up to this many columns, quasi-random frequencies have the smaller kernel error.
-_FEW_COLUMNS = 8
+USUAL, MOST_SOLVED_DIRECTLY = 1024, 2048
+# A rough kernel gets as many frequencies as make so many phases, if that is within these limits.
+_PHASES, _LEAST_MANY, _MOST_MANY, _MOST_TARGETS_FOR_MANY = 2**28, 8192, 32_768, 8
+# Up to so many rows, the plain kernel is the only one; can settle the fit; and is tried.
+_MOST_ONLY_PLAIN, _MOST_SETTLED, _MOST_PLAIN = 25, 100, 400
+# It settles the fit if it finds no noise, and leaves at most this share of the variance.
+_MOST_LEFT = 0.25
+# Up to so many rows are solved exactly. Kriging cannot then gain if the function's variance is
+# below this share of the noise's, and neighbours do not err alike.
+MOST_EXACT, _RESOLVED = 2000, 0.1
 # The kernel is learned on a sample of at most so many rows and cells.
 _MOST_ROWS_SAMPLED, _MOST_CELLS_SAMPLED = 400_000, 1 << 25
-_MOST_ROWS_COMPARED, _MOST_ROWS_FOR_KNOTS = 50_000, 20_000
 # Fewer rows keep their random frequencies, and none of them are held out.
 _LEAST_ROWS_SPLIT, _HELD_OUT_SHARE, _LEAST_HELD_OUT, _MOST_HELD_OUT = 1500, 0.1, 300, 4000
-_MOST_ITERATIONS = 500
 # Wider frequencies are tried if the squared error is this many times the exact process's.
 _MOST_LOSS = 1.15
-# Shares of the random features' squared error. Below the first, kriging takes their place, and
-# below the second, their frequencies are not even trained.
+# Shares of a squared error. Below the first, kriging takes the place of features. Below the
+# second, a model has so clearly won that slower ones are not tried.
 _LEAST_GAIN, _CLEAR_GAIN = 0.97, 0.7
 
-
-class FitOptions(NamedTuple):
-    frequencies: int | None
-    frequency_steps: int | None
-    device: torch.device
-    progress: Progress
-    is_classifier: bool
+Solution = ExactSolution | FeatureSolution
 
 
 class Fit(NamedTuple):
     """`unseen` has the predictions for the `judged` rows, each made without that row. A
     field has none."""
 
-    posterior: Posterior | Field
+    posterior: Exact | Posterior | Field
     length_scales: Array
-    has_learned_frequencies: bool
     judged: TrainingRows
     unseen: Array | None
+    has_learned_frequencies: bool = False
+    outliers: Array = np.zeros(0, int)
 
 
 def fit(rows: TrainingRows, settings: FitOptions, rng: torch.Generator) -> Fit:
-    dims, progress = rows.X.shape[1], settings.progress
-    count = settings.frequencies or int(np.clip(_PER_ROW * len(rows), _LEAST, USUAL))
-    sampling: Sampling = "quasi-random" if dims <= _FEW_COLUMNS else "orthogonal"
-    drawn = Spectrum("matern", SMOOTHNESS, sampling).draw(count, dims, rng).to(settings.device)
-    freq = drawn if count <= MOST_SOLVED_DIRECTLY else drawn[:USUAL]
-
-    most_sampled = max(_LEAST_ROWS_SPLIT, _MOST_CELLS_SAMPLED // (dims + rows.Y.shape[1]))
-    sampled = rows[: min(_MOST_ROWS_SAMPLED, most_sampled)]
-    reader = _Reader.of(sampled, settings)
-    knots = knots_of(sampled[:_MOST_ROWS_FOR_KNOTS].x, settings.device)
-    held = int(np.clip(_HELD_OUT_SHARE * len(sampled), _LEAST_HELD_OUT, _MOST_HELD_OUT))
-    if len(rows) < _LEAST_ROWS_SPLIT:
-        held = 0
-    even = sampled.with_even_classes() if settings.is_classifier else sampled
-    even_reader = _Reader.of(even, settings)
-    training = even_reader.sample(even[held:], knots)
-    kernel, noise, _, exact_errors = learn_kernel(knots, training, rng, progress)
-    judged, compared = rows[: held or len(rows)], rows[:_MOST_ROWS_COMPARED]
-
-    def solution(warping: Warping, freq: Tensor, shares: Tensor | None = None) -> _Solution:
-        return _Solution(reader, warping, freq, compared, judged, noise, shares)
-
-    solutions = [solution(kernel.warping(), freq)]
-    if len(freq) == count and solutions[0].error > _MOST_LOSS * exact_errors.square().mean():
-        solutions.append(solution(kernel.warping(), *widened(freq)))
-    best = min(solutions, key=lambda each: each.error)
-    slopes = kernel.warping().slopes.cpu()
-    del solutions
-    kriging = _kriging(rows, reader, slopes.numpy() > 0, len(judged), rng)
-    steps, is_learned = settings.frequency_steps, False
-    if steps is None and not (kriging and kriging.error < _CLEAR_GAIN * best.error):
-        steps = usual_steps(training, freq)
-    if held and steps:
-        held_out = even_reader.sample(even[:held], knots)
-        trained, moved = train_frequencies(kernel, freq, training, held_out, steps, rng, progress)
-        if (other := solution(trained.warping(), moved)).error < best.error:
-            best, is_learned = other, True
-    del training
-
-    if kriging and kriging.error < _LEAST_GAIN * best.error:
-        with torch.device("cpu"):
-            field = kriging.solved(reader.center, reader.unit)
-            # The solver may have had to take some of the target for noise.
-            if kriging.error < best.error:
-                return Fit(field, kriging.length_scales(), False, judged, None)
-    if len(rows) > len(compared):
-        others, earlier = rows[len(compared) :], (best.shares, best.equations)
-        best = _Solution(reader, best.warping, best.freq, others, judged, noise, *earlier)
-    weight, residuals = best.weight, best.residuals
-    all_freq = torch.cat([best.freq, drawn[len(freq) :]])
-    if len(all_freq) > len(freq):
-        weight = _solve_large(reader, best, all_freq, rows[held:])
-    posterior = reader.posterior(best, all_freq, weight)
-    if len(all_freq) > len(freq) and held:
-        residuals = (judged.y - posterior.mean(judged.x, settings.device)) / reader.divisor
-    optimism = 1 if held else _optimism(kernel, len(rows))
-    noise_std = optimism * deviations(residuals / best.variances**0.5, judged.votes)
-    posterior = replace(posterior, noise_std=noise_std * reader.unit)
-    scales = (1 / slopes).numpy()
-    return Fit(posterior, scales, is_learned, judged, judged.y - residuals * reader.unit)
+    reader = Reader.of(rows[:_MOST_PLAIN], settings)
+    plain = _plain(rows, reader)
+    if plain and plain.ridge <= JITTER and len(rows) <= _MOST_SETTLED:
+        left = reader.error(plain.residuals, rows)
+        if settings.noise_std == 0 or left < _MOST_LEFT:
+            return _finished(plain, plain.space, reader)
+    outliers = rows.places[:0]
+    if (
+        not settings.is_classifier
+        and settings.noise_std != 0
+        and (gross := gross_errors(rows)).any()
+    ):
+        outliers, rows = rows.places[gross], rows[~gross]
+        plain = _plain(rows, reader := Reader.of(rows[:_MOST_PLAIN], settings))
+    if plain and len(rows) <= _MOST_ONLY_PLAIN:
+        return _finished(plain, plain.space, reader)._replace(outliers=outliers)
+    return _Search(rows, settings, rng).best(plain)._replace(outliers=outliers)
 
 
-def _kriging(
-    rows: TrainingRows, reader: "_Reader", varies: Array, judged: int, rng: torch.Generator
-) -> Kriging | None:
-    """For one target on few columns, unless the user has chosen the number of features."""
-    settings = reader.settings
-    if settings.frequencies or settings.is_classifier or len(rows) < LEAST_ROWS:
+def _plain(rows: TrainingRows, reader: Reader) -> ExactSolution | None:
+    """A smooth kernel on the columns as they are. Exact data needs it: warpings have kinks."""
+    if reader.settings.frequencies or reader.settings.is_classifier or len(rows) > _MOST_PLAIN:
         return None
-    if not (0 < varies.sum() <= MOST_COLUMNS and rows.Y.shape[1] == 1 and reader.unit):
-        return None
-    rows = rows[:MOST_ROWS]
-    targets = ((rows.y - reader.center) / reader.unit)[:, 0]
-    with torch.device("cpu"):
-        return Kriging(rows, targets, varies, judged, rng, settings.progress)
-
-
-def _optimism(kernel: Kernel, count: int) -> float:
-    """How much larger new errors are than those of the rows that the kernel was learned on.
-
-    It grows with the columns, and with how far the kernel has moved from its prior. The constants
-    were fitted to samples of 30 to 300 rows from nine data sets.
-    """
-    return 1 + 0.4 * math.sqrt(len(kernel.knots) / count) + 2 * kernel.penalty().item() / count
-
-
-@dataclass(frozen=True)
-class _Reader:
-    """Brings rows to the device, with their targets standardised."""
-
-    center: Array
-    unit: Array
-    settings: FitOptions
-
-    @classmethod
-    def of(cls, rows: TrainingRows, settings: FitOptions) -> "_Reader":
-        y = rows.y.astype(np.float64)
-        # Relative to a row, so that a constant target is exactly that; and without overflow.
-        first = y[0].copy()
-        largest = np.abs(np.subtract(y, first, out=y)).max(0)
-        center = np.average(np.divide(y, largest, out=y, where=largest > 0), 0, rows.votes)
-        unit = largest * np.average((y - center) ** 2, 0, rows.votes) ** 0.5
-        if settings.is_classifier:
-            unit = np.full_like(unit, np.mean(unit**2) ** 0.5)
-        return cls(first + largest * center, unit, settings)
-
-    @property
-    def divisor(self) -> Array:
-        return np.where(self.unit > 0, self.unit, 1)
-
-    def _rest(self, rows: TrainingRows, weights: Array) -> list[Tensor]:
-        parts = (rows.y - self.center) / self.divisor, weights
-        return [torch.from_numpy(part).to(self.settings.device, torch.float32) for part in parts]
-
-    def with_votes(self, rows: TrainingRows) -> list[Tensor]:
-        """The targets and the votes."""
-        return self._rest(rows, rows.votes)
-
-    def sample(self, rows: TrainingRows, knots: Tensor) -> Sample:
-        places = knots.new_empty(len(rows), len(knots), dtype=torch.float32)
-        for some in batches(*places.shape):
-            places[some] = positions(rows[some].x, knots)
-        return Sample(places, *self.with_votes(rows))
-
-    def block(self, rows: TrainingRows, warping: Warping) -> Block:
-        return Block(warping.parts(rows.x)[0].float(), *self._rest(rows, rows.weights))
-
-    def blocks(self, parts: Iterable[TrainingRows], warping: Warping) -> Iterator[Block]:
-        return (self.block(part, warping) for part in parts)
-
-    def posterior(self, solution: "_Solution", freq: Tensor, weight: Tensor) -> Posterior:
-        knots, table, waves, weights = (t.cpu().numpy() for t in (*solution.warping, freq, weight))
-        root = None if self.settings.is_classifier else solution.inverse_root.cpu().numpy()
-        units = self.center, self.unit, self.unit
-        return Posterior(knots, table, waves, weights, *units, root, solution.ridge)
-
-
-class _Solution:
-    """The direct solve for one kernel, with the ridge that predicts the judged rows best."""
-
-    def __init__(
-        self,
-        reader: _Reader,
-        warping: Warping,
-        freq: Tensor,
-        rows: TrainingRows,
-        judged: TrainingRows,
-        noise: float,
-        shares: Tensor | None = None,
-        earlier: NormalEquations | None = None,
-    ) -> None:
-        self.warping, self.freq, self.shares = warping, freq, shares
-        blocks = reader.blocks(reader.settings.progress(rows.blocks(), "solving"), warping)
-        self.equations = NormalEquations.of(blocks, freq, earlier)
-        solver, block = DirectSolver(self.equations, freq, shares), reader.block(judged, warping)
-        left_out, votes = solver.leaving_out(block), reader.with_votes(judged)[1]
-
-        def error(ridge: float) -> float:
-            squares = left_out(ridge).residuals.square().mean(1)
-            return float((squares * votes).mean())
-
-        # Few rows choose badly, so the likelihood's noise serves as a prior.
-        def cost(ridge: float) -> float:
-            return len(judged) * math.log(error(ridge) + 1e-30) + math.log(ridge / noise) ** 2 / 4
-
-        self.ridge = min(solver.ridges(), key=cost)
-        self.error, self.weight = error(self.ridge), solver.weight(self.ridge)
-        self.residuals, self.variances = (part.cpu().numpy() for part in left_out(self.ridge))
-        self.inverse_root = solver.inverse_root(self.ridge).float()
-
-
-def _solve_large(reader: _Reader, smaller: _Solution, freq: Tensor, rows: TrainingRows) -> Tensor:
-    parts, steps = rows.blocks(), reader.settings.progress(range(_MOST_ITERATIONS), "iterating")
-    weight, converged = solve_iteratively(
-        lambda: reader.blocks(parts, smaller.warping), freq, smaller.ridge, steps
+    start = unwarped(rows, reader.settings.device)
+    sample = reader.sample(rows, start)
+    evidence = maximize_small(
+        Scales(start, LinearFit.of(start, sample).trends), sample, reader.variance
     )
-    if not converged:
-        message = f"conjugate gradients did not converge in {_MOST_ITERATIONS} steps"
-        warnings.warn(f"{message}; lower n_components", ConvergenceWarning, stacklevel=2)
-    return weight
+    return ExactSolution(reader, rows, evidence)
+
+
+def _finished(solution: Solution, space: Space, reader: Reader) -> Fit:
+    posterior, judged = solution.posterior(), solution.judged
+    unseen = judged.y - solution.residuals.cpu().numpy() * reader.unit
+    return Fit(posterior, space.length_scales(), judged, unseen)
+
+
+class _Search:
+    def __init__(self, rows: TrainingRows, settings: FitOptions, rng: torch.Generator) -> None:
+        self._rows, self._settings, self._rng = rows, settings, rng
+        most = max(_LEAST_ROWS_SPLIT, _MOST_CELLS_SAMPLED // (rows.X.shape[1] + rows.Y.shape[1]))
+        sampled = rows[: min(_MOST_ROWS_SAMPLED, most)]
+        held = int(np.clip(_HELD_OUT_SHARE * len(sampled), _LEAST_HELD_OUT, _MOST_HELD_OUT))
+        self._held = held = held if len(rows) >= _LEAST_ROWS_SPLIT else 0
+        self._reader, self._judged = Reader.of(sampled, settings), rows[: held or len(rows)]
+
+        even = sampled.with_even_classes() if settings.is_classifier else sampled
+        start, reader = unwarped(sampled, settings.device), Reader.of(even, settings)
+        self._training = reader.sample(even[held:], start)
+        self._held_out = reader.sample(even[:held], start) if held else None
+        noise_varies = settings.noise_std is None and not settings.is_classifier
+        line = LinearFit.of(start, self._training)
+        kernel = Kernel(
+            start,
+            line._replace(trends=line.trends * (not settings.is_classifier)),
+            self._training.positions,
+            noise_varies,
+        )
+        how = rng, settings.progress, reader.variance
+        self._kernel, self._evidence = learn_kernel(kernel, self._training, *how)
+
+    def _error(self, solution: Solution) -> float:
+        return self._reader.error(solution.residuals, self._judged) * solution.optimism**2
+
+    def best(self, plain: ExactSolution | None) -> Fit:
+        count, space = self._settings.frequencies or USUAL, self._evidence.space
+        direct = count if count <= MOST_SOLVED_DIRECTLY else USUAL
+        smooth, has_detail = space.smooth_frequencies(direct, self._rng), True
+        best: Solution
+        if len(self._rows) <= MOST_EXACT and not self._settings.frequencies:
+            exact = ExactSolution(self._reader, self._rows, self._evidence)
+            best = min(filter(None, [exact, plain]), key=self._error)
+            has_detail = self._leaves_detail(exact)
+        else:
+            best = self._on_random_features(smooth, may_widen=direct == count)
+
+        kriging, trained = self._kriging() if has_detail else None, None
+        if not (kriging and kriging.error < _CLEAR_GAIN * self._error(best)):
+            trained = self._trained(smooth, self._error(best))
+            best = min(filter(None, [best, trained]), key=self._error)
+        least = self._reader.error(best.residuals, self._judged)
+        if kriging and kriging.error < _LEAST_GAIN * least:
+            with torch.device("cpu"):
+                field = kriging.solved()
+            # The solver may have had to take some of the target for noise.
+            if field and kriging.error < least:
+                return Fit(field, kriging.length_scales(), self._judged, None)
+        if isinstance(best, FeatureSolution) and direct < count:
+            best.extend(space.frequencies(count - direct, self._rng), self._held)
+        found = _finished(best, space if best is trained else best.space, self._reader)
+        return found._replace(has_learned_frequencies=best is trained)
+
+    def _leaves_detail(self, exact: ExactSolution) -> bool:
+        places = exact.space.positions(self._rows.x)
+        is_sparse = float(exact.spreads.median()) > _RESOLVED
+        return is_sparse or bool(columns_with_detail(self._kernel, places, exact.residuals))
+
+    def _on_random_features(self, smooth: Tensor, may_widen: bool) -> FeatureSolution:
+        space, many = self._evidence.space, self._many()
+        drawn = space.frequencies(many or len(smooth), self._rng)
+        first = self._features(space, drawn[: USUAL // 2] if many else drawn)
+        if many:
+            return min(first, first.with_more_than_rows(drawn, self._held), key=self._error)
+        if may_widen and self._error(first) > _MOST_LOSS * self._exact_error():
+            return min(first, self._features(space, *widened(smooth)), key=self._error)
+        return first
+
+    def _exact_error(self) -> float:
+        found = self._evidence
+        return float((found.duals / found.precision.diagonal()[:, None]).square().mean())
+
+    def _many(self) -> int:
+        """How many frequencies to try beyond the usual ones, or 0."""
+        count, targets = min(_MOST_MANY, _PHASES // len(self._rows)), self._rows.Y.shape[1]
+        is_suited = self._evidence.space.roughness[0] > 0 and targets <= _MOST_TARGETS_FOR_MANY
+        return count if is_suited and count >= _LEAST_MANY and not self._settings.frequencies else 0
+
+    def _features(self, space: Space, *waves: Tensor) -> FeatureSolution:
+        """Random frequencies have seen no row, so more than the held-out ones can judge them."""
+        most = next(batches(_MOST_HELD_OUT, self._rows.X.shape[1])).stop
+        rows = self._rows, self._rows[: max(len(self._judged), most)]
+        found = FeatureSolution(self._reader, *rows, space, self._evidence.noise, *waves)
+        found.optimism = 1 if self._held else optimism(self._evidence, len(self._rows))
+        return found
+
+    def _trained(self, freq: Tensor, rival: float) -> FeatureSolution | None:
+        settings = self._settings
+        steps = usual_steps(self._training, freq)
+        steps = steps if settings.frequency_steps is None else settings.frequency_steps
+        # Only the exact process keeps to a stated noise.
+        if settings.noise_std is not None and len(self._rows) <= MOST_EXACT:
+            return None
+        if not (steps and self._held_out):
+            return None
+        how = steps, rival, self._rng, settings.progress
+        found = train_frequencies(self._kernel, freq, self._training, self._held_out, *how)
+        if not found:
+            return None
+        rows = self._rows, self._judged
+        return FeatureSolution(self._reader, *rows, found[0], self._evidence.noise, found[1])
+
+    def _kriging(self) -> Kriging | None:
+        """For one target on few numeric columns, unless the user has chosen features or noise."""
+        settings, rows, space = self._settings, self._rows[:MOST_ROWS], self._evidence.space
+        given = settings.given_columns
+        varies = np.isfinite(space.length_scales()) & (np.arange(len(rows.levels)) < given)
+        if settings.frequencies or settings.is_classifier or settings.noise_std is not None:
+            return None
+        if len(rows) < LEAST_ROWS or rows.levels.any() or not 0 < varies.sum() <= MOST_COLUMNS:
+            return None
+        if rows.Y.shape[1] > 1 or not self._reader.unit:
+            return None
+        trend = Trend.of(self._evidence, self._training)
+        reader = replace(self._reader, settings=settings._replace(device=torch.device("cpu")))
+        with torch.device("cpu"):
+            return Kriging(reader, rows, trend, varies, len(self._judged), self._rng)

@@ -1,205 +1,214 @@
-"""What a Gaussian process learns about its inputs: a warping and a length scale for each column."""
+"""The parameters of a kernel, with their priors."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
-import numpy as np
 import torch
-from sklearn.utils import gen_batches
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 
-from .rows import Array
+from .rows import Sample, TrainingRows
+from .space import NOISE_DEGREE, Space
+from .warping import SEGMENTS, knots_of, quantile_levels
 
-SMOOTHNESS = 2.5
-_SEGMENTS, _TAIL = 24, 2
 # No segment starts more than e to this power longer or shorter than its column's usual one.
 _MOST_STRETCH = 3.0
 _FIRST_POWER = 0.7
-_OCTAVES = 5
-# In length scales. Farther phases would overflow.
-_FARTHEST = 1e6
 # The deviations of the priors: of a column's log scale from the common one, and of a segment's.
-_SCALE_PRIOR, _BEND_PRIOR, _POWER_PRIOR = 1.0, 0.3, 0.5
-# How far rounding can spread a constant, relative to it, in float32 and in float64.
-_SINGLE_ROUNDING, _DOUBLE_ROUNDING = 2e-6, 1e-13
-# What rounding leaves of a difference that should be zero is so small, and has so few bits.
-_LARGEST_REMAINDER, _REMAINDER_BITS = 1e-6, 16
-# So many stay in a processor's cache.
-_COLUMNS_AT_ONCE = 16
+_SCALE_PRIOR, _COMMON_PRIOR, _BEND_PRIOR, _POWER_PRIOR = 1.0, 2.0, 0.3, 0.5
+# The noise's log variance has heavy-tailed priors: for a category, and each degree of a column.
+_NOISE_PRIORS = 0.15, 0.25, 0.1, 0.07
+# Noise that depends on the row explains tails up to this heavy.
+_USUAL_KURTOSIS = 6.0
+_FIRST_BASIS, _FIRST_RATES = 0.3, (0.3, 1.0)
+# A slope counts as far as it passes so many standard errors, and its prior is so many times wider.
+_CLEAR_ERRORS, _VAGUE = 3.0, 5.0
+# Wider rows do without the rough kernel, the ramps and a noise of their own; and without a trend.
+_MOST_ROUGH_COLUMNS, _MOST_TRENDS = 48, 256
+# More categories than this get random points, which are only about equally far apart.
+_MOST_EMBEDDED = 16
+_MOST_ROWS_FOR_KNOTS, _ROWS_FOR_MEANS = 20_000, 2000
 
 
-def knots_of(x: Array, device: torch.device) -> Tensor:
-    """d × (segments + 1) quantiles of each column's distinct values, closer in the tails."""
-    levels = _levels().numpy()
-    distinct = (np.unique(column).astype(np.float64) for column in x.T)
-    columns = (values[:1] if _is_rounded_constant(values) else values for values in distinct)
-    knots = [values[(levels * (len(values) - 1)).round().astype(int)] for values in columns]
-    return torch.from_numpy(np.stack(knots)).to(device)
+def unwarped(rows: TrainingRows, device: torch.device) -> Space:
+    """The smooth kernel alone, on standardised columns, with a trend and categories' effects."""
+    levels, x = torch.from_numpy(rows.levels).to(device), rows[:_MOST_ROWS_FOR_KNOTS].x
+    knots = knots_of(x, device) * (levels == 0)[:, None]
+    spans = knots[:, -1:] - knots[:, :1]
+    scale = max(1, int((spans > 0).sum() + (levels > 0).sum())) ** -0.5
+    table = scale * _standardized((knots - knots[:, :1]) / spans.where(spans > 0, 1))
+    books = [_points_for(count) for count in levels.tolist() if count]
+    embedding = torch.block_diag(*books).to(knots) if books else knots.new_zeros(0, 0)
+    noise = knots.new_zeros(1 + len(embedding) + NOISE_DEGREE * len(knots))
+    roughness, none = knots.new_tensor([0, *_FIRST_RATES]), knots.new_zeros(0)
+    bare = Space(knots, table, levels, scale * embedding, roughness, none.long(), none, none, noise)
+    return _with_basis(bare, bare.positions(x[:_ROWS_FOR_MEANS]), has_ramps=False)
 
 
-def _is_rounded_constant(values: Array) -> bool:
-    """Whether sorted values differ only in their last few bits. Whole numbers are exact."""
-    size, fractions = np.abs(values).max(), np.frexp(values)[0]
-
-    def fit_in(bits: int) -> bool:
-        return not (np.ldexp(fractions, bits) % 1).any()
-
-    if size < 2**53 and not (values % 1).any():
-        return False
-    if size < _LARGEST_REMAINDER and fit_in(_REMAINDER_BITS):
-        return True
-    rounding = _SINGLE_ROUNDING if fit_in(24) else _DOUBLE_ROUNDING
-    return bool(values[-1] <= values[0] + rounding * size)
+def _points_for(count: int) -> Tensor:
+    if count <= _MOST_EMBEDDED:
+        return torch.eye(count, dtype=torch.float64, device="cpu")
+    drawn = torch.empty(count, _MOST_EMBEDDED, dtype=torch.float64, device="cpu")
+    return normalize(drawn.normal_(generator=torch.Generator("cpu").manual_seed(0)))
 
 
-def _levels() -> Tensor:
-    angles = torch.linspace(0, math.pi, _SEGMENTS + 1, dtype=torch.float64, device="cpu")
-    return (1 - angles.cos()) / 2
+def _standardized(table: Tensor) -> Tensor:
+    masses = torch.gradient(quantile_levels())[0].to(table)
+    masses = masses / masses.sum()
+    centered = table - (table * masses).sum(1, keepdim=True)
+    return centered * ((centered.square() * masses).sum(1, keepdim=True) + 1e-12).rsqrt()
 
 
-def _columns(x: Array, device: torch.device) -> Tensor:
-    return torch.from_numpy(np.array(x.T, np.float64, order="C")).to(device)
+def _owners(space: Space) -> Tensor:
+    """For each column of the basis, a row that marks its kind and its column of the data."""
+    columns = torch.arange(dims := len(space.knots), device=space.knots.device)
+    parts = columns.repeat_interleave(space.levels), columns, columns.repeat_interleave(SEGMENTS)
+    owners = torch.cat([columns[:1] - 1, *(dims * k + part for k, part in enumerate(parts))])
+    marks = owners[space.kept, None] == torch.arange(len(parts) * dims, device=columns.device)
+    return marks.double()
 
 
-def positions(x: Array, knots: Tensor) -> Tensor:
-    """Each cell's place among its column's knots: a segment's number, plus the share of it."""
-    inside = _columns(x, knots.device).clamp_(knots[:, :1], knots[:, -1:])
-    # Equal knots leave empty segments, which no cell may fall in.
-    last = torch.searchsorted(knots, knots[:, -1:].contiguous())
-    end = torch.searchsorted(knots, inside, right=True).minimum(last).clamp(min=1)
-    low, high = knots.gather(1, end - 1), knots.gather(1, end)
-    return (end - 1 + ((inside - low) / (high - low)).nan_to_num(0)).T.contiguous()
+def _with_basis(space: Space, places: Tensor, has_ramps: bool) -> Space:
+    """Each kind of each column adds the same variance to the prior."""
+    is_used, dims = space.knots.diff() > 0, len(space.knots)
+    parts = [
+        is_used.new_ones(1 + len(space.embedding)),
+        is_used.any(1) & (dims <= _MOST_TRENDS),
+        (is_used & (is_used.sum(1, keepdim=True) > 1) & has_ramps).flatten(),
+    ]
+    space = space._replace(kept=torch.cat(parts).nonzero()[:, 0])
+    values, owners = space.whole_basis(places)[:, space.kept], _owners(space)
+    variances, means = torch.var_mean(values, 0, correction=0)
+    scales = _FIRST_BASIS / dims**0.5 * (owners @ (variances @ owners) + 1e-4).rsqrt()
+    means[0], scales[0] = 0, 1
+    return space._replace(means=means, scales=scales)
 
 
-def warped(positions: Tensor, table: Tensor) -> Tensor:
-    """`table` has the value at each knot."""
-    segment = positions.floor().clamp(0, table.shape[1] - 2)
-    values, index = table.T.contiguous(), segment.long()
-    return values.gather(0, index) + values.diff(dim=0).gather(0, index) * (positions - segment)
+class LinearFit(NamedTuple):
+    """What least squares says of the priors.
 
-
-class _Warped(torch.autograd.Function):
-    """`warped` with a gradient that repeats. On a GPU, that of `gather` adds in any order."""
-
-    @staticmethod
-    def forward(ctx: Any, positions: Tensor, table: Tensor) -> Tensor:
-        ctx.save_for_backward(positions)
-        return warped(positions, table)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor]:
-        places, pulls = ctx.saved_tensors[0].T.contiguous(), gradient.T.contiguous()
-        starts = torch.arange(-1, _SEGMENTS + 1).to(places)[:, None]
-        # A point is the first knot's value, plus the share of each segment that lies below it.
-        for_heights = places.new_empty(len(places), len(starts))
-        for some in gen_batches(len(places), _COLUMNS_AT_ONCE):
-            shares = (places[some, None] - starts).clamp_(0, 1)
-            for_heights[some] = shares.mul_(pulls[some, None]).sum(2)
-        return None, -for_heights.diff()
-
-
-def matern(a: Tensor, b: Tensor) -> Tensor:
-    """The kernel between two sets of points."""
-    distances = torch.cdist(a, b).mul_(5**0.5)
-    return (1 + distances + distances.square() / 3) * distances.neg().exp_()
-
-
-def widened(freq: Tensor) -> tuple[Tensor, Tensor]:
-    """Frequencies far into the spectrum's tail, and shares of the prior that keep the kernel.
-
-    Detail that is slight beside the trend lies in that tail, where a plain draw has next to none.
-    """
-    octaves = 2.0 ** torch.arange(_OCTAVES, dtype=torch.float64, device=freq.device)
-    wide = freq * octaves[torch.arange(len(freq), device=freq.device) * _OCTAVES // len(freq), None]
-    # The spectrum is Student's t. These are the log densities of its stretched copies.
-    dims, freedom = freq.shape[1], 2 * SMOOTHNESS
-    squares = (wide.norm(dim=1, keepdim=True) / octaves).square()
-    densities = -(freedom + dims) / 2 * (squares / freedom).log1p() - dims * octaves.log()
-    shares = densities.softmax(1)[:, 0]
-    return wide.to(freq), shares / shares.mean()
-
-
-class Warping(NamedTuple):
-    """A learned kernel's map from rows to points."""
-
-    knots: Tensor
-    table: Tensor
-
-    @property
-    def slopes(self) -> Tensor:
-        """Each column's average without its tails, or 0 if it is constant."""
-        return self._slopes(torch.tensor([_TAIL, _SEGMENTS - _TAIL]).expand(len(self.knots), 2))
-
-    def _slopes(self, ends: Tensor) -> Tensor:
-        """Between two knots of each column."""
-        ends = ends.clamp(0, _SEGMENTS).to(self.knots.device)
-        heights, widths = (each.gather(1, ends).diff()[:, 0] for each in (self.table, self.knots))
-        return (heights / widths).where(widths > 0, 0)
-
-    def parts(self, x: Array) -> tuple[Tensor, Tensor]:
-        """The points in float64, and how far they lie beyond the knots, at the tail's slope."""
-        cells, knots = _columns(x, self.knots.device).T, self.knots
-        first = (knots == knots[:, :1]).sum(1, keepdim=True)
-        last = (knots < knots[:, -1:]).sum(1, keepdim=True)
-        below = self._slopes(torch.cat([first - 1, first + _TAIL], 1))
-        above = self._slopes(torch.cat([last - 1 - _TAIL, last], 1))
-        beyond = cells - cells.clamp(knots[:, 0], knots[:, -1])
-        beyond = beyond * below.where(beyond < 0, above)
-        beyond = beyond.nan_to_num_(0).clamp_(-_FARTHEST, _FARTHEST)
-        points = warped(positions(x, knots), self.table) + beyond
-        return points, beyond.norm(dim=1, keepdim=True)
-
-
-class Kernel(nn.Module):
-    """Maps `positions` to points, between which the kernel has a length scale of 1.
-
-    A column's warping rises in straight segments. Their heights are their widths to a learned
-    power, from 1 for the column as it is to 0 for nearly its ranks, times a learned factor each.
+    Within the data, a kernel with a long reach fits a line as well as the trend does, so the
+    likelihood alone would not continue it. A clear slope therefore gets a vague prior.
     """
 
-    def __init__(self, knots: Tensor) -> None:
+    trends: Tensor  # for each column, the least that its trend's prior is stretched by
+    kurtosis: float  # of the residuals
+
+    @classmethod
+    def of(cls, space: Space, sample: Sample) -> Self:
+        places, y = (part[:_ROWS_FOR_MEANS].double() for part in sample[:2])
+        is_trend, dims = space.trends(), len(space.knots)
+        x = space.basis(places)[:, is_trend] * (unit := dims**0.5 / _FIRST_BASIS)
+        inverse = (x.T @ x + torch.eye(x.shape[1]).to(x)).inverse()
+        slopes = inverse @ (x.T @ y)
+        squares = (y - y.mean(0) - x @ slopes).square() + 1e-30
+        variances = squares.sum(0) / max(1, len(x) - len(inverse) - 1)
+        errors = (inverse.diagonal()[:, None] * variances).sqrt()
+        clear = (slopes.abs() - _CLEAR_ERRORS * errors).relu().amax(1)
+        trends = _VAGUE * unit * clear @ _owners(space)[is_trend, dims : 2 * dims]
+        return cls(trends, float((squares / squares.mean(0)).square().mean()))
+
+
+class Scales(nn.Module):
+    """Stretches each column of a space, and each part of its basis."""
+
+    def __init__(self, start: Space, trends: Tensor) -> None:
+        """`trends` is a `LinearFit`'s."""
         super().__init__()
-        self.knots = knots
-        widths, like = knots.diff(), knots.new_zeros(len(knots), 1, dtype=torch.float32)
+        self.start, self._owners, zeros = start, _owners(start), start.knots.new_zeros
+        dims = len(start.knots)
+        self._categories = self._owners[1 : 1 + len(start.embedding), :dims]
+        self._least = self._owners[:, dims : 2 * dims] @ trends
+        self.common_scale, self.own_scales = nn.Parameter(zeros(())), nn.Parameter(zeros(dims, 1))
+        self.common_basis, self.own_basis = nn.Parameter(zeros(3, 1)), nn.Parameter(zeros(3, dims))
+
+    def mapped(self) -> Space:
+        """Only its `points` are up to date."""
+        factors = (self.common_scale + self.own_scales).exp()
+        embedding = self.start.embedding * (self._categories @ factors)
+        return self.start._replace(table=self._table() * factors, embedding=embedding)
+
+    def space(self) -> Space:
+        logs = self._owners @ (self.common_basis + self.own_basis).flatten()
+        return self.mapped()._replace(scales=self.start.scales * (self._least + logs.exp()))
+
+    def _table(self) -> Tensor:
+        return self.start.table
+
+    def _deviations(self) -> list[Tensor]:
+        own, common = (self.own_scales, self.own_basis), (self.common_scale, self.common_basis)
+        return [*(p / _SCALE_PRIOR for p in own), *(p / _COMMON_PRIOR for p in common)]
+
+    def penalty(self) -> Tensor:
+        """Minus the log of the prior, without which few rows would overfit."""
+        return torch.cat([part.flatten() for part in self._deviations()]).square().sum() / 2
+
+
+class Warpings(Scales):
+    """A segment's height is its width to a learned power, from 1 for the column as it is to 0 for
+    nearly its ranks, times a learned factor."""
+
+    def __init__(self, start: Space, trends: Tensor) -> None:
+        super().__init__(start, trends)
+        widths = start.knots.diff()
         logs = widths.log().where(widths > 0, math.nan)
         usual = logs.nanquantile(0.5, 1, keepdim=True, interpolation="lower")
-        logs = (logs - usual).clamp(-_MOST_STRETCH, _MOST_STRETCH)
-        self._log_widths, self._is_used = logs.nan_to_num().to(like), (widths > 0).to(like)
-        masses = torch.gradient(_levels())[0].to(like)
-        self._masses = masses / masses.sum()
-        self._first_scale = max(1, int(self._is_used.any(1).sum())) ** -0.5
-        self.power = nn.Parameter(like + _FIRST_POWER)
-        self.bends = nn.Parameter(torch.zeros_like(self._is_used))
-        self.common_scale, self.own_scales = nn.Parameter(like.new_zeros(())), nn.Parameter(like)
+        self._log_widths = (logs - usual).clamp(-_MOST_STRETCH, _MOST_STRETCH).nan_to_num()
+        self._is_used = (widths > 0).to(widths)
+        self._first_scale = (
+            max(1, int(self._is_used.any(1).sum() + (start.levels > 0).sum())) ** -0.5
+        )
+        self.power = nn.Parameter(torch.full_like(self.own_scales, _FIRST_POWER))
+        self.bends = nn.Parameter(torch.zeros_like(widths))
+
+    def _table(self) -> Tensor:
+        heights = (self.power * self._log_widths + self.bends).exp() * self._is_used
+        # Unlike `cumsum`, a product repeats on a GPU.
+        is_below = heights.new_ones(SEGMENTS, SEGMENTS + 1).triu(1)
+        return self._first_scale * _standardized(heights @ is_below)
+
+    def _deviations(self) -> list[Tensor]:
+        own = self.bends / _BEND_PRIOR, (self.power - _FIRST_POWER) / _POWER_PRIOR
+        return [*super()._deviations(), *own]
+
+
+class Kernel(Warpings):
+    """With the rough kernel, each column's own curve, and optionally each row's own noise."""
+
+    def __init__(self, start: Space, line: LinearFit, places: Tensor, noise_varies: bool) -> None:
+        self._is_rough = len(start.knots) <= _MOST_ROUGH_COLUMNS
+        some = places[:_ROWS_FOR_MEANS].double()
+        super().__init__(_with_basis(start, some, self._is_rough), line.trends)
+        self._made_from, dims = (start, line, places, noise_varies), len(start.knots)
+        counts = [1, len(start.embedding), *[dims] * NOISE_DEGREE]
+        priors = [p for p, n in zip([0, *_NOISE_PRIORS], counts, strict=True) for _ in range(n)]
+        self._noise_priors = start.noise.new_tensor(priors)
+        self._noise_means = start.noise_features(some).mean(0)
+        # Heavy tails make the likelihood too sure of the noise. It would give each large value a
+        # noise of its own, and so leave those values out of the mean.
+        self._noise_doubt = max(1, line.kurtosis / _USUAL_KURTOSIS)
+        self.roughness = nn.Parameter(torch.zeros_like(start.roughness), self._is_rough)
+        self.noise = nn.Parameter(torch.zeros_like(start.noise), self._is_rough and noise_varies)
 
     @torch.no_grad()
-    def restarted(self, columns: list[int], scale: float) -> "Kernel":
+    def restarted(self, columns: list[int], scale: float) -> Self:
         """Unwarped, with this one's length scales, but `scale` to a deviation of those columns."""
-        kernel = Kernel(self.knots)
+        kernel = type(self)(*self._made_from)
         kernel.common_scale.copy_(self.common_scale)
         kernel.own_scales.copy_(self.own_scales)
         kernel.own_scales[columns] = math.log(scale / self._first_scale) - self.common_scale
         return kernel
 
-    def table(self) -> Tensor:
-        heights = (self.power * self._log_widths + self.bends).exp() * self._is_used
-        # Unlike `cumsum`, a product repeats on a GPU. In float64, no setting of torch coarsens it.
-        is_below = self.knots.new_ones(_SEGMENTS, _SEGMENTS + 1).triu(1)
-        values = (heights.double() @ is_below).float()
-        values = values - (values * self._masses).sum(1, keepdim=True)
-        precision = ((values.square() * self._masses).sum(1, keepdim=True) + 1e-12).rsqrt()
-        return values * (
-            precision * self._first_scale * (self.common_scale + self.own_scales).exp()
-        )
+    def space(self) -> Space:
+        share, rates = self.roughness[:1].sigmoid(), self.roughness[1:].exp()
+        roughness = torch.cat([share * self._is_rough, self.start.roughness[1:] * rates])
+        noise = self.noise.sinh() * self._noise_priors
+        noise = torch.cat([-(noise @ self._noise_means)[None], noise[1:]])
+        return super().space()._replace(roughness=roughness, noise=noise)
 
-    def forward(self, positions: Tensor) -> Tensor:
-        return _Warped.apply(positions, self.table())
-
-    def warping(self) -> Warping:
-        return Warping(self.knots, self.table().detach().double())
-
-    def penalty(self) -> Tensor:
-        """Minus the log of the prior, without which few rows would overfit."""
-        bends, power = self.bends / _BEND_PRIOR, (self.power - _FIRST_POWER) / _POWER_PRIOR
-        parts = bends, power, self.own_scales / _SCALE_PRIOR, self.common_scale / 2
-        return torch.cat([part.flatten() for part in parts]).square().sum() / 2
+    def _deviations(self) -> list[Tensor]:
+        return [
+            *super()._deviations(),
+            self.roughness / _COMMON_PRIOR,
+            self.noise * self._noise_doubt**0.5,
+        ]

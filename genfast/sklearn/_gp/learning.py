@@ -1,151 +1,148 @@
-"""The two ways to learn a kernel: by the marginal likelihood, and by training the frequencies."""
+"""Learns a kernel from the marginal likelihood of an exact process on a few hundred rows."""
 
-import copy
 import math
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from scipy.optimize import minimize
 from torch import Tensor
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from genfast import functional as F
 from genfast._utils.progress import Progress
 
-from .kernel import Kernel, matern
+from .kernel import Scales
+from .rows import Array, Sample
+from .space import Space
 
-_EVIDENCE_STEPS, _EVIDENCE_LR, _EVIDENCE_BATCH = 80, 0.1, 768
-_LEAST_NOISE = 1e-5
-
-_BATCH, _MOST_EPOCHS, _LEAST_STEPS, _MOST_STEPS, _USUAL_WIDTH = 512, 300, 2000, 10_000, 40
-# For the linear model, the frequencies and the kernel.
-_RATES, _WARM_UP = (0.03, 0.02, 0.003), 50
-_CHECKS = 40
-
-
-class Sample(NamedTuple):
-    """Rows on the device, with their targets standardised."""
-
-    positions: Tensor
-    targets: Tensor
-    weights: Tensor
-
-    def batch(self, size: int, rng: torch.Generator) -> "Sample":
-        """A run of rows, which are in random order. It may wrap round."""
-        count = len(self.weights)
-        if count <= size:
-            return self
-        start = int(torch.randint(count, (), generator=rng, device="cpu"))
-        chosen = torch.arange(start, start + size, device=self.weights.device) % count
-        return Sample(*(part[chosen] for part in self))
+_EVIDENCE_STEPS, _EVIDENCE_LR, _EVIDENCE_BATCH = 64, 0.12, 768
+# Tables of up to so many rows take smaller batches, since the rest of their fit is short.
+_FEW_ROWS, _SMALL_BATCH = 2000, 512
+# Over the kernel's variance: the least noise for Adam's steps, and what stands for none.
+_LEAST_NOISE, JITTER = 1e-5, 1e-13
+# Those steps take float32 if the noise is at least this share of the whole variance.
+_LEAST_IN_FLOAT32 = 3e-4
+_FIRST_SMALL_NOISE, _LINE_SEARCHES = 1e-3, 40
+# Noise must make the data this many times likelier, or there is taken to be none.
+_ODDS_OF_NOISE = 3.0
 
 
-def _decay(step: int, steps: int) -> float:
+def decay(step: int, steps: int) -> float:
     return (1 + math.cos(math.pi * step / steps)) / 2
 
 
-def maximize_evidence(
-    kernel: Kernel,
-    sample: Sample,
-    rng: torch.Generator,
-    progress: Progress,
-    first_noise: float = 0.1,
-    most_steps: int = _EVIDENCE_STEPS,
-) -> float:
-    """Trains the kernel on batches' exact likelihood. Returns the noise's relative variance."""
-    log_noise = sample.weights.new_full((), math.log(first_noise), requires_grad=True)
-    adam = torch.optim.Adam([*kernel.parameters(), log_noise], betas=(0.8, 0.95), fused=True)
-    steps = min(most_steps, _EVIDENCE_STEPS)
-    for step in progress(range(steps), "kernel"):
-        batch = sample.batch(_EVIDENCE_BATCH, rng)
-        noise = (_LEAST_NOISE + log_noise.exp()) / batch.weights
-        points = kernel(batch.positions)
-        with torch.no_grad():
-            for_points, for_noise = _evidence_gradients(points, noise, batch.targets)
-        adam.zero_grad()
-        penalty = kernel.penalty() * (len(points) / len(sample.weights))
-        ((points * for_points).sum() + (noise * for_noise).sum() + penalty).backward()
-        adam.param_groups[0]["lr"] = _EVIDENCE_LR * min(1, 2 * _decay(step, steps))
-        adam.step()
-    return _LEAST_NOISE + math.exp(log_noise.item())
+def cholesky(covariance: Tensor) -> Tensor:
+    """With as much more noise as rounding needs."""
+    added = 10 * torch.finfo(covariance.dtype).eps * covariance.diagonal().mean()
+    while (found := torch.linalg.cholesky_ex(covariance)).info and added < covariance.trace():
+        added = 10 * added
+        covariance = covariance + added.expand(len(covariance)).diag()
+    return found.L
 
 
 class Evidence(NamedTuple):
-    """A kernel, the noise's relative variance, and how their exact process fits the first batch."""
+    """How an exact process fits some rows. Its variance is `amplitude` times the kernel's."""
 
-    kernel: Kernel
-    noise: float
-    cost: float  # What `maximize_evidence` lowers.
-    errors: Tensor  # Leave-one-out, times the weights' roots.
-
-
-@torch.no_grad()
-def assess(kernel: Kernel, noise: float, sample: Sample) -> Evidence:
-    places, targets, weights = (part[:_EVIDENCE_BATCH] for part in sample)
-    points, y = kernel(places).double(), targets.double()
-    root = torch.linalg.cholesky(matern(points, points) + (noise / weights).diag())
-    inverse = torch.cholesky_inverse(root)
-    dual = inverse @ y
-    amplitude = (dual * y).mean().clamp(min=1e-30)
-    cost = y.numel() * amplitude.log() / 2 + y.shape[1] * root.diagonal().log().sum()
-    penalty = kernel.penalty() * (len(y) / len(sample.weights))
-    errors = dual * (weights.sqrt() / inverse.diagonal())[:, None]
-    return Evidence(kernel, noise, float(cost + penalty), errors)
+    space: Space
+    noise: float  # the usual variance, over the amplitude
+    amplitude: float
+    cost: Tensor  # minus the log of the likelihood, times the prior
+    penalty: float  # the prior's part of that, for all rows
+    duals: Tensor
+    precision: Tensor
 
 
-def _evidence_gradients(points: Tensor, noise: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-    """Of minus the log likelihood, for a Matérn-5/2 kernel whose amplitude is at its best."""
-    x, y = points.double(), targets.double()
-    distances = torch.cdist(x, x).mul_(5**0.5).fill_diagonal_(0)
-    decay = distances.neg().exp_()
-    slopes = torch.addcmul(decay, decay, distances)
-    covariance = torch.addcmul(slopes, decay, distances.square_(), value=1 / 3)
-    covariance.diagonal().add_(noise)
-    inverse = torch.cholesky_inverse(torch.linalg.cholesky(covariance))
-    dual = inverse @ y
-    amplitude = (dual * y).mean().clamp(min=1e-30)
-    # Twice the gradient of the covariance.
-    pull = inverse.mT.addmm_(dual / amplitude, dual.T, beta=y.shape[1], alpha=-1)
-    slopes *= pull
-    for_points = (slopes @ x - slopes.sum(1, keepdim=True) * x) * (5 / 3)
-    return for_points.to(points), (pull.diagonal() / 2).to(noise)
-
-
-def usual_steps(sample: Sample, freq: Tensor) -> int:
-    """Wide rows get fewer, since each costs more."""
-    width = freq.shape[1] + sample.targets.shape[1]
-    affordable = max(_LEAST_STEPS, _MOST_STEPS * _USUAL_WIDTH // max(width, _USUAL_WIDTH))
-    return min(affordable, _MOST_EPOCHS * len(sample.weights) // _BATCH)
-
-
-def train_frequencies(
-    kernel: Kernel,
-    freq: Tensor,
+def _evidence(
+    kernel: Scales,
+    noise: Tensor,
     sample: Sample,
-    held_out: Sample,
-    steps: int,
+    rows: int,
+    variance: float | None,
+    may_round: bool = False,
+) -> Evidence:
+    """`rows` is how many the sample was drawn from. `variance` is the noise's, if it is known."""
+    space, (places, y, weights) = kernel.space(), (part.double() for part in sample)
+    points, basis = space.points(places), space.basis(places)
+    noises = noise * space.noise_factors(places) / weights
+    if may_round and noises.min() > _LEAST_IN_FLOAT32 * (1 + basis.square().sum(1).mean()):
+        points, basis, noises, y = (each.float() for each in (points, basis, noises, y))
+    # The matrix is symmetric, so the gradient for its rows' points is half of theirs in all.
+    halved = space._replace(roughness=space.roughness.lerp(space.roughness.detach(), 0.5))
+    covariance = halved.covariance(points, points)
+    with torch.no_grad():
+        whole = covariance.addmm(basis, basis.T)
+        whole.diagonal().add_(noises)
+        precision = torch.cholesky_inverse(root := cholesky(whole))
+        duals = torch.cholesky_solve(y, root)
+        square = (duals * y).mean().clamp(min=1e-30)
+    amplitude = variance / noise if variance else square
+    penalty, half_log_det = kernel.penalty(), y.shape[1] * root.diagonal().log().sum()
+    cost = y.numel() * (amplitude.log() + square / amplitude) / 2 + half_log_det
+    cost = cost + penalty * (len(y) / rows)
+    if torch.is_grad_enabled():
+        # Twice the gradient for the covariance.
+        scaled = (duals / amplitude.detach()).to(duals)
+        pull = torch.addmm(precision.mT, scaled, duals.T, beta=y.shape[1], alpha=-1, out=whole)
+        moved = covariance.flatten() @ pull.flatten() + noises @ pull.diagonal() / 2
+        moved = moved + (basis * (pull @ basis.detach())).sum()
+        cost = cost + (moved - moved.detach())
+    numbers = (each.item() for each in (noise, amplitude))
+    return Evidence(space, *numbers, cost, penalty.item(), duals, precision)
+
+
+def maximize_evidence(
+    kernel: Scales,
+    sample: Sample,
     rng: torch.Generator,
     progress: Progress,
-) -> tuple[Kernel, Tensor]:
-    """Copies of both, trained with a linear model on the features, as they were at their best."""
-    best, least = (kernel, freq.clone()), math.inf
-    kernel, freq, ones = copy.deepcopy(kernel), freq.clone(), torch.ones_like(freq[0])
-    weight = freq.new_zeros(2 * len(freq), sample.targets.shape[1])
-    groups = [[weight.requires_grad_()], [freq.requires_grad_()], list(kernel.parameters())]
-    adam = torch.optim.Adam([{"params": group} for group in groups], betas=(0.9, 0.99), fused=True)
+    variance: float | None = None,
+    first_noise: float = 0.1,
+    most_steps: int = _EVIDENCE_STEPS,
+) -> Evidence:
+    """By Adam, on batches. The result is for the first rows."""
+    rows, steps = len(sample.weights), min(most_steps, _EVIDENCE_STEPS)
+    size = min(_EVIDENCE_BATCH, _SMALL_BATCH if rows <= _FEW_ROWS else rows)
+    first = math.log(variance or first_noise) if variance != 0 else -math.inf
+    log_noise = kernel.common_scale.new_full((), first, requires_grad=variance != 0)
+    adam = torch.optim.Adam([*kernel.parameters(), log_noise], betas=(0.8, 0.95), fused=True)
 
-    def error(rows: Sample) -> Tensor:
-        gaps = F.feature_dot(kernel(rows.positions), freq, ones, weight) - rows.targets
-        return (gaps.square().mean(1) * rows.weights).mean()
+    def evidence(batch: Sample) -> Evidence:
+        least = JITTER if variance else _LEAST_NOISE
+        return _evidence(
+            kernel, least + log_noise.exp(), batch, rows, variance, torch.is_grad_enabled()
+        )
 
-    for step in progress(range(steps), "frequencies"):
-        share = min(1, (step + 1) / _WARM_UP) * _decay(step, steps)
-        for group, lr in zip(adam.param_groups, _RATES, strict=True):
-            group["lr"] = lr * share
+    for step in progress(range(steps), "kernel"):
         adam.zero_grad()
-        error(sample.batch(_BATCH, rng)).backward()
+        evidence(sample.batch(size, rng)).cost.backward()
+        adam.param_groups[0]["lr"] = _EVIDENCE_LR * min(1, 2 * decay(step, steps))
         adam.step()
-        if (steps - step - 1) % max(1, steps // _CHECKS) == 0:
-            with torch.no_grad():
-                found = float(error(held_out))
-            if found < least:
-                best, least = (copy.deepcopy(kernel), freq.detach().clone()), found
-    return best
+    with torch.no_grad():
+        return evidence(Sample(*(part[:size] for part in sample)))
+
+
+def maximize_small(kernel: Scales, sample: Sample, variance: float | None) -> Evidence:
+    """By L-BFGS, on all rows at once. Unlike Adam, it gets to where there is no noise at all."""
+    first = JITTER if variance == 0 else variance or _FIRST_SMALL_NOISE
+    log_noise = kernel.common_scale.new_full((), math.log(first), requires_grad=True)
+    free = [*kernel.parameters(), log_noise]
+
+    def evidence(noise: Tensor) -> Evidence:
+        return _evidence(kernel, noise, sample, len(sample.weights), variance)
+
+    def cost(values: Array) -> tuple[float, Array]:
+        vector_to_parameters(log_noise.new_tensor(values), free)
+        found = evidence(log_noise.exp()).cost
+        gradients = torch.autograd.grad(found, free, materialize_grads=True)
+        return found.item(), parameters_to_vector(gradients).numpy(force=True)
+
+    start = parameters_to_vector(free).numpy(force=True)
+    bounds = np.tile([-8.0, 8.0], (len(start), 1))
+    bounds[-1] = math.log(JITTER), math.log(JITTER) if variance == 0 else 12
+    options = {"maxfun": _LINE_SEARCHES, "ftol": 1e-4}
+    best = minimize(cost, start, jac=True, bounds=bounds, options=options).x
+    with torch.no_grad():
+        vector_to_parameters(log_noise.new_tensor(best), free)
+        noisy = evidence(log_noise.exp())
+        exact = evidence(log_noise.new_tensor(JITTER)) if variance is None else noisy
+    return exact if exact.cost < noisy.cost + math.log(_ODDS_OF_NOISE) else noisy

@@ -13,8 +13,8 @@ from scipy.spatial import KDTree
 from genfast._utils.progress import Progress
 
 from .kernel import Kernel
-from .learning import Evidence, Sample, assess, maximize_evidence
-from .rows import Array
+from .learning import Evidence, maximize_evidence
+from .rows import Array, Sample
 
 _MOST_RESTARTS, _LEAST_GAIN = 3, 3.0
 # A restart takes this share of the earlier noise to be real.
@@ -28,28 +28,26 @@ _ROWS_PER_UNIT_SCALE = 4 * 3.3
 
 
 def learn_kernel(
-    knots: torch.Tensor, sample: Sample, rng: torch.Generator, progress: Progress
-) -> Evidence:
-    """The most probable kernel of those found."""
-    kernel = Kernel(knots)
-    best = assess(kernel, maximize_evidence(kernel, sample, rng, progress), sample)
-    places = sample.positions[: len(best.errors)].cpu().numpy()
+    kernel: Kernel, sample: Sample, rng: torch.Generator, progress: Progress, variance: float | None
+) -> tuple[Kernel, Evidence]:
+    """The most probable kernel of those found. `variance` is the noise's, if it is known."""
+    best = maximize_evidence(kernel, sample, rng, progress, variance)
+    count = len(best.duals)
     for _ in range(_MOST_RESTARTS):
-        columns = _columns_with_detail(best.kernel, places, best.errors.cpu().numpy())
-        if not columns:
+        errors = best.duals * (sample.weights[:count].sqrt() / best.precision.diagonal())[:, None]
+        if not (columns := columns_with_detail(kernel, sample.positions[:count], errors)):
             break
-        scale = len(places) ** (1 / len(columns)) / _ROWS_PER_UNIT_SCALE
-        kernel = best.kernel.restarted(columns, scale)
-        noise = maximize_evidence(kernel, sample, rng, progress, _NOISE_KEPT * best.noise)
-        found = assess(kernel, noise, sample)
+        other = kernel.restarted(columns, count ** (1 / len(columns)) / _ROWS_PER_UNIT_SCALE)
+        found = maximize_evidence(other, sample, rng, progress, variance, _NOISE_KEPT * best.noise)
         if found.cost > best.cost - _LEAST_GAIN:
             break
-        best = found
-    return best
+        kernel, best = other, found
+    return kernel, best
 
 
-def _columns_with_detail(kernel: Kernel, places: Array, errors: Array) -> list[int]:
+def columns_with_detail(kernel: Kernel, positions: torch.Tensor, errors: torch.Tensor) -> list[int]:
     """Those along which neighbours err most alike, or none if chance explains that."""
+    places = (positions * (kernel.start.levels == 0)).cpu().numpy()
     varying = np.flatnonzero(np.ptp(places, 0))
     scales = kernel.own_scales.detach().cpu().numpy()[varying, 0]
     leading = varying[np.argsort(-scales)[:_COLUMNS_COMBINED]].tolist()
@@ -58,7 +56,7 @@ def _columns_with_detail(kernel: Kernel, places: Array, errors: Array) -> list[i
     ranks = places.argsort(0, kind="stable").argsort(0)
     best, most = [], _LEAST_LIKENESS
     for columns in map(list, choices):
-        if (likeness := _likeness(ranks[:, columns], errors)) > most:
+        if (likeness := _likeness(ranks[:, columns], errors.cpu().numpy())) > most:
             best, most = columns, likeness
     return best
 

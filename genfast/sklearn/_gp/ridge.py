@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from genfast import functional as F
 
@@ -22,6 +23,7 @@ _STEPS_REMEMBERED, _LEAST_GAIN = 10, 1e-3
 
 class Block(NamedTuple):
     points: Tensor
+    basis: Tensor  # further features, which follow those of Φ
     targets: Tensor
     weights: Tensor
 
@@ -42,13 +44,21 @@ class NormalEquations:
         empty = freq.new_zeros((), dtype=torch.float64)
         gram, moments = (earlier.gram, earlier.moments) if earlier else (empty, empty)
         for block in blocks:
-            gram = gram + F.feature_gram(block.points, freq, 1.0, weights=block.weights).double()
-            moments = moments + _moments(block, freq, block.targets).double()
+            single = Block(*(part.float() for part in block))
+            values, count = torch.cat([block.basis, block.targets], 1), block.basis.shape[1]
+            waves = F.feature_gram(single.points, freq, 1.0, weights=single.weights).double()
+            across = _moments(single, freq, values.float()).double()
+            others = torch.cat([across, block.basis.T * block.weights @ values])
+            left = torch.cat([waves, across[:, :count].T])
+            gram, moments = (
+                gram + torch.cat([left, others[:, :count]], 1),
+                moments + others[:, count:],
+            )
         return cls(gram, moments)
 
 
 class LeftOut(NamedTuple):
-    """What a fit without each row would give for it. The variance is in units of the noise's."""
+    """What a fit without each row would give for it. The mean's variance is over the noise's."""
 
     residuals: Tensor
     variances: Tensor
@@ -66,7 +76,8 @@ class DirectSolver:
         if shares is None:
             values, self._vectors = torch.linalg.eigh(equations.gram)
         else:
-            roots = shares.sqrt().repeat(2)[:, None]
+            others = len(equations.gram) - 2 * len(shares)
+            roots = pad(shares.sqrt().repeat(2), (0, others), value=1)[:, None]
             values, vectors = torch.linalg.eigh((equations.gram * roots).mul_(roots.T))
             self._vectors = vectors.mul_(roots)
         self._values, self._freq = values.clamp(min=0), freq.double()
@@ -88,7 +99,10 @@ class DirectSolver:
 
     def leaving_out(self, rows: Block) -> Callable[[float], LeftOut]:
         """As a function of the ridge. The rows must be among those of the equations."""
-        turned = F.feature_dot(rows.points.double(), self._freq, 1.0, self._vectors)
+        for_waves, for_basis = self._vectors.tensor_split([2 * len(self._freq)])
+        turned = F.feature_dot(rows.points, self._freq, 1.0, for_waves).addmm_(
+            rows.basis, for_basis
+        )
         squares = turned.square()
 
         def left_out(ridge: float) -> LeftOut:
@@ -96,7 +110,7 @@ class DirectSolver:
             spread = (squares @ inverse)[:, None]
             kept = (1 - rows.weights[:, None] * spread).clamp(min=1e-9)
             residuals = rows.targets - turned @ (self._moments * inverse[:, None])
-            return LeftOut(residuals / kept, 1 + spread / kept)
+            return LeftOut(residuals / kept, (spread / kept)[:, 0])
 
         return left_out
 
@@ -104,16 +118,16 @@ class DirectSolver:
 def solve_iteratively(
     blocks: Callable[[], Iterable[Block]], freq: Tensor, ridge: float, steps: Iterable[int]
 ) -> tuple[Tensor, bool]:
-    """Preconditioned conjugate gradients in float64. Returns the weights, and if they converged."""
+    """Preconditioned conjugate gradients, for Φ alone. The weights, and if they converged."""
     precondition, freq = _nystroem_preconditioner(blocks, freq, ridge), freq.double()
     residual = objective = freq.new_zeros(())
-    for block in map(_in_float64, blocks()):
+    for block in blocks():
         residual = residual + _moments(block, freq, block.targets)
         objective = objective + block.weights @ block.targets.square()
     weight, direction = torch.zeros_like(residual), precondition(residual)
     size, earlier = (residual * direction).sum(0), deque([objective], _STEPS_REMEMBERED + 1)
     for _ in steps:
-        product = ridge * direction + _gram_times(map(_in_float64, blocks()), freq, direction)
+        product = ridge * direction + _gram_times(blocks(), freq, direction)
         step = (size / (direction * product).sum(0)).nan_to_num(0)
         weight, residual = weight + step * direction, residual - step * product
         earlier.append(objective := objective - step * size)
@@ -123,10 +137,6 @@ def solve_iteratively(
         size = (residual * scaled).sum(0)
         direction = scaled + (size / before).nan_to_num(0) * direction
     return weight, False
-
-
-def _in_float64(block: Block) -> Block:
-    return Block(*(part.double() for part in block))
 
 
 def _gram_times(blocks: Iterable[Block], freq: Tensor, matrix: Tensor) -> Tensor:
@@ -142,10 +152,10 @@ def _nystroem_preconditioner(
 ) -> Callable[[Tensor], Tensor]:
     """Flattens the Gram matrix's largest eigenvalues, which some rows' features nearly span."""
     rank = max(1, min(_MOST_RANK, _MOST_SKETCHED // (2 * len(freq))))
-    points = next(iter(blocks())).points
+    points = next(iter(blocks())).points.float()
     some = points[:: -(-len(points) // rank)]
     basis = torch.linalg.qr(F.fourier_features(some, freq, 1.0).T).Q
-    sketch = _gram_times(blocks(), freq, basis).double()
+    sketch = _gram_times((Block(*(t.float() for t in b)) for b in blocks()), freq, basis).double()
     values, vectors = torch.linalg.eigh(basis.T.double() @ sketch)
     is_resolved = values > _ROUNDING * values[-1]
     root = sketch @ (vectors[:, is_resolved] * values[is_resolved].rsqrt())

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from pandas.util import hash_array
 from sklearn.utils import gen_batches
+from torch import Tensor
 
 Array = NDArray[Any]
 
@@ -31,9 +33,12 @@ class TrainingRows:
     weights: Array
     # The weights for learning the kernel and judging errors, which no few rows may decide.
     votes: Array
+    levels: Array  # how many categories each column has, or 0 for numbers
 
     @classmethod
-    def of(cls, X: Array, Y: Array, weights: Array, rng: np.random.RandomState) -> Self:
+    def of(
+        cls, X: Array, Y: Array, weights: Array, levels: Array, rng: np.random.RandomState
+    ) -> Self:
         """The result does not depend on the order of the rows.
 
         Exact copies would pass for data without noise, so they become one heavier row. They are
@@ -50,7 +55,8 @@ class TrainingRows:
         # A power of two keeps sums of whole weights exact, and those of huge ones finite.
         scaled = np.ldexp(weights[given], -np.frexp(weights.max())[1])
         shares = (np.bincount(copy_of, scaled) / counts)[order]
-        return cls(X, Y, given[firsts[order]], *_relative(shares, _capped(shares, _MOST_CAPPED)))
+        weights, votes = _relative(shares, _capped(shares, _MOST_CAPPED))
+        return cls(X, Y, given[firsts[order]], weights, votes, levels)
 
     def by_class(self) -> Self:
         """For one-hot targets. A rare class keeps the votes that its heavy rows were given."""
@@ -94,11 +100,28 @@ class TrainingRows:
     def y(self) -> Array:
         return self.Y[self.places]
 
-    def blocks(self) -> list[Self]:
+    def blocks(self, extra_width: int) -> list[Self]:
         """If there are several, they follow the order of the file that may hold X."""
-        parts = list(batches(len(self), self.X.shape[1] + self.Y.shape[1]))
+        parts = list(batches(len(self), self.X.shape[1] + self.Y.shape[1] + extra_width))
         ordered = self if len(parts) == 1 else self[self.places.argsort()]
         return [ordered[part] for part in parts]
+
+
+class Sample(NamedTuple):
+    """Rows on the device, with their targets standardised."""
+
+    positions: Tensor
+    targets: Tensor
+    weights: Tensor
+
+    def batch(self, size: int, rng: torch.Generator) -> "Sample":
+        """A run of rows, which are in random order. It may wrap round."""
+        count = len(self.weights)
+        if count <= size:
+            return self
+        start = int(torch.randint(count, (), generator=rng, device="cpu"))
+        chosen = torch.arange(start, start + size, device=self.weights.device) % count
+        return Sample(*(part[chosen] for part in self))
 
 
 def _capped(weights: Array, most: int) -> Array:

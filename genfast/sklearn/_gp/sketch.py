@@ -6,9 +6,9 @@ from torch import Tensor
 
 from genfast._utils.progress import Progress
 
-from .kernel import Kernel, knots_of, matern, positions
-from .learning import Sample, maximize_evidence
-from .rows import Array, TrainingRows
+from .kernel import Warpings, unwarped
+from .learning import maximize_evidence
+from .rows import Array, Sample, TrainingRows
 
 _CPU = torch.device("cpu")
 _USUAL_ROWS, _EXTREME_ROWS, _STEPS = 256, 24, 30
@@ -39,12 +39,12 @@ class Sketch:
         self.targets = torch.from_numpy(np.arcsinh(self.scaled(self.rows.y)))
         self.votes = torch.from_numpy(self.rows.votes)
 
-        kernel = Kernel(knots_of(self.rows.x, _CPU))
-        places = positions(self.rows.x, kernel.knots)
-        sample = Sample(places.float(), self.targets.float(), self.votes.float())
+        start = unwarped(self.rows, _CPU)
+        kernel = Warpings(start._replace(scales=0 * start.scales), 0 * start.knots[:, 0])
+        sample = Sample(start.positions(self.rows.x), self.targets, self.votes)
         rng = torch.Generator("cpu").manual_seed(0)
-        self.noise = maximize_evidence(kernel, sample, rng, Progress(False), most_steps=_STEPS)
-        self._warping = kernel.warping()
+        found = maximize_evidence(kernel, sample, rng, Progress(False), most_steps=_STEPS)
+        self._space, self.noise = found.space, found.noise
         self._points = self.points(self.rows)
 
     def scaled(self, y: Array) -> Array:
@@ -52,14 +52,16 @@ class Sketch:
         return ((y - self._middle) / self._spread).clip(-1e100, 1e100)
 
     def points(self, rows: TrainingRows) -> Tensor:
-        return self._warping.parts(rows.x)[0]
+        return self._space.located(rows.x).points
 
     def covariances(self, rows: TrainingRows) -> Tensor:
         """With the sketch's own rows."""
-        return matern(self.points(rows), self._points)
+        return self._space.covariance(self.points(rows), self._points)
 
     def precision(self, noise: float) -> Tensor:
-        return (matern(self._points, self._points) + (noise / self.votes).diag()).inverse()
+        return (
+            self._space.covariance(self._points, self._points) + (noise / self.votes).diag()
+        ).inverse()
 
     def noise_levels(self) -> Array:
         """Each target's typical leave-one-out error, at the noise that suits it best."""

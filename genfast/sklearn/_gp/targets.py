@@ -7,21 +7,22 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from .exact import Exact
 from .kriging.field import Field
 from .posterior import Posterior
 from .rows import Array, TrainingRows
 from .sketch import Sketch
 
-_KINDS = {"features": Posterior, "field": Field}
+_KINDS = {"exact": Exact, "features": Posterior, "field": Field}
 _MOST_SEPARATE = 8
 # Targets that share a model differ in noise by at most this factor, unless they have next to none.
 _NOISE_RATIO, _LEAST_NOISE = 2.5, 1e-3
 
 
-def groups_of(rows: TrainingRows) -> list[list[int]]:
+def groups_of(rows: TrainingRows, is_noise_stated: bool) -> list[list[int]]:
     """A few targets get a model each. Many share one with those of similar noise."""
     count = rows.Y.shape[1]
-    if count <= _MOST_SEPARATE:
+    if count <= _MOST_SEPARATE or is_noise_stated:
         return [[target] for target in range(count)]
     levels = Sketch(rows).noise_levels().clip(_LEAST_NOISE)
     groups: list[list[int]] = []
@@ -38,12 +39,12 @@ def groups_of(rows: TrainingRows) -> list[list[int]]:
 class Posteriors:
     """`order` has each target's place among the columns of all parts."""
 
-    parts: list[Posterior | Field]
+    parts: list[Exact | Posterior | Field]
     order: Array
 
     def as_state(self) -> dict[str, Any]:
         """Plain data, for a pickle."""
-        kinds = ["field" if isinstance(part, Field) else "features" for part in self.parts]
+        kinds = [name for part in self.parts for name, kind in _KINDS.items() if type(part) is kind]
         parts = [{each.name: getattr(p, each.name) for each in fields(p)} for p in self.parts]
         return {"kinds": kinds, "parts": parts, "order": self.order}
 
@@ -59,5 +60,19 @@ class Posteriors:
     def mean(self, X: Array, device: torch.device) -> Array:
         return np.hstack([part.mean(X, device) for part in self.parts])[:, self.order]
 
-    def std(self, X: Array, device: torch.device) -> Array:
-        return np.hstack([part.std(X, device) for part in self.parts])[:, self.order]
+    def deviations(self, X: Array, device: torch.device) -> Array:
+        """2 × N × k: those of the function, and of the noise."""
+        return np.concatenate([part.deviations(X, device) for part in self.parts], 2)[
+            ..., self.order
+        ]
+
+    def correlations(self, X: Array, device: torch.device) -> Array:
+        """N × N × k, of the function's values."""
+        found = []
+        for part in self.parts:
+            covariance = part.covariance(X, device).numpy(force=True)
+            sizes = covariance.diagonal().clip(0) ** 0.5
+            inverse = np.divide(1, sizes, out=np.zeros_like(sizes), where=sizes > 0)
+            correlation = ((covariance + covariance.T) / 2 * inverse * inverse[:, None]).clip(-1, 1)
+            found += [correlation] * len(part.center)
+        return np.stack([found[place] for place in self.order], 2)

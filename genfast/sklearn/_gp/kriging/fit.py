@@ -3,17 +3,19 @@
 import numpy as np
 import torch
 
-from genfast._utils.progress import Progress
 from genfast.backends import has_transforms
 
-from ..calibration import deviations
-from ..rows import Array, TrainingRows
+from ..calibration import deviations, refined_noise
+from ..reader import Reader
+from ..rows import Array, TrainingRows, batches
+from ..space import Space, noise_factors
 from .field import Field, in_box, is_within
 from .lattices import lattices_of
 from .learning import learn_mixture
 from .mixture import Mixture
 from .neighbors import MISSING, Observations, Shells, best_stretch, predicted
 from .solver import Solution, solve
+from .trend import Trend
 
 # Each row takes about a kilobyte during the fit.
 MOST_COLUMNS, LEAST_ROWS, MOST_ROWS = 3, 200, 3_000_000
@@ -35,14 +37,18 @@ class Kriging:
 
     def __init__(
         self,
+        reader: Reader,
         rows: TrainingRows,
-        targets: Array,
+        trend: Trend,
         varies: Array,
         judged: int,
         rng: torch.Generator,
-        progress: Progress,
     ) -> None:
-        """The targets are standardised. `varies` has a flag for each column."""
+        """`varies` has a flag for each column."""
+        self._reader, self._trend, self._judged = reader, trend, rows[:judged]
+        progress, parts = reader.settings.progress, batches(len(rows), 16 * len(varies))
+        line = torch.cat([trend.at(rows[some].x)[0] for some in parts])
+        targets = (reader.targets(rows)[:, 0] - line).numpy()
         x, columns = rows.x, np.flatnonzero(varies)
         self._dims, self._votes, self._progress = len(varies), rows.votes[:judged], progress
         low, high = _bounds(x[:, columns].astype(np.float64))
@@ -72,26 +78,40 @@ class Kriging:
         found[columns] = self._mixture.length_scales().numpy() * sides
         return found
 
-    def solved(self, center: Array, unit: Array) -> Field:
+    def solved(self) -> Field | None:
+        """None if there is nothing but noise about the trend."""
         seen, usual, is_inside = self._seen, self._usual_variance, is_within(self._seen.points)
         floor = float(self._mixture.noise) + _DETAIL * usual
         lattices = lattices_of(self._mixture, len(seen.points), floor, self._most_cells)
+        if not len(lattices.freq):
+            return None
         found = solve(self._mixture, lattices, seen.only(is_inside), usual, self._progress)
         weight = found.weight.view(2, -1) / len(lattices.freq) ** 0.5
-        waves = lattices.freq, weight, lattices.counts, lattices.reaches
+        waves = lattices.freq, weight, lattices.variances, lattices.counts, lattices.reaches
         arrays = [each.numpy() for each in (*waves, *found.mixture, *seen)]
-        calibration = self._calibration(found, is_inside[: len(self._votes)].numpy())
-        return Field(*self._box, *[*arrays, center, unit, *calibration])
+        arrays += [
+            np.array(lattices.left_out),
+            np.array(usual),
+            self._reader.center,
+            self._reader.unit,
+        ]
+        space, *calibration = self._calibration(found, is_inside[: len(self._votes)].numpy())
+        return Field(space.arrays(), *[*self._trend[1:], *self._box, *arrays, *calibration])
 
-    def _calibration(self, found: Solution, is_inside: Array) -> list[Array]:
+    def _calibration(self, found: Solution, is_inside: Array) -> tuple[Space, Array, Array]:
         """A row's error in a fit without it is its α times that error's variance."""
         usual, count = self._left_out(found.mixture)[1][is_inside], is_inside.sum()
         weights = self._seen.weights.numpy()[: len(is_inside)][is_inside]
         variances = usual + float(found.mixture.noise) * (1 / weights - 1)
         errors = found.duals[:count] * variances + found.residuals[:count]
         self.error = float(np.mean(errors**2 * self._votes[is_inside]))
-        factor = deviations((errors / variances**0.5)[:, None], self._votes[is_inside])[0]
-        return [np.array(factor**2), np.array(np.quantile(usual, _SHARE_JUDGED))]
+        space, rows = Space.of(self._trend.space, torch.device("cpu")), self._judged[is_inside]
+        features = space.noise_features(space.positions(rows.x))
+        scaled, votes = map(torch.from_numpy, ((errors / variances**0.5)[:, None], rows.votes))
+        noise = refined_noise(features, space.noise, scaled, 0 * votes, votes)
+        scaled = scaled / noise_factors(features, noise).sqrt()[:, None]
+        factor, most = deviations(scaled.numpy(), rows.votes)[0], np.quantile(usual, _SHARE_JUDGED)
+        return space._replace(noise=noise), np.array(factor**2), np.array(most)
 
 
 def _bounds(x: Array) -> tuple[Array, Array]:
