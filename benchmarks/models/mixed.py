@@ -37,7 +37,7 @@ def _compared(X: pd.DataFrame, y: pd.Series, seed: int) -> list[float]:
     filled = [part.fillna(dict.fromkeys(text, "")) for part in parts[:2]]
     (error, seconds), theirs = _scored(ours, *parts), _scored(trees, *filled, *parts[2:])
     coverage = np.nan
-    if is_regression:
+    if isinstance(ours, FourierGPRegressor):
         mean, std = ours.predict(parts[1], return_std=True)
         coverage = np.mean(abs(mean - parts[3]) <= 1.96 * std)
     return [error / theirs[0], seconds, theirs[1], coverage]

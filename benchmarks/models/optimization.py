@@ -52,7 +52,7 @@ def regret(make: Callable[[], Any], seed: int) -> Search:
         x = np.r_[x, tried[[((y.min() - mean) * norm.cdf(z) + std * norm.pdf(z)).argmax()]]]
         mean, std = model.predict(new, return_std=True)
         covered.append(abs(mean - branin(new)) < 1.96 * std)
-    return Search(branin(x).min() - _LEAST_OF_BRANIN, np.mean(seconds), np.mean(covered))
+    return Search(branin(x).min() - _LEAST_OF_BRANIN, sum(seconds) / len(seconds), np.mean(covered))
 
 
 def _theirs(restarts: int) -> GaussianProcessRegressor:

@@ -105,9 +105,15 @@ class _FourierGP(VersionedPickle, BaseEstimator):
         return rows, int(rng.randint(2**31))
 
     def _fit(self, rows: TrainingRows, seed: int, noise_std: float | None = None) -> Fit:
-        sizes = self._frequencies(), self.frequency_steps
-        how = self._device(), Progress(bool(self.verbose)), isinstance(self, ClassifierMixin)
-        options = FitOptions(*sizes, noise_std, *how, self.n_features_in_)
+        options = FitOptions(
+            frequencies=self._frequencies(),
+            frequency_steps=self.frequency_steps,
+            noise_std=noise_std,
+            device=self._device(),
+            progress=Progress(bool(self.verbose)),
+            is_classifier=isinstance(self, ClassifierMixin),
+            given_columns=self.n_features_in_,
+        )
         return fit(rows, options, torch.Generator("cpu").manual_seed(seed))
 
     def _keep(self, fits: list[Fit], order: Array) -> None:

@@ -18,7 +18,9 @@ def shop(count, seed):
     store, size = rng.integers(30, size=count), rng.normal(size=count)
     day = pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(300, size=count), "D")
     is_sale, is_unknown = rng.random((2, count)) < 0.3
-    truth = np.sin(store**2) + size * is_sale + (day.dayofweek == 5) + np.where(is_unknown, 1, size)
+    truth = (
+        np.sin(store**2) + size * is_sale + (day.day_of_week == 5) + np.where(is_unknown, 1, size)
+    )
     frame = {"store": [f"no. {each}" for each in store], "day": day, "sale": is_sale}
     frame |= {"size": size, "copy": np.where(is_unknown, np.nan, size)}
     frame["colour"] = rng.choice(np.array(["red", "blue", None]), count)
@@ -72,7 +74,9 @@ def test_columns_are_matched_by_name(model):
         model.predict(NEW.drop(columns="sale"))
 
 
-@pytest.mark.parametrize("change", [{"store": "new"}, {"day": pd.NaT}, {"sale": None}])
+@pytest.mark.parametrize(
+    "change", [{"store": "new"}, {"size": np.nan, "copy": np.nan}, {"sale": None}]
+)
 def test_a_cell_that_the_fit_never_saw_widens_the_interval(model, change):
     mean, std = model.predict(NEW.assign(**change), return_std=True)
     assert np.median(std / model.predict(NEW, return_std=True)[1]) > 1.5

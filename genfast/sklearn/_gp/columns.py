@@ -1,7 +1,7 @@
 """Turns the columns of a raw table into numbers, in the same way at every later call."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -9,12 +9,10 @@ from pandas.api import types
 from sklearn.preprocessing import OrdinalEncoder
 from sklearn.utils import check_array
 
-from genfast.data.labels import as_label
-
 from .rows import Array
 
 Kind = Literal["numbers", "categories", "dates", "durations"]
-Table = pd.DataFrame | Array
+Table: TypeAlias = pd.DataFrame | Array
 
 # A prediction averages over so many of a column's values in place of one that the fit never saw.
 STAND_INS = 16
@@ -146,13 +144,12 @@ def _read(cells: pd.Series, kind: Kind) -> Array:
 
 def _labels(cells: pd.Series) -> pd.Series:
     """As text, in which 1 and 1.0 are the same. The empty cells are a category too."""
-    places, values = pd.factorize(cells.astype(object).map(_text, na_action="ignore"))
-    return pd.Series(np.array([*values, ""], object)[places])
+    return _filled(cells).map(_text, na_action="ignore").astype(object).fillna("")
 
 
 def _text(cell: Any) -> str:
-    cell = cell.item() if isinstance(cell, np.generic) else cell
-    return str(cell if (label := as_label(cell)) is None else label).strip()
+    is_whole = isinstance(cell, (float, np.floating)) and cell.is_integer()
+    return str(int(cell) if is_whole else cell).strip()
 
 
 def _codes_of(cells: pd.Series, most: int) -> dict[str, int]:

@@ -26,6 +26,8 @@ from .training import train_frequencies, usual_steps
 USUAL, MOST_SOLVED_DIRECTLY = 1024, 2048
 # A rough kernel gets as many frequencies as make so many phases, if that is within these limits.
 _PHASES, _LEAST_MANY, _MOST_MANY, _MOST_TARGETS_FOR_MANY = 2**28, 8192, 32_768, 8
+# With less noise, conjugate gradients take too long, and trained frequencies do better.
+_LEAST_NOISE_FOR_MANY = 5e-3
 # Up to so many rows, the plain kernel is the only one; can settle the fit; and is tried.
 _MOST_ONLY_PLAIN, _MOST_SETTLED, _MOST_PLAIN = 25, 100, 400
 # It settles the fit if it finds no noise, and leaves at most this share of the variance.
@@ -174,6 +176,7 @@ class _Search:
         """How many frequencies to try beyond the usual ones, or 0."""
         count, targets = min(_MOST_MANY, _PHASES // len(self._rows)), self._rows.Y.shape[1]
         is_suited = self._evidence.space.roughness[0] > 0 and targets <= _MOST_TARGETS_FOR_MANY
+        is_suited &= self._evidence.noise >= _LEAST_NOISE_FOR_MANY
         return count if is_suited and count >= _LEAST_MANY and not self._settings.frequencies else 0
 
     def _features(self, space: Space, *waves: Tensor) -> FeatureSolution:

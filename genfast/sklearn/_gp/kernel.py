@@ -19,7 +19,7 @@ _SCALE_PRIOR, _COMMON_PRIOR, _BEND_PRIOR, _POWER_PRIOR = 1.0, 2.0, 0.3, 0.5
 # The noise's log variance has heavy-tailed priors: for a category, and each degree of a column.
 _NOISE_PRIORS = 0.15, 0.25, 0.1, 0.07
 # Noise that depends on the row explains tails up to this heavy.
-_USUAL_KURTOSIS = 6.0
+_USUAL_KURTOSIS = 12.0
 _FIRST_BASIS, _FIRST_RATES = 0.3, (0.3, 1.0)
 # A slope counts as far as it passes so many standard errors, and its prior is so many times wider.
 _CLEAR_ERRORS, _VAGUE = 3.0, 5.0

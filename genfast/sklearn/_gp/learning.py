@@ -22,6 +22,7 @@ _FEW_ROWS, _SMALL_BATCH = 2000, 512
 _LEAST_NOISE, JITTER = 1e-5, 1e-13
 # Those steps take float32 if the noise is at least this share of the whole variance.
 _LEAST_IN_FLOAT32 = 3e-4
+_LEAST_SHARE_OF_NOISE = 0.4
 _FIRST_SMALL_NOISE, _LINE_SEARCHES = 1e-3, 40
 # Noise must make the data this many times likelier, or there is taken to be none.
 _ODDS_OF_NOISE = 3.0
@@ -63,7 +64,8 @@ def _evidence(
     """`rows` is how many the sample was drawn from. `variance` is the noise's, if it is known."""
     space, (places, y, weights) = kernel.space(), (part.double() for part in sample)
     points, basis = space.points(places), space.basis(places)
-    noises = noise * space.noise_factors(places) / weights
+    factors = space.noise_factors(places)
+    noises = noise * factors / weights
     if may_round and noises.min() > _LEAST_IN_FLOAT32 * (1 + basis.square().sum(1).mean()):
         points, basis, noises, y = (each.float() for each in (points, basis, noises, y))
     # The matrix is symmetric, so the gradient for its rows' points is half of theirs in all.
@@ -83,11 +85,13 @@ def _evidence(
         # Twice the gradient for the covariance.
         scaled = (duals / amplitude.detach()).to(duals)
         pull = torch.addmm(precision.mT, scaled, duals.T, beta=y.shape[1], alpha=-1, out=whole)
+        # Where the rows are too sparse for the function, its errors are not a row's own noise.
+        if (noises * precision.diagonal()).mean() < _LEAST_SHARE_OF_NOISE:
+            noises = (noise * factors.detach() / weights).to(noises)
         moved = covariance.flatten() @ pull.flatten() + noises @ pull.diagonal() / 2
         moved = moved + (basis * (pull @ basis.detach())).sum()
         cost = cost + (moved - moved.detach())
-    numbers = (each.item() for each in (noise, amplitude))
-    return Evidence(space, *numbers, cost, penalty.item(), duals, precision)
+    return Evidence(space, noise.item(), amplitude.item(), cost, penalty.item(), duals, precision)
 
 
 def maximize_evidence(

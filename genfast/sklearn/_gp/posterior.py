@@ -74,7 +74,11 @@ class Posterior:
             outside = (at.basis - space.basis(at.positions)).float()[:, is_trend := space.trends()]
             trend = (outside @ root[len(root) - len(is_trend) :][is_trend]).norm(dim=1)[:, None]
             found[:, some] = torch.stack([spread, unknown**2, trend**2, factors]).cpu().numpy()
-        spread, unknown, trend, factors = found
+        return self._in_units(*found)
+
+    def _in_units(
+        self, spread: Array, unknown: Array, trend: Array, factors: Array
+    ) -> tuple[Array, Array]:
         variance = (self.noise_std / np.where(self.unit > 0, self.unit, np.inf)) ** 2
         function = np.maximum(spread * variance, unknown + (trend - factors) * variance)
         return function**0.5 * self.unit, factors**0.5 * self.noise_std
