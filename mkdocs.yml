@@ -59,6 +59,7 @@ nav:
       - tutorials/regression.md
       - tutorials/kriging.md
       - tutorials/classification.md
+      - tutorials/thompson-sampling.md
       - tutorials/detect-drift.md
       - tutorials/find-outliers.md
       - tutorials/hashing.md

@@ -57,7 +57,7 @@ def _from_7(name: str, state: State) -> State:
     if name == "genfast.sklearn.FourierGPRegressor":
         state["noise_std"] = None
     if name.startswith("genfast.sklearn.FourierGP") and (posterior := state.get("_posterior")):
-        state |= _on_numbers_alone(posterior)
+        state |= _on_numbers_alone(posterior, state.get("feature_names_in_"))
     if name == "genfast.GEN" and (fitted := state.get("_fitted")):
         models.migrate(fitted["about"], 7)
     return models.without_former_default(state) if name == "genfast.GEN" else state
@@ -75,7 +75,7 @@ def _gaussian_process(state: State) -> State:
     return state
 
 
-def _on_numbers_alone(posterior: State) -> State:
+def _on_numbers_alone(posterior: State, names: Any) -> State:
     """A process of format 7 had a smooth kernel, one level of noise, and no basis."""
     parts, none = [dict(part) for part in posterior["parts"]], np.zeros(0)
     dims = len(knots := parts[0]["knots"])
@@ -89,7 +89,8 @@ def _on_numbers_alone(posterior: State) -> State:
             "scales": none,
             "noise": np.zeros(1 + 3 * dims),
         }
-    columns = {"kinds": ["numbers"] * dims, "codes": {}, "with_gaps": [], "cycles": []}
+    columns: State = {"kinds": ["numbers"] * dims, "codes": {}, "with_gaps": [], "cycles": []}
+    columns["names"] = None if names is None else names.tolist()
     return {
         "_posterior": posterior | {"parts": parts, "kinds": ["features"] * len(parts)},
         "_columns": columns | {"stand_ins": knots[:, [12, *range(5, 20)]].T},

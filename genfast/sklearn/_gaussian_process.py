@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 import torch
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
@@ -27,7 +26,7 @@ from ._gp.columns import STAND_INS, Columns, as_table
 from ._gp.fit import Fit, fit
 from ._gp.paths import Paths
 from ._gp.reader import FitOptions
-from ._gp.rows import Array, TrainingRows
+from ._gp.rows import Array, TrainingRows, usual_weight
 from ._gp.targets import Posteriors, groups_of
 from ._guards import (
     checked_weights,
@@ -143,9 +142,7 @@ class _FourierGP(VersionedPickle, BaseEstimator):
     def _numbers(self, X: ArrayLike) -> Array:
         check_is_fitted(self, "length_scale_")
         require_output(X, len(self._posterior.noise_std))
-        table, names = as_table(X), getattr(self, "feature_names_in_", None)
-        if isinstance(table, pd.DataFrame) and names is not None and set(names) <= set(table):
-            table = table[names]
+        table = self._columns.matched(as_table(X))
         validate_data(self, table, reset=False, skip_check_array=True)
         return self._columns.numbers(table)
 
@@ -184,8 +181,8 @@ class FourierGPRegressor(MultiOutputMixin, RegressorMixin, _FourierGP):
             an exact solve, or kriging. Beyond 4,096, conjugate gradients replace the direct solve.
         frequency_steps: the most steps that train the frequencies. None chooses up to 10,000 from
             the data's size, and 0 keeps the random frequencies.
-        noise_std: the noise's standard deviation in y's units, if you know it; 0 for exact data.
-            None learns it. Stating it rules out kriging.
+        noise_std: the noise's standard deviation in y's units, for a row of weight 1, or 0 for
+            exact data. None learns it. Stating it rules out kriging.
         device: where to fit and predict: "cpu", which None means, or a CUDA device. Kriging
             runs on the CPU.
         verbose: show progress bars.
@@ -245,6 +242,8 @@ class FourierGPRegressor(MultiOutputMixin, RegressorMixin, _FourierGP):
             _require_few(columns.shape[1], "targets")
             rows, seed = self._rows_and_seed(x, columns, sample_weight)
             groups = groups_of(rows, noise is not None)
+            if noise:
+                noise /= usual_weight(checked_weights(sample_weight, len(x))) ** 0.5
             fits = [self._fit(rows.with_targets(group), seed, noise) for group in groups]
             self._keep(fits, np.concatenate(groups).argsort())
             self.noise_std_ = self._posterior.noise_std.reshape(targets.shape[1:])[()]

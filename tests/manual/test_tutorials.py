@@ -41,6 +41,7 @@ CLAIMS = {
         ("its error is under {} m", "error", operator.lt),
         ("cover over {}% of the cells", "100 * coverage", operator.gt),
     ],
+    "thompson-sampling": [("is within {} of the true", "regrets[-1]", operator.lt)],
     "classification": [
         ("over {}% of the new points right", "100 * accuracy", operator.gt),
         ("differ by less than {}.", "gap", operator.lt),

@@ -156,6 +156,12 @@ def _kriged():
     return kind(random_state=0).fit(rows, walk)
 
 
+def _on_raw_cells():
+    """Solved exactly, with an empty cell."""
+    kind = importlib.import_module("genfast.sklearn").FourierGPRegressor
+    return kind(random_state=0).fit(np.where(X > 0.99, np.nan, X), X[:, 0] * (X[:, 1] > 0))
+
+
 def makers():
     nn, images = genfast.nn, np.random.default_rng(0).integers(256, size=(20, 32, 32, 3))
     images, coded = images.astype(np.uint8), {"autoencoder_steps": 2}
@@ -188,6 +194,7 @@ def makers():
         "sklearn-SignProjection": lambda: estimator("SignProjection", method="hull", n_planes=6),
         "sklearn-GPRegressor": lambda: estimator("FourierGPRegressor", X[:, 0], n_components=16),
         "sklearn-kriging": _kriged,
+        "sklearn-GPExact": _on_raw_cells,
         "sklearn-GPClassifier": lambda: estimator(
             "FourierGPClassifier", X[:, 0] > 0, n_components=16
         ),

@@ -106,3 +106,39 @@ def test_expected_improvement_gets_close_to_the_minimum():
     found = regret(lambda: FourierGPRegressor(random_state=0), seed=0)
     assert found.regret < 1e-5
     assert found.coverage > 0.9
+
+
+def test_a_narrow_peak_in_exact_data_is_no_gross_error():
+    x = np.r_[[[0.5, 0.5]], X[:30]]
+    y = x[:, 0] - 3 * np.exp(-((x - 0.5) ** 2).sum(1) / 0.002)
+    assert FourierGPRegressor(random_state=0).fit(x, y).outliers_.size == 0
+    assert FourierGPRegressor(random_state=0).fit(x, np.r_[-9999, y[1:]]).outliers_.tolist() == [0]
+
+
+def test_few_rows_of_a_skewed_column_are_warped():
+    x = np.exp(2 * np.random.default_rng(0).normal(size=(500, 2)))
+    model = FourierGPRegressor(random_state=0).fit(x[:25], np.log(x[:25, 0]) + NOISE[:25])
+    assert model.score(x, np.log(x[:, 0])) > 0.6
+
+
+def test_two_rows_leave_doubt():
+    assert FourierGPRegressor().fit([[0], [1]], [0, 1]).predict([[2]], True)[1] > 0.4
+
+
+def test_weights_divide_a_stated_noise():
+    y, models = wave(X[:20]), [FourierGPRegressor(noise_std=each) for each in (1, 0.05)]
+    found = models[0].fit(X[:20], y, np.full(20, 400)).predict(NEW, True)
+    assert_allclose(found, models[1].fit(X[:20], y).predict(NEW, True), atol=1e-4)
+
+
+def test_one_draw_has_the_doubt_of_an_empty_cell_and_of_a_far_one():
+    model = FourierGPRegressor(n_components=256, random_state=0).fit(X, 3 * X[:, 0] + NOISE)
+    new = [[np.nan, 0.5], [2, 0.5]]
+    draws = np.hstack([model.sample_y(new, random_state=seed) for seed in range(100)])
+    assert_allclose(draws.std(1), model.predict(new, True, with_noise=False)[1], rtol=0.3)
+
+
+def test_second_derivatives_are_refused():
+    paths = fitted(20, 0).sample_paths()
+    with pytest.raises(NotImplementedError, match="second derivatives"):
+        torch.autograd.functional.hessian(lambda x: paths(x).sum(), torch.rand(1, 2))

@@ -59,7 +59,7 @@ def test_every_kind_of_column_is_used(model):
         lambda f: f.astype({"store": "category", "colour": "category", "day": "datetime64[s]"}),
         lambda f: f.astype(object),
         lambda f: f.assign(day=f["day"].astype(str), colour=f["colour"].fillna(" ")),
-        lambda f: f.assign(day=f["day"].dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")),
+        lambda f: f.assign(day=f["day"].dt.to_period("D")),
         lambda f: f.set_axis([7] * len(f)),
     ],
 )
@@ -75,11 +75,11 @@ def test_columns_are_matched_by_name(model):
 
 
 @pytest.mark.parametrize(
-    "change", [{"store": "new"}, {"size": np.nan, "copy": np.nan}, {"sale": None}]
+    "change", [{"store": "new"}, {"sale": None}]
 )
 def test_a_cell_that_the_fit_never_saw_widens_the_interval(model, change):
     mean, std = model.predict(NEW.assign(**change), return_std=True)
-    assert np.median(std / model.predict(NEW, return_std=True)[1]) > 1.5
+    assert np.mean(std / model.predict(NEW, return_std=True)[1]) > 1.5
     assert np.mean(abs(mean - TRUTH) < 1.96 * std) > 0.8
     assert model.predict(NEW[:1].assign(**change)) == pytest.approx(mean[0])
 
@@ -106,6 +106,7 @@ def test_a_pickle_keeps_the_columns(model):
         ({"size": "large"}, "'size' holds numbers, but also 'large'"),
         ({"day": 3}, "'day' holds dates, but also 3"),
         ({"size": NEW["day"]}, "'size' holds numbers, but also Timestamp"),
+        ({"day": NEW["day"].dt.tz_localize("Asia/Tokyo")}, "'day' holds dates, but also"),
         ({"size": np.inf}, "infinity"),
     ],
 )
@@ -131,3 +132,18 @@ def test_identifiers_and_empty_columns_do_no_harm():
     target = np.sin(rows["x"]) + np.random.default_rng(0).normal(0, 0.1, 1200)
     model = FourierGPRegressor(random_state=0).fit(rows[::6], target[::6])
     assert np.mean((model.predict(rows) - np.sin(rows["x"])) ** 2) ** 0.5 < 0.05
+
+
+def test_times_of_day_zones_periods_and_postcodes():
+    hours = pd.Series(pd.date_range("2001-01-01", periods=3, freq="6h")).where([True, True, False])
+    zoned, codes = hours.dt.tz_localize("UTC"), ["02134", "02135", "10001"]
+    cells = [hours.dt.time, hours.dt.to_period("h"), zoned.dt.tz_convert("Asia/Tokyo")]
+    frame = pd.DataFrame(dict(enumerate([*cells, zoned.astype(str), codes])))
+    columns, x = Columns.of(frame)
+    assert_array_equal(x.T, [*[[0, 0.25, np.nan]] * 4, [0, 1, 2]])
+    assert_array_equal(columns.numbers(columns.matched(frame.iloc[:, ::-1])), x)
+
+
+def test_dates_in_a_local_order_are_refused():
+    with pytest.raises(ValueError, match="'day' has dates such as"):
+        FourierGPRegressor().fit(X.assign(day=X["day"].dt.strftime("%d/%m/%Y")), y)

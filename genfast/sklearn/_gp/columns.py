@@ -11,7 +11,7 @@ from sklearn.utils import check_array
 
 from .rows import Array
 
-Kind = Literal["numbers", "categories", "dates", "durations"]
+Kind = Literal["numbers", "categories", "dates", "dates with a time zone", "durations"]
 Table: TypeAlias = pd.DataFrame | Array
 
 # A prediction averages over so many of a column's values in place of one that the fit never saw.
@@ -23,6 +23,7 @@ _MOST_CATEGORIES, _LEAST_CATEGORIES = 1000, 32
 _MANY_NUMBERS, _SHARE_OF_NUMBERS = 20, 0.9
 # In days. Dates that span two of these periods also give their place within it.
 _PERIODS = 1.0, 7.0, 365.2425
+_OTHER_DATE = r"\d\d?[./-]\d\d?[./-]\d{4}\b|\d\d?/\d\d?/\d\d\b"
 _MONDAY = pd.Timestamp("2001-01-01", tz="UTC")
 
 
@@ -38,6 +39,7 @@ def as_table(X: Any) -> Table:
 class Columns:
     """Plain data. The numbers have the table's columns, with NaN for unknown cells."""
 
+    names: list[Any] | None  # if the table was a frame
     kinds: list[Kind]
     codes: dict[int, dict[str, int]]  # for each column of categories
     stand_ins: Array  # STAND_INS × d, of which the first is the median
@@ -55,12 +57,13 @@ class Columns:
             most = max(_LEAST_CATEGORIES, _MOST_CATEGORIES // max(1, kinds.count("categories")))
             places = [place for place, kind in enumerate(kinds) if kind == "categories"]
             codes = {j: _codes_of(pd.DataFrame(table).iloc[:, j], most) for j in places}
-        x = cls(kinds, codes, np.empty(0), [], []).numbers(table)
+        names = table.columns.tolist() if isinstance(table, pd.DataFrame) else None
+        x = cls(names, kinds, codes, np.empty(0), [], []).numbers(table)
         with_gaps = np.flatnonzero(np.isnan(x.min(0))).tolist()
         cycles = [
-            (j, p) for j, kind in enumerate(kinds) if kind == "dates" for p in _periods(x[:, j])
+            (j, p) for j, kind in enumerate(kinds) if "dates" in kind for p in _periods(x[:, j])
         ]
-        return cls(kinds, codes, _stand_ins(x, codes), with_gaps, cycles), x
+        return cls(names, kinds, codes, _stand_ins(x, codes), with_gaps, cycles), x
 
     @property
     def levels(self) -> Array:
@@ -69,6 +72,11 @@ class Columns:
         for place, codes in self.codes.items():
             levels[place] = count if (count := max(codes.values()) + 1) > 2 else 0
         return levels
+
+    def matched(self, table: Table) -> Table:
+        """A frame's columns in the order of the fit, if it has them all."""
+        is_named = isinstance(table, pd.DataFrame) and self.names and set(self.names) <= set(table)
+        return table[self.names] if is_named and len({*table}) == table.shape[1] else table
 
     def numbers(self, table: Table) -> Array:
         if set(self.kinds) != {"numbers"} or not _is_numeric(table):
@@ -111,7 +119,7 @@ def _is_numeric(table: Table) -> bool:
 def _filled(cells: pd.Series) -> pd.Series:
     """As Python's objects, with NaN for the empty ones. NumPy writes NaN among text as "nan"."""
     cells = cells.astype(object)
-    return cells.mask(cells.astype(str).str.strip().isin(["", "nan"]))
+    return cells.mask(cells.isna() | cells.astype(str).str.strip().isin(["", "nan"]))
 
 
 def _kind_of(cells: pd.Series) -> Kind:
@@ -121,25 +129,41 @@ def _kind_of(cells: pd.Series) -> Kind:
         return "numbers"
     cells = _filled(cells).dropna()
     distinct = cells[~cells.astype(str).duplicated().to_numpy()]
-    kinds: tuple[Kind, ...] = "numbers", "dates", "durations"
+    # Codes such as "02134" are no numbers.
+    if distinct.empty or distinct.astype(str).str.fullmatch(r"0\d+").any():
+        return "categories"
+    kinds: tuple[Kind, ...] = "numbers", "dates", "dates with a time zone", "durations"
     for kind in kinds:
         is_read = ~np.isnan(_read(distinct, kind))
         if is_read.all() or is_read.sum() >= max(_MANY_NUMBERS, _SHARE_OF_NUMBERS * len(distinct)):
             return kind
+    if len(distinct) > _MANY_NUMBERS and distinct.astype(str).str.match(_OTHER_DATE).all():
+        raise ValueError(
+            f"the column {cells.name!r} has dates such as {distinct.iloc[0]!r}, in which the day "
+            "could be taken for the month. Convert it with pandas.to_datetime and a format"
+        )
     return "categories"
 
 
 def _read(cells: pd.Series, kind: Kind) -> Array:
     """NaN where a cell is of another kind. Times count in days, whatever their resolution."""
     cells = _filled(cells).infer_objects() if cells.dtype.kind == "O" else cells
-    found = {"M": "dates", "m": "durations", "O": kind}.get(cells.dtype.kind, "numbers")
-    if found != kind or (kind == "durations" and cells.dtype.kind == "O"):
-        return np.full(len(cells), np.nan)
-    if kind == "numbers":
+    if isinstance(cells.dtype, pd.PeriodDtype):
+        cells = cells.dt.to_timestamp()
+    elif types.infer_dtype(cells) == "time":
+        cells = pd.to_timedelta(cells.map(str, na_action="ignore"), errors="coerce")
+    if kind == "numbers" and cells.dtype.kind not in "Mm":
         return pd.to_numeric(cells, errors="coerce").to_numpy(np.float64, na_value=np.nan)
-    if kind == "dates":
+    if "dates" in kind and cells.dtype.kind in "MOU" and _has_zone(cells) == ("zone" in kind):
         cells = pd.to_datetime(cells, errors="coerce", utc=True, format="ISO8601") - _MONDAY
+    elif kind != "durations" or cells.dtype.kind != "m":
+        return np.full(len(cells), np.nan)
     return (cells.dt.total_seconds() / 86_400).to_numpy(np.float64, na_value=np.nan)
+
+
+def _has_zone(cells: pd.Series) -> bool:
+    first = pd.to_datetime(cells.dropna()[:1], errors="coerce", format="ISO8601")
+    return first.dt.tz is not None
 
 
 def _labels(cells: pd.Series) -> pd.Series:

@@ -23,6 +23,8 @@ _FREQUENCIES_OF_A_PATH = 512
 _NOISE_FACTORS = 1, 1 / 3, 3, 1 / 10
 # Without noise, the errors between and beyond the rows are larger than those at the rows suggest.
 _EXACT_DOUBT = 1.15
+# Over the number of rows. A few can lie on a line by chance.
+_LEAST_AMPLITUDE = 2.0
 
 
 def _covariance(space: Space, a: Located, b: Located) -> Tensor:
@@ -144,7 +146,7 @@ class ExactSolution:
     over the noise's."""
 
     def __init__(self, reader: Reader, rows: TrainingRows, evidence: Evidence) -> None:
-        self._reader, self._rows = reader, rows
+        self.reader, self._rows = reader, rows
         space, self.space, self.judged = evidence.space, evidence.space, rows
         seen, targets = space.located(rows.x), reader.targets(rows)
         self._factors = space.noise_factors(seen.positions) / reader.tensor(rows.weights)
@@ -169,11 +171,12 @@ class ExactSolution:
         self.optimism = optimism(evidence, len(rows))
 
     def posterior(self) -> Exact:
-        reader, space, noises = self._reader, self.space, self.ridge * self._factors
+        reader, space, noises = self.reader, self.space, self.ridge * self._factors
         if self.ridge <= JITTER:
             errors = (self.residuals / self._variances.sqrt()[:, None]).cpu().numpy()
             # Rows that crowd together, as in a search, would alone make the intervals too narrow.
             amplitude = deviations(errors, self._rows.votes).clip(self._amplitudes)
+            amplitude = amplitude.clip(_LEAST_AMPLITUDE / len(errors))
             amplitude *= _EXACT_DOUBT * self.optimism * reader.unit
         elif stated := reader.settings.noise_std:
             amplitude = stated / self.ridge**0.5 + 0 * reader.unit

@@ -38,22 +38,22 @@ class FeatureSolution:
         freq: Tensor,
         shares: Tensor | None = None,
     ) -> None:
-        self._reader, self._rows, self.judged, self._noise = reader, rows, judged, noise
+        self.reader, self._rows, self.judged, self._noise = reader, rows, judged, noise
         self.space, self._freq, self._shares = space, freq, shares
         self._solve(NormalEquations.of(self._blocks(rows[:_MOST_ROWS_COMPARED]), freq))
 
     def _blocks(self, rows: TrainingRows, is_shown: bool = True) -> Iterator[Block]:
-        parts, progress = rows.blocks(len(self.space.kept) // 4), self._reader.settings.progress
+        parts, progress = rows.blocks(len(self.space.kept) // 4), self.reader.settings.progress
         shown = progress(parts, "solving") if is_shown else parts
-        return (self._reader.block(part, self.space) for part in shown)
+        return (self.reader.block(part, self.space) for part in shown)
 
     def _solve(self, equations: NormalEquations) -> None:
         solver, judged = DirectSolver(equations, self._freq, self._shares), self.judged
-        left_out = solver.leaving_out(self._reader.block(judged, self.space))
+        left_out = solver.leaving_out(self.reader.block(judged, self.space))
 
         # Few rows choose badly, so the likelihood's noise serves as a prior.
         def cost(ridge: float) -> float:
-            error = self._reader.error(left_out(ridge).residuals, judged)
+            error = self.reader.error(left_out(ridge).residuals, judged)
             return len(judged) * math.log(error + 1e-30) + math.log(ridge / self._noise) ** 2 / 4
 
         self._ridge = min(solver.ridges(), key=cost)
@@ -73,7 +73,7 @@ class FeatureSolution:
 
     def with_more_than_rows(self, freq: Tensor, held: int) -> Self:
         """`freq` begins with this one's, which still give the shape of the intervals."""
-        other, reader, judged = copy.copy(self), self._reader, self.judged
+        other, reader, judged = copy.copy(self), self.reader, self.judged
         rows, votes = reader.block(self._rows, self.space), reader.tensor(judged[:held].votes)
         found = solve_dual(self.space, rows, freq, self._noise, votes, len(judged))
         other._freq, (other._weight, other.residuals) = freq, found
@@ -88,7 +88,7 @@ class FeatureSolution:
             every = self._blocks(self._rows[held:], is_shown=False)
             return (b._replace(targets=b.targets - b.basis @ linear) for b in every)
 
-        steps = self._reader.settings.progress(range(_MOST_ITERATIONS), "iterating")
+        steps = self.reader.settings.progress(range(_MOST_ITERATIONS), "iterating")
         weight, converged = solve_iteratively(blocks, self._freq, self._ridge, steps)
         if not converged:
             message = f"conjugate gradients did not converge in {_MOST_ITERATIONS} steps"
@@ -98,11 +98,11 @@ class FeatureSolution:
             self.judged = self.judged[:held]
             self.residuals, self._spreads = self.residuals[:held], self._spreads[:held]
             mean = self.posterior().standard_mean(self.space.located(self.judged.x), torch.float64)
-            self.residuals = self._reader.targets(self.judged) - mean
+            self.residuals = self.reader.targets(self.judged) - mean
 
     def posterior(self) -> Posterior:
         self.finish()
-        reader, (freq, weight) = self._reader, (t.cpu().numpy() for t in (self._freq, self._weight))
+        reader, (freq, weight) = self.reader, (t.cpu().numpy() for t in (self._freq, self._weight))
         space, noise = reader.calibrated(self.space, self.judged, self.residuals, self._spreads)
         # What the features cannot resolve is noise to them, whatever the user has stated.
         noise_std = (self.optimism * noise * reader.unit).clip(reader.settings.noise_std or 0)

@@ -32,6 +32,9 @@ _LEAST_NOISE_FOR_MANY = 5e-3
 _MOST_ONLY_PLAIN, _MOST_SETTLED, _MOST_PLAIN = 25, 100, 400
 # It settles the fit if it finds no noise, and leaves at most this share of the variance.
 _MOST_LEFT = 0.25
+# A column's range on one side of its median, over that on the other; and a peak over the rest.
+_MOST_SKEW, _HIGHEST_PEAK = 8.0, 20.0
+_NEARLY_EXACT = 0.03  # the median error, over the target's deviation
 # Up to so many rows are solved exactly. Kriging cannot then gain if the function's variance is
 # below this share of the noise's, and neighbours do not err alike.
 MOST_EXACT, _RESOLVED = 2000, 0.1
@@ -61,30 +64,37 @@ class Fit(NamedTuple):
 
 
 def fit(rows: TrainingRows, settings: FitOptions, rng: torch.Generator) -> Fit:
-    reader = Reader.of(rows[:_MOST_PLAIN], settings)
-    plain = _plain(rows, reader)
-    if plain and plain.ridge <= JITTER and len(rows) <= _MOST_SETTLED:
-        left = reader.error(plain.residuals, rows)
-        if settings.noise_std == 0 or left < _MOST_LEFT:
-            return _finished(plain, plain.space, reader)
-    outliers = rows.places[:0]
-    if (
-        not settings.is_classifier
-        and settings.noise_std != 0
-        and (gross := gross_errors(rows)).any()
-    ):
-        outliers, rows = rows.places[gross], rows[~gross]
-        plain = _plain(rows, reader := Reader.of(rows[:_MOST_PLAIN], settings))
-    if plain and len(rows) <= _MOST_ONLY_PLAIN:
-        return _finished(plain, plain.space, reader)._replace(outliers=outliers)
+    plain, outliers = _plain(rows, settings), rows.places[:0]
+    if not (_is_settled(plain) or settings.is_classifier or settings.noise_std == 0):
+        is_gross = gross_errors(rows)
+        others = _plain(kept := rows[~is_gross], settings) if is_gross.any() else plain
+        # Among few exact rows, an odd value is a narrow peak, and may be the very one sought.
+        is_exact = others and others.residuals.abs().median() < _NEARLY_EXACT
+        is_few = len(rows) <= _MOST_SETTLED
+        if not (is_exact and is_few and np.ptp(rows.y) < _HIGHEST_PEAK * np.ptp(kept.y)):
+            plain, outliers, rows = others, rows.places[is_gross], rows[~is_gross]
+    if plain and (_is_settled(plain) or (len(rows) <= _MOST_ONLY_PLAIN and not _is_skewed(rows))):
+        return _finished(plain, plain.space)._replace(outliers=outliers)
     return _Search(rows, settings, rng).best(plain)._replace(outliers=outliers)
 
 
-def _plain(rows: TrainingRows, reader: Reader) -> ExactSolution | None:
+def _is_settled(plain: ExactSolution | None) -> bool:
+    if not plain or plain.ridge > JITTER or len(plain.judged) > _MOST_SETTLED:
+        return False
+    return plain.reader.error(plain.residuals, plain.judged) < _MOST_LEFT
+
+
+def _is_skewed(rows: TrainingRows) -> bool:
+    low, middle, high = np.quantile(rows.x.astype(np.float64), [0, 0.5, 1], 0)
+    shorter, longer = np.sort([middle - low, high - middle], 0)
+    return bool(((longer > _MOST_SKEW * shorter) & (shorter > 0) & (rows.levels == 0)).any())
+
+
+def _plain(rows: TrainingRows, settings: FitOptions) -> ExactSolution | None:
     """A smooth kernel on the columns as they are. Exact data needs it: warpings have kinks."""
-    if reader.settings.frequencies or reader.settings.is_classifier or len(rows) > _MOST_PLAIN:
+    if settings.frequencies or settings.is_classifier or len(rows) > _MOST_PLAIN:
         return None
-    start = unwarped(rows, reader.settings.device)
+    start, reader = unwarped(rows, settings.device), Reader.of(rows, settings)
     sample = reader.sample(rows, start)
     evidence = maximize_small(
         Scales(start, LinearFit.of(start, sample).trends), sample, reader.variance
@@ -92,9 +102,9 @@ def _plain(rows: TrainingRows, reader: Reader) -> ExactSolution | None:
     return ExactSolution(reader, rows, evidence)
 
 
-def _finished(solution: Solution, space: Space, reader: Reader) -> Fit:
+def _finished(solution: Solution, space: Space) -> Fit:
     posterior, judged = solution.posterior(), solution.judged
-    unseen = judged.y - solution.residuals.cpu().numpy() * reader.unit
+    unseen = judged.y - solution.residuals.cpu().numpy() * solution.reader.unit
     return Fit(posterior, space.length_scales(), judged, unseen)
 
 
@@ -150,7 +160,7 @@ class _Search:
                 return Fit(field, kriging.length_scales(), self._judged, None)
         if isinstance(best, FeatureSolution) and direct < count:
             best.extend(space.frequencies(count - direct, self._rng), self._held)
-        found = _finished(best, space if best is trained else best.space, self._reader)
+        found = _finished(best, space if best is trained else best.space)
         return found._replace(has_learned_frequencies=best is trained)
 
     def _leaves_detail(self, exact: ExactSolution) -> bool:

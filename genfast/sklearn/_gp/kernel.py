@@ -102,7 +102,7 @@ class LinearFit(NamedTuple):
         inverse = (x.T @ x + torch.eye(x.shape[1]).to(x)).inverse()
         slopes = inverse @ (x.T @ y)
         squares = (y - y.mean(0) - x @ slopes).square() + 1e-30
-        variances = squares.sum(0) / max(1, len(x) - len(inverse) - 1)
+        variances = squares.sum(0) / max(1e-9, len(x) - len(inverse) - 3)
         errors = (inverse.diagonal()[:, None] * variances).sqrt()
         clear = (slopes.abs() - _CLEAR_ERRORS * errors).relu().amax(1)
         trends = _VAGUE * unit * clear @ _owners(space)[is_trend, dims : 2 * dims]

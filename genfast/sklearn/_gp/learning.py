@@ -23,7 +23,7 @@ _LEAST_NOISE, JITTER = 1e-5, 1e-13
 # Those steps take float32 if the noise is at least this share of the whole variance.
 _LEAST_IN_FLOAT32 = 3e-4
 _LEAST_SHARE_OF_NOISE = 0.4
-_FIRST_SMALL_NOISE, _LINE_SEARCHES = 1e-3, 40
+_FIRST_SMALL_NOISE, _MOST_SMALL_NOISE, _LINE_SEARCHES = 1e-3, 20.0, 40
 # Noise must make the data this many times likelier, or there is taken to be none.
 _ODDS_OF_NOISE = 3.0
 
@@ -142,7 +142,10 @@ def maximize_small(kernel: Scales, sample: Sample, variance: float | None) -> Ev
 
     start = parameters_to_vector(free).numpy(force=True)
     bounds = np.tile([-8.0, 8.0], (len(start), 1))
-    bounds[-1] = math.log(JITTER), math.log(JITTER) if variance == 0 else 12
+    bounds[-1] = (
+        math.log(JITTER),
+        math.log(JITTER) if variance == 0 else math.log(_MOST_SMALL_NOISE),
+    )
     options = {"maxfun": _LINE_SEARCHES, "ftol": 1e-4}
     best = minimize(cost, start, jac=True, bounds=bounds, options=options).x
     with torch.no_grad():

@@ -33,6 +33,7 @@ class Paths(nn.Module):
         self._columns, self._numbers_of, self._shape = columns, numbers_of, shape
         self._parts = [part.paths(shape[-1], rng) for part in posterior.parts]
         self._order = posterior.order.tolist()
+        self._turns = torch.randperm(STAND_INS, generator=rng, device="cpu").tolist()
 
     def forward(self, x: Any) -> Tensor:
         if not isinstance(x, Tensor):
@@ -46,8 +47,8 @@ class Paths(nn.Module):
         values = self._at(x.double(), dtype)
         # The paths take turns with the stand-ins, so that they spread as the intervals do.
         if x.isnan().any() and len(unknown := self._columns.unknown(x.numpy(force=True))):
-            for turn in range(1, min(STAND_INS, self._shape[-1])):
-                found = self._at(x[unknown].double(), dtype, turn)
+            for turn, stand_in in enumerate(self._turns[: self._shape[-1]]):
+                found = self._at(x[unknown].double(), dtype, stand_in)
                 values[unknown, :, turn::STAND_INS] = found[..., turn::STAND_INS]
         return values.to(dtype).reshape(len(x), *self._shape)
 

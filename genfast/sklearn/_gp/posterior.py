@@ -89,7 +89,12 @@ class Posterior:
 
     def paths(self, count: int, rng: torch.Generator) -> "_Paths":
         drawn = self.root.new_empty(len(self.root), len(self.center) * count, dtype=torch.float64)
-        return _Paths(self, self.root.double() @ drawn.normal_(generator=rng))
+        directions, basis = (
+            self.root.double() @ drawn.normal_(generator=rng),
+            len(self.space["kept"]),
+        )
+        drawn.normal_(generator=rng)[len(drawn) - basis :] = 0
+        return _Paths(self, directions, drawn)
 
     def _located(
         self, X: Array, width: int, device: torch.device
@@ -102,9 +107,15 @@ class Posterior:
 class _Paths(NamedTuple):
     model: Posterior
     directions: Tensor
+    prior: Tensor  # for the doubt beyond the training range
 
     def __call__(self, cells: Tensor, dtype: torch.dtype) -> Tensor:
         model, at = self.model, Space.of(self.model.space, cells.device).located(cells)
         center, unit, noise = map(cells.new_tensor, (model.center, model.unit, model.noise_std))
         moves = model.errors(at, self.directions, dtype).unflatten(1, (len(center), -1))
-        return (center + unit * model.standard_mean(at, dtype))[..., None] + noise[:, None] * moves
+        found = (center + unit * model.standard_mean(at, dtype))[..., None] + noise[:, None] * moves
+        if (is_beyond := at.beyond[:, 0] > 0).any():
+            at = Located(*(part[is_beyond] for part in at))
+            doubts = model.errors(at, self.prior, dtype) * at.beyond.tanh()
+            found[is_beyond] += unit[:, None] * doubts.unflatten(1, (len(center), -1))
+        return found

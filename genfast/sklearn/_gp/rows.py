@@ -124,6 +124,11 @@ class Sample(NamedTuple):
         return Sample(*(part[chosen] for part in self))
 
 
+def usual_weight(weights: Array) -> float:
+    given = weights[weights > 0]
+    return float((_capped(given, _MOST_CAPPED) / len(given)).sum())
+
+
 def _capped(weights: Array, most: int) -> Array:
     return np.minimum(weights, np.sort(weights)[-1 - min(most, int(_SHARE_CAPPED * len(weights)))])
 

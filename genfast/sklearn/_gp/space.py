@@ -11,7 +11,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 from torch.nn.functional import pad
 
 from genfast._utils.tensors import viewed
@@ -188,8 +187,9 @@ class _Covariance(torch.autograd.Function):
         return smooth.lerp(rough, share)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise NotImplementedError("paths have no second derivatives, so no create_graph=True")
         a, b, share, slopes, *parts = ctx.saved_tensors
         pulls = gradient * slopes
         for_a = (pulls @ b - pulls.sum(1, keepdim=True) * a) * (5 / 3 * (1 - share))
