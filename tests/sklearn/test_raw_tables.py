@@ -74,9 +74,7 @@ def test_columns_are_matched_by_name(model):
         model.predict(NEW.drop(columns="sale"))
 
 
-@pytest.mark.parametrize(
-    "change", [{"store": "new"}, {"sale": None}]
-)
+@pytest.mark.parametrize("change", [{"store": "new"}, {"sale": None}])
 def test_a_cell_that_the_fit_never_saw_widens_the_interval(model, change):
     mean, std = model.predict(NEW.assign(**change), return_std=True)
     assert np.mean(std / model.predict(NEW, return_std=True)[1]) > 1.5

@@ -17,7 +17,7 @@ from . import views
 from .embeddings import Embedding, frequencies_in, probe_of
 from .views import Transform, View
 
-_NUMBERS_IN_A_BLOCK = 1 << 22
+_NUMBERS_IN_A_BLOCK = 1 << 21
 
 
 class Targets(NamedTuple):

@@ -18,7 +18,9 @@ from .rows import Array, TrainingRows, batches
 from .space import Located, Space, widened
 
 _CPU = torch.device("cpu")
-_FREQUENCIES_OF_A_PATH = 512
+_FREQUENCIES_OF_A_PATH, _LEAST_RIDGE_IN_FLOAT32 = 512, 1e-4
+# So many stay in a processor's cache.
+_PAIRS = 1 << 18
 # Batches show the noise only roughly, so all rows choose among these multiples of it.
 _NOISE_FACTORS = 1, 1 / 3, 3, 1 / 10
 # Without noise, the errors between and beyond the rows are larger than those at the rows suggest.
@@ -134,7 +136,12 @@ class _Paths(NamedTuple):
     def __call__(self, cells: Tensor, dtype: torch.dtype) -> Tensor:
         model, (space, seen) = self.model, self.model._on(cells.device)
         at, duals = space.located(cells), viewed(model.duals).to(cells)
-        found = _covariance(space, at, seen) @ torch.cat([duals, self.updates.to(cells)], 1)
+        weights = torch.cat([duals, self.updates.to(cells)], 1)
+        # With little noise the weights are huge, and cancel.
+        inner = dtype if model.ridge > _LEAST_RIDGE_IN_FLOAT32 else torch.float64
+        known, parts = seen.points.to(inner), at.points.to(inner).split(1 + _PAIRS // len(duals))
+        found = torch.cat([space.covariance(part, known) @ weights.to(inner) for part in parts])
+        found = found + at.basis @ (seen.basis.T @ weights)
         mean, update = found.tensor_split([duals.shape[1]], 1)
         moves = (self.prior(at, dtype) + update).unflatten(1, (duals.shape[1], -1))
         center, unit, amplitude = map(cells.new_tensor, (model.center, model.unit, model.amplitude))

@@ -25,7 +25,7 @@ from .training import train_frequencies, usual_steps
 # Of frequencies. With more than the most, conjugate gradients take over from the usual number.
 USUAL, MOST_SOLVED_DIRECTLY = 1024, 2048
 # A rough kernel gets as many frequencies as make so many phases, if that is within these limits.
-_PHASES, _LEAST_MANY, _MOST_MANY, _MOST_TARGETS_FOR_MANY = 2**28, 8192, 32_768, 8
+_PHASES, _LEAST_MANY, _MOST_MANY, _MOST_TARGETS_FOR_MANY = 2**28, 8192, 65_536, 8
 # With less noise, conjugate gradients take too long, and trained frequencies do better.
 _LEAST_NOISE_FOR_MANY = 5e-3
 # Up to so many rows, the plain kernel is the only one; can settle the fit; and is tried.
@@ -138,19 +138,20 @@ class _Search:
     def best(self, plain: ExactSolution | None) -> Fit:
         count, space = self._settings.frequencies or USUAL, self._evidence.space
         direct = count if count <= MOST_SOLVED_DIRECTLY else USUAL
-        smooth, has_detail = space.smooth_frequencies(direct, self._rng), True
-        best: Solution
-        if len(self._rows) <= MOST_EXACT and not self._settings.frequencies:
-            exact = ExactSolution(self._reader, self._rows, self._evidence)
-            best = min(filter(None, [exact, plain]), key=self._error)
-            has_detail = self._leaves_detail(exact)
-        else:
-            best = self._on_random_features(smooth, may_widen=direct == count)
-
+        smooth = space.smooth_frequencies(direct, self._rng)
+        first, is_settled = self._first(plain, direct)
+        has_detail = not isinstance(first, ExactSolution) or self._leaves_detail(first)
         kriging, trained = self._kriging() if has_detail else None, None
-        if not (kriging and kriging.error < _CLEAR_GAIN * self._error(best)):
-            trained = self._trained(smooth, self._error(best))
-            best = min(filter(None, [best, trained]), key=self._error)
+        if not (kriging and kriging.error < _CLEAR_GAIN * self._error(first)):
+            trained = self._trained(smooth, self._error(first))
+        best = min(filter(None, [first, trained]), key=self._error)
+        if not is_settled and self._error(best) > _CLEAR_GAIN * self._error(first):
+            if not self._settings.frequencies:
+                usual = self._features(space, space.frequencies(direct, self._rng))
+                best = min(best, usual, key=self._error)
+            if direct == count and self._error(best) > _MOST_LOSS * self._exact_error():
+                best = min(best, self._features(space, *widened(smooth)), key=self._error)
+
         least = self._reader.error(best.residuals, self._judged)
         if kriging and kriging.error < _LEAST_GAIN * least:
             with torch.device("cpu"):
@@ -168,15 +169,18 @@ class _Search:
         is_sparse = float(exact.spreads.median()) > _RESOLVED
         return is_sparse or bool(columns_with_detail(self._kernel, places, exact.residuals))
 
-    def _on_random_features(self, smooth: Tensor, may_widen: bool) -> FeatureSolution:
-        space, many = self._evidence.space, self._many()
-        drawn = space.frequencies(many or len(smooth), self._rng)
-        first = self._features(space, drawn[: USUAL // 2] if many else drawn)
-        if many:
-            return min(first, first.with_more_than_rows(drawn, self._held), key=self._error)
-        if may_widen and self._error(first) > _MOST_LOSS * self._exact_error():
-            return min(first, self._features(space, *widened(smooth)), key=self._error)
-        return first
+    def _first(self, plain: ExactSolution | None, count: int) -> tuple[Solution, bool]:
+        """The solution that others must beat, and whether random features can do no better."""
+        space, is_given = self._evidence.space, bool(self._settings.frequencies)
+        if len(self._rows) <= MOST_EXACT and not is_given:
+            exact = ExactSolution(self._reader, self._rows, self._evidence)
+            return min(filter(None, [exact, plain]), key=self._error), True
+        drawn = space.frequencies((many := self._many()) or count, self._rng)
+        few = self._features(space, drawn if is_given else drawn[: USUAL // 2])
+        if not many:
+            return few, False
+        more = few.with_more_than_rows(drawn, self._held)
+        return min(few, more, key=self._error), self._error(more) < _MOST_LOSS * self._error(few)
 
     def _exact_error(self) -> float:
         found = self._evidence

@@ -22,7 +22,8 @@ _FEW_ROWS, _SMALL_BATCH = 2000, 512
 _LEAST_NOISE, JITTER = 1e-5, 1e-13
 # Those steps take float32 if the noise is at least this share of the whole variance.
 _LEAST_IN_FLOAT32 = 3e-4
-_LEAST_SHARE_OF_NOISE = 0.4
+# Each row gets a noise of its own if the noise is this share of the target, and of the errors.
+_LEAST_NOISE_TO_VARY, _LEAST_SHARE_OF_NOISE = 0.01, 0.4
 _FIRST_SMALL_NOISE, _MOST_SMALL_NOISE, _LINE_SEARCHES = 1e-3, 20.0, 40
 # Noise must make the data this many times likelier, or there is taken to be none.
 _ODDS_OF_NOISE = 3.0
@@ -86,7 +87,8 @@ def _evidence(
         scaled = (duals / amplitude.detach()).to(duals)
         pull = torch.addmm(precision.mT, scaled, duals.T, beta=y.shape[1], alpha=-1, out=whole)
         # Where the rows are too sparse for the function, its errors are not a row's own noise.
-        if (noises * precision.diagonal()).mean() < _LEAST_SHARE_OF_NOISE:
+        is_slight = noise * amplitude < _LEAST_NOISE_TO_VARY
+        if is_slight or (noises * precision.diagonal()).mean() < _LEAST_SHARE_OF_NOISE:
             noises = (noise * factors.detach() / weights).to(noises)
         moved = covariance.flatten() @ pull.flatten() + noises @ pull.diagonal() / 2
         moved = moved + (basis * (pull @ basis.detach())).sum()

@@ -14,7 +14,8 @@ from .clusters import adjacent, chances, nearest
 from .rows import Array, TrainingRows, batches
 from .sketch import ROWS_FOR_SPREAD, Sketch, middle_and_spread
 
-_LEAST_ROWS = 10
+# Few rows predict each other too poorly to show any error but a remote one.
+_LEAST_ROWS, _FEW_ROWS = 10, 25
 # A round settles the errors within this factor of its largest.
 _ROUNDS, _RANGE_OF_ROUND = 4, 20.0
 # Of a normal distribution's sizes: the 90th percentile over the median.
@@ -38,7 +39,7 @@ _LONE, _LIKE_RATIO, _CHANCE_AMONG_ERRORS = 0.5, 5.0, 1e-4
 def gross_errors(rows: TrainingRows) -> Array:
     """A mask of the rows."""
     aside = np.zeros(len(rows), bool)
-    if len(rows) < _LEAST_ROWS:
+    if len(rows) < _LEAST_ROWS or (len(rows) <= _FEW_ROWS and not _has_remote_target(rows)):
         return aside
     # Errors bend the sketch towards them, so one without the doubtful rows judges all rows again.
     for _ in range(_ROUNDS):
@@ -48,6 +49,11 @@ def gross_errors(rows: TrainingRows) -> Array:
             break
         aside |= gaps > gaps.max() / _RANGE_OF_ROUND
     return is_gross
+
+
+def _has_remote_target(rows: TrainingRows) -> bool:
+    middle, spread, _ = middle_and_spread(rows.y)
+    return bool((np.abs(rows.y - middle) > _REMOTE * spread).any())
 
 
 def _unexplained(sketch: Sketch, rows: TrainingRows) -> tuple[Array, Array]:

@@ -14,7 +14,7 @@ from .learning import decay
 from .rows import Sample
 from .space import Space
 
-_BATCH, _MOST_EPOCHS, _LEAST_STEPS, _MOST_STEPS, _USUAL_WIDTH = 512, 300, 2000, 10_000, 40
+_BATCH, _MOST_EPOCHS, _LEAST_STEPS, _MOST_STEPS, _USUAL_WIDTH = 512, 200, 2000, 10_000, 40
 # For the linear model, the frequencies and the kernel.
 _RATES, _WARM_UP = (0.03, 0.02, 0.003), 50
 _CHECKS = 40
