@@ -43,7 +43,7 @@ class FeatureSolution:
         self._solve(NormalEquations.of(self._blocks(rows[:_MOST_ROWS_COMPARED]), freq))
 
     def _blocks(self, rows: TrainingRows, is_shown: bool = True) -> Iterator[Block]:
-        parts, progress = rows.blocks(len(self.space.kept) // 4), self.reader.settings.progress
+        parts, progress = rows.blocks(len(self.space.kept) // 2), self.reader.settings.progress
         shown = progress(parts, "solving") if is_shown else parts
         return (self.reader.block(part, self.space) for part in shown)
 

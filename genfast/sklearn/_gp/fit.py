@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .exact import Exact, ExactSolution, optimism
 from .features import FeatureSolution
-from .kernel import Kernel, LinearFit, Scales, unwarped
+from .kernel import Kernel, LinearFit, Stretches, unwarped
 from .kriging.field import Field
 from .kriging.fit import LEAST_ROWS, MOST_COLUMNS, MOST_ROWS, Kriging
 from .kriging.trend import Trend
@@ -97,7 +97,9 @@ def _plain(rows: TrainingRows, settings: FitOptions) -> ExactSolution | None:
     start, reader = unwarped(rows, settings.device), Reader.of(rows, settings)
     sample = reader.sample(rows, start)
     evidence = maximize_small(
-        Scales(start, LinearFit.of(start, sample).trends), sample, reader.variance
+        Stretches(start, LinearFit.of(start, sample).trends, sample.positions),
+        sample,
+        reader.variance,
     )
     return ExactSolution(reader, rows, evidence)
 
@@ -139,18 +141,24 @@ class _Search:
         count, space = self._settings.frequencies or USUAL, self._evidence.space
         direct = count if count <= MOST_SOLVED_DIRECTLY else USUAL
         smooth = space.smooth_frequencies(direct, self._rng)
-        first, is_settled = self._first(plain, direct)
-        has_detail = not isinstance(first, ExactSolution) or self._leaves_detail(first)
+        best, many = self._first(plain, direct)
+        has_detail = not isinstance(best, ExactSolution) or self._leaves_detail(best)
         kriging, trained = self._kriging() if has_detail else None, None
-        if not (kriging and kriging.error < _CLEAR_GAIN * self._error(first)):
-            trained = self._trained(smooth, self._error(first))
-        best = min(filter(None, [first, trained]), key=self._error)
-        if not is_settled and self._error(best) > _CLEAR_GAIN * self._error(first):
-            if not self._settings.frequencies:
-                usual = self._features(space, space.frequencies(direct, self._rng))
-                best = min(best, usual, key=self._error)
-            if direct == count and self._error(best) > _MOST_LOSS * self._exact_error():
-                best = min(best, self._features(space, *widened(smooth)), key=self._error)
+        is_field = kriging is not None and kriging.error < _CLEAR_GAIN * self._error(best)
+        # Whether other random frequencies can still gain.
+        is_open = isinstance(best, FeatureSolution) and not (is_field and self._is_noisy)
+        if isinstance(best, FeatureSolution) and many is not None and not is_field:
+            more = best.with_more_than_rows(many, self._held)
+            is_open = self._error(more) > _MOST_LOSS * self._error(best)
+            best = min(best, more, key=self._error)
+        if not is_field and (trained := self._trained(smooth, self._error(best))):
+            is_open &= self._error(trained) > _CLEAR_GAIN * self._error(best)
+            best = min(best, trained, key=self._error)
+        if is_open and not self._settings.frequencies:
+            usual = self._features(space, space.frequencies(direct, self._rng))
+            best = min(best, usual, key=self._error)
+        if is_open and direct == count and self._error(best) > _MOST_LOSS * self._exact_error():
+            best = min(best, self._features(space, *widened(smooth)), key=self._error)
 
         least = self._reader.error(best.residuals, self._judged)
         if kriging and kriging.error < _LEAST_GAIN * least:
@@ -169,18 +177,19 @@ class _Search:
         is_sparse = float(exact.spreads.median()) > _RESOLVED
         return is_sparse or bool(columns_with_detail(self._kernel, places, exact.residuals))
 
-    def _first(self, plain: ExactSolution | None, count: int) -> tuple[Solution, bool]:
-        """The solution that others must beat, and whether random features can do no better."""
+    def _first(self, plain: ExactSolution | None, count: int) -> tuple[Solution, Tensor | None]:
+        """The quick solution that others must beat, and many more frequencies if they may gain."""
         space, is_given = self._evidence.space, bool(self._settings.frequencies)
         if len(self._rows) <= MOST_EXACT and not is_given:
             exact = ExactSolution(self._reader, self._rows, self._evidence)
-            return min(filter(None, [exact, plain]), key=self._error), True
+            return min(filter(None, [exact, plain]), key=self._error), None
         drawn = space.frequencies((many := self._many()) or count, self._rng)
         few = self._features(space, drawn if is_given else drawn[: USUAL // 2])
-        if not many:
-            return few, False
-        more = few.with_more_than_rows(drawn, self._held)
-        return min(few, more, key=self._error), self._error(more) < _MOST_LOSS * self._error(few)
+        return few, drawn if many else None
+
+    @property
+    def _is_noisy(self) -> bool:
+        return self._evidence.noise >= _LEAST_NOISE_FOR_MANY
 
     def _exact_error(self) -> float:
         found = self._evidence
@@ -190,7 +199,7 @@ class _Search:
         """How many frequencies to try beyond the usual ones, or 0."""
         count, targets = min(_MOST_MANY, _PHASES // len(self._rows)), self._rows.Y.shape[1]
         is_suited = self._evidence.space.roughness[0] > 0 and targets <= _MOST_TARGETS_FOR_MANY
-        is_suited &= self._evidence.noise >= _LEAST_NOISE_FOR_MANY
+        is_suited &= self._is_noisy
         return count if is_suited and count >= _LEAST_MANY and not self._settings.frequencies else 0
 
     def _features(self, space: Space, *waves: Tensor) -> FeatureSolution:

@@ -132,6 +132,10 @@ class Scales(nn.Module):
         logs = self._owners @ (self.common_basis + self.own_basis).flatten()
         return self.mapped()._replace(scales=self.start.scales * (self._least + logs.exp()))
 
+    def at(self, places: Tensor) -> tuple[Space, Tensor, Tensor]:
+        """The space, and its points and basis."""
+        return (space := self.space()), space.points(places), space.basis(places)
+
     def _table(self) -> Tensor:
         return self.start.table
 
@@ -142,6 +146,20 @@ class Scales(nn.Module):
     def penalty(self) -> Tensor:
         """Minus the log of the prior, without which few rows would overfit."""
         return torch.cat([part.flatten() for part in self._deviations()]).square().sum() / 2
+
+
+class Stretches(Scales):
+    """For the same rows at every step, whose points and basis then only need a factor."""
+
+    def __init__(self, start: Space, trends: Tensor, places: Tensor) -> None:
+        super().__init__(start, trends)
+        self._points, self._basis = start.points(places), start.basis(places) / start.scales
+        embedded = (self._categories.T @ start.embedding.abs()).sign()
+        self._sources = torch.cat([torch.eye(len(embedded)).to(embedded), embedded], 1)
+
+    def at(self, places: Tensor) -> tuple[Space, Tensor, Tensor]:
+        space, factors = self.space(), (self.common_scale + self.own_scales).exp()
+        return space, self._points * (factors.T @ self._sources), self._basis * space.scales
 
 
 class Warpings(Scales):

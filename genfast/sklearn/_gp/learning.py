@@ -63,8 +63,8 @@ def _evidence(
     may_round: bool = False,
 ) -> Evidence:
     """`rows` is how many the sample was drawn from. `variance` is the noise's, if it is known."""
-    space, (places, y, weights) = kernel.space(), (part.double() for part in sample)
-    points, basis = space.points(places), space.basis(places)
+    places, y, weights = (part.double() for part in sample)
+    space, points, basis = kernel.at(places)
     factors = space.noise_factors(places)
     noises = noise * factors / weights
     if may_round and noises.min() > _LEAST_IN_FLOAT32 * (1 + basis.square().sum(1).mean()):
@@ -148,7 +148,7 @@ def maximize_small(kernel: Scales, sample: Sample, variance: float | None) -> Ev
         math.log(JITTER),
         math.log(JITTER) if variance == 0 else math.log(_MOST_SMALL_NOISE),
     )
-    options = {"maxfun": _LINE_SEARCHES, "ftol": 1e-4}
+    options = {"maxfun": _LINE_SEARCHES, "ftol": 1e-3}
     best = minimize(cost, start, jac=True, bounds=bounds, options=options).x
     with torch.no_grad():
         vector_to_parameters(log_noise.new_tensor(best), free)
