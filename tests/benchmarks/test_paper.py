@@ -87,7 +87,7 @@ def test_networks_are_fitted_once_and_charted(data, short_fits, tmp_path, monkey
     run("fit-networks", "train.npz", "--only", "trained|short|seed 0|GAN")
     monkeypatch.setattr(own_network, "_fit", None)
     run("fit-networks", "train.npz", "--only", "short")
-    assert len(run("networks", "train.npz", "test.npz").output.splitlines()) == 2 + 6
+    assert len(run("networks", "train.npz", "test.npz").output.splitlines()) == 2 + 8
     assert {file.stem for file in tmp_path.glob("*.png")} == {"networks"}
 
 

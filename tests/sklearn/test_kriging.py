@@ -207,7 +207,8 @@ def test_random_features_stay_where_a_warping_helps_or_their_number_is_given(ser
     assert model.fit(*series).n_components_ == 64
 
 
-def test_a_field_has_a_trend_and_draws_paths_with_its_own_covariance(series):
+def test_a_field_has_a_trend_and_draws_paths_with_its_own_covariance(series, monkeypatch):
+    monkeypatch.undo()  # A brief fit misjudges the noise, which paths are not corrected for.
     model = FourierGPRegressor(frequency_steps=0, random_state=0).fit(*(t[1:4000] for t in series))
     assert isinstance(model._posterior.parts[0], Field)
     new = np.c_[1.7e9 + np.array([5000, 9000, 9003, 9100, 100_000]), np.ones(5)]

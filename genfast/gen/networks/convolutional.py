@@ -36,7 +36,24 @@ class _Warp(nn.Module):
     def forward(self, images: Tensor, hidden: Tensor) -> Tensor:
         shifts = _SHIFT_UNIT * self.shifts(hidden).view(-1, 2, _CONTROL_POINTS, _CONTROL_POINTS)
         places = (self.unmoved + self.down @ shifts @ self.across.T).movedim(1, 3)
-        return grid_sample(images, places, padding_mode="border", align_corners=True)
+        return (_on_cpu if images.device.type == "cpu" else _by_indexing)(images, places)
+
+
+def _on_cpu(images: Tensor, places: Tensor) -> Tensor:
+    return grid_sample(images, places, padding_mode="border", align_corners=True)
+
+
+def _by_indexing(images: Tensor, places: Tensor) -> Tensor:
+    """The same interpolation. On a GPU, the gradient of `grid_sample` adds in any order."""
+    corners = []
+    for place, side in zip(places.unbind(3), (images.shape[3], images.shape[2]), strict=True):
+        at = ((place + 1) * ((side - 1) / 2)).clamp(0, side - 1)
+        low = at.detach().nan_to_num().long().clamp(max=side - 2)
+        corners.append([(low, 1 - (at - low)), (low + 1, at - low)])
+    rows = torch.arange(len(images), device=images.device)[:, None, None]
+    pairs = itertools.product(*corners)
+    parts = [images[rows, :, y, x] * (a * b)[..., None] for (x, a), (y, b) in pairs]
+    return torch.stack(parts).sum(0).movedim(3, 1)
 
 
 class ConvolutionalGenerator(BuiltIn):

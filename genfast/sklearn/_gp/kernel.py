@@ -204,7 +204,7 @@ class Kernel(Warpings):
         self._noise_means = start.noise_features(some).mean(0)
         # Heavy tails make the likelihood too sure of the noise. It would give each large value a
         # noise of its own, and so leave those values out of the mean.
-        self._noise_doubt = max(1, line.kurtosis / _USUAL_KURTOSIS)
+        self._noise_doubt = max(1, line.kurtosis / _USUAL_KURTOSIS) ** 3
         self.roughness = nn.Parameter(torch.zeros_like(start.roughness), self._is_rough)
         self.noise = nn.Parameter(torch.zeros_like(start.noise), self._is_rough and noise_varies)
 

@@ -8,6 +8,7 @@ from torch import nn
 from genfast._utils.devices import repeatable_convolutions, resolved, rows_at
 from genfast.data import Standardizer
 from genfast.data.views import Patches
+from genfast.gen.networks import convolutional
 from genfast.io.image_layout import image_layout
 from tests.gen.pictures import CLASSES, MODES, PICTURES, painter, reader
 from tests.support.data import DATA, IMAGES
@@ -29,7 +30,8 @@ FITS = {
 
 
 @pytest.mark.parametrize("name", FITS)
-def test_a_fit_adds_nothing_atomically(name):
+def test_a_fit_adds_nothing_atomically(name, monkeypatch):
+    monkeypatch.setattr(convolutional, "_on_cpu", convolutional._by_indexing)
     settings, *data = FITS[name]()
     model = coded(autoencoder_steps=2, ball_steps=2, generator_steps=2, **settings)
     with repeatable_convolutions(), Unrepeatable() as seen:
@@ -57,6 +59,19 @@ def test_rows_at_has_the_gradient_of_indexing():
         torch.autograd.grad(t, table, incoming) for t in (rows_at(table, places), table[places])
     ]
     torch.testing.assert_close(*grads)
+
+
+def test_a_gpu_bends_images_as_the_cpu_does():
+    inputs = [
+        t.double().requires_grad_() for t in (torch.rand(3, 2, 5, 7), torch.randn(3, 5, 7, 2))
+    ]
+    found, expected = (
+        each(*inputs) for each in (convolutional._by_indexing, convolutional._on_cpu)
+    )
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(each.square().sum(), inputs) for each in (found, expected))
+    )
 
 
 def test_cudnn_is_set_back_after_the_last_of_two_fits(monkeypatch):

@@ -205,6 +205,6 @@ class _Paths(NamedTuple):
     def __call__(self, cells: Tensor, dtype: torch.dtype) -> Tensor:
         field, points = self.field, self.field._in_box(x := cells.cpu())
         moves = F.feature_dot(points, viewed(field.freq), 1.0, self.prior)
-        moves = (moves - field._waves(points, self.update)) * float(field.factor) ** 0.5
+        moves = (moves - field._waves(points, self.update)) * max(1, float(field.factor)) ** 0.5
         found = field._means(x)[:, None] + moves + field._trend.at(x)[1] @ self.tilts
         return (found * float(field.unit[0]) + float(field.center[0]))[:, None].to(cells)
