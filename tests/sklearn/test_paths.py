@@ -142,3 +142,9 @@ def test_second_derivatives_are_refused():
     paths = fitted(20, 0).sample_paths()
     with pytest.raises(NotImplementedError, match="second derivatives"):
         torch.autograd.functional.hessian(lambda x: paths(x).sum(), torch.rand(1, 2))
+
+
+def test_few_rows_with_a_slight_noise():
+    model = FourierGPRegressor(random_state=0).fit(X[:40], X[:40, 0] + NOISE[:40] / 20)
+    assert model.outliers_.size == 0
+    assert_allclose(model.predict(NEW), NEW[:, 0], atol=0.02)

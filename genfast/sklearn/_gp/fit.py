@@ -67,12 +67,13 @@ def fit(rows: TrainingRows, settings: FitOptions, rng: torch.Generator) -> Fit:
     plain, outliers = _plain(rows, settings), rows.places[:0]
     if not (_is_settled(plain) or settings.is_classifier or settings.noise_std == 0):
         is_gross = gross_errors(rows)
-        others = _plain(kept := rows[~is_gross], settings) if is_gross.any() else plain
+        kept = rows[~is_gross]
+        others = _plain(kept, settings) if is_gross.any() else plain
         # Among few exact rows, an odd value is a narrow peak, and may be the very one sought.
         is_exact = others and others.residuals.abs().median() < _NEARLY_EXACT
         is_few = len(rows) <= _MOST_SETTLED
         if not (is_exact and is_few and np.ptp(rows.y) < _HIGHEST_PEAK * np.ptp(kept.y)):
-            plain, outliers, rows = others, rows.places[is_gross], rows[~is_gross]
+            plain, outliers, rows = others, rows.places[is_gross], kept
     if plain and (_is_settled(plain) or (len(rows) <= _MOST_ONLY_PLAIN and not _is_skewed(rows))):
         return _finished(plain, plain.space)._replace(outliers=outliers)
     return _Search(rows, settings, rng).best(plain)._replace(outliers=outliers)
